@@ -1,0 +1,9 @@
+# COCO 2017 in its own layout.
+defaults:
+  - custom
+  - _self_
+
+format: coco
+root: data/coco
+train: {annotations: annotations/instances_train2017.json, images: train2017}
+val: {annotations: annotations/instances_val2017.json, images: val2017}

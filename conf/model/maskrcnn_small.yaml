@@ -1,0 +1,11 @@
+# ResNet-18 with narrow heads and fewer RoIs, for CPUs and small datasets.
+defaults:
+  - maskrcnn
+  - _self_
+
+backbone: {name: resnet18.a1_in1k}
+channels: 128
+aligned_rois: true
+box_loss: {kind: l1}
+rpn: {train_candidates: 1000, train_proposals: 1000, test_candidates: 500, test_proposals: 300}
+box_head: {hidden_width: 512, samples: 128}

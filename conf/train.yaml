@@ -1,0 +1,45 @@
+defaults:
+  - _job
+  - model: maskrcnn_small
+  - data: synthetic
+  - accelerator: auto
+  - precision: auto
+  - optimizer: adamw
+  - schedule: cosine
+  - _self_
+  - experiment: null
+
+seed: 0
+ema_decay: null                 # such as 0.999; the average is what gets validated and saved
+early_stopping_patience: null   # validations without a better score
+checkpoint_every_steps: null    # besides the checkpoint at each validation
+
+augment:
+  hflip: 0.5                    # probabilities
+  vflip: 0.0
+  color_jitter: 0.0             # strength, such as 0.3
+  scales: [0.8, 0.9, 1.0]       # detectors: factors on data.min_size, one per batch
+  scale_jitter: null            # detectors: [low, high] factors, then a crop to the canvas
+  trivial_augment: true         # classifiers, like the three below
+  erasing: 0.1
+  mixup: 0.0
+  cutmix: 0.0
+
+finetune:
+  train: auto                   # heads, all, or a number of backbone stages
+  backbone_lr_factor: 1.0
+  unfreeze_at: null             # the fraction of the run from which everything trains
+
+trainer:                        # Lightning's names; its other arguments work too
+  devices: 1
+  num_nodes: 1
+  max_steps: null               # with neither limit: 12 epochs, and at least 500 steps
+  max_epochs: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: 10.0
+  val_check_interval: null      # with neither interval: each epoch, or less often for small sets
+  check_val_every_n_epoch: null
+  limit_train_batches: null
+  limit_val_batches: null
+  log_every_n_steps: 10
+  enable_progress_bar: true

@@ -1,0 +1,67 @@
+"""The `anydet` command. It imports nothing heavy until a config has composed."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import anydet
+from anydet.errors import UserError, suggestion
+
+_COMMANDS = {
+    "train": "train a detector or a classifier",
+    "evaluate": "score a checkpoint or a COCO results file",
+}
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+    return (
+        f"usage: anydet COMMAND [key=value ...]\n\n{commands}\n\n"
+        "anydet COMMAND --help lists a command's keys."
+    )
+
+
+@contextmanager
+def mistakes_reported() -> Iterator[None]:
+    """End on a user's mistake with its message alone."""
+    try:
+        yield
+    except UserError as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        # One that was raised in a loader's worker comes wrapped in that worker's traceback.
+        message = str(error).rpartition(f"{UserError.__module__}.{UserError.__name__}: ")[2]
+        print(f"Error: {message.strip()}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise SystemExit(130) from None
+
+
+def run_command(name: str, arguments: Sequence[str]) -> None:
+    """Run a command as if `arguments` had followed it on the command line."""
+    from anydet.commands.composition import compose_and_run
+
+    def task(config: dict[str, Any]) -> object:
+        from anydet.commands.console import tidy_library_output
+
+        tidy_library_output()
+        return importlib.import_module(f"anydet.commands.{name}").run(config)
+
+    with mistakes_reported():
+        compose_and_run(name, arguments, task)
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print(_usage())
+    elif name == "--version":
+        print(anydet.__version__)
+    elif name in _COMMANDS:
+        run_command(name, arguments)
+    else:
+        sys.exit(f"Error: {name} is not a command.{suggestion(name, _COMMANDS)}\n\n{_usage()}")

@@ -1,0 +1,1 @@
+"""From a labelled folder to batches: formats, one flat index, the audit, transforms."""

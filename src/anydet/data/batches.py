@@ -1,0 +1,159 @@
+"""Turning a plan into a batch of tensors. This is the work of a loader's worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.data import Dataset
+from torchvision.transforms import v2
+
+from anydet.data.canvases import Size, scaled
+from anydet.data.images import read_image, resize
+from anydet.data.index import Index
+from anydet.data.patches import PATCH
+from anydet.data.placement import PlacedObject, plain_placement, random_placement
+from anydet.data.plans import PADDING_ROW, BatchPlan
+from anydet.data.settings import AugmentSettings, Preprocessing
+from anydet.structures import ClassificationBatch, DetectionBatch, Targets
+
+_GREY = 114  # a classifier's padding
+_CROP_SHARE = 0.875  # of the short side, in evaluation
+
+
+def object_capacity(count: int) -> int:
+    """The ladder of slot counts: 8, 16, 32, ..."""
+    return max(8, 1 << (count - 1).bit_length())
+
+
+def blank_canvases(count: int, canvas: Size) -> Tensor:
+    return torch.zeros(count, *canvas, 3, dtype=torch.uint8).permute(0, 3, 1, 2)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """torchvision's transforms draw from the global generator, which must stay as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _color_jitter(strength: float) -> v2.ColorJitter:
+    return v2.ColorJitter(strength, strength, strength, strength / 10)
+
+
+class DetectionBatches(Dataset[DetectionBatch]):
+    """With `fixed_shapes`, every batch has slots for the dataset's most crowded image."""
+
+    def __init__(
+        self,
+        index: Index,
+        rules: Preprocessing,
+        augment: AugmentSettings,
+        masks: bool,
+        fixed_shapes: bool = False,
+    ) -> None:
+        self.index, self.rules, self.augment, self.masks = index, rules, augment, masks
+        self.min_slots = int(np.diff(index.object_offsets).max()) if fixed_shapes else 0
+
+    def __getitem__(self, plan: BatchPlan) -> DetectionBatch:
+        images = blank_canvases(len(plan.rows), plan.canvas)
+        sizes = torch.tensor([plan.canvas] * len(plan.rows))
+        objects = []
+        for n, row in enumerate(plan.rows):
+            if row == PADDING_ROW:
+                continue
+            size = self.index.size(row)
+            if plan.seeds is None:
+                placement = plain_placement(size, self.rules)
+            else:
+                rng = np.random.default_rng(plan.seeds[n])
+                placement = random_placement(
+                    size, self.rules, self.augment, plan.scale, plan.canvas, rng
+                )
+                objects.append(placement.objects(self.index, row, self.masks))
+            pixels = placement.pixels(read_image(self.index, row, placement.resized))
+            if plan.seeds and self.augment.color_jitter:
+                with _seeded(plan.seeds[n]):
+                    pixels = _color_jitter(self.augment.color_jitter)(pixels)
+            images[n, :, : pixels.shape[1], : pixels.shape[2]] = pixels
+            sizes[n] = torch.tensor(placement.visible)
+        targets = self._targets(objects, plan.seeds) if plan.seeds else None
+        return DetectionBatch(images, sizes, torch.tensor(plan.rows), targets)
+
+    def _targets(self, objects: list[list[PlacedObject]], seeds: list[int]) -> Targets:
+        shape = len(objects), object_capacity(max(self.min_slots, *map(len, objects)))
+        boxes, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64)
+        valid, has_mask = np.zeros(shape, bool), np.zeros(shape, bool)
+        patches = np.zeros((*shape, PATCH, PATCH) if self.masks else 0, np.uint8)
+        for n, placed in enumerate(objects):
+            for slot, (box, label, patch) in enumerate(placed):
+                boxes[n, slot], labels[n, slot], valid[n, slot] = box, label, True
+                if self.masks and patch is not None:
+                    patches[n, slot], has_mask[n, slot] = patch, True
+        arrays = [boxes, labels, valid, np.array(seeds, np.int64)]
+        return Targets(*map(torch.from_numpy, arrays + [patches, has_mask] * self.masks))
+
+
+def fit_square(pixels: Tensor, rules: Preprocessing) -> Tensor:
+    """uint8 [3, h, w] -> [3, side, side], in proportion: padded, or cropped about the centre."""
+    side, size = rules.image_size, (pixels.shape[1], pixels.shape[2])
+    if rules.resize == "crop":
+        kept = max(1, round(min(size) * _CROP_SHARE))
+        return resize(v2.functional.center_crop(pixels, [kept]), (side, side))
+    height, width = scaled(size, side / max(size))
+    top, left = (side - height) // 2, (side - width) // 2
+    margins = (left, side - width - left, top, side - height - top)
+    return functional.pad(resize(pixels, (height, width)), margins, value=_GREY)
+
+
+class ClassificationBatches(Dataset[ClassificationBatch]):
+    def __init__(self, index: Index, rules: Preprocessing, augment: AugmentSettings) -> None:
+        self.index, self.rules = index, rules
+        steps = (
+            (augment.hflip, v2.RandomHorizontalFlip(augment.hflip)),
+            (augment.vflip, v2.RandomVerticalFlip(augment.vflip)),
+            (augment.color_jitter, _color_jitter(augment.color_jitter)),
+            (augment.trivial_augment, v2.TrivialAugmentWide(interpolation=2, fill=_GREY)),
+            (augment.erasing, v2.RandomErasing(augment.erasing, value=_GREY)),
+        )
+        self.steps = [step for wanted, step in steps if wanted]
+        mixes = ((augment.mixup, v2.MixUp), (augment.cutmix, v2.CutMix))
+        self.mixes = [mix(alpha=alpha) for alpha, mix in mixes if alpha]
+
+    def _vary(self, pixels: Tensor) -> Tensor:
+        if self.rules.resize == "crop":
+            top, left, height, width = v2.RandomResizedCrop.get_params(
+                pixels, (0.25, 1), (0.75, 1.33)
+            )
+            pixels = pixels[:, top : top + height, left : left + width]
+            pixels = resize(pixels, (self.rules.image_size,) * 2)
+        else:
+            pixels = fit_square(pixels, self.rules)
+        for step in self.steps:
+            pixels = step(pixels)
+        return pixels
+
+    def __getitem__(self, plan: BatchPlan) -> ClassificationBatch:
+        images, rows = blank_canvases(len(plan.rows), plan.canvas), torch.tensor(plan.rows)
+        margin = 2 if self.rules.resize == "crop" else 1  # a crop enlarges its part
+        for n, row in enumerate(plan.rows):
+            if row == PADDING_ROW:
+                continue
+            pixels = read_image(self.index, row, scaled(plan.canvas, margin))
+            if plan.seeds is None:
+                images[n] = fit_square(pixels, self.rules)
+            else:
+                with _seeded(plan.seeds[n]):
+                    images[n] = self._vary(pixels)
+        if plan.seeds is None:
+            return ClassificationBatch(images, rows)
+        labels = torch.from_numpy(self.index.labels[plan.rows])
+        targets = functional.one_hot(labels, len(self.index.classes)).float()
+        if self.mixes:
+            with _seeded(sum(plan.seeds)):
+                mixed, targets = v2.RandomChoice(self.mixes)(images.float(), targets)
+            images.copy_(mixed.round())
+        return ClassificationBatch(images, rows, targets)

@@ -1,0 +1,138 @@
+"""What every format reader fills, one image and one object at a time."""
+
+import json
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+from pycocotools import mask as mask_codec
+
+from anydet.data.findings import Findings, Problem
+from anydet.data.index import Index
+from anydet.data.ragged import Ragged, offsets_of
+from anydet.data.run_lengths import compress
+from anydet.structures import LabelMap
+
+
+def _numbers(values: Sequence[float]) -> array:
+    try:
+        return array("d", values)
+    except TypeError:
+        return array("d", map(float, values))  # numbers saved as text
+
+
+class IndexBuilder:
+    """Raises ValueError or TypeError for a bad value; the reader adds where it stood."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.has_boxes = True
+        self._classes: dict[str, int | str | None] = {}
+        self._labels_by_name: dict[str, int] = {}
+        self._image_ids: list[int | str] = []
+        self._files: list[str] = []
+        self._sizes: list[tuple[int, int]] = []
+        self._object_ids: list[str] = []
+        self._facts = array("q")  # per object: image, label, crowd, difficult, three end offsets
+        self._geometry = array("d")  # per object: box and area
+        self._vertices, self._parts, self._runs = array("d"), array("i"), array("I")
+
+    def add_class(self, name: str, category_id: int | str | None = None) -> int:
+        """Return the label of `name`. Classes without ids are sorted and numbered from 1."""
+        self._classes.setdefault(name, category_id)
+        return self._labels_by_name.setdefault(name, len(self._labels_by_name))
+
+    def add_image(self, image_id: int | str, file: str, height: int = 0, width: int = 0) -> int:
+        """Return the image's row. A size of 0 is later read from the file."""
+        if not (0 <= height < 2**31 and 0 <= width < 2**31):
+            raise ValueError(f"{width} x {height} is not an image size")
+        self._image_ids.append(image_id)
+        self._files.append(file)
+        self._sizes.append((height, width) if height and width else (0, 0))
+        return len(self._files) - 1
+
+    def add_object(
+        self,
+        row: int,
+        label: int,
+        object_id: object,
+        box: Sequence[float] | None = None,
+        *,
+        polygons: Sequence[Sequence[float]] = (),
+        runs: tuple[np.ndarray, tuple[int, int]] | None = None,
+        area: float = np.nan,
+        crowd: bool = False,
+        difficult: bool = False,
+    ) -> None:
+        """Without a `box` (x, y, width, height), the extent of the mask is taken.
+
+        A polygon part is x, y, x, y, ... `runs` holds run lengths, and their image's size.
+        """
+        first = len(self._vertices)
+        for part in polygons:
+            if len(part) % 2:
+                raise ValueError("a polygon has an odd number of coordinates")
+            if len(part) >= 6:
+                self._vertices.extend(_numbers(part))
+                self._parts.append(len(part))
+            elif len(part):
+                example = f"{self._files[row]} (annotation {object_id})"
+                self.findings.note(Problem.SHORT_POLYGON, example)
+        if runs:
+            self._add_runs(row, *runs)
+        if box is None and runs:
+            box = mask_codec.toBbox(compress(*runs))
+        elif box is None and len(self._vertices) > first:
+            xs, ys = self._vertices[first::2], self._vertices[first + 1 :: 2]
+            box = (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+        elif box is None:
+            box = (0, 0, 0, 0)
+        if len(box) != 4:
+            raise ValueError(f"a box has {len(box)} numbers instead of 4")
+        self._geometry.extend(_numbers([*box, area]))
+        ends = len(self._vertices), len(self._parts), len(self._runs)
+        self._facts.extend((row, label, crowd, difficult, *ends))
+        self._object_ids.append(str(object_id))
+
+    def _add_runs(self, row: int, runs: np.ndarray, size: tuple[int, int]) -> None:
+        if self._sizes[row] == (0, 0):
+            self._sizes[row] = size
+        height, width = self._sizes[row]
+        if size != (height, width):
+            raise ValueError(f"its mask is {size[1]} x {size[0]}, and its image {width} x {height}")
+        if runs.min(initial=0) < 0 or runs.sum() != height * width or height * width >= 2**32:
+            raise ValueError(f"its run lengths do not add up to {width} x {height} pixels")
+        self._runs.frombytes(runs.astype(np.uint32).tobytes())
+
+    def build(self) -> Index:
+        facts = np.frombuffer(self._facts, np.int64).reshape(-1, 7)
+        geometry = np.frombuffer(self._geometry, np.float64).reshape(-1, 5)
+        order = np.argsort(facts[:, 0], kind="stable")
+
+        def ragged(values: array, column: int) -> Ragged:
+            return Ragged(np.asarray(values), np.concatenate(([0], facts[:, column])))
+
+        names = tuple(self._classes)
+        ids = tuple(value for value in self._classes.values() if value is not None)
+        index = Index(
+            classes=LabelMap(names, ids),
+            image_ids=Ragged.of_texts(map(json.dumps, self._image_ids)),
+            files=Ragged.of_texts(self._files),
+            sizes=np.array(self._sizes, np.int64).reshape(-1, 2),
+            upright=np.ones(len(self._files), bool),
+            object_offsets=offsets_of(np.bincount(facts[:, 0], minlength=len(self._files))),
+            shape_rows=order,
+            labels=facts[order, 1],
+            boxes=geometry[order, :4],
+            areas=geometry[order, 4],
+            crowd=facts[order, 2].astype(bool),
+            difficult=facts[order, 3].astype(bool),
+            object_ids=Ragged.of_texts(self._object_ids),
+            vertices=ragged(self._vertices, 4),
+            part_lengths=ragged(self._parts, 5),
+            runs=ragged(self._runs, 6),
+            has_boxes=self.has_boxes,
+        )
+        if len(ids) == len(names):
+            return index
+        return index.relabelled(LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1))))

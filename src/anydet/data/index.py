@@ -1,0 +1,112 @@
+"""One split of a dataset, in a few flat arrays.
+
+A Python object per annotation would be copied page by page into every loader worker, because
+reading an object writes its reference count. Arrays stay shared.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from PIL import Image
+
+from anydet.data.ragged import Ragged, offsets_of, spans
+from anydet.structures import LabelMap
+
+
+def open_file(index: "Index", row: int) -> Image.Image:
+    return Image.open(index.file(row))
+
+
+@dataclass(frozen=True)
+class Index:
+    """N images and O objects. A classifier's image has one object, without a box.
+
+    Coordinates are as the label files give them, in float64, so that scores equal those that
+    other tools compute from the same files.
+    """
+
+    classes: LabelMap
+    image_ids: Ragged  # N texts: each id as JSON, so that 7 and "7" stay as they were
+    files: Ragged  # N texts
+    sizes: np.ndarray  # [N, 2] height and width of the frame that the labels are in; 0 if unknown
+    upright: np.ndarray  # [N] bool: that frame is the image after its EXIF rotation
+    object_offsets: np.ndarray  # [N + 1]
+    shape_rows: np.ndarray  # [O] each object's row in the four `Ragged`s below
+    labels: np.ndarray  # [O]
+    boxes: np.ndarray  # [O, 4] x, y, width, height
+    areas: np.ndarray  # [O]; NaN where the file gives none
+    crowd: np.ndarray  # [O] bool: not trained on, and scored as COCO scores crowds
+    difficult: np.ndarray  # [O] bool: trained on, and neither rewarded nor punished in scores
+    object_ids: Ragged  # texts, for messages
+    vertices: Ragged  # x, y, x, y, ... of all the parts of a polygon
+    part_lengths: Ragged  # the count of coordinates in each part
+    runs: Ragged  # column-major run lengths, starting with background
+    has_boxes: bool = True
+    open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def file(self, row: int) -> str:
+        return self.files.text(row)
+
+    def image_id(self, row: int) -> int | str:
+        return json.loads(self.image_ids.text(row))
+
+    def size(self, row: int) -> tuple[int, int]:
+        return int(self.sizes[row, 0]), int(self.sizes[row, 1])
+
+    def objects(self, row: int) -> np.ndarray:
+        return np.arange(self.object_offsets[row], self.object_offsets[row + 1])
+
+    def polygons(self, item: int) -> list[np.ndarray]:
+        """The parts of an object's polygon, each [vertices, 2]."""
+        row = self.shape_rows[item]
+        lengths = self.part_lengths.row(row)
+        parts = np.split(self.vertices.row(row), np.cumsum(lengths)[:-1]) if len(lengths) else []
+        return [part.reshape(-1, 2) for part in parts]
+
+    def run_lengths(self, item: int) -> np.ndarray:
+        return self.runs.row(self.shape_rows[item])
+
+    def describe(self, item: int) -> str:
+        """Name an object the way its user can find it."""
+        row = int(np.searchsorted(self.object_offsets, item, side="right")) - 1
+        return f"{self.file(row)} (annotation {self.object_ids.text(self.shape_rows[item])})"
+
+    @property
+    def image_of_object(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), np.diff(self.object_offsets))
+
+    @property
+    def has_mask(self) -> np.ndarray:
+        """[O] bool."""
+        return (self.vertices.lengths + self.runs.lengths)[self.shape_rows] > 0
+
+    def _with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
+        # The shapes are most of the memory, so they stay where they are.
+        names = ("shape_rows", "labels", "boxes", "areas", "crowd", "difficult")
+        return replace(self, object_offsets=offsets, **{n: getattr(self, n)[items] for n in names})
+
+    def select_images(self, rows: np.ndarray) -> "Index":
+        return replace(
+            self._with_objects(*spans(self.object_offsets, rows)),
+            image_ids=self.image_ids.select(rows),
+            files=self.files.select(rows),
+            sizes=self.sizes[rows],
+            upright=self.upright[rows],
+        )
+
+    def select_objects(self, keep: np.ndarray) -> "Index":
+        """Keep the objects where `keep` [O] is true, and every image."""
+        counts = np.bincount(self.image_of_object[keep], minlength=len(self))
+        return self._with_objects(np.flatnonzero(keep), offsets_of(counts))
+
+    def relabelled(self, classes: LabelMap) -> "Index":
+        """Match classes by name. Objects of a class that `classes` lacks are left out."""
+        new = {name: label for label, name in enumerate(classes.names)}
+        table = np.array([new.get(name, -1) for name in self.classes.names], np.int64)
+        labels = table[self.labels]
+        return replace(self, classes=classes, labels=labels).select_objects(labels >= 0)

@@ -1,0 +1,57 @@
+"""COCO's run-length masks, handled without ever drawing a whole image."""
+
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as mask_codec
+
+
+def parse_counts(counts: str | bytes | list[int]) -> np.ndarray:
+    """Return the run lengths in either form of `counts`. Raises ValueError for anything else."""
+    if isinstance(counts, list):
+        return np.array(counts, np.int64).reshape(len(counts))
+    # pycocotools can only turn the text into a full bitmap. A number is a little-endian series
+    # of 5-bit digits; bit 5 says that more follow, and the last digit's bit 4 is the sign.
+    text = counts.encode("ascii") if isinstance(counts, str) else counts
+    digits = np.frombuffer(text, np.uint8).astype(np.int64) - 48
+    if not len(digits) or digits.min() < 0 or digits.max() > 63 or digits[-1] & 32:
+        raise ValueError("its counts are not COCO's compressed text")
+    ends = np.flatnonzero(digits & 32 == 0)
+    starts = np.concatenate(([0], ends[:-1] + 1))
+    widths = ends - starts + 1
+    if widths.max() > 8:
+        raise ValueError("its counts are too large")
+    places = np.arange(len(digits)) - np.repeat(starts, widths)
+    runs = np.add.reduceat((digits & 31) << (5 * places), starts)
+    runs -= (digits[ends] >> 4 & 1) << (5 * widths)
+    # From the fourth on, a number is the difference from the one two before.
+    runs[1::2] = np.cumsum(runs[1::2])
+    runs[2::2] = np.cumsum(runs[2::2])
+    return runs
+
+
+def compress(runs: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
+    """Return the mask as a COCO file holds it."""
+    encoded = mask_codec.frPyObjects({"counts": runs, "size": list(size)}, *size)
+    return {"size": list(size), "counts": encoded["counts"].decode("ascii")}
+
+
+def encode_window(window: np.ndarray, top: int, left: int, size: tuple[int, int]) -> np.ndarray:
+    """Return the runs of an image of `size` that is empty outside the boolean `window`."""
+    height, width = size
+    columns = np.zeros((window.shape[1], window.shape[0] + 2), bool)
+    columns[:, 1:-1] = window.T
+    x, y = np.nonzero(columns[:, 1:] != columns[:, :-1])
+    edges = (x + left) * height + y + top
+    # A run that ends one column and starts the next is one run.
+    joined = np.flatnonzero(edges[1:] == edges[:-1])
+    edges = np.delete(edges, np.concatenate((joined, joined + 1)))
+    runs = np.diff(edges, prepend=0, append=height * width)
+    return runs[:-1] if runs[-1] == 0 else runs
+
+
+def decode_columns(runs: np.ndarray, height: int, left: int, right: int) -> np.ndarray:
+    """Return the columns from `left` up to `right`, as uint8 [height, right - left]."""
+    ends = np.clip(np.cumsum(runs, dtype=np.int64), left * height, right * height)
+    values = (np.arange(len(runs)) % 2).astype(np.uint8)
+    return np.repeat(values, np.diff(ends, prepend=left * height)).reshape(-1, height).T

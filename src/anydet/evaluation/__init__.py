@@ -1,0 +1,1 @@
+"""Scoring predictions, and the files that report on them."""

@@ -1,0 +1,98 @@
+"""Detections as COCO results.
+
+Inside the project an image's id is its row + 1 and a category's is its label + 1. Scorers need
+integers, and take 0 for "unmatched". The user's own ids come back on the way out.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pycocotools import mask as mask_codec
+
+from anydet.data.formats.coco import id_key, read_segmentation
+from anydet.data.index import Index
+from anydet.data.run_lengths import compress, encode_window
+from anydet.data.text_files import read_json, reading
+from anydet.errors import UserError
+from anydet.evaluation.pasting import paste_in_box
+from anydet.structures import Detections
+
+Result = dict[str, Any]
+
+
+def image_results(found: Detections, resized: list[int], size: tuple[int, int]) -> list[Result]:
+    """One image's detections [D, ...], on the CPU, taken from the `resized` image to `size`."""
+    stretch = torch.tensor(size[::-1]) / torch.tensor(resized[::-1])
+    boxes = found.boxes * stretch.repeat(2)
+    results = []
+    for slot in found.valid.nonzero()[:, 0].tolist():
+        x1, y1, x2, y2 = boxes[slot].tolist()
+        result = {
+            "category_id": int(found.labels[slot]) + 1,
+            "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
+            "score": float(found.scores[slot]),
+        }
+        if found.masks is not None:
+            window = paste_in_box(found.masks[slot], boxes[slot], size)
+            result["segmentation"] = compress(encode_window(*window, size), size)
+        results.append(result)
+    return results
+
+
+def with_user_ids(results: list[Result], index: Index) -> list[Result]:
+    return [
+        {
+            **result,
+            "image_id": index.image_id(result["image_id"] - 1),
+            "category_id": index.classes.ids[result["category_id"] - 1],
+        }
+        for result in results
+    ]
+
+
+def _as_runs(segmentation: Any, size: tuple[int, int]) -> dict[str, Any]:
+    shape = read_segmentation(segmentation)
+    if "runs" in shape:
+        runs, own_size = shape["runs"]
+        if size not in (own_size, (0, 0)) or runs.min() < 0 or runs.sum() != math.prod(own_size):
+            raise ValueError(f"its mask does not cover its image of {size[1]} x {size[0]}")
+        return compress(runs, own_size)
+    parts = [np.array(part, float) for part in shape.get("polygons", ()) if len(part) >= 6]
+    if not parts:
+        return compress(np.array([math.prod(size)]), size)
+    if not all((abs(part) < 1e6).all() for part in parts):
+        raise ValueError("its polygon lies far outside its image")
+    return mask_codec.merge(mask_codec.frPyObjects(parts, *size))
+
+
+def read_results(path: Path, index: Index, chosen_classes: bool = False) -> list[Result]:
+    """Read a results file in the user's ids. With `chosen_classes`, other classes are skipped."""
+    content = read_json(path)
+    content = content.get("annotations") if isinstance(content, dict) else content
+    if not isinstance(content, list):
+        raise UserError(f"{path} is not a COCO results file, which is a list of detections.")
+    rows = {id_key(index.image_id(row)): row for row in range(len(index))}
+    labels = {id_key(category): label for label, category in enumerate(index.classes.ids)}
+    results = []
+    with reading(path) as place:
+        for number, item in enumerate(content, 1):
+            place.now = f"detection {number}"
+            row, label = rows.get(id_key(item["image_id"])), labels.get(id_key(item["category_id"]))
+            if label is None and chosen_classes:
+                continue
+            for key, known in (("image_id", row), ("category_id", label)):
+                if known is None:
+                    raise ValueError(f"{key} {item[key]} is not in the labels that it is scored on")
+            assert row is not None and label is not None
+            result = {"image_id": row + 1, "category_id": label + 1, "score": float(item["score"])}
+            if item.get("segmentation"):
+                result["segmentation"] = _as_runs(item["segmentation"], index.size(row))
+            box = item.get("bbox") or mask_codec.toBbox(result["segmentation"])
+            x, y, width, height = map(float, box)
+            if not math.isfinite(x + y + width + height + result["score"]):
+                raise ValueError("its box or its score is not a finite number")
+            results.append({**result, "bbox": [x, y, width, height]})
+    return results

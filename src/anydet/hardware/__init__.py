@@ -1,0 +1,1 @@
+"""Devices, precisions and processes. No other package names a vendor."""

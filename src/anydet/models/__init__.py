@@ -1,0 +1,1 @@
+"""The networks. Shape letters are defined in `anydet.structures`."""

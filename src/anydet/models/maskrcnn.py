@@ -1,0 +1,107 @@
+"""Mask R-CNN (He et al., 2017) on padded batches. The defaults are torchvision's."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from anydet.models.backbone import Backbone
+from anydet.models.base import ClassRows, DetectorSettings, Model, ModelSettings
+from anydet.models.box_head import BoxHead, BoxHeadSettings, TrainingRois
+from anydet.models.mask_head import MaskHead, MaskHeadSettings
+from anydet.models.norms import suitable_norm
+from anydet.models.pyramid import Pyramid
+from anydet.models.rpn import Rpn, RpnSettings
+from anydet.ops.anchors import anchors_for
+from anydet.ops.feature_table import feature_table
+from anydet.ops.nms import best_detections
+from anydet.structures import DetectionBatch, Detections
+
+
+@dataclass(frozen=True)
+class MaskRcnnSettings(DetectorSettings):
+    architecture: str = "maskrcnn"
+    head_norm: Literal["auto", "frozen", "batch", "sync", "group"] | None = None
+    aligned_rois: bool = False
+    rpn: RpnSettings = RpnSettings()
+    box_head: BoxHeadSettings = BoxHeadSettings()
+    mask_head: MaskHeadSettings = MaskHeadSettings()
+
+    def with_norms(self, batch_size: int, inherited: ModelSettings | None = None) -> Self:
+        settled = super().with_norms(batch_size, inherited)
+        if self.head_norm != "auto":
+            return settled
+        if isinstance(inherited, MaskRcnnSettings) and inherited.head_norm == "group":
+            return replace(settled, head_norm="group")
+        return replace(settled, head_norm=suitable_norm(bool(self.weights), batch_size))
+
+
+class MaskRcnn(Model):
+    task = "masks"
+    settings: MaskRcnnSettings
+
+    def __init__(
+        self,
+        settings: MaskRcnnSettings,
+        classes: int,
+        *,
+        fixed_shapes: bool = False,
+        download: bool = False,
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.fixed_shapes = fixed_shapes
+        norm = settings.with_norms(batch_size=1).head_norm
+        assert norm != "auto"
+        channels, aligned = settings.channels, settings.aligned_rois
+        self.backbone = Backbone(
+            settings.backbone.name, download, settings.backbone_norm, levels=range(2, 6)
+        )
+        self.pyramid = Pyramid(self.backbone.channels, channels, norm, 1, "subsampling")
+        self.rpn = Rpn(channels, settings.anchors.per_cell, settings.rpn, settings.box_loss)
+        self.box_head = BoxHead(
+            channels, classes, settings.box_head, settings.box_loss, norm, aligned
+        )
+        self.mask_head = MaskHead(channels, classes, settings.mask_head, norm, aligned)
+        self.use_channels_last()
+
+    def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
+        targets = batch.targets
+        assert targets is not None
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        table = feature_table(levels)
+        anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
+        proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        rois = self.box_head.sample(proposals, valid, targets)
+        leading = TrainingRois(*(x[:, : self.settings.box_head.max_positive] for x in rois))
+        return {
+            **self.rpn.losses(table, anchors, targets),
+            **self.box_head.losses(table, rois, targets),
+            "mask": self.mask_head.loss(table, leading, targets, self.fixed_shapes),
+        }
+
+    @torch.no_grad()
+    def predict(self, batch: DetectionBatch) -> Detections:
+        settings = self.settings
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        table = feature_table(levels)
+        anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
+        proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        candidates = self.box_head.candidates(
+            table, proposals, valid, batch.sizes, settings.score_threshold
+        )
+        found = best_detections(
+            candidates, settings.nms_iou, settings.max_detections, self.fixed_shapes
+        )
+        return found._replace(masks=self.mask_head.predict(table, found, self.fixed_shapes))
+
+    def stages(self) -> list[list[nn.Parameter]]:
+        return self.backbone.stages()
+
+    def class_layers(self) -> dict[str, ClassRows]:
+        return {
+            "box_head.classes": ClassRows(leading=1),
+            "box_head.deltas": ClassRows(leading=1, width=4),
+            "mask_head.classes": ClassRows(),
+        }

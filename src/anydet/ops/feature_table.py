@@ -1,0 +1,56 @@
+"""A feature pyramid laid out as one matrix, so that one gather can read from any level."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class FeatureTable(NamedTuple):
+    """Cell (y, x) of an image on a level is row `starts[level] + (image * h + y) * w + x`."""
+
+    rows: Tensor  # [cells of all levels and images, C] float32
+    starts: Tensor  # [levels] int64
+    heights: Tensor  # [levels] int64
+    widths: Tensor  # [levels] int64
+
+
+def feature_table(levels: list[Tensor]) -> FeatureTable:
+    """Flatten `levels` [B, C, h, w]. Rows are float32, as many gradients add up in each."""
+    rows = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in levels]).float()
+    shapes = tuple((level.shape[0], level.shape[2], level.shape[3]) for level in levels)
+    return FeatureTable(rows, *_layout(shapes, rows.device))
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # an entry made in validation also serves training
+def _layout(shapes: tuple[tuple[int, int, int], ...], device: torch.device) -> tuple[Tensor, ...]:
+    sides = torch.tensor(shapes)
+    cells = sides.prod(1)
+    return tuple(part.to(device) for part in (cells.cumsum(0) - cells, sides[:, 1], sides[:, 2]))
+
+
+def neighbourhoods(table: FeatureTable, cells: Tensor, radius: int) -> tuple[Tensor, Tensor]:
+    """Cut a square of side s = 2 * radius + 1 around each of `cells` [B, n].
+
+    A cell is numbered within its image: by level, row and column. Returns the patches
+    [B * n, C, s, s], zero beyond the level's edge, and which cells are inside, [B * n, 1, s, s].
+    """
+    areas = table.heights * table.widths
+    ends = areas.cumsum(0)
+    level = (cells[..., None] >= ends).sum(-1)
+    height, width = table.heights[level], table.widths[level]
+    position = cells - (ends - areas)[level]
+    image = torch.arange(len(cells), device=cells.device)[:, None]
+    first_row = table.starts[level] + image * height * width
+
+    def per_patch(values: Tensor) -> Tensor:
+        return values.reshape(-1, 1, 1)
+
+    offsets = torch.arange(-radius, radius + 1, device=cells.device)
+    y, x = per_patch(position // width) + offsets[:, None], per_patch(position % width) + offsets
+    inside = (y >= 0) & (y < per_patch(height)) & (x >= 0) & (x < per_patch(width))
+    rows = (per_patch(first_row) + y * per_patch(width) + x) * inside
+    patches = table.rows.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    return patches.permute(0, 3, 1, 2) * inside[:, None], inside[:, None]

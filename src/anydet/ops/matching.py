@@ -1,0 +1,51 @@
+"""Assigning anchors or proposals to objects, for a whole batch in bounded memory."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from anydet.ops.boxes import pairwise_iou
+
+# Overlaps held at once: 16 MB, where a crowded image's whole matrix would take a gigabyte.
+_CHUNK_ELEMENTS = 2**22
+
+
+class Matches(NamedTuple):
+    """A candidate that is neither positive nor negative is left out of the losses."""
+
+    objects: Tensor  # [B, N] int64, the slot of the object that overlaps most
+    positive: Tensor  # [B, N] bool
+    negative: Tensor  # [B, N] bool
+
+
+@torch.no_grad()
+def match_boxes(
+    objects: Tensor,
+    valid: Tensor,
+    candidates: Tensor,
+    negative_below: float,
+    positive_from: float,
+    keep_best: bool,
+) -> Matches:
+    """Match `candidates` [B or 1, N, 4] with `objects` [B, G, 4], whose validity is `valid` [B, G].
+
+    With `keep_best`, the candidates that overlap an object most are positive however low that
+    overlap is, so that every object has one.
+    """
+    batch, count = objects.shape[0], candidates.shape[1]
+    best_iou = objects.new_zeros(batch, count)
+    best_slot = torch.zeros_like(best_iou, dtype=torch.int64)
+    rescued = torch.zeros_like(best_iou, dtype=torch.bool)
+    objects = objects * valid[..., None]  # an empty box overlaps nothing
+    chunk = max(1, _CHUNK_ELEMENTS // (batch * count))
+    for start in range(0, objects.shape[1], chunk):
+        iou = pairwise_iou(objects[:, start : start + chunk], candidates)
+        chunk_iou, chunk_slot = iou.max(1)
+        best_slot = torch.where(chunk_iou > best_iou, chunk_slot + start, best_slot)
+        best_iou = torch.maximum(best_iou, chunk_iou)
+        if keep_best:
+            peak = iou.amax(2, keepdim=True)
+            rescued |= (iou == peak.masked_fill(peak == 0, -1)).any(1)
+    positive = (best_iou >= positive_from) | rescued
+    return Matches(best_slot, positive, (best_iou < negative_below) & ~positive)

@@ -1,0 +1,92 @@
+"""Exact greedy non-maximum suppression on padded batches.
+
+Each function has two routes to one result. torchvision's kernel is the faster, but its output's
+size depends on the data. With `fixed_shapes`, plain tensor operations take its place.
+"""
+
+import torch
+import torchvision
+from torch import Tensor
+
+from anydet.ops.boxes import pairwise_iou
+from anydet.ops.slots import take, zero_padding
+from anydet.structures import Detections
+
+_TILE = 128
+_BOXES_PER_ACCELERATOR_CALL = 16384
+
+
+@torch.no_grad()
+def suppress(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool) -> Tensor:
+    """Return which of `boxes` [rows, N, 4] survive, as [rows, N] bool.
+
+    Each row is sorted best first and suppressed on its own. `valid` is [rows, N].
+    """
+    boxes = zero_padding(boxes, valid)
+    if fixed_shapes:
+        return _suppress_in_tiles(boxes, valid, threshold)
+    # The kernel's work is quadratic, which a CPU feels; an accelerator feels each call's wait.
+    on_cpu = boxes.device.type == "cpu"
+    rows_per_call = 1 if on_cpu else max(1, _BOXES_PER_ACCELERATOR_CALL // boxes.shape[1])
+    calls = zip(boxes.split(rows_per_call), valid.split(rows_per_call), strict=True)
+    return torch.cat([_suppress_with_kernel(*call, threshold) for call in calls])
+
+
+def _suppress_with_kernel(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
+    rows, slots = valid.nonzero(as_tuple=True)
+    apart = boxes[rows, slots] + (rows * (boxes.max() - boxes.min() + 1))[:, None]
+    kept = torchvision.ops.nms(apart, -slots.float(), threshold)
+    survivors = torch.zeros_like(valid)
+    survivors[rows[kept], slots[kept]] = True
+    return survivors
+
+
+def _suppress_in_tiles(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
+    """Settle one tile box by box, then let its survivors suppress all later boxes at once."""
+    alive, settled = valid, []
+    for start in range(0, boxes.shape[1], _TILE):
+        overlaps = pairwise_iou(boxes[:, start : start + _TILE], boxes[:, start:]) > threshold
+        size = overlaps.shape[1]
+        spares = ~overlaps[:, :, :size].triu(1)
+        tile = alive[:, :size]
+        for n in range(size - 1):
+            tile = torch.where(tile[:, n : n + 1], tile & spares[:, n], tile)
+        settled.append(tile)
+        alive = alive[:, size:] & ~(overlaps[:, :, size:] & tile[:, :, None]).any(1)
+    return torch.cat(settled, 1)
+
+
+@torch.no_grad()
+def best_detections(
+    candidates: Detections, threshold: float, limit: int, fixed_shapes: bool
+) -> Detections:
+    """Suppress unsorted `candidates` [B, N] within each class, and keep the best `limit`."""
+    pick = _pick_one_by_one if fixed_shapes else _pick_with_kernel
+    indices, valid = pick(candidates, threshold, limit)
+    boxes, scores, labels = (zero_padding(take(field, indices), valid) for field in candidates[:3])
+    return Detections(boxes, scores, labels, valid)
+
+
+def _pick_with_kernel(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
+    indices = found.labels.new_full((len(found.labels), limit), -1)
+    for image, (boxes, scores, labels, valid) in enumerate(zip(*found[:4], strict=True)):
+        slots = valid.nonzero()[:, 0]
+        slots = slots[scores[slots].argsort(descending=True, stable=True)]
+        rank = -torch.arange(len(slots), device=slots.device).float()  # ties break as below
+        kept = torchvision.ops.batched_nms(boxes[slots], rank, labels[slots], threshold)[:limit]
+        indices[image, : len(kept)] = slots[kept]
+    return indices.clamp(min=0), indices >= 0
+
+
+def _pick_one_by_one(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
+    """Take `limit` steps rather than N, which suits a small limit."""
+    scores = found.scores.masked_fill(~found.valid, -1)
+    indices, valid = [], []
+    for _ in range(limit):
+        score, best = scores.max(1, keepdim=True)
+        indices.append(best)
+        valid.append(score >= 0)
+        overlaps = pairwise_iou(take(found.boxes, best), found.boxes)[:, 0] > threshold
+        beaten = overlaps & (found.labels == take(found.labels, best))
+        scores = scores.masked_fill(beaten, -1).scatter(1, best, -1)
+    return torch.cat(indices, 1), torch.cat(valid, 1)

@@ -1,0 +1,31 @@
+"""Moving values between the slots of a padded batch."""
+
+import torch
+from torch import Tensor
+
+
+def take(values: Tensor, indices: Tensor) -> Tensor:
+    """Pick slots per image: `values` [B, N, ...] and `indices` [B, n] give [B, n, ...]."""
+    trailing = values.shape[2:]
+    expanded = indices.reshape(*indices.shape, *[1] * len(trailing)).expand(-1, -1, *trailing)
+    return values.gather(1, expanded)
+
+
+def zero_padding(values: Tensor, valid: Tensor) -> Tensor:
+    """Zero the slots of `values` [..., *] where `valid` [...] is false, even if they hold NaN."""
+    return values.masked_fill(~valid.reshape(*valid.shape, *[1] * (values.ndim - valid.ndim)), 0)
+
+
+def occupied_slots(valid: Tensor, fixed_shapes: bool) -> Tensor:
+    """Return flat indices [R] that cover every true slot of `valid` [B, N], true ones first.
+
+    With `fixed_shapes`, R is B * N. Otherwise one host read shrinks R to the true count, rounded
+    up by at most an eighth so that kernels see few shapes. R is never 0, so that every parameter
+    downstream gets a gradient.
+    """
+    order = torch.argsort((~valid).flatten().to(torch.uint8), stable=True)
+    if fixed_shapes:
+        return order
+    count = max(int(valid.sum()), 1)
+    step = max(4, 2 ** (count.bit_length() - 4))
+    return order[: -(-count // step) * step]

@@ -1,0 +1,82 @@
+"""The vocabulary that data, models and evaluation share.
+
+Shape letters, used in every docstring of the project:
+
+    B     images in a batch            H, W  canvas height and width
+    G     object slots of an image     A     anchors of an image
+    D     detection slots of an image  R     regions of interest (RoIs)
+    K     classes                      C     channels
+    P     side of a mask patch         M     side of a predicted mask
+
+Boxes are float32 (x1, y1, x2, y2) in canvas pixels. Labels run from 0 to K - 1; background is
+never a label. A slot whose `valid` is false is padding, and holds zeros.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """The name and the dataset's own category id of each label."""
+
+    names: tuple[str, ...]
+    ids: tuple[int | str, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def extended(self, other: "LabelMap") -> "LabelMap":
+        """Keep these labels, append the classes that only `other` has, and take `other`'s ids."""
+        ids = dict(zip(other.names, other.ids, strict=True))
+        taken = set(other.ids)
+        spare = max((i for i in self.ids + other.ids if isinstance(i, int)), default=0)
+        for name, own_id in zip(self.names, self.ids, strict=True):
+            if name not in ids:
+                spare += 1
+                ids[name] = spare if own_id in taken else own_id
+        names = tuple(dict.fromkeys(self.names + other.names))
+        return LabelMap(names, tuple(ids[name] for name in names))
+
+
+class Targets(NamedTuple):
+    """The objects of a batch."""
+
+    boxes: Tensor  # [B, G, 4]
+    labels: Tensor  # [B, G] int64
+    valid: Tensor  # [B, G] bool
+    seeds: Tensor  # [B] int64 below 2**32; an image's seed decides its sampled anchors and RoIs
+    masks: Tensor | None = None  # [B, G, P, P] uint8, 0 to 255; a patch spans its object's box
+    has_mask: Tensor | None = None  # [B, G] bool; an object without one trains no mask
+
+
+class DetectionBatch(NamedTuple):
+    """Images in the top-left corner of one canvas."""
+
+    images: Tensor  # [B, 3, H, W] uint8 RGB, channels-last
+    sizes: Tensor  # [B, 2] int64, the height and width that each image covers
+    rows: Tensor  # [B] int64, each image's row in its index
+    targets: Targets | None = None
+
+
+class ClassificationBatch(NamedTuple):
+    """Square images of one size."""
+
+    images: Tensor  # [B, 3, H, W] uint8 RGB, channels-last
+    rows: Tensor  # [B] int64, each image's row in its index
+    targets: Tensor | None = None  # [B, K] float32; a row sums to 1, and is soft after mixing
+
+
+Batch = DetectionBatch | ClassificationBatch
+
+
+class Detections(NamedTuple):
+    """What a detector found, best first; valid slots come before padding."""
+
+    boxes: Tensor  # [B, D, 4]
+    scores: Tensor  # [B, D] float32
+    labels: Tensor  # [B, D] int64
+    valid: Tensor  # [B, D] bool
+    masks: Tensor | None = None  # [B, D, M, M] float32 probabilities; a mask spans its box

@@ -1,0 +1,94 @@
+"""One MLflow run, written from a background thread so that tracking never stops training."""
+
+import logging
+import queue
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from lightning.pytorch.loggers import Logger
+from mlflow.entities import Metric, Param
+
+from anydet.errors import first_line
+from anydet.tracking.store import (
+    TrackingSettings,
+    open_experiment,
+    resolve_uri,
+    without_credentials,
+)
+
+log = logging.getLogger(__name__)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+class TrackedRun(Logger):
+    """A context manager: leaving it sets the run's status from the way it was left."""
+
+    def __init__(self, settings: TrackingSettings, name: str, tags: Mapping[str, str]) -> None:
+        super().__init__()
+        self.uri = resolve_uri(settings.uri)
+        self._experiment = settings.experiment
+        self._client, experiment_id = open_experiment(self.uri, settings.experiment)
+        run = self._client.create_run(experiment_id, None, dict(tags), settings.run_name or name)
+        self.run_id: str = run.info.run_id
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._sender = threading.Thread(target=self._send, daemon=True)
+        self._sender.start()
+
+    @property
+    def name(self) -> str:
+        return self._experiment
+
+    @property
+    def version(self) -> str:
+        return self.run_id
+
+    def _send(self) -> None:
+        warned = False
+        while call := self._calls.get():
+            try:
+                call()
+            except Exception as error:
+                if not warned:
+                    cause = without_credentials(first_line(error))
+                    log.warning(f"MLflow did not take some values, and the run goes on: {cause}")
+                warned = True
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        entries = [
+            Param(re.sub(r"[^\w ./-]", "_", key), without_credentials(str(value))[:6000])
+            for key, value in flatten(params)
+        ]
+        self._calls.put(lambda: self._client.log_batch(self.run_id, params=entries))
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        now = int(time.time() * 1000)
+        entries = [Metric(key, value, now, step or 0) for key, value in metrics.items()]
+        self._calls.put(lambda: self._client.log_batch(self.run_id, metrics=entries))
+
+    def log_file(self, path: Path, folder: str | None = None) -> None:
+        self._calls.put(lambda: self._client.log_artifact(self.run_id, str(path), folder))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        # Lightning turns Ctrl-C and SIGTERM into SystemExit.
+        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        status = "FINISHED" if error is None else "KILLED" if stopped else "FAILED"
+        self._calls.put(lambda: self._client.set_terminated(self.run_id, status))
+        self._calls.put(None)
+        self._sender.join()

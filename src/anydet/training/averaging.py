@@ -1,0 +1,29 @@
+"""An exponential moving average of a model's weights."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from anydet.models.base import Model
+
+
+def _floating(model: Model) -> list[Tensor]:
+    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+
+
+class WeightAverage:
+    def __init__(self, model: Model, decay: float) -> None:
+        self.model = copy.deepcopy(model).eval().requires_grad_(False)
+        self.decay = decay
+
+    @torch.no_grad()
+    def update(self, model: Model, step: int) -> None:
+        # A short memory at first, or a short run's average would hold mostly its initial values.
+        decay = min(self.decay, step / (step + 9))
+        averages = _floating(self.model)
+        # As a tensor, the changing weight does not become a constant of a compiled graph.
+        weight = torch.tensor(1 - decay).to(averages[0].device)
+        changes = torch._foreach_sub(_floating(model), averages)
+        torch._foreach_mul_(changes, weight)
+        torch._foreach_add_(averages, changes)

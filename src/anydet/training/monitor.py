@@ -1,0 +1,98 @@
+"""Watching the losses and the speed, with one host read per logging interval."""
+
+import time
+from typing import Any, NamedTuple
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from anydet.data.index import Index
+from anydet.errors import UserError, first_few
+from anydet.training.learner import Learner
+
+
+class Diverged(UserError):
+    """A loss or a weight is no longer finite."""
+
+
+class _Record(NamedTuple):
+    step: int
+    terms: Tensor
+    rows: Tensor
+
+
+class LossMonitor(Callback):
+    """Logs means over `every` steps. `latest` holds the last ones, for the progress bar."""
+
+    def __init__(self, learner: Learner, index: Index, every: int) -> None:
+        self.learner, self.index, self.every = learner, index, every
+        self.latest: dict[str, float] = {}
+        self._names: list[str] = []
+        self._pending: list[_Record] = []
+        self._clock = 0.0
+        self._intervals: list[tuple[float, float]] = []  # images and seconds
+
+    @property
+    def images_per_second(self) -> float:
+        """Over the whole run, without validation, and without the first step's warm-up."""
+        steady = self._intervals[1:] or self._intervals
+        return sum(images for images, _ in steady) / sum(seconds for _, seconds in steady)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._clock = time.perf_counter()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        step, ends_step = self.learner.step, self.learner.ends_step(batch_idx)
+        self._names = outputs["names"]
+        self._pending.append(_Record(step + (not ends_step), outputs["terms"], batch.rows))
+        if ends_step and (step == 1 or step % self.every == 0):
+            self.flush()
+
+    def _fault(self, terms: Tensor) -> tuple[int, str] | None:
+        """The first step with a non-finite loss in `terms` [batches, names], and its message."""
+        for record, finite in zip(self._pending, terms.isfinite().tolist(), strict=True):
+            if not all(finite):
+                names = [name for name, good in zip(self._names, finite, strict=True) if not good]
+                files = first_few([self.index.file(row) for row in record.rows.tolist()], 8)
+                return record.step, (
+                    f"The loss term {' and '.join(names)} is not finite at step {record.step}, "
+                    f"on {files}."
+                )
+        return None
+
+    def flush(self) -> None:
+        """Read the pending losses, stop if one is not finite, and log them. All ranks call it."""
+        if not self._pending:
+            return
+        learner, timeline = self.learner, self.learner.recipe.timeline
+        terms = torch.stack([record.terms.cpu() for record in self._pending])
+        reports = learner.ranks.exchange((self._fault(terms), terms.mean(0).tolist()))
+        if faults := [fault for fault, _ in reports if fault]:
+            raise diverged(min(faults)[1])
+        means = torch.tensor([means for _, means in reports]).mean(0).tolist()
+        images = len(self._pending) * timeline.global_batch / timeline.accumulation
+        self._intervals.append((images, time.perf_counter() - self._clock))
+        self.latest = {
+            "train/loss": sum(means),
+            **{f"train/loss_{name}": mean for name, mean in zip(self._names, means, strict=True)},
+            "train/lr": learner.recipe.rate_at(learner.step - 1),
+            "train/epoch": timeline.epochs_at(learner.step),
+            "train/images_per_second": images / self._intervals[-1][1],
+        }
+        for logger in learner.loggers:
+            logger.log_metrics(self.latest, learner.step)
+        self._pending.clear()
+        self.restart_clock()
+
+
+def diverged(cause: str) -> Diverged:
+    return Diverged(
+        f"{cause}\nTraining stopped, and earlier checkpoints are whole. Lower optimizer.lr, or "
+        "use precision=bf16 or fp32 instead of fp16."
+    )

@@ -1,0 +1,91 @@
+"""The length of a run and its validation points, in optimiser steps."""
+
+import math
+from dataclasses import dataclass
+
+from anydet.bounds import at_least, positive
+from anydet.errors import UserError
+
+_MIN_DEFAULT_STEPS = 500
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    """Lightning's names and meanings. A run is one stream of batches, so we count the epochs."""
+
+    devices: int | str | tuple[int, ...] = 1
+    num_nodes: int = positive(1)
+    max_steps: int | None = at_least(-1, None)
+    max_epochs: int | None = at_least(-1, None)
+    accumulate_grad_batches: int = positive(1)
+    gradient_clip_val: float | None = at_least(0, None)
+    val_check_interval: int | float | None = positive(None)
+    check_val_every_n_epoch: int | None = positive(None)
+    limit_train_batches: int | float | None = positive(None)
+    limit_val_batches: int | float | None = at_least(0, None)
+    log_every_n_steps: int = positive(10)
+    enable_progress_bar: bool = True
+
+    def __post_init__(self) -> None:
+        for key in ("max_steps", "max_epochs"):
+            if getattr(self, key) == 0:
+                raise UserError(f"trainer.{key}=0 trains nothing. To score weights, use evaluate.")
+        for key in ("val_check_interval", "limit_train_batches", "limit_val_batches"):
+            if isinstance(value := getattr(self, key), float) and value > 1:
+                raise UserError(
+                    f"trainer.{key}={value} must be a whole number, or a share up to 1."
+                )
+
+
+@dataclass(frozen=True)
+class Timeline:
+    steps: int
+    accumulation: int  # batches per step
+    epoch_length: int  # in batches
+    validate_every: int  # in steps; the last step validates too
+    global_batch: int  # images per step, over all devices
+
+    def validates_at(self, step: int) -> bool:
+        return step == self.steps or (step > 0 and step % self.validate_every == 0)
+
+    def epochs_at(self, step: int) -> float:
+        return step * self.accumulation / self.epoch_length
+
+    def batches_from(self, step: int) -> range:
+        return range(step * self.accumulation, self.steps * self.accumulation)
+
+
+def _batches(limit: int | float, epoch_length: int) -> int:
+    return limit if isinstance(limit, int) else max(1, int(limit * epoch_length))
+
+
+def plan_timeline(
+    trainer: TrainerSettings,
+    train_images: int,
+    val_images: int,
+    images_per_batch: int,
+    run_images: int | None = None,
+    default_epochs: int = 12,
+) -> Timeline:
+    """`images_per_batch` counts all devices. `run_images` is a recipe's length, in images seen."""
+    accumulation = trainer.accumulate_grad_batches
+    global_batch = images_per_batch * accumulation
+    epoch_length = math.ceil(train_images / images_per_batch)
+    epoch_length = min(epoch_length, _batches(trainer.limit_train_batches or 1.0, epoch_length))
+    epoch_steps = epoch_length / accumulation
+
+    limits = [trainer.max_steps or -1, math.ceil((trainer.max_epochs or 0) * epoch_steps)]
+    if given := [limit for limit in limits if limit > 0]:
+        steps = min(given)
+    elif run_images:
+        steps = math.ceil(run_images / global_batch)
+    else:
+        steps = max(_MIN_DEFAULT_STEPS, math.ceil(default_epochs * epoch_steps))
+
+    if trainer.val_check_interval:
+        interval = _batches(trainer.val_check_interval, epoch_length) / accumulation
+    elif trainer.check_val_every_n_epoch:
+        interval = trainer.check_val_every_n_epoch * epoch_steps
+    else:  # each epoch, unless validation would then take much of the run's time
+        interval = max(min(epoch_steps, steps / 4), 4 * val_images / global_batch)
+    return Timeline(steps, accumulation, epoch_length, math.ceil(interval), global_batch)

@@ -1,0 +1,95 @@
+"""Configuring Lightning's Trainer."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.fabric.plugins import ClusterEnvironment
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Trainer
+
+from anydet.errors import UserError, suggestion
+from anydet.hardware.selection import Hardware
+from anydet.training.timeline import TrainerSettings
+
+# Trainer arguments that our own keys decide, or that one stream of batches has no use for.
+_REPLACED = {
+    "accelerator": "use accelerator=",
+    "strategy": "it follows from accelerator= and trainer.devices=",
+    "precision": "use precision=",
+    "plugins": "use precision=",
+    "logger": "use the tracking.* keys",
+    "callbacks": "a config names no code",
+    "default_root_dir": "use output_dir=",
+    "enable_checkpointing": "a run always keeps its last and its best checkpoint",
+    "sync_batchnorm": "use model.backbone.norm=sync",
+    "use_distributed_sampler": "the loaders shard by themselves",
+    "overfit_batches": "train and validate on the same small file with data.val.annotations=",
+    "min_epochs": "use trainer.min_steps=",
+    "reload_dataloaders_every_n_epochs": "the data does not change during a run",
+    "barebones": "use trainer.enable_progress_bar=false",
+    "inference_mode": "validation always runs without gradients",
+}
+
+
+def check_trainer_arguments(arguments: Mapping[str, Any]) -> None:
+    """Check the `trainer.*` keys that go to Lightning unchanged."""
+    known = set(inspect.signature(Trainer).parameters)
+    for key in arguments:
+        if key in _REPLACED:
+            raise UserError(f"trainer.{key} cannot be set: {_REPLACED[key]}.")
+        if key not in known:
+            near = suggestion(f"trainer.{key}", [f"trainer.{name}" for name in known])
+            raise UserError(f"trainer.{key} is not a setting.{near}")
+
+
+def quieten_lightning() -> None:
+    """Its banners and tips repeat our header, or advise on choices that are deliberate."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    for category in (FutureWarning, DeprecationWarning):
+        warnings.filterwarnings("ignore", ".*LeafSpec", category)
+    warnings.filterwarnings("ignore", r".*(GPU|TPU) available but not used")
+
+
+def build_trainer(
+    hardware: Hardware,
+    settings: TrainerSettings,
+    cluster: ClusterEnvironment | None = None,
+    some_unused: bool = False,
+    **arguments: Any,
+) -> Trainer:
+    """`cluster` is None for one process. `some_unused`: a step may leave a parameter untouched."""
+    backend = hardware.backend
+    strategy = backend.strategy(
+        hardware.indices,
+        cluster,
+        find_unused_parameters=some_unused,
+        broadcast_buffers=False,
+        gradient_as_bucket_view=True,
+    )
+    plugins: list[Any] = [backend.precision_plugin(hardware.precision, hardware.indices[0])]
+    defaults = {"logger": False, "num_sanity_val_steps": 0, "enable_model_summary": False}
+    try:
+        return Trainer(
+            strategy=strategy,
+            plugins=plugins if cluster else [*plugins, LightningEnvironment()],
+            devices=len(hardware.indices) if cluster else 1,
+            num_nodes=settings.num_nodes,
+            max_epochs=1,
+            accumulate_grad_batches=settings.accumulate_grad_batches,
+            gradient_clip_val=settings.gradient_clip_val,
+            limit_val_batches=settings.limit_val_batches,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            use_distributed_sampler=False,
+            inference_mode=False,
+            **(defaults | arguments),
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise UserError(f"Lightning refused the trainer.* settings: {error}") from error
