@@ -1,4 +1,4 @@
-# ResNet-50 FPN, with the architecture and the defaults of torchvision's retinanet_resnet50_fpn.
+# ResNet-50 FPN, as torchvision's retinanet_resnet50_fpn, which keeps 300 detections.
 architecture: retinanet
 weights: null         # a checkpoint, a torchvision state dict, or torchvision for its COCO weights
 backbone:

@@ -37,6 +37,8 @@ from anydet.training.progress import TrainingProgress, ValidationProgress
 from anydet.training.timeline import plan_timeline
 from anydet.training.trainers import build_trainer, quieten_lightning
 
+_DEMO_STEPS = 200  # the default for synthetic data, which is learnt by then
+
 
 @dataclass
 class Prepared:
@@ -83,13 +85,13 @@ def prepare(job: TrainJob, hardware: Hardware, ranks: int = 1) -> Prepared:
     match_to_model(dataset, job.task, classes, detection_limit(job.model))
     train, val = dataset.splits["train"], dataset.splits["val"]
     model, notes = _starting_model(job, classes)
+    demo_images = _DEMO_STEPS * job.data.batch_size * ranks
     timeline = plan_timeline(
         job.trainer,
         len(train),
         len(val),
         job.data.batch_size * ranks,
-        job.schedule.images,
-        default_epochs=1 if job.data.format == "synthetic" else 12,
+        job.schedule.images or (demo_images if job.data.format == "synthetic" else None),
     )
     job = replace(
         job,

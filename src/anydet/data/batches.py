@@ -121,7 +121,7 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         )
         self.steps = [step for wanted, step in steps if wanted]
         mixes = ((augment.mixup, v2.MixUp), (augment.cutmix, v2.CutMix))
-        self.mixes = [mix(alpha=alpha) for alpha, mix in mixes if alpha]
+        self.mixes = [mix(alpha=float(alpha)) for alpha, mix in mixes if alpha]
 
     def _vary(self, pixels: Tensor) -> Tensor:
         if self.rules.resize == "crop":

@@ -55,6 +55,7 @@ def _nothing_found(tree: Tree, readers: list[ModuleType]) -> UserError:
                 cure = "For class folders use model=classifier; a detector needs label files"
             else:
                 cure = f"It holds {format_name(reader)} labels, which are for a detector"
+                cure += "; data.format=folders ignores them" * (folders in readers)
             break
     else:
         cure = "Set data.root to the folder that holds them, or name data.train.annotations"
@@ -117,7 +118,11 @@ class Layout:
         named = any(self._named(split) for split in SPLITS)
         if not self.tree and not named:
             raise UserError("The data has no place. Set data.root=FOLDER.")
+        # The image and mask folders of a detection dataset would pass for classes.
+        guessing = classify and settings.format == "auto" and not named
         if self.tree and (found := _discover(self.tree, self.readers, findings)):
+            if guessing and any(r.discover(self.tree) for r in _READERS if r is not folders):
+                raise _nothing_found(self.tree, self.readers)
             self._reader, sources = found
             has_train = any(source.split == "train" for source in sources)
             for source in sources:

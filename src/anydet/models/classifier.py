@@ -86,7 +86,7 @@ class Classifier(Model):
     def stages(self) -> list[list[nn.Parameter]]:
         body = self.backbone.body
         heads = {p for name in self._head_names() for p in body.get_submodule(name).parameters()}
-        groups = group_parameters(body, body.group_matcher(coarse=True), output_values=True)
+        groups = group_parameters(body, body.group_matcher(coarse=True), return_values=True)
         stages = [[p for p in group if p not in heads] for _, group in sorted(groups.items())]
         return [stage for stage in stages if stage]
 

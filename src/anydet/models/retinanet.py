@@ -1,4 +1,7 @@
-"""RetinaNet (Lin et al., 2017) on padded batches. The defaults are torchvision's."""
+"""RetinaNet (Lin et al., 2017) on padded batches.
+
+The defaults are torchvision's, but for COCO's 100 detections an image in place of its 300.
+"""
 
 import math
 from dataclasses import dataclass

@@ -108,7 +108,7 @@ class PixelNormalizer(nn.Module):
 
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> Tensor:
         """uint8 [B, 3, H, W] -> float32, channels-last, and zero outside `sizes` [B, 2]."""
-        pixels = images.to(torch.float32, memory_format=torch.channels_last)
+        pixels = images.contiguous(memory_format=torch.channels_last).float()
         pixels = (pixels / 255 - self.mean[:, None, None]) / self.std[:, None, None]
         if sizes is None:
             return pixels

@@ -28,6 +28,15 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
     return overlap.div_(union.clamp_(min=1e-12))
 
 
+def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Two [..., 4] -> [...]. torchvision's version indexes by a mask, which reads the host."""
+    lower, higher = torch.minimum(first, second), torch.maximum(first, second)
+    overlap = box_area(torch.cat((higher[..., :2], lower[..., 2:].maximum(higher[..., :2])), -1))
+    hull = box_area(torch.cat((lower[..., :2], higher[..., 2:]), -1))
+    union = box_area(first) + box_area(second) - overlap
+    return overlap / (union + 1e-7) - (hull - union) / (hull + 1e-7)
+
+
 def clip_boxes(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Clip `boxes` [B, N, 4] to the images' heights and widths, `sizes` [B, 2]."""
     limits = sizes.flip(1).repeat(1, 2).float()[:, None]

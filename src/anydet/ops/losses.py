@@ -6,10 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import generalized_box_iou_loss
 
 from anydet.bounds import at_least, positive
-from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes
+from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
 from anydet.ops.slots import zero_padding
 
 
@@ -37,7 +36,7 @@ def box_loss(
     references = torch.where(positives[..., None], references, unit)
     objects = torch.where(positives[..., None], objects, unit)
     if settings.kind == "giou":
-        loss = generalized_box_iou_loss(decode_boxes(deltas, references, weights), objects)
+        loss = 1 - generalized_iou(decode_boxes(deltas, references, weights), objects)
     else:
         wanted = encode_boxes(objects, references, weights)
         delta = settings.delta if settings.kind == "huber" else 0.0

@@ -1,5 +1,7 @@
 """Cropping RoI mask targets out of small box-relative patches."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -22,7 +24,9 @@ def crop_mask_targets(patches: Tensor, boxes: Tensor, rois: Tensor, bins: int) -
     the crop is two small matrix products.
     """
     pixels = patches.shape[-1]
-    with torch.autocast(rois.device.type, enabled=False):
+    device = rois.device.type
+    autocasts = torch.amp.is_autocast_available(device)
+    with torch.autocast(device, enabled=False) if autocasts else nullcontext():
         across = _coverage(rois[:, 0::2], boxes[:, 0::2], bins, pixels)
         down = _coverage(rois[:, 1::2], boxes[:, 1::2], bins, pixels)
         return (down @ patches.float() @ across.transpose(1, 2) / 255).clamp(max=1)

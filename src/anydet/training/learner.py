@@ -98,7 +98,7 @@ class Learner(Validator):
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         if self.average:
-            self.average.update(self.model, self.step)
+            self.average.update(self.model, self.step + 1)  # Lightning has yet to count it
 
     def on_validation_start(self) -> None:
         # Each rank gathers its own norm statistics, and the checkpoint holds the first rank's.

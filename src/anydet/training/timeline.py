@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from anydet.bounds import at_least, positive
 from anydet.errors import UserError
 
+_DEFAULT_EPOCHS = 12
 _MIN_DEFAULT_STEPS = 500
 
 
@@ -65,7 +66,6 @@ def plan_timeline(
     val_images: int,
     images_per_batch: int,
     run_images: int | None = None,
-    default_epochs: int = 12,
 ) -> Timeline:
     """`images_per_batch` counts all devices. `run_images` is a recipe's length, in images seen."""
     accumulation = trainer.accumulate_grad_batches
@@ -80,7 +80,7 @@ def plan_timeline(
     elif run_images:
         steps = math.ceil(run_images / global_batch)
     else:
-        steps = max(_MIN_DEFAULT_STEPS, math.ceil(default_epochs * epoch_steps))
+        steps = max(_MIN_DEFAULT_STEPS, math.ceil(_DEFAULT_EPOCHS * epoch_steps))
 
     if trainer.val_check_interval:
         interval = _batches(trainer.val_check_interval, epoch_length) / accumulation

@@ -1,0 +1,101 @@
+"""`model.weights=torchvision`, against a loopback server that holds a file of the same layout."""
+
+import functools
+import hashlib
+import re
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+from support.batches import detection_batch, model_settings
+from support.datasets import write_coco
+from support.oracles import image_list, lively_oracle, oracle_overrides
+from torch.testing import assert_close
+from torchvision.models.detection._utils import overwrite_eps
+
+from anydet.errors import UserError
+from anydet.models import torchvision_weights
+from anydet.training.initial_weights import initial_model, read_stored_weights
+
+
+def as_first_published(key):
+    """The v1 files have the key names of torchvision 0.3."""
+    key = re.sub(r"(_blocks\.\d)\.0\.", r"\1.", key).replace("rpn.head.conv.0.0.", "rpn.head.conv.")
+    key = re.sub(r"mask_head\.(\d)\.0\.", lambda m: f"mask_head.mask_fcn{int(m[1]) + 1}.", key)
+    return re.sub(r"_head\.conv\.(\d)\.0\.", lambda m: f"_head.conv.{2 * int(m[1])}.", key)
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    (folder := tmp_path / "host").mkdir()
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv(torchvision_weights.MIRROR_VARIABLE, url)
+        monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+
+        def publish(name, state):
+            torch.save(state, folder / "new")
+            digest = hashlib.sha256((folder / "new").read_bytes()).hexdigest()[:8]
+            path = (folder / "new").rename(folder / f"{name}-{digest}.pth")
+            monkeypatch.setitem(torchvision_weights._PUBLISHED, name, f"{url}/unused/{path.name}")
+            return path
+
+        yield publish
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["maskrcnn", "retinanet"])
+@torch.no_grad()
+def test_download_cache_old_names_and_zero_epsilon(publish, name):
+    oracle = lively_oracle(name, 90)
+    for tensor, factor in (
+        (oracle.backbone.body.bn1.running_var, 1e-5),
+        (oracle.backbone.body.bn1.weight, 1e-5**0.5),
+    ):
+        tensor.mul_(factor)  # so small that the epsilon matters
+    overwrite_eps(oracle, 0.0)
+    state = {as_first_published(key): value for key, value in oracle.state_dict().items()}
+    assert state.keys() != oracle.state_dict().keys()
+    served = publish(name, state)
+    settings = model_settings(name, "model.weights=torchvision", *oracle_overrides(name))
+    stored = read_stored_weights(settings)
+    served.unlink()
+    assert torchvision_weights.fetch_coco_weights(settings) == stored.path
+    model, report = initial_model(settings, stored.classes, stored, 224, False)
+    assert not report.not_loaded and not report.unused
+    found, expected = (
+        model.eval().predict(detection_batch()),
+        oracle(image_list(detection_batch()))[0],
+    )
+    assert_close(found.scores[0, :10], expected["scores"][:10], atol=1e-5, rtol=0)
+    assert stored.classes.ids[found.labels[0, 0]] == expected["labels"][0]
+    assert stored.classes.ids[stored.classes.names.index("stop sign")] == 13
+
+
+def test_a_wrong_hash_or_a_missing_file_caches_nothing(publish, tmp_path):
+    served = publish("retinanet_v2", {"weight": torch.ones(1)})
+    settings = model_settings("retinanet_v2", "model.weights=torchvision")
+    served.write_bytes(b"tampered")
+    with pytest.raises(UserError, match="invalid hash"):
+        read_stored_weights(settings)
+    served.unlink()
+    with pytest.raises(UserError, match=r"404(.|\n)*model\.weights=FILE"):
+        read_stored_weights(settings)
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_coco_weights_are_scored_and_fine_tuned_by_class_name(publish, cli, tmp_path):
+    oracle = lively_oracle("retinanet_v2", 90)
+    publish("retinanet_v2", oracle.state_dict())
+    root = write_coco(tmp_path / "data", names=("dog", "yeti"), images=2)
+    keys = (
+        "model=retinanet_v2 model.weights=torchvision data=custom data.min_size=64 precision=fp32"
+    )
+    scored = cli.run("evaluate", keys, [f"data.root={root}"])
+    assert scored.read("predictions.json") and scored.metrics["val/bbox/class_AP/yeti"] == 0
+    tuned = cli.run("train", keys, "optimizer.lr=0 trainer.max_steps=1", [f"data.root={root}"])
+    dog = oracle.head.classification_head.cls_logits.weight.unflatten(0, (9, 91))[:, 18]
+    assert torch.equal(tuned.weights()["class_head.output.weight"][::2], dog)

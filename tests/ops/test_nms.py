@@ -1,0 +1,54 @@
+import pytest
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+from support.batches import random_boxes
+
+from anydet.ops.nms import _suppress_with_kernel, best_detections, suppress
+from anydet.structures import Detections
+
+ROUTES = {
+    "kernel": lambda *arguments: suppress(*arguments, fixed_shapes=False),
+    "one kernel call": _suppress_with_kernel,
+    "tiles": lambda *arguments: suppress(*arguments, fixed_shapes=True),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@given(st.integers(0, 10_000), st.integers(1, 400), st.sampled_from([0.25, 0.5, 0.75]))
+def test_suppression_equals_torchvisions(route, seed, count, threshold):
+    torch.manual_seed(seed)
+    boxes, valid = random_boxes(3, count).round(), torch.rand(3, count) < 0.9
+    valid[2] = False
+    kept = ROUTES[route](boxes, valid, threshold)
+    for row in range(3):
+        slots = valid[row].nonzero()[:, 0]
+        expected = slots[torchvision.ops.nms(boxes[row, slots], -slots.float(), threshold)]
+        assert torch.equal(kept[row].nonzero()[:, 0], expected)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_chain_in_which_each_box_frees_the_next_but_one(route):
+    left = torch.arange(301.0) * 3
+    boxes = torch.stack((left, left * 0, left + 10, left * 0 + 10), 1)[None]
+    kept = ROUTES[route](boxes, torch.ones(1, 301, dtype=torch.bool), 0.5)
+    assert kept[0].tolist() == [n % 2 == 0 for n in range(301)]
+
+
+@pytest.mark.parametrize("fixed_shapes", [False, True])
+@given(st.integers(0, 10_000), st.integers(1, 200))
+def test_detections_equal_per_class_suppression(fixed_shapes, seed, count):
+    torch.manual_seed(seed)
+    scores = torch.rand(2, count)
+    candidates = Detections(
+        random_boxes(2, count), scores, torch.randint(3, (2, count)), scores > 0.3
+    )
+    found = best_detections(candidates, 0.5, 25, fixed_shapes)
+    for n in range(2):
+        fields = [field[n, candidates.valid[n]] for field in candidates[:3]]
+        kept = torchvision.ops.batched_nms(*fields, 0.5)[:25]
+        assert found.valid[n].tolist() == [slot < len(kept) for slot in range(25)]
+        for actual, field in zip(found[:3], fields, strict=True):
+            assert torch.equal(actual[n, : len(kept)], field[kept])
+            assert not actual[n, len(kept) :].any()
