@@ -26,7 +26,7 @@ from anydet.data.dataset import load_dataset
 from anydet.data.index import Index
 from anydet.data.plans import BatchPlan
 from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.hardware.selection import select_hardware
+from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.models.build import build_model, describe_architecture
 from anydet.models.torchvision_weights import convert_state
 from anydet.models.transfer import transfer_weights
@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--canvas", type=int, nargs=2, default=(512, 672))
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    hardware = select_hardware("cpu", options.precision)
+    hardware = select_hardware(HardwareRequest("cpu", options.precision))
     if hardware.notices:
         parser.error("this CPU only emulates bf16, so the figures would mean nothing")
     print(

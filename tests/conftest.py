@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 # Tests talk to loopback only. These are set before any library reads them.
@@ -7,6 +8,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     TPU_SKIP_MDS_QUERY="1",
     AWS_EC2_METADATA_DISABLED="true",
+    GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
     no_proxy="127.0.0.1,localhost",
 )
 for name in ("MLFLOW_TRACKING_URI", "HYDRA_FULL_ERROR"):
@@ -18,6 +20,10 @@ from support.cli import Cli
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--accelerator", default="cpu", help="the hardware for the device tests")
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ backbone:
   pretrained: true
   weights: null       # a timm file or a classifier checkpoint
   norm: auto          # frozen, batch, sync or group
+adamw_lr_factor: 1.0  # on AdamW's default rate; optimizer.lr is used as given
 channels: 256
 head_norm: null       # auto, frozen, batch, sync or group
 aligned_rois: false

@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 backbone: {name: resnet18.a1_in1k}
+adamw_lr_factor: 3.0  # AdamW's step does not scale itself, and narrow layers take a larger one
 channels: 128
 aligned_rois: true
 box_loss: {kind: l1}

@@ -3,8 +3,8 @@ import safetensors.torch
 import timm
 import torch
 from support.cli import tiny
-from support.oracles import lively_oracle
 from support.datasets import write_class_folders, write_coco
+from support.oracles import lively_oracle
 from torch.testing import assert_close
 
 from anydet.commands.composition import CONF

@@ -43,11 +43,6 @@ def test_a_wrong_setting(cli, override, message):
     assert not list(cli.folder.iterdir())
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_an_absent_accelerator(cli):
-    assert "accelerator=cuda is not available" in cli.refused("train", "accelerator=cuda")
-
-
 def cut_in_half(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 

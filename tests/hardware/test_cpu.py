@@ -3,14 +3,16 @@ import torch
 from torch.testing import assert_close
 
 from anydet.hardware.cpu import Cpu, WidenProducts
-from anydet.hardware.selection import select_hardware
+from anydet.hardware.selection import HardwareRequest, select_hardware
 
 
 @pytest.mark.parametrize("native", [False, True])
 def test_auto_picks_bf16_only_where_it_is_native(monkeypatch, native):
     monkeypatch.setattr(Cpu, "runs_natively", lambda *_: native)
-    assert select_hardware("cpu", "auto").precision == ("bf16" if native else "fp32")
-    assert bool(select_hardware("cpu", "bf16").notices) != native
+    assert select_hardware(HardwareRequest("cpu", "auto")).precision == (
+        "bf16" if native else "fp32"
+    )
+    assert bool(select_hardware(HardwareRequest("cpu", "bf16")).notices) != native
 
 
 def test_emulated_bf16_equals_torchs_own_kernels():

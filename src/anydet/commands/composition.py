@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from anydet.commands.overrides import is_multirun, prepare_override
+from anydet.commands.resuming import resumed_config
 from anydet.errors import UserError, first_line, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -113,6 +114,8 @@ def compose_and_run(
             config["output_dir"] = str(
                 Path(config["output_dir"] or job.sweep.dir) / str(job.job.num)
             )
+        if config.get("resume"):
+            config = resumed_config(config, job.overrides.task)
         with _variable("HYDRA_FULL_ERROR", full_error):
             return task(config)
 

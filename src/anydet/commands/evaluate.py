@@ -1,39 +1,50 @@
 """`anydet evaluate`: score a checkpoint, torchvision's weights, or a COCO results file."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from rich.console import Console
 
+from anydet.bounds import positive
 from anydet.commands.console import (
     describe_classes,
     make_console,
     print_fields,
     print_notes,
     print_scores,
+    tidy_library_output,
 )
-from anydet.commands.jobs import Job, detection_limit, make_evaluator, settle_data
-from anydet.commands.outputs import check_output_dir, create_output_dir, write_config, write_json
+from anydet.commands.jobs import (
+    Job,
+    detection_limit,
+    fit_to_device,
+    make_evaluator,
+    make_loaders,
+    open_destinations,
+    settle_data,
+)
+from anydet.commands.outputs import check_output_dir, write_config, write_json
 from anydet.data.dataset import Dataset, load_dataset, match_to_model
-from anydet.data.loaders import Loaders
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.errors import UserError, first_few
 from anydet.evaluation.coco_results import read_results
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluators import DetectionEvaluator, Evaluator
-from anydet.hardware.selection import Hardware, select_hardware
+from anydet.hardware.launch import launch
+from anydet.hardware.ranks import Ranks
+from anydet.hardware.selection import Hardware
 from anydet.models.base import Model, ModelSettings
 from anydet.models.build import describe_architecture
 from anydet.settings import parse_settings
 from anydet.structures import LabelMap
 from anydet.tracking.provenance import provenance
 from anydet.tracking.run import TrackedRun
-from anydet.tracking.store import how_to_open, open_experiment, resolve_uri
+from anydet.tracking.store import how_to_open
 from anydet.training.checkpoints import load_checkpoint, parse_model_settings
 from anydet.training.initial_weights import initial_model, read_stored_weights
 from anydet.training.progress import ValidationProgress
-from anydet.training.timeline import TrainerSettings
 from anydet.training.trainers import build_trainer, quieten_lightning
 from anydet.training.validator import Validator
 
@@ -43,9 +54,8 @@ class EvaluateJob(Job):
     checkpoint: str | None
     predictions: str | None
     split: Literal["val", "test"]
-    max_detections: int | None
+    max_detections: int | None = positive(None)
     score_threshold: float | None
-    trainer: TrainerSettings
 
 
 def _overlay(base: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -102,81 +112,95 @@ def _from_weights(
     return model.eval(), classes, dataset
 
 
-def _score_model(
-    job: EvaluateJob, hardware: Hardware, model: Model, dataset: Dataset, console: Console
-) -> tuple[Evaluator, Scores]:
-    index = dataset.splits[job.split]
-    evaluator = make_evaluator(index, model.task, detection_limit(model.settings), job.scorer)
-    validator = Validator(model, evaluator, job.split)
-    callbacks = [ValidationProgress(console)] if job.trainer.enable_progress_bar else []
-    trainer = build_trainer(hardware, job.trainer, callbacks=callbacks)
-    on_accelerator = hardware.backend.device_type != "cpu"
-    loaders = Loaders(dataset.settings, False, job.fixed_shapes, on_accelerator)
-    trainer.validate(validator, loaders.evaluation(index), verbose=False)
-    return evaluator, validator.scores
-
-
-def _score_file(job: EvaluateJob, dataset: Dataset) -> tuple[Evaluator, Scores]:
-    assert job.predictions
-    index = dataset.splits[job.split]
-    results = read_results(
-        Path(job.predictions).expanduser(), index, bool(dataset.settings.classes)
-    )
-    masks = any("segmentation" in result for result in results)
-    evaluator = DetectionEvaluator(index, masks, job.max_detections or 100, job.scorer)
-    evaluator.add_results(results)
-    return evaluator, {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
-
-
-def run(config: dict[str, Any]) -> float | None:
-    """Return the headline score."""
-    quieten_lightning()
-    sections = {key: config.get(key) or {} for key in ("data", "model")}
-    job = parse_settings(EvaluateJob, {k: v for k, v in config.items() if k not in sections})
-    sources = [job.checkpoint, job.predictions, sections["model"].get("weights")]
-    if sum(map(bool, sources)) != 1 or (sections["model"] and not sources[2]):
-        raise UserError(
-            "Name one thing to score: checkpoint=FILE, predictions=FILE, or a model= with its "
-            "model.weights=. A checkpoint needs no model=."
-        )
-    check_output_dir(job.output_dir, [sections["data"].get("root")])
-    console, hardware = make_console(), None
-    header: dict[str, object] = {"Scoring": next(filter(None, sources))}
-    if job.predictions:
-        settings = settle_data(data_for(sections["data"], None), "boxes")
-        dataset = load_dataset(settings, "boxes", (job.split,), with_images=False)
-    else:
-        hardware = select_hardware(job.accelerator, job.precision, job.trainer.devices)
+def _print_header(
+    console: Console, job: EvaluateJob, dataset: Dataset, scored: object, hardware: Hardware | None
+) -> None:
+    index, header = dataset.splits[job.split], {"Scoring": scored}
+    if hardware:
         header |= {"Device": hardware.describe(), "Precision": hardware.precision}
-        if job.checkpoint:
-            model, classes, dataset = _from_checkpoint(job, sections["data"])
-        else:
-            model, classes, dataset = _from_weights(job, sections["data"], sections["model"])
-        match_to_model(dataset, model.task, classes, detection_limit(model.settings))
-    index = dataset.splits[job.split]
-    open_experiment(resolve_uri(job.tracking.uri), job.tracking.experiment)
     header["Classes"] = describe_classes(index.classes.names)
     header["Images"] = f"{len(index):,} {job.split}{' (held out)' * dataset.held_out}"
     print_fields(console, header)
     print_notes(console, [*(hardware.notices if hardware else []), *dataset.findings])
-    if hardware:
-        evaluator, scores = _score_model(job, hardware, model, dataset, console)
-    else:
-        evaluator, scores = _score_file(job, dataset)
 
-    folder = create_output_dir(job.output_dir, "evaluate")
-    config = config | {"data": asdict(dataset.settings), "output_dir": str(folder)}
+
+def _record(
+    job: EvaluateJob,
+    config: dict[str, Any],
+    folder: Path,
+    evaluator: Evaluator,
+    scores: Scores,
+    hardware: Hardware | None,
+) -> None:
+    config = config | {"output_dir": str(folder)}
     with TrackedRun(job.tracking, folder.name, provenance("evaluate", hardware)) as tracked:
         tracked.log_hyperparams(config)
-        tracked.log_metrics({name: value for name, value in scores.items() if value is not None})
+        tracked.log_metrics(scores)
         tracked.log_file(write_config(folder, config))
         tracked.log_file(write_json(folder / "metrics.json", scores))
-        if hardware:
+        if not job.predictions:
             write_json(folder / "predictions.json", evaluator.predictions(), indent=None)
         evaluator.write_report(folder / "report")
-        for path in sorted(folder.glob("report/*")):
-            tracked.log_file(path, "report")
+        tracked.log_folder(folder / "report")
+    console = make_console()
     print_scores(console, scores, job.split)
     print_notes(console, evaluator.remarks())
     print_fields(console, {"Outputs": folder, "MLflow": how_to_open(tracked.uri)})
-    return scores.get(f"{job.split}/{evaluator.headline}")
+
+
+def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -> float | None:
+    """The work of one rank."""
+    tidy_library_output()
+    quieten_lightning()
+    ranks = Ranks()
+    console = make_console(quiet=ranks.rank > 0)
+    ranks.on_first(lambda: check_output_dir(job.output_dir, [config["data"].get("root")]))
+    job = replace(job, fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape)
+    if job.checkpoint:
+        model, classes, dataset = _from_checkpoint(job, config["data"])
+    else:
+        model, classes, dataset = _from_weights(job, config["data"], config["model"])
+    limit = detection_limit(model.settings)
+    match_to_model(dataset, model.task, classes, limit)
+    data, index = fit_to_device(dataset, hardware), dataset.splits[job.split]
+    folder = ranks.on_first(lambda: open_destinations(job, "evaluate"))
+    _print_header(console, job, dataset, job.checkpoint or model.settings.weights, hardware)
+    evaluator = make_evaluator(index, model.task, limit, job.scorer)
+    validator = Validator(model, evaluator, ranks, job.split)
+    callbacks: list[Any] = [ValidationProgress(console)] * job.trainer.enable_progress_bar
+    loader = make_loaders(data, model.task, job.fixed_shapes, hardware, ranks).evaluation(index)
+    build_trainer(hardware, job.trainer, callbacks).validate(validator, loader, verbose=False)
+    if ranks.rank == 0:
+        _record(job, config | {"data": asdict(data)}, folder, evaluator, validator.scores, hardware)
+    return validator.scores.get(f"{job.split}/{evaluator.headline}")
+
+
+def _score_file(job: EvaluateJob, config: dict[str, Any], path: Path) -> float | None:
+    check_output_dir(job.output_dir, [config["data"].get("root")])
+    data = settle_data(data_for(config["data"], None), "boxes")
+    dataset = load_dataset(data, "boxes", (job.split,), with_images=False)
+    index = dataset.splits[job.split]
+    results = read_results(path, index, chosen_classes=bool(data.classes))
+    folder = open_destinations(job, "evaluate")
+    _print_header(make_console(), job, dataset, path, None)
+    masks = any("segmentation" in result for result in results)
+    evaluator = DetectionEvaluator(index, masks, job.max_detections or 100, job.scorer)
+    evaluator.add_results(results)
+    scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
+    _record(job, config | {"data": asdict(data)}, folder, evaluator, scores, None)
+    return scores[f"{job.split}/{evaluator.headline}"]
+
+
+def run(config: dict[str, Any]) -> float | None:
+    """Return the headline score."""
+    job = parse_settings(EvaluateJob, {k: config[k] for k in config if k not in ("data", "model")})
+    model = config.get("model") or {}
+    sources = [job.checkpoint, job.predictions, model.get("weights")]
+    if sum(map(bool, sources)) != 1 or (model and not model.get("weights")):
+        raise UserError(
+            "Name one thing to score: checkpoint=FILE, predictions=FILE, or a model= with its "
+            "model.weights=. A checkpoint needs no model=."
+        )
+    if job.predictions:
+        return _score_file(job, config, Path(job.predictions).expanduser())
+    return launch(partial(_score_model, job, config), job.hardware_request)

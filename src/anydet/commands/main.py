@@ -13,6 +13,7 @@ from anydet.errors import UserError, suggestion
 _COMMANDS = {
     "train": "train a detector or a classifier",
     "evaluate": "score a checkpoint or a COCO results file",
+    "doctor": "list the hardware, and check a device against the CPU",
 }
 
 

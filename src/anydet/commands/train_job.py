@@ -25,8 +25,9 @@ class TrainJob(Job):
     optimizer: OptimizerSettings
     schedule: ScheduleSettings
     finetune: FinetuneSettings
-    trainer: TrainerSettings
     lightning: dict[str, Any]  # the `trainer.*` keys that go to Lightning unchanged
+    resume: str | None = None
+    ipex: bool = False
     seed: int = between(0, 2**32 - 1, 0)
     ema_decay: float | None = between(0, 0.999999, None)
     early_stopping_patience: int | None = positive(None)
@@ -37,7 +38,7 @@ class TrainJob(Job):
         return describe_architecture(self.model.architecture)[1]
 
     def as_config(self) -> dict[str, Any]:
-        config = asdict(self)
+        config = asdict(self) | {"resume": None}
         config["trainer"] |= config.pop("lightning")
         return config
 

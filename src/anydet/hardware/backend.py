@@ -1,14 +1,17 @@
 """What the rest of the project needs to know about a kind of device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, ClassVar, Literal
 
 import torch
-from lightning.fabric.plugins import ClusterEnvironment
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from torch import distributed
 
+from anydet.hardware.membership import Membership
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 
 
@@ -16,8 +19,9 @@ class Backend(ABC):
     name: ClassVar[str]
     device_type: ClassVar[str]
     collectives: ClassVar[str]
-    needs_fixed_shapes: ClassVar[bool] = False
+    compiles_per_shape: ClassVar[bool] = False  # then shapes are fixed, on one canvas
     has_fused_optimizers: ClassVar[bool] = True
+    single_strategy: ClassVar[type[SingleDeviceStrategy]] = SingleDeviceStrategy
     ddp_strategy: ClassVar[type[DDPStrategy]] = DDPStrategy
 
     @abstractmethod
@@ -29,13 +33,33 @@ class Backend(ABC):
 
     @abstractmethod
     def describe(self, index: int) -> str:
-        """Name a device for the header."""
+        """Name a device, with its memory."""
 
     @abstractmethod
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool: ...
 
     @abstractmethod
     def accelerator(self) -> Accelerator: ...
+
+    def suits_auto(self) -> bool:
+        return self.why_missing() is None
+
+    def is_fitted(self) -> bool:
+        """Whether the machine has such a device, whatever torch makes of it."""
+        return False
+
+    def details(self) -> dict[str, str]:
+        """Builds and drivers, for a bug report."""
+        return {}
+
+    def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:
+        return None
+
+    def why_not_many(self) -> str | None:
+        """Return why this back end cannot use several devices here, or None if it can."""
+        if distributed.is_available() and distributed.is_backend_available(self.collectives):
+            return None
+        return f"this build of torch has no {self.collectives}, which is built for Linux only."
 
     def prepare(self) -> list[str]:
         """Set the process up before its first kernel. Returns notices for the user."""
@@ -44,21 +68,39 @@ class Backend(ABC):
     def device(self, index: int) -> torch.device:
         return torch.device(self.device_type, index)
 
-    def precision_plugin(self, precision: PrecisionName, index: int) -> Precision:
-        return (
-            Precision() if precision == "fp32" else AutocastPrecision(precision, self.device_type)
+    def own_launcher(self) -> Callable[[Callable[[Membership], Any]], Any] | None:
+        """A way to run a function on every device, for a runtime that must start its ranks."""
+        return None
+
+    def join(self, member: Membership, index: int) -> None:
+        """Connect this process with the job's others."""
+        device = self.device(index)
+        self.accelerator().setup_device(device)
+        member.export()
+        distributed.init_process_group(
+            self.collectives,
+            rank=member.rank,
+            world_size=member.count,
+            timeout=timedelta(minutes=30),
+            device_id=None if device.type == "cpu" else device,
         )
 
-    def strategy(
-        self, indices: list[int], cluster: ClusterEnvironment | None, **ddp_arguments: Any
-    ) -> Strategy:
+    def precision_plugin(self, precision: PrecisionName, index: int) -> Precision:
+        if precision == "fp32":
+            return Precision()
+        return AutocastPrecision(precision, self.device_type)
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def finish_step(self) -> None:  # noqa: B027
+        """Run what a tracing device has recorded so far, as one graph."""
+
+    def strategy(self, indices: list[int], member: Membership | None, **ddp: Any) -> Strategy:
         """Always explicit: Lightning would put an accelerator that it does not know on the CPU."""
-        if cluster is None:
-            return SingleDeviceStrategy(self.device(indices[0]), self.accelerator())
+        if member is None:
+            return self.single_strategy(self.device(indices[0]), self.accelerator())
+        devices = [self.device(index) for index in indices]
         return self.ddp_strategy(
-            self.accelerator(),
-            [self.device(index) for index in indices],
-            cluster,
-            process_group_backend=self.collectives,
-            **ddp_arguments,
+            self.accelerator(), devices, member, process_group_backend=self.collectives, **ddp
         )

@@ -1,8 +1,9 @@
 """CPUs."""
 
+import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from lightning.pytorch.plugins import Precision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anydet.hardware.backend import Backend
+from anydet.hardware.machine import gibibytes, system_text
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 
 _aten = torch.ops.aten
@@ -56,11 +58,8 @@ class EmulatedPrecision(AutocastPrecision):
 
 
 def _cpu_info(field: str) -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines():
-            if line.startswith(field):
-                return line.partition(":")[2].strip()
-    return ""
+    lines = system_text(Path("/proc/cpuinfo")).splitlines()
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 
 class Cpu(Backend):
@@ -70,12 +69,18 @@ class Cpu(Backend):
     def why_missing(self) -> str | None:
         return None
 
+    def details(self) -> dict[str, str]:
+        found = {"instructions": torch.backends.cpu.get_cpu_capability()}
+        if hasattr(os, "sysconf"):
+            found["memory"] = gibibytes(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+        return found
+
     def device_count(self) -> int:
         return 1
 
     def describe(self, index: int) -> str:
         model = _cpu_info("model name") or platform.processor() or platform.machine()
-        return f"{model}, {torch.get_num_threads()} threads"
+        return f"{model}, {(threads := torch.get_num_threads())} thread{'s' * (threads > 1)}"
 
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
         # oneDNN's own answer is true on every AVX-512 CPU, including those that only emulate.

@@ -1,11 +1,13 @@
 """NVIDIA GPUs."""
 
+from pathlib import Path
 from typing import Literal
 
 import torch
 from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 
 from anydet.hardware.backend import Backend
+from anydet.hardware.machine import gibibytes, has_gpu_from, system_text, torch_build
 
 
 class Cuda(Backend):
@@ -14,25 +16,29 @@ class Cuda(Backend):
 
     def why_missing(self) -> str | None:
         if torch.version.hip:
-            return f"torch {torch.__version__} is a ROCm build. For AMD GPUs use accelerator=rocm."
+            return f"{torch_build()}. For AMD GPUs use accelerator=rocm."
         if not torch.version.cuda:
-            return (
-                f"torch {torch.__version__} was built without CUDA. Install a build with it:\n"
-                "  pip install --force-reinstall torch torchvision"
-            )
+            return f"{torch_build()}. Install a CUDA build, as pytorch.org describes."
         if not torch.cuda.is_available():
             return (
-                f"torch {torch.__version__} (CUDA {torch.version.cuda}) sees no NVIDIA GPU. "
-                "Install NVIDIA's driver, and check nvidia-smi and CUDA_VISIBLE_DEVICES."
+                f"{torch_build()}, and sees no NVIDIA GPU. Install NVIDIA's driver, and check "
+                "nvidia-smi and CUDA_VISIBLE_DEVICES."
             )
         return None
+
+    def is_fitted(self) -> bool:
+        return has_gpu_from("0x10de")
+
+    def details(self) -> dict[str, str]:
+        driver = system_text(Path("/sys/module/nvidia/version")) or "unknown"
+        return {"driver": driver, "cuDNN": str(torch.backends.cudnn.version())}
 
     def device_count(self) -> int:
         return torch.cuda.device_count()
 
     def describe(self, index: int) -> str:
         properties = torch.cuda.get_device_properties(index)
-        return f"{properties.name}, {properties.total_memory / 2**30:.0f} GiB"
+        return f"{properties.name}, {gibibytes(properties.total_memory)}"
 
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
         return torch.cuda.get_device_properties(index).major >= (8 if precision == "bf16" else 7)

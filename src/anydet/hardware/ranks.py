@@ -1,9 +1,12 @@
 """Passing Python values between the processes of one job."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from torch import distributed
+
+from anydet.errors import UserError
 
 T = TypeVar("T")
 
@@ -34,6 +37,18 @@ class Ranks:
         if self._group is not None:
             distributed.broadcast_object_list(values, src=0, group=self._group)
         return values[0]
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Only the first rank acts. Every rank gets its result, or raises its UserError."""
+        outcome: Any = None
+        try:
+            outcome = action() if self.rank == 0 else None
+        except UserError as error:
+            self.share(error)
+            raise
+        if isinstance(outcome := self.share(outcome), UserError):
+            raise outcome
+        return outcome
 
     def exchange(self, value: T) -> list[T]:
         """Every rank gets every rank's value."""

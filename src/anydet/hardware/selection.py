@@ -2,75 +2,122 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from anydet.errors import UserError
 from anydet.hardware.backend import Backend
 from anydet.hardware.cpu import Cpu
 from anydet.hardware.cuda import Cuda
+from anydet.hardware.membership import Membership
 from anydet.hardware.precision import PrecisionName
-
-Devices = int | str | tuple[int, ...]
+from anydet.hardware.rocm import Rocm
+from anydet.hardware.tpu import Tpu
+from anydet.hardware.xpu import Xpu
 
 
 def all_backends() -> list[Backend]:
     """Best first."""
-    return [Cuda(), Cpu()]
+    return [Tpu(), Cuda(), Rocm(), Xpu(), Cpu()]
+
+
+@dataclass(frozen=True)
+class HardwareRequest:
+    accelerator: str = "auto"
+    precision: str = "auto"
+    devices: int | str | tuple[int, ...] = 1
+    nodes: int = 1
 
 
 @dataclass(frozen=True)
 class Hardware:
     backend: Backend
-    indices: list[int]  # of this machine's devices
+    indices: list[int]  # the device of each rank on this machine
     precision: PrecisionName
     notices: list[str]
+    member: Membership | None = None  # None for a job of one process
+
+    @property
+    def index(self) -> int:
+        return self.indices[self.member.rank_on_node if self.member else 0]
+
+    @property
+    def device(self) -> torch.device:
+        return self.backend.device(self.index)
 
     def describe(self) -> str:
-        count = f"{len(self.indices)} x " if len(self.indices) > 1 else ""
-        return f"{self.backend.name} ({count}{self.backend.describe(self.indices[0])})"
+        text = f"{self.backend.name} ({self.backend.describe(self.index)})"
+        if self.member:
+            text = f"{self.member.count} x {text}, started by {self.member.launcher}"
+        return text
 
 
-def select_backend(name: str) -> Backend:
+def select_backend(name: str) -> tuple[Backend, list[str]]:
+    """Return the back end, and notices of devices that `auto` had to pass over."""
     backends = all_backends()
     if name == "auto":
-        return next(backend for backend in backends if backend.why_missing() is None)
+        chosen = next(backend for backend in backends if backend.suits_auto())
+        passed = [b for b in backends if isinstance(chosen, Cpu) and b.is_fitted()]
+        return chosen, [
+            f"This machine has a GPU for accelerator={b.name}, but {b.why_missing()}"
+            for b in passed
+        ]
     for backend in backends:
         if backend.name == name:
             if cause := backend.why_missing():
                 raise UserError(f"accelerator={name} is not available: {cause}")
-            return backend
+            return backend, []
     names = ", ".join(backend.name for backend in backends)
     raise UserError(f"accelerator={name} is unknown. Use auto, {names}.")
 
 
-def _indices(backend: Backend, devices: Devices) -> list[int]:
-    present = backend.device_count()
+def _requested_indices(backend: Backend, devices: int | str | tuple[int, ...]) -> list[int]:
     if devices in ("auto", -1, "-1"):
-        return list(range(present))
+        return list(range(backend.device_count()))
     if isinstance(devices, str) and not devices.isdigit():
         raise UserError(f"trainer.devices={devices} is not a count, a list such as [0,2], or auto.")
     indices = list(devices) if isinstance(devices, tuple) else list(range(int(devices)))
     if not indices or min(indices) < 0 or len(set(indices)) < len(indices):
         raise UserError(f"trainer.devices={devices} must name at least one device, each once.")
-    if max(indices) >= present and not isinstance(backend, Cpu):
-        raise UserError(
-            f"trainer.devices={devices} asks for more than the {present} {backend.name} "
-            "device(s) found. Lower it, or use trainer.devices=auto."
-        )
     return indices
 
 
-def select_hardware(accelerator: str, precision: str, devices: Devices = 1) -> Hardware:
-    backend = select_backend(accelerator)
-    notices = backend.prepare()
-    indices = _indices(backend, devices)
-    chosen: PrecisionName
-    match precision:
+def _indices(backend: Backend, request: HardwareRequest, member: Membership | None) -> list[int]:
+    indices, present = _requested_indices(backend, request.devices), backend.device_count()
+    if member and request.devices in (1, "auto", -1):  # the launcher decides
+        one_each = member.launcher == "SLURM" and present == 1  # as --gpus-per-task=1 shows them
+        indices = [0 if one_each else n for n in range(member.count_on_node)]
+    if member and (len(indices) != member.count_on_node or request.nodes not in (1, member.nodes)):
+        raise UserError(
+            f"{member.launcher} started {member.count_on_node} ranks on each of {member.nodes} "
+            "node(s), which trainer.devices and trainer.num_nodes contradict. Leave them out."
+        )
+    if max(indices) >= present and not isinstance(backend, Cpu):
+        raise UserError(
+            f"The job needs {backend.name} device {max(indices)}, counting from 0, and there are "
+            f"{present}. Lower trainer.devices, or the launcher's ranks per node."
+        )
+    if (member or len(indices) * request.nodes > 1) and (cause := backend.why_not_many()):
+        raise UserError(f"Only one {backend.name} device can be used: {cause}")
+    return indices
+
+
+def _precision(backend: Backend, name: str, indices: list[int]) -> PrecisionName:
+    match name:
         case "auto":
-            native = all(backend.runs_natively("bf16", index) for index in indices)
-            chosen = "bf16" if native else "fp32"
+            return "bf16" if all(backend.runs_natively("bf16", n) for n in indices) else "fp32"
         case "fp32" | "bf16" | "fp16":
-            chosen = precision
-        case _:
-            raise UserError(f"precision={precision} is unknown. Use auto, fp32, bf16 or fp16.")
-    if chosen != "fp32" and not backend.runs_natively(chosen, indices[0]):
-        notices.append(f"This device emulates {chosen}, so precision=fp32 is faster on it.")
-    return Hardware(backend, indices, chosen, notices)
+            for index in indices:
+                if cause := backend.why_not_precision(name, index):
+                    raise UserError(f"precision={name} cannot be used: {cause}")
+            return name
+    raise UserError(f"precision={name} is unknown. Use auto, fp32, bf16 or fp16.")
+
+
+def select_hardware(request: HardwareRequest, member: Membership | None = None) -> Hardware:
+    backend, notices = select_backend(request.accelerator)
+    notices += backend.prepare()
+    indices = _indices(backend, request, member)
+    precision = _precision(backend, request.precision, indices)
+    if precision != "fp32" and not backend.runs_natively(precision, indices[0]):
+        notices.append(f"This device emulates {precision}, so precision=fp32 is faster on it.")
+    return Hardware(backend, indices, precision, notices, member)

@@ -21,6 +21,7 @@ class ModelSettings:
     architecture: str = ""
     weights: str | None = None
     backbone: BackboneSettings = BackboneSettings()
+    adamw_lr_factor: float = positive(1.0)  # on the default rate
 
     @property
     def starts_trained(self) -> bool:

@@ -70,7 +70,7 @@ class MaskRcnn(Model):
         targets = batch.targets
         assert targets is not None
         levels = self.pyramid(self.backbone(batch.images, batch.sizes))
-        table = feature_table(levels)
+        table = feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
         rois = self.box_head.sample(proposals, valid, targets)
@@ -85,7 +85,7 @@ class MaskRcnn(Model):
     def predict(self, batch: DetectionBatch) -> Detections:
         settings = self.settings
         levels = self.pyramid(self.backbone(batch.images, batch.sizes))
-        table = feature_table(levels)
+        table = feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
         candidates = self.box_head.candidates(

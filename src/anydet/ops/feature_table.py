@@ -14,13 +14,15 @@ class FeatureTable(NamedTuple):
     starts: Tensor  # [levels] int64
     heights: Tensor  # [levels] int64
     widths: Tensor  # [levels] int64
+    fixed_shapes: bool  # read it with operators that every compiler has
 
 
-def feature_table(levels: list[Tensor]) -> FeatureTable:
+def feature_table(levels: list[Tensor], fixed_shapes: bool = False) -> FeatureTable:
     """Flatten `levels` [B, C, h, w]. Rows are float32, as many gradients add up in each."""
     rows = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in levels]).float()
     shapes = tuple((level.shape[0], level.shape[2], level.shape[3]) for level in levels)
-    return FeatureTable(rows, *_layout(shapes, rows.device))
+    starts, heights, widths = _layout(shapes, rows.device)
+    return FeatureTable(rows, starts, heights, widths, fixed_shapes)
 
 
 @lru_cache(maxsize=256)

@@ -34,6 +34,15 @@ def _taps(start: Tensor, side: Tensor, cells: Tensor, bins: int) -> tuple[Tensor
     return indices.view(-1, bins, 2 * _SAMPLES), weights.view(-1, bins, 2 * _SAMPLES)
 
 
+def _gather_in_parts(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """`embedding_bag` by index, multiply and sum: XLA would run the operator itself on the host."""
+    parts = [
+        (table.index_select(0, some.flatten()).unflatten(0, some.shape) * shares[..., None]).sum(1)
+        for some, shares in zip(rows.chunk(4, 1), weights.chunk(4, 1), strict=True)
+    ]
+    return sum(parts[1:], parts[0])
+
+
 def roi_align(
     table: FeatureTable, boxes: Tensor, images: Tensor, bins: int, aligned: bool
 ) -> Tensor:
@@ -53,8 +62,9 @@ def roi_align(
     y = (table.starts[slot] + images * height * width)[:, None, None] + y * width[:, None, None]
     rows = y[:, :, None, :, None] + x[:, None, :, None, :]
     weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
-    taps = (2 * _SAMPLES) ** 2
-    pooled = functional.embedding_bag(
-        rows.reshape(-1, taps), table.rows, mode="sum", per_sample_weights=weights.reshape(-1, taps)
-    )
+    rows, weights = (part.reshape(-1, (2 * _SAMPLES) ** 2) for part in (rows, weights))
+    if table.fixed_shapes:
+        pooled = _gather_in_parts(table.rows, rows, weights)
+    else:
+        pooled = functional.embedding_bag(rows, table.rows, mode="sum", per_sample_weights=weights)
     return pooled.view(len(boxes), bins, bins, -1).permute(0, 3, 1, 2)

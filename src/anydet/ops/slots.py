@@ -20,12 +20,13 @@ def occupied_slots(valid: Tensor, fixed_shapes: bool) -> Tensor:
     """Return flat indices [R] that cover every true slot of `valid` [B, N], true ones first.
 
     With `fixed_shapes`, R is B * N. Otherwise one host read shrinks R to the true count, rounded
-    up by at most an eighth so that kernels see few shapes. R is never 0, so that every parameter
+    up so that kernels see few shapes. R is never 0, so that every parameter
     downstream gets a gradient.
     """
     order = torch.argsort((~valid).flatten().to(torch.uint8), stable=True)
     if fixed_shapes:
         return order
     count = max(int(valid.sum()), 1)
-    step = max(4, 2 ** (count.bit_length() - 4))
+    # A CPU pays for each slot; an accelerator searches for kernels at each new count.
+    step = max(4, 2 ** (count.bit_length() - (4 if valid.device.type == "cpu" else 2)))
     return order[: -(-count // step) * step]

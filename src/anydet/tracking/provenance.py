@@ -9,10 +9,14 @@ from anydet.hardware.selection import Hardware
 _LIBRARIES = ("torch", "torchvision", "timm", "lightning", "hydra-core", "mlflow", "hotcoco")
 
 
+def library_versions() -> dict[str, str]:
+    own = {"anydet": anydet.__version__, "python": platform.python_version()}
+    return own | {name: metadata.version(name) for name in _LIBRARIES}
+
+
 def provenance(command: str, hardware: Hardware | None) -> dict[str, str]:
-    tags = {"command": command, "version.anydet": anydet.__version__}
-    tags["version.python"] = platform.python_version()
-    tags |= {f"version.{name}": metadata.version(name) for name in _LIBRARIES}
+    tags = {f"version.{name}": version for name, version in library_versions().items()}
+    tags["command"] = command
     if hardware:
         tags |= {"device": hardware.describe(), "precision": hardware.precision}
     return tags

@@ -6,12 +6,14 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from lightning.pytorch.loggers import Logger
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from anydet.errors import first_line
 from anydet.tracking.store import (
@@ -35,13 +37,30 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 class TrackedRun(Logger):
     """A context manager: leaving it sets the run's status from the way it was left."""
 
-    def __init__(self, settings: TrackingSettings, name: str, tags: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        settings: TrackingSettings,
+        name: str,
+        tags: Mapping[str, str],
+        run_id: str | None = None,
+    ) -> None:
+        """Continue the run `run_id` if the store has it; otherwise start one."""
         super().__init__()
         self.uri = resolve_uri(settings.uri)
         self._experiment = settings.experiment
         self._client, experiment_id = open_experiment(self.uri, settings.experiment)
-        run = self._client.create_run(experiment_id, None, dict(tags), settings.run_name or name)
+        run = None
+        with suppress(MlflowException):
+            run = self._client.get_run(run_id) if run_id else None
+        if run and run.info.lifecycle_stage == "active":
+            self._client.update_run(run.info.run_id, status="RUNNING")
+        else:
+            run = self._client.create_run(
+                experiment_id, None, dict(tags), settings.run_name or name
+            )
         self.run_id: str = run.info.run_id
+        self._earlier = run.data
+        self._last_steps: dict[str, int] = {}
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._sender = threading.Thread(target=self._send, daemon=True)
         self._sender.start()
@@ -66,19 +85,38 @@ class TrackedRun(Logger):
                 warned = True
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        entries = [
-            Param(re.sub(r"[^\w ./-]", "_", key), without_credentials(str(value))[:6000])
+        """MLflow's parameters cannot change, so a resumed run's new values become tags."""
+        values = {
+            re.sub(r"[^\w ./-]", "_", key): without_credentials(str(value))[:5000]
             for key, value in flatten(params)
-        ]
-        self._calls.put(lambda: self._client.log_batch(self.run_id, params=entries))
+        }
+        earlier = self._earlier.params
+        new = [Param(key, value) for key, value in values.items() if key not in earlier]
+        changed = [RunTag(f"resumed.{k}", v) for k, v in values.items() if earlier.get(k, v) != v]
+        self._calls.put(lambda: self._client.log_batch(self.run_id, params=new, tags=changed))
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+    def _is_new(self, metric: Metric) -> bool:
+        """A resumed run repeats the steps that followed its checkpoint."""
+        if metric.key in self._earlier.metrics and metric.key not in self._last_steps:
+            history = self._client.get_metric_history(self.run_id, metric.key)
+            self._last_steps[metric.key] = max(point.step for point in history)
+        return metric.step > self._last_steps.get(metric.key, -1)
+
+    def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
         now = int(time.time() * 1000)
-        entries = [Metric(key, value, now, step or 0) for key, value in metrics.items()]
-        self._calls.put(lambda: self._client.log_batch(self.run_id, metrics=entries))
+        points = [
+            Metric(k, value, now, step or 0) for k, value in metrics.items() if value is not None
+        ]
+        self._calls.put(
+            lambda: self._client.log_batch(self.run_id, [*filter(self._is_new, points)])
+        )
 
-    def log_file(self, path: Path, folder: str | None = None) -> None:
-        self._calls.put(lambda: self._client.log_artifact(self.run_id, str(path), folder))
+    def log_file(self, path: Path) -> None:
+        self._calls.put(lambda: self._client.log_artifact(self.run_id, str(path)))
+
+    def log_folder(self, path: Path) -> None:
+        if path.is_dir():
+            self._calls.put(lambda: self._client.log_artifacts(self.run_id, str(path), path.name))
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from anydet.evaluation.evaluators import Evaluator
+from anydet.hardware import ipex
+from anydet.hardware.ranks import Ranks
+from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.structures import Batch
 from anydet.training.averaging import WeightAverage
@@ -37,23 +40,38 @@ class Recipe:
 class Learner(Validator):
     """Rates, samples and dropout all derive from the step's number, and keep no state."""
 
-    def __init__(self, model: Model, evaluator: Evaluator, recipe: Recipe, fused: bool) -> None:
-        super().__init__(model, evaluator)
-        self.recipe = recipe
+    def __init__(
+        self,
+        model: Model,
+        evaluator: Evaluator,
+        ranks: Ranks,
+        recipe: Recipe,
+        hardware: Hardware,
+        use_ipex: bool = False,
+    ) -> None:
+        # Moved first, because some devices replace the parameters that an optimiser would hold.
+        super().__init__(model.to(hardware.device), evaluator, ranks)
+        self.recipe, finetune = recipe, recipe.finetune
+        self.backend = hardware.backend
         self.first_step = 0
         self.average = WeightAverage(model, recipe.ema_decay) if recipe.ema_decay else None
-        frozen = frozen_parameters(model, recipe.finetune.train)
-        self.late = frozen if recipe.finetune.unfreeze_at is not None else []
+        frozen = frozen_parameters(model, finetune.train)
+        late = frozen if finetune.unfreeze_at is not None else []
         set_trainable(model, frozen, False)
+        # Lightning leaves a fused optimiser's fp16 gradients scaled, which clipping cannot use.
+        fused = hardware.backend.has_fused_optimizers and hardware.precision != "fp16"
         self.optimizer = build_optimizer(
-            model, recipe.optimizer, self.late, recipe.finetune.backbone_lr_factor, fused
+            model, recipe.optimizer, late, finetune.backbone_lr_factor, fused and not use_ipex
         )
-        set_trainable(model, self.late, True)  # DDP only averages what took gradients at its start
+        set_trainable(model, late, True)  # DDP only averages what took gradients at its start
+        if use_ipex:
+            self.optimizer = ipex.optimize(hardware, model, self.optimizer)
+        self.late = frozen_parameters(model, finetune.train) if late else []
 
     @property
     def step(self) -> int:
         """The number of finished optimiser steps."""
-        return self.first_step + self.trainer.global_step
+        return self.first_step + self.global_step
 
     def ends_step(self, batch_idx: int) -> bool:
         return (batch_idx + 1) % self.recipe.timeline.accumulation == 0
@@ -63,8 +81,6 @@ class Learner(Validator):
         return self.average.model if self.average else self.model
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        if self.average:
-            self.average.model.to(self.device)
         return self.optimizer
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -75,8 +91,8 @@ class Learner(Validator):
                 set_trainable(self.model, self.late, released)
         for group in self.optimizer.param_groups:
             group["lr"] = recipe.rate_at(self.step) * group["rate_factor"]
-        place = [recipe.seed, self.step, batch_idx % timeline.accumulation, self.global_rank]
-        torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        place = [recipe.seed, self.step, batch_idx % timeline.accumulation, self.ranks.rank]
+        self.backend.seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         losses: dict[str, Tensor] = self.model(batch)

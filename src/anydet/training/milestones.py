@@ -50,6 +50,20 @@ class Milestones(Callback):
         self.save_every, self.patience = save_every, patience
         self.standing = Standing()
 
+    def restore(self, training: dict[str, Any], trainer: Trainer) -> None:
+        self.standing, self.monitor.latest = Standing(**training["standing"]), training["losses"]
+        trainer.precision_plugin.load_state_dict(
+            training["precision"] or trainer.precision_plugin.state_dict()
+        )
+
+    @property
+    def owes_validation(self) -> bool:
+        """A resumed run may have stopped between a step and that step's validation."""
+        step = self.learner.step
+        return (
+            self.learner.recipe.timeline.validates_at(step) and self.standing.validated_step < step
+        )
+
     @property
     def out_of_patience(self) -> bool:
         return self.patience is not None and self.standing.validations_since_best >= self.patience
@@ -71,7 +85,7 @@ class Milestones(Callback):
             self.monitor.restart_clock()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.sanity_checking:
+        if not self.owes_validation:  # a sanity check, or a finished run's
             return
         learner, standing = self.learner, self.standing
         for logger in trainer.loggers:
@@ -107,5 +121,6 @@ class Milestones(Callback):
             "precision": learner.trainer.precision_plugin.state_dict(),
             "timeline": asdict(learner.recipe.timeline),
             "standing": asdict(self.standing),
+            "losses": self.monitor.latest,
         }
         self._save("last", replace(self._checkpoint(), training=training))

@@ -36,7 +36,8 @@ class LossMonitor(Callback):
     @property
     def images_per_second(self) -> float:
         """Over the whole run, without validation, and without the first step's warm-up."""
-        steady = self._intervals[1:] or self._intervals
+        if not (steady := self._intervals[1:] or self._intervals):  # resumed at its very end
+            return self.latest["train/images_per_second"]
         return sum(images for images, _ in steady) / sum(seconds for _, seconds in steady)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

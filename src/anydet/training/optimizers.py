@@ -20,12 +20,12 @@ class OptimizerSettings:
     momentum: float = between(0, 0.999, 0.9)  # AdamW's first beta
     nesterov: bool = False  # sgd
 
-    def peak_rate(self, global_batch: int) -> float:
+    def peak_rate(self, global_batch: int, adamw_factor: float = 1.0) -> float:
         """SGD's rate follows the batch size, and AdamW's its square root."""
         if self.lr is not None:
             return self.lr
         ratio = global_batch / self.base_batch_size
-        return self.base_lr * (ratio if self.kind == "sgd" else ratio**0.5)
+        return self.base_lr * (ratio if self.kind == "sgd" else adamw_factor * ratio**0.5)
 
 
 def build_optimizer(

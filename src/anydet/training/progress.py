@@ -80,7 +80,7 @@ class TrainingProgress(Callback):
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         assert self.meter
-        if latest := self.monitor.latest:
+        if (latest := self.monitor.latest) and self.learner.ends_step(args[4]):
             terms = {k.removeprefix("train/loss_"): v for k, v in latest.items() if "loss_" in k}
             note = f"{latest['train/images_per_second']:.1f} img/s  loss {latest['train/loss']:.3f}"
             if len(terms) > 1:

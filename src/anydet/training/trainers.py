@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from lightning.fabric.plugins import ClusterEnvironment
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies import DDPStrategy
 
 from anydet.errors import UserError, suggestion
+from anydet.hardware.backend import Backend
 from anydet.hardware.selection import Hardware
 from anydet.training.timeline import TrainerSettings
 
@@ -57,30 +58,44 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", r".*(GPU|TPU) available but not used")
 
 
+class StepBoundary(Callback):
+    """Lets a tracing device run each batch as one graph, before anything reads a result."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def _finish(self, *args: Any, **kwargs: Any) -> None:
+        self.backend.finish_step()
+
+    on_train_start = on_train_batch_end = _finish
+    on_validation_batch_start = on_validation_batch_end = _finish
+
+
 def build_trainer(
     hardware: Hardware,
     settings: TrainerSettings,
-    cluster: ClusterEnvironment | None = None,
+    callbacks: list[Callback],
     some_unused: bool = False,
     **arguments: Any,
 ) -> Trainer:
-    """`cluster` is None for one process. `some_unused`: a step may leave a parameter untouched."""
+    """`some_unused` says that a step may leave a trainable parameter untouched."""
     backend = hardware.backend
     strategy = backend.strategy(
         hardware.indices,
-        cluster,
+        hardware.member,
         find_unused_parameters=some_unused,
         broadcast_buffers=False,
-        gradient_as_bucket_view=True,
     )
-    plugins: list[Any] = [backend.precision_plugin(hardware.precision, hardware.indices[0])]
+    plugins: list[Any] = [backend.precision_plugin(hardware.precision, hardware.index)]
+    member = hardware.member if isinstance(strategy, DDPStrategy) else None
     defaults = {"logger": False, "num_sanity_val_steps": 0, "enable_model_summary": False}
     try:
         return Trainer(
             strategy=strategy,
-            plugins=plugins if cluster else [*plugins, LightningEnvironment()],
-            devices=len(hardware.indices) if cluster else 1,
-            num_nodes=settings.num_nodes,
+            plugins=plugins if member else [*plugins, LightningEnvironment()],
+            devices=len(set(hardware.indices)) if member else 1,
+            num_nodes=member.nodes if member else 1,
+            callbacks=[StepBoundary(backend), *callbacks],
             max_epochs=1,
             accumulate_grad_batches=settings.accumulate_grad_batches,
             gradient_clip_val=settings.gradient_clip_val,

@@ -1,6 +1,7 @@
 """Running a model over a split, and scoring it."""
 
 from itertools import chain
+from typing import Any
 
 from lightning.pytorch import LightningModule
 
@@ -14,25 +15,25 @@ from anydet.structures import Batch
 class Validator(LightningModule):
     """After a pass, `scores` is on every rank, and the evaluator's outputs are on the first."""
 
-    ranks: Ranks
-
-    def __init__(self, model: Model, evaluator: Evaluator, split: str = "val") -> None:
+    def __init__(
+        self, model: Model, evaluator: Evaluator, ranks: Ranks, split: str = "val"
+    ) -> None:
         super().__init__()
-        self.model, self.evaluator, self.split = model, evaluator, split
+        self.model, self.evaluator, self.ranks, self.split = model, evaluator, ranks, split
         self.scores: Scores = {}
 
     @property
     def evaluated(self) -> Model:
         return self.model
 
-    def setup(self, stage: str) -> None:
-        self.ranks = Ranks()
-
     def on_validation_epoch_start(self) -> None:
         self.evaluator.outputs = {}
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.evaluator.add(batch, self.evaluated.predict(batch))
+    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+        return self.evaluated.predict(batch)
+
+    def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:  # type: ignore[override]
+        self.evaluator.add(batch, outputs)
 
     def on_validation_epoch_end(self) -> None:
         parts = self.ranks.gather(self.evaluator.outputs)

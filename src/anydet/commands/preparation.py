@@ -1,0 +1,105 @@
+"""From a training job to a run that is ready to start. Nothing is written here."""
+
+import threading
+from dataclasses import dataclass, replace
+
+import torch
+
+from anydet.commands.jobs import detection_limit, fit_to_device, make_evaluator
+from anydet.commands.resuming import last_checkpoint
+from anydet.commands.train_job import TrainJob
+from anydet.data.dataset import Dataset, load_dataset, match_to_model
+from anydet.errors import UserError
+from anydet.hardware.ipex import check_ipex
+from anydet.hardware.ranks import Ranks
+from anydet.hardware.selection import Hardware
+from anydet.models.base import Model
+from anydet.models.timm_networks import PretrainedUnavailable
+from anydet.structures import LabelMap
+from anydet.training.checkpoints import Checkpoint, load_checkpoint
+from anydet.training.initial_weights import initial_model, read_stored_weights
+from anydet.training.learner import Learner, Recipe
+from anydet.training.restoring import restore_learner, restored_model
+from anydet.training.timeline import Timeline, plan_timeline
+
+_DEMO_STEPS = 200  # the default for synthetic data, which is learnt by then
+_SEEDED = threading.Lock()  # some runtimes run ranks as threads, which share a generator
+
+
+@dataclass
+class Prepared:
+    """Its job has no `auto` left in it."""
+
+    job: TrainJob
+    hardware: Hardware
+    dataset: Dataset
+    learner: Learner
+    notes: list[object]
+    resumed: Checkpoint | None
+
+    @property
+    def classes(self) -> LabelMap:
+        return self.dataset.splits["train"].classes
+
+
+def _starting_model(job: TrainJob, classes: LabelMap) -> tuple[Model, list[str]]:
+    stored = read_stored_weights(job.model)
+    settings = job.model.with_norms(job.data.batch_size, stored.settings if stored else None)
+    try:
+        with _SEEDED:
+            torch.manual_seed(job.seed)
+            size = job.data.image_size
+            model, report = initial_model(settings, classes, stored, size, job.fixed_shapes)
+    except PretrainedUnavailable:
+        if job.data.format != "synthetic":
+            raise
+        untrained = replace(job.model, backbone=replace(job.model.backbone, pretrained=False))
+        model, _ = _starting_model(replace(job, model=untrained), classes)
+        return model, [
+            f"The pretrained weights of {job.model.backbone.name} could not be fetched, so this "
+            "run starts from random weights and will score lower."
+        ]
+    return model, [f"{stored.path}: {' '.join(report.lines())}"] if stored and report else []
+
+
+def _timeline(job: TrainJob, dataset: Dataset, ranks: int) -> Timeline:
+    batch, images = job.data.batch_size * ranks, job.schedule.images
+    if job.data.format == "synthetic":
+        images = images or _DEMO_STEPS * batch * job.trainer.accumulate_grad_batches
+    train, val = len(dataset.splits["train"]), len(dataset.splits["val"])
+    return plan_timeline(job.trainer, train, val, batch, images)
+
+
+def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
+    if job.ipex:
+        check_ipex(hardware)
+    dataset = load_dataset(job.data, job.task, ("train", "val"))
+    classes, limit = dataset.splits["train"].classes, detection_limit(job.model)
+    if job.task == "classes" and len(classes) < 2:
+        raise UserError(f"A classifier needs two classes, and there is only {classes.names[0]}.")
+    match_to_model(dataset, job.task, classes, limit)
+    job = replace(
+        job,
+        accelerator=hardware.backend.name,
+        precision=hardware.precision,
+        data=fit_to_device(dataset, hardware),
+        fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape,
+    )
+    resumed, notes = None, list[str]()
+    if job.resume and last_checkpoint(job.resume).is_file():
+        resumed = load_checkpoint(last_checkpoint(job.resume))
+        if not resumed.training:
+            raise UserError(f"{last_checkpoint(job.resume)} has no training state to resume from.")
+        model = restored_model(resumed, job.model, classes, job.fixed_shapes)
+    else:
+        model, notes = _starting_model(job, classes)
+    timeline = _timeline(job, dataset, ranks.count)
+    rate = job.optimizer.peak_rate(timeline.global_batch, job.model.adamw_lr_factor)
+    optimizer = replace(job.optimizer, lr=rate)
+    job = replace(job, model=model.settings, optimizer=optimizer)
+    recipe = Recipe(timeline, job.optimizer, job.schedule, job.finetune, job.ema_decay, job.seed)
+    evaluator = make_evaluator(dataset.splits["val"], job.task, limit, job.scorer)
+    learner = Learner(model, evaluator, ranks, recipe, hardware, job.ipex)
+    notes += restore_learner(learner, resumed) if resumed else []
+    everything = [*hardware.notices, *dataset.findings, *notes]
+    return Prepared(job, hardware, dataset, learner, everything, resumed)

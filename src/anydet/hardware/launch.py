@@ -1,0 +1,144 @@
+"""Running one function on every device of a job."""
+
+import functools
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import torch
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from torch import distributed, multiprocessing
+
+from anydet.errors import UserError
+from anydet.hardware.membership import Membership, find_membership, given_meeting_point
+from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
+
+T = TypeVar("T")
+Work = Callable[[Hardware], T]
+
+_OUT_OF_MEMORY = ("out of memory", "out_of_device_memory", "resource_exhausted", "allocate memory")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Lightning's own test matches CUDA's wording alone."""
+    by_type = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return by_type or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+
+
+def _work_within_memory(work: Work[T], hardware: Hardware) -> T:
+    try:
+        return work(hardware)
+    except (RuntimeError, MemoryError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"{hardware.describe()} ran out of memory.\nLower data.batch_size (raising "
+            "trainer.accumulate_grad_batches keeps the global batch), or data.min_size and "
+            "data.max_size (data.image_size for a classifier), or use precision=bf16."
+        ) from error
+
+
+def _share_cores(member: Membership) -> None:
+    chosen = os.environ.get("OMP_NUM_THREADS")
+    if chosen is None or (chosen == "1" and member.launcher == "torchrun"):  # its own default
+        own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        cores = os.cpu_count() or 1
+        if member.launcher in ("anydet", "torchrun"):  # the others pin each rank to its own cores
+            cores = own or cores
+        share = max(1, min(own or cores, cores // member.count_on_node))
+        torch.set_num_threads(share if chosen else min(share, torch.get_num_threads()))
+
+
+def _run_rank(work: Work[T], request: HardwareRequest, member: Membership) -> T:
+    _share_cores(member)
+    hardware = select_hardware(request, member)
+    hardware.backend.join(member, hardware.index)
+    result = _work_within_memory(work, hardware)
+    distributed.destroy_process_group()  # not after an error, when it could wait for the others
+    return result
+
+
+def _run_child(
+    local: int, work: Work[Any], request: HardwareRequest, members: list[Membership], reports: Any
+) -> None:
+    member = members[local]
+    try:
+        result = _run_rank(work, request, member)
+    except BaseException as error:
+        if isinstance(error, UserError | KeyboardInterrupt):
+            reports.put(error)
+        else:
+            reports.put(RuntimeError(f"rank {member.rank} failed:\n{traceback.format_exc(-12)}"))
+        raise SystemExit(1) from None
+    if local == 0:
+        reports.put(result)
+
+
+def _local_members(per_node: int, nodes: int) -> list[Membership]:
+    node, point = os.environ.get("NODE_RANK"), given_meeting_point()
+    if nodes == 1:
+        node, point = "0", ("127.0.0.1", find_free_network_port())
+    if node is None or point is None:
+        raise UserError(
+            f"trainer.num_nodes={nodes} needs MASTER_ADDR, MASTER_PORT and NODE_RANK on each "
+            "node. Set them, or start the job with torchrun, srun or mpirun."
+        )
+    first = int(node) * per_node
+    return [
+        Membership("anydet", first + n, nodes * per_node, n, per_node, *point)
+        for n in range(per_node)
+    ]
+
+
+@contextmanager
+def _signals_passed_to(pids: list[int]) -> Iterator[None]:
+    def pass_on(number: int, _: object) -> None:
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, number)
+
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+    before = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _spawn(work: Work[T], request: HardwareRequest, members: list[Membership]) -> T:
+    """Lightning's launcher would replay the command line, and with it a whole sweep, per rank."""
+    reports = multiprocessing.get_context("spawn").SimpleQueue()
+    arguments = (work, request, members, reports)
+    children = multiprocessing.start_processes(_run_child, arguments, len(members), join=False)
+    try:
+        with _signals_passed_to(children.pids()):
+            while not children.join(grace_period=10):  # time for the first rank to close its run
+                pass
+    except multiprocessing.ProcessExitedException as error:
+        killed = [(n, -p.exitcode) for n, p in enumerate(children.processes) if p.exitcode < 0]
+        if error.signal_name or reports.empty():
+            rank = members[killed[0][0] if killed else error.error_index].rank
+            raise UserError(
+                f"Rank {rank} ended with {error.signal_name or error.exit_code}, so the job "
+                "stopped. A SIGKILL usually means that the machine ran out of memory."
+            ) from error
+        raise reports.get() from None  # the first report is the cause; later ones lost a peer
+    return reports.get()
+
+
+def launch(work: Work[T], request: HardwareRequest) -> T:
+    """Call `work` once per device, and return the first rank's result. It must be picklable."""
+    if member := find_membership():
+        return _run_rank(work, request, member)
+    hardware = select_hardware(request)
+    if len(hardware.indices) * request.nodes == 1:
+        return _work_within_memory(work, hardware)
+    if launcher := hardware.backend.own_launcher():
+        return launcher(functools.partial(_run_rank, work, request))
+    return _spawn(work, request, _local_members(len(hardware.indices), request.nodes))

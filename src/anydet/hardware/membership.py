@@ -1,0 +1,135 @@
+"""A process's place in a job, as torchrun, SLURM or MPI tell it."""
+
+import os
+import socket
+import zlib
+from dataclasses import dataclass
+
+from lightning.fabric.plugins import ClusterEnvironment
+from lightning.fabric.plugins.environments import SLURMEnvironment
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
+
+from anydet.errors import UserError
+
+# Rank, rank count, local rank and local count: for Open MPI, and for MPICH and Intel MPI.
+_MPI_VARIABLES = (
+    tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+)
+
+
+@dataclass(frozen=True)
+class Membership(ClusterEnvironment):
+    launcher: str
+    rank: int
+    count: int
+    rank_on_node: int
+    count_on_node: int
+    address: str
+    port: int
+
+    @property
+    def nodes(self) -> int:
+        return max(1, self.count // self.count_on_node)
+
+    def export(self) -> None:
+        os.environ.update(MASTER_ADDR=self.address, MASTER_PORT=str(self.port))
+
+    # The rest is Lightning's view of the same facts.
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    @property
+    def main_address(self) -> str:
+        return self.address
+
+    @property
+    def main_port(self) -> int:
+        return self.port
+
+    @staticmethod
+    def detect() -> bool:
+        return False
+
+    def world_size(self) -> int:
+        return self.count
+
+    def global_rank(self) -> int:
+        return self.rank
+
+    def local_rank(self) -> int:
+        return self.rank_on_node
+
+    def node_rank(self) -> int:
+        return self.rank // self.count_on_node
+
+    def set_world_size(self, size: int) -> None:
+        pass
+
+    def set_global_rank(self, rank: int) -> None:
+        pass
+
+
+def given_meeting_point() -> tuple[str, int] | None:
+    if "MASTER_ADDR" not in os.environ:
+        return None
+    return os.environ["MASTER_ADDR"], int(os.environ.get("MASTER_PORT", "29500"))
+
+
+def _ask_mpi() -> Membership:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise UserError(
+            "This is one of several MPI ranks, and it cannot find the others. Install the mpi "
+            "extra, or give every rank MASTER_ADDR and MASTER_PORT."
+        ) from error
+    world = MPI.COMM_WORLD
+    node = world.Split_type(MPI.COMM_TYPE_SHARED)
+    host = "127.0.0.1" if node.size == world.size else socket.gethostname()
+    address, port = world.bcast((host, find_free_network_port()))
+    return Membership("mpirun", world.rank, world.size, node.rank, node.size, address, port)
+
+
+def _under_mpi(rank: int, count: int, rank_on_node: int, count_on_node: int) -> Membership:
+    point = given_meeting_point()
+    if point is None and count == count_on_node:
+        job = os.environ.get("PMIX_NAMESPACE") or os.environ.get("PMI_KVSNAME", "")
+        point = "127.0.0.1", 20000 + zlib.crc32(job.encode()) % 10000
+    if point is None:
+        return _ask_mpi()
+    return Membership("mpirun", rank, count, rank_on_node, count_on_node, *point)
+
+
+def _under_slurm(count: int) -> Membership:
+    env = os.environ
+    slurm = SLURMEnvironment.__new__(SLURMEnvironment)  # its constructor refuses plain --ntasks
+    on_node = -(-count // int(env.get("SLURM_STEP_NUM_NODES") or env.get("SLURM_NNODES", "1")))
+    rank, local = int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"])
+    return Membership("SLURM", rank, count, local, on_node, slurm.main_address, slurm.main_port)
+
+
+def find_membership() -> Membership | None:
+    """Return None unless a launcher started this process as one of several."""
+    env = os.environ
+    if "LOCAL_RANK" in env and "RANK" in env and int(env.get("WORLD_SIZE", "1")) > 1:
+        count, point = int(env["WORLD_SIZE"]), given_meeting_point() or ("127.0.0.1", 29500)
+        local = int(env["LOCAL_RANK"]), int(env.get("LOCAL_WORLD_SIZE", count))
+        return Membership("torchrun", int(env["RANK"]), count, *local, *point)
+    for names in _MPI_VARIABLES:
+        if all(name in env for name in names) and int(env[names[1]]) > 1:
+            return _under_mpi(*(int(env[name]) for name in names))
+    # Only srun sets the step's variables; a batch script itself is one process.
+    if int(env.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+        return _under_slurm(int(env["SLURM_STEP_NUM_TASKS"]))
+    if int(env.get("PMI_SIZE", "1")) > 1 or ("PMIX_RANK" in env and _other_mpi()):
+        member = _ask_mpi()
+        return member if member.count > 1 else None
+    return None
+
+
+def _other_mpi() -> bool:
+    """A PMIx launcher that has said nothing of the job's size."""
+    return not any(name in os.environ for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))

@@ -1,0 +1,183 @@
+"""TPUs, through torch_xla.
+
+Lightning's XLA classes refuse mixed precision and count only physical chips, so these stand on its
+plain ones: each rank is a single device to Lightning, and averages its gradients itself.
+"""
+
+import functools
+import logging
+import os
+import threading
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch.accelerators import Accelerator
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
+from torch import distributed
+
+from anydet.errors import first_line
+from anydet.hardware.backend import Backend
+from anydet.hardware.membership import Membership
+from anydet.hardware.precision import AutocastPrecision, PrecisionName, UpdateAfterBackward
+
+_THREADS = threading.Lock()
+_INSTALL = 'It needs torch 2.9, so use an environment of its own:\n  pip install ".[tpu]"'
+
+
+def _xla() -> Any:
+    os.environ.setdefault("ENABLE_RUNTIME_UPTIME_TELEMETRY", "0")
+    import torch_xla
+
+    return torch_xla
+
+
+def _on_host_cpu() -> bool:
+    """torch_xla's own stand-in for a TPU, which a user asks for by name."""
+    return os.environ.get("PJRT_DEVICE") == "CPU"
+
+
+class TpuAccelerator(Accelerator):
+    def setup_device(self, device: torch.device) -> None:
+        pass
+
+    def teardown(self) -> None:
+        pass
+
+    def get_device_stats(self, device: torch.device | str | int) -> dict[str, Any]:
+        return dict(_xla().core.xla_model.get_memory_info(device))
+
+    @staticmethod
+    def parse_devices(devices: Any) -> Any:
+        return devices
+
+    @staticmethod
+    def get_parallel_devices(devices: Any) -> list[torch.device]:
+        return [_xla().device()]
+
+    @staticmethod
+    def auto_device_count() -> int:
+        return 1
+
+    @staticmethod
+    def is_available() -> bool:
+        return True
+
+    @staticmethod
+    def name() -> str:
+        return "tpu"
+
+
+class TpuPrecision(UpdateAfterBackward):
+    def after_backward_passes(self, optimizer: Any) -> None:
+        _xla().core.xla_model.reduce_gradients(optimizer, pin_layout=False)
+
+
+class TpuMixedPrecision(TpuPrecision, AutocastPrecision):
+    """float32 weights and geometry, with products in bf16."""
+
+
+@functools.cache
+def _give_each_thread_its_own_world() -> None:
+    from torch.testing._internal.distributed import multi_threaded_pg  # as torch_xla itself does
+
+    multi_threaded_pg._install_threaded_pg()
+
+
+def _as_member(run: Callable[[Membership], Any]) -> Any:
+    runtime = _xla().runtime
+    place = runtime.global_ordinal(), runtime.world_size(), runtime.local_ordinal()
+    # No meeting point: the runtime knows the first host.
+    return run(Membership("torch_xla", *place, Tpu().device_count(), "", 0))
+
+
+def _on_every_core(run: Callable[[Membership], Any]) -> Any:
+    from torch_xla._internal import pjrt  # torch_xla.launch drops the results
+
+    results = pjrt.run_multiprocess(functools.partial(_as_member, run))
+    return results[min(results)]
+
+
+class Tpu(Backend):
+    name = "tpu"
+    device_type = collectives = "xla"
+    compiles_per_shape = True
+    has_fused_optimizers = False
+
+    def why_missing(self) -> str | None:
+        try:
+            versions = [metadata.version(name) for name in ("torch-xla", "torch")]
+        except metadata.PackageNotFoundError:
+            return f"torch_xla is not installed beside torch {torch.__version__}. {_INSTALL}"
+        if len({tuple(version.split(".")[:2]) for version in versions}) > 1:
+            return f"torch_xla {versions[0]} does not fit torch {versions[1]}. {_INSTALL}"
+        try:
+            chips = _xla()._internal.tpu.num_available_chips()
+        except ImportError as error:
+            return (
+                f"torch_xla cannot be imported: {first_line(error)}. If libpython is missing, add "
+                "its folder to LD_LIBRARY_PATH."
+            )
+        if not chips and not _on_host_cpu():
+            return "torch_xla finds no TPU chip. Use a TPU VM, or PJRT_DEVICE=CPU for a dry run."
+        return None
+
+    def suits_auto(self) -> bool:
+        return not _on_host_cpu() and super().suits_auto()
+
+    def details(self) -> dict[str, str]:
+        return {"torch_xla": _xla().__version__, "PJRT_DEVICE": _xla().runtime.device_type()}
+
+    def prepare(self) -> list[str]:
+        os.environ.setdefault("PJRT_DEVICE", "TPU")
+        logging.getLogger("torch_xla").setLevel(logging.ERROR)
+        return ["XLA compiles the first steps and the first validation, which takes minutes."]
+
+    def device_count(self) -> int:
+        # Counted without starting the runtime, which each rank must do for itself.
+        if _on_host_cpu():
+            return int(os.environ.get("CPU_NUM_DEVICES", "1"))
+        return _xla()._internal.tpu.num_available_devices()
+
+    def describe(self, index: int) -> str:
+        return "XLA on the CPU" if _on_host_cpu() else f"TPU v{_xla()._internal.tpu.version()}"
+
+    def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
+        return precision == "bf16"
+
+    def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:
+        return "TPUs have no fp16. Use precision=bf16." if precision == "fp16" else None
+
+    def why_not_many(self) -> str | None:
+        return None
+
+    def accelerator(self) -> Accelerator:
+        return TpuAccelerator()
+
+    def device(self, index: int) -> torch.device:
+        return _xla().device()  # the runtime has given each rank its own
+
+    def own_launcher(self) -> Callable[[Callable[[Membership], Any]], Any]:
+        return _on_every_core
+
+    def join(self, member: Membership, index: int) -> None:
+        import torch_xla.distributed.xla_backend
+
+        if torch_xla.runtime.addressable_device_count() > 1:  # v2 and v3 run a thread per core
+            with _THREADS:
+                _give_each_thread_its_own_world()
+        distributed.init_process_group("xla", init_method="xla://")
+
+    def precision_plugin(self, precision: PrecisionName, index: int) -> Precision:
+        return TpuPrecision() if precision == "fp32" else TpuMixedPrecision("bf16", "xla")
+
+    def seed(self, seed: int) -> None:
+        _xla().manual_seed(seed)
+
+    def finish_step(self) -> None:
+        _xla().sync()
+
+    def strategy(self, indices: list[int], member: Membership | None, **ddp: Any) -> Strategy:
+        return SingleDeviceStrategy(self.device(0), self.accelerator())

@@ -1,0 +1,27 @@
+"""For real hardware: `pytest --accelerator=xpu tests/hardware/test_device.py`."""
+
+import pytest
+from support.cli import MODELS
+
+from anydet.commands.main import run_command
+
+
+@pytest.fixture
+def accelerator(request):
+    return f"accelerator={request.config.getoption('--accelerator')}"
+
+
+def test_the_doctor_finds_no_mismatch(accelerator, capsys):
+    run_command("doctor", [accelerator])
+    assert "Every check passed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_learns_and_its_checkpoint_scores_alike_on_the_cpu(cli, accelerator, model):
+    keys = "precision=auto optimizer.lr=2e-3 trainer.max_steps=30 trainer.check_val_every_n_epoch=9"
+    run = cli.train(model, accelerator, keys, "augment.trivial_augment=false")
+    losses = dict(cli.history(run, "train/loss"))
+    assert losses[30] < losses[1]
+    assert cli.evaluate(run, accelerator).metrics == pytest.approx(
+        cli.evaluate(run).metrics, abs=0.05
+    )

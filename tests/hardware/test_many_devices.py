@@ -1,0 +1,99 @@
+"""Real processes on the CPU, talking over loopback."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from support.cli import tiny
+from torch.testing import assert_close
+
+# Plain SGD at a constant rate, so that the weights' change is the gradients' sum.
+KEYS = "optimizer=sgd optimizer.lr=0.05 trainer.gradient_clip_val=null model.backbone.norm=group"
+MPIRUN = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 2"
+
+
+def assert_like_one_process(cli, run, model, keys):
+    """Two ranks at batch 1 against one at batch 2, with five validation images."""
+    assert [path.name for path in cli.folder.iterdir()] == [run.folder.name]
+    assert cli.tracked(run).info.status == "FINISHED"
+    assert run.text.count("Device") == 1 and "Warning" not in run.text, run.text
+    single = cli.train(model, keys)
+    start = cli.train(model, keys, "optimizer.lr=0").weights()
+    changes = [{k: v - start[k] for k, v in r.weights().items()} for r in (run, single)]
+    assert max(float(change.abs().max()) for change in changes[0].values()) > 1e-3
+    assert_close(*changes, atol=2e-5, rtol=1e-2)
+    assert run.metrics["train/loss"] == pytest.approx(single.metrics["train/loss"], rel=1e-4)
+    assert run.scores() == pytest.approx(cli.evaluate(run, "data.batch_size=1").metrics, abs=1e-9)
+
+
+def test_two_ranks_started_by_the_devices_key(cli):
+    keys = f"{KEYS} finetune.train=2 finetune.unfreeze_at=0.5 ema_decay=0.5 model.score_threshold=0"
+    run = cli.process("train", tiny("maskrcnn", keys, "trainer.devices=2 data.batch_size=1"))
+    assert "2 x cpu" in run.text
+    assert_like_one_process(cli, run, "maskrcnn", keys)
+
+
+@pytest.mark.slow
+def test_two_ranks_under_torchrun(cli):
+    keys = f"{KEYS} model.loss_normalizer=batch trainer.accumulate_grad_batches=2"
+    point = f"--master-addr 127.0.0.1 --master-port {find_free_network_port()}"
+    prefix = [sys.executable, *f"-m torch.distributed.run --nproc-per-node 2 {point}".split()]
+    run = cli.process("train", tiny("retinanet", keys, "data.batch_size=1"), prefix=prefix)
+    assert_like_one_process(cli, run, "retinanet", keys)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="Open MPI is not installed")
+def test_two_ranks_under_mpirun_with_synchronised_norms(cli):
+    keys = f"{KEYS} model.backbone.norm=sync data.image_size=64"
+    prefix = ["mpirun.openmpi", *MPIRUN.split(), sys.executable]
+    run = cli.process("train", tiny("classifier", keys, "data.batch_size=1"), prefix=prefix)
+    assert "started by mpirun" in run.text
+    assert_like_one_process(cli, run, "classifier", keys)
+
+
+@pytest.mark.slow
+def test_two_nodes_on_loopback(cli):
+    point = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(find_free_network_port())}
+    arguments = tiny("classifier", KEYS, "trainer.num_nodes=2 data.batch_size=1")
+    nodes = [cli.start("train", arguments, env=os.environ | point | {"NODE_RANK": n}) for n in "01"]
+    run = nodes[0][1]
+    run.text = "".join(process.communicate(timeout=300)[0] for process, _ in nodes)
+    assert [process.returncode for process, _ in nodes] == [0, 0], run.text
+    assert_like_one_process(cli, run, "classifier", KEYS)
+
+
+@pytest.mark.slow
+def test_evaluation_on_two_ranks_counts_each_image_once(cli):
+    run = cli.train("retinanet")
+    single, double = (cli.evaluate(run, f"trainer.devices={count}") for count in (1, 2))
+    assert double.metrics == pytest.approx(single.metrics, abs=1e-9)
+    assert len(double.read("predictions.json")) == len(single.read("predictions.json")) == 50
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_rank_that_dies_ends_the_job(cli):
+    keys = "trainer.devices=2 trainer.max_steps=100000 trainer.val_check_interval=5"
+    process, run = cli.start("train", tiny("classifier", keys))
+    next(line for line in process.stdout if "val/top1" in line)
+    children = subprocess.check_output(
+        ["pgrep", "-P", str(process.pid), "-f", "spawn_main"]
+    ).split()
+    os.kill(int(children[-1]), signal.SIGKILL)
+    text = process.communicate(timeout=60)[0]
+    assert process.returncode == 1 and "Rank 1 ended with SIGKILL" in text, text
+    assert cli.tracked(run).info.status == "FAILED"
+
+
+@pytest.mark.slow
+def test_a_mistake_on_the_ranks_is_reported_once(cli):
+    process, _ = cli.start(
+        "train", tiny("classifier", "trainer.devices=2 data=custom data.root=no")
+    )
+    text = process.communicate(timeout=120)[0]
+    assert process.returncode == 1 and text.count("\n") == 1 and "does not exist" in text, text

@@ -1,0 +1,58 @@
+"""Real torch_xla, with the CPU as its device. `.ci/vendor-checks tpu` runs these."""
+
+import os
+
+import pytest
+from support.cli import MODELS, tiny
+
+from anydet.training.learner import Learner
+
+pytestmark = pytest.mark.tpu
+KEYS = "optimizer=sgd augment.scales=[1.0] trainer.log_every_n_steps=1 data.synthetic.val_images=3"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_bf16_compiles_nothing_after_warm_up_and_never_falls_back(cli, monkeypatch, model):
+    import torch_xla.debug.metrics as metrics
+
+    start, compilations, objects, products = Learner.on_train_batch_start, {}, set(), set()
+
+    def watch(self, batch, batch_idx):
+        start(self, batch, batch_idx)
+        compilations[self.step] = (metrics.metric_data("CompileTime") or [0])[0]
+        if self.step == 0:
+            first = self.model.backbone.body.layer1[0].conv1
+            first.register_forward_hook(
+                lambda _, __, x: products.add((x.device.type, str(x.dtype)))
+            )
+        if self.step >= 4 and model != "classifier":
+            objects.add(int(batch.targets.valid.cpu().sum()))
+
+    monkeypatch.setattr(Learner, "on_train_batch_start", watch)
+    metrics.clear_all()
+    keys = "accelerator=tpu precision=bf16 trainer.max_steps=10 trainer.val_check_interval=4"
+    run = cli.train(model, keys, "ema_decay=0.9 data.synthetic.val_images=3")
+    assert not [name for name in metrics.counter_names() if name.startswith("aten::")]
+    assert compilations[4] == metrics.metric_data("CompileTime")[0], compilations
+    assert products == {("xla", "torch.bfloat16")} and (model == "classifier" or len(objects) > 1)
+    assert run.config["fixed_shapes"] and run.scores()
+    assert run.config["data"]["canvas"] == (None if model == "classifier" else [64, 96])
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_fp32_losses_match_eager_ones(cli, model):
+    xla, eager = (cli.train(model, KEYS, f"accelerator={name}") for name in ("tpu", "cpu"))
+    losses = [dict(cli.history(run, "train/loss")) for run in (xla, eager)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    assert xla.scores() == pytest.approx(eager.scores(), abs=1e-3)
+
+
+def test_all_cores_of_a_host_train_as_one_large_batch(cli):
+    keys = f"{KEYS} model.loss_normalizer=batch data.num_workers=0"
+    arguments = tiny("retinanet", keys, "accelerator=tpu trainer.devices=auto data.batch_size=1")
+    run = cli.process("train", arguments, env=os.environ | {"CPU_NUM_DEVICES": "2"})
+    single = cli.train("retinanet", keys)
+    assert "2 x tpu" in run.text
+    losses = [dict(cli.history(each, "train/loss")) for each in (run, single)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    assert run.scores() == pytest.approx(single.scores(), abs=1e-3)

@@ -1,0 +1,213 @@
+"""Each vendor's decisions, on mocks built from torch's own signatures."""
+
+import os
+import sys
+from importlib import metadata
+from unittest import mock
+
+import pytest
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Trainer
+from support.cli import tiny
+from support.simulated_xpu import declared_properties, mock_xpu
+
+from anydet.errors import UserError
+from anydet.hardware import machine, xpu
+from anydet.hardware.ipex import why_ipex_missing
+from anydet.hardware.membership import Membership, find_membership
+from anydet.hardware.rocm import ROCmAccelerator
+from anydet.hardware.selection import HardwareRequest, all_backends, select_hardware
+from anydet.models.classifier import Classifier
+from anydet.training.timeline import TrainerSettings
+from anydet.training.trainers import build_trainer
+
+SECOND_OF_TWO = Membership("torchrun", 1, 2, 1, 2, "127.0.0.1", 1)
+
+
+def select(*request, member=None):
+    return select_hardware(HardwareRequest(*request), member)
+
+
+@pytest.fixture(autouse=True)
+def restore_environment():
+    with mock.patch.dict(os.environ):
+        yield
+
+
+@pytest.fixture
+def two_xpus(monkeypatch):
+    mock_xpu(monkeypatch.setattr, count=2)
+    monkeypatch.setattr(xpu.distributed, "is_backend_available", lambda backend: True)
+
+
+def mock_gpu(monkeypatch, hip=None, **properties):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(torch.version, "cuda", None if hip else "13.0")
+    found = declared_properties(
+        "_CudaDeviceProperties", name="GPU", total_memory=2**34, **properties
+    )
+    for name, result in {
+        "is_available": True,
+        "device_count": 1,
+        "get_device_properties": found,
+    }.items():
+        stand_in = mock.create_autospec(getattr(torch.cuda, name), return_value=result)
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [("xpu", "whl/xpu"), ("rocm", "whl/rocm"), ("cuda", "Install"), ("tpu", "[tpu]")],
+)
+def test_an_absent_accelerator_says_what_was_found_and_what_to_install(cli, name, cure):
+    if next(backend for backend in all_backends() if backend.name == name).why_missing() is None:
+        pytest.skip(f"this machine has {name}")
+    error = cli.refused("train", f"accelerator={name}")
+    assert f"accelerator={name} is not available" in error
+    assert torch.__version__ in error and cure in error
+
+
+def test_one_xpu_is_the_root_device_and_the_autocast_device(two_xpus):
+    trainer = build_trainer(select("xpu", "bf16", (1,)), TrainerSettings(), [])
+    assert trainer.strategy.root_device == torch.device("xpu", 1)
+    assert trainer.precision_plugin.device == "xpu"
+    assert trainer.accelerator.get_device_stats("xpu:1") == {"allocated_bytes.all.peak": 7}
+
+
+def test_many_xpus_talk_through_xccl_and_make_no_cuda_stream(two_xpus, monkeypatch):
+    hardware = select("xpu", "bf16", member=SECOND_OF_TWO)
+    strategy = build_trainer(hardware, TrainerSettings(), []).strategy
+    assert (strategy.root_device, strategy.world_size) == (torch.device("xpu", 1), 2)
+    assert strategy._get_process_group_backend() == "xccl"
+    wrapper, join = (
+        mock.create_autospec(f)
+        for f in (xpu.DistributedDataParallel, xpu.distributed.init_process_group)
+    )
+    monkeypatch.setattr(xpu, "DistributedDataParallel", wrapper)
+    monkeypatch.setattr(xpu.distributed, "init_process_group", join)
+    strategy._setup_model(torch.nn.Identity())
+    assert wrapper.call_args.args[1] == [1]
+    hardware.backend.join(SECOND_OF_TWO, hardware.index)
+    assert (join.call_args.args, join.call_args.kwargs["device_id"]) == (("xccl",), hardware.device)
+    torch.xpu.set_device.assert_called_with(hardware.device)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_xpu_classes_in_anyones_trainer(two_xpus):
+    plain = {"logger": False, "plugins": xpu.XPUMixedPrecision("bf16")}
+    single = Trainer(strategy=xpu.SingleXPUStrategy(), devices=1, **plain)
+    assert single.strategy.root_device == torch.device("xpu", 0)
+    many = Trainer(strategy=xpu.XPUDDPStrategy(), devices="auto", **plain)
+    assert many.strategy.parallel_devices == [torch.device("xpu", n) for n in (0, 1)]
+    naive = Trainer(accelerator=xpu.XPUAccelerator(), devices=1, **plain)
+    with pytest.raises(MisconfigurationException, match="would train on the CPU"):
+        naive.strategy.setup_environment()
+    parsed = [xpu.XPUAccelerator.parse_devices(d) for d in (1, "2", -1, "1,", [1, 0])]
+    assert parsed == [[0], [0, 1], [0, 1], [1], [1, 0]]
+    with pytest.raises(MisconfigurationException):
+        xpu.XPUAccelerator.parse_devices(3)
+
+
+def test_a_sanity_check_leaves_the_xpus_generator_as_it_was(two_xpus):
+    strategy = xpu.SingleXPUStrategy()
+    strategy.connect(mock.Mock(trainer=mock.Mock(sanity_checking=True)))
+    strategy.on_validation_start(), strategy.on_validation_end()
+    torch.xpu.set_rng_state.assert_called_once_with(torch.xpu.get_rng_state(), strategy.root_device)
+
+
+def test_what_an_xpu_cannot_do_is_refused(monkeypatch):
+    mock_xpu(monkeypatch.setattr, count=2)
+    monkeypatch.setattr(xpu.distributed, "is_backend_available", lambda backend: False)  # Windows
+    for request, message in (
+        (("xpu", "fp16"), "Use precision=bf16"),
+        (("xpu", "bf16", 2), "Only one xpu device .* no xccl"),
+        (("xpu", "bf16", (2,)), "there are 2"),
+    ):
+        with pytest.raises(UserError, match=message):
+            select(*request)
+    mock_xpu(monkeypatch.setattr, has_fp64=True, has_subgroup_matrix_multiply_accumulate=False)
+    assert (select("xpu", "fp16").precision, select("xpu", "auto").precision) == ("fp16", "fp32")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "precision"),
+    [
+        ("gfx1030", "fp32"),
+        ("gfx906:xnack-", "fp32"),
+        ("gfx90a:sramecc+", "bf16"),
+        ("gfx1100", "bf16"),
+    ],
+)
+def test_rocm_reads_bf16_from_the_architecture(monkeypatch, architecture, precision):
+    mock_gpu(monkeypatch, hip="7.2", gcnArchName=architecture)
+    os.environ["MIOPEN_FIND_MODE"] = "NORMAL"
+    hardware = select("auto", "auto")
+    assert (hardware.backend.name, hardware.precision) == ("rocm", precision)
+    assert hardware.device == torch.device("cuda", 0) and "MIOpen" in hardware.notices[0]
+    assert (os.environ["MIOPEN_FIND_MODE"], os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC"]) == (
+        "NORMAL",
+        "1",
+    )
+    assert isinstance(build_trainer(hardware, TrainerSettings(), []).accelerator, ROCmAccelerator)
+
+
+def test_rocm_and_cuda_builds_are_not_taken_for_each_other(monkeypatch):
+    mock_gpu(monkeypatch, major=7)
+    assert (select().backend.name, select().precision) == ("cuda", "fp32")
+    with pytest.raises(UserError, match=r"is a CUDA 13\.0 build"):
+        select("rocm")
+    mock_gpu(monkeypatch, hip="7.2")
+    with pytest.raises(UserError, match="use accelerator=rocm"):
+        select("cuda")
+    torch.cuda.device_count.return_value, os.environ["HIP_VISIBLE_DEVICES"] = 0, "3"
+    with pytest.raises(UserError, match="Check HIP_VISIBLE_DEVICES=3"):
+        select("rocm")
+
+
+@pytest.mark.parametrize(("vendor", "index"), [("0x8086", "whl/xpu"), ("0x1002", "whl/rocm")])
+def test_auto_names_a_gpu_that_this_torch_cannot_use(monkeypatch, tmp_path, vendor, index):
+    if select().backend.name != "cpu":
+        pytest.skip("this machine has a usable accelerator")
+    monkeypatch.setattr(machine, "PCI_DEVICES", tmp_path)
+    (card := tmp_path / "card").mkdir()
+    (card / "vendor").write_text(f"{vendor}\n", encoding="utf-8")
+    for kind, notices in (("0x060000", 0), ("0x030000", 1)):
+        (card / "class").write_text(f"{kind}\n", encoding="utf-8")
+        assert [index in notice for notice in select().notices] == [True] * notices
+
+
+def test_ipex_beside_another_torch_is_refused_without_importing_it(cli, monkeypatch):
+    versions, version = (
+        {"intel-extension-for-pytorch": "2.8.0", "torch": "2.14.1"},
+        metadata.version,
+    )
+    monkeypatch.setattr(metadata, "version", lambda name: versions.get(name) or version(name))
+    assert "IPEX 2.8.0 needs torch 2.8, not 2.14.1" in cli.refused(
+        "train", tiny("classifier", "ipex=true")
+    )
+    versions.update({"intel-extension-for-pytorch": "2.10.10+xpu", "torch": "2.10.0+xpu"})
+    assert why_ipex_missing() is None
+
+
+def test_out_of_memory_names_the_keys_to_lower(cli, monkeypatch):
+    monkeypatch.setattr(Classifier, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "Lower data.batch_size" in cli.refused("train", tiny("classifier"))
+
+
+def test_a_slurm_step_is_a_job_and_its_batch_script_is_not():
+    os.environ.update(SLURM_NTASKS="4", SLURM_PROCID="3", SLURM_LOCALID="1", SLURM_JOB_ID="7")
+    assert find_membership() is None
+    os.environ.update(SLURM_STEP_NUM_TASKS="4", SLURM_NNODES="2", SLURM_NODELIST="node[05-06]")
+    assert find_membership() == Membership("SLURM", 3, 4, 1, 2, "node05", 15007)
+    with pytest.raises(UserError, match="contradict"):
+        select("cpu", "fp32", 4, member=find_membership())
+
+
+def test_mpi_ranks_that_cannot_meet_refuse_to_run_alone(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    os.environ.update(PMI_RANK="1", PMI_SIZE="2", MPI_LOCALRANKID="0", MPI_LOCALNRANKS="1")
+    with pytest.raises(UserError, match="cannot find the others"):
+        find_membership()
+    os.environ["MASTER_ADDR"] = "first"
+    assert find_membership() == Membership("mpirun", 1, 2, 0, 1, "first", 29500)
