@@ -1,5 +1,6 @@
 """Real processes on the CPU, talking over loopback."""
 
+import importlib.util
 import os
 import shutil
 import signal
@@ -13,7 +14,7 @@ from torch.testing import assert_close
 
 # Plain SGD at a constant rate, so that the weights' change is the gradients' sum.
 KEYS = "optimizer=sgd optimizer.lr=0.05 trainer.gradient_clip_val=null model.backbone.norm=group"
-MPIRUN = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 2"
+MPIRUN = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader -n 2"
 
 
 def assert_like_one_process(cli, run, model, keys):
@@ -54,6 +55,17 @@ def test_two_ranks_under_mpirun_with_synchronised_norms(cli):
     run = cli.process("train", tiny("classifier", keys, "data.batch_size=1"), prefix=prefix)
     assert "started by mpirun" in run.text
     assert_like_one_process(cli, run, "classifier", keys)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="Open MPI is not installed")
+def test_mpi4py_finds_the_meeting_point_that_several_nodes_need():
+    if not importlib.util.find_spec("mpi4py"):
+        pytest.skip("the mpi extra is not installed")
+    code = "from anydet.hardware.membership import _ask_mpi as ask; m = ask(); print(f'{m.rank}/{m.count}/{m.port} ')"
+    command = ["mpirun.openmpi", *MPIRUN.split(), sys.executable, "-c", code]
+    first, second = sorted(subprocess.check_output(command, encoding="utf-8", timeout=120).split())
+    assert first.startswith("0/2/") and second == f"1{first[1:]}"
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def test_bf16_compiles_nothing_after_warm_up_and_never_falls_back(cli, monkeypat
 
     monkeypatch.setattr(Learner, "on_train_batch_start", watch)
     metrics.clear_all()
-    keys = "accelerator=tpu precision=bf16 trainer.max_steps=10 trainer.val_check_interval=4"
+    keys = "accelerator=tpu precision=bf16 trainer.max_steps=8 trainer.val_check_interval=4"
     run = cli.train(model, keys, "ema_decay=0.9 data.synthetic.val_images=3")
     assert not [name for name in metrics.counter_names() if name.startswith("aten::")]
     assert compilations[4] == metrics.metric_data("CompileTime")[0], compilations

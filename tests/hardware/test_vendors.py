@@ -22,6 +22,7 @@ from anydet.models.classifier import Classifier
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainers import build_trainer
 
+REAL_CUDA = dict(vars(torch.cuda))
 SECOND_OF_TWO = Membership("torchrun", 1, 2, 1, 2, "127.0.0.1", 1)
 
 
@@ -52,7 +53,7 @@ def mock_gpu(monkeypatch, hip=None, **properties):
         "device_count": 1,
         "get_device_properties": found,
     }.items():
-        stand_in = mock.create_autospec(getattr(torch.cuda, name), return_value=result)
+        stand_in = mock.create_autospec(REAL_CUDA[name], return_value=result)
         monkeypatch.setattr(torch.cuda, name, stand_in)
 
 

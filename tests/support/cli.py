@@ -104,7 +104,7 @@ class Cli:
         with contextlib.redirect_stderr(io.StringIO()) as error, pytest.raises(SystemExit) as stop:
             self.run(command, *parts)
         assert stop.value.code == 1
-        assert "Traceback" not in error.getvalue()
+        assert error.getvalue().startswith("Error: ") and "Traceback" not in error.getvalue()
         assert len(error.getvalue().splitlines()) <= 6
         return error.getvalue()
 

@@ -19,6 +19,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
+REAL_XPU = dict(vars(torch.xpu))
 SEEN = {"convolutions": set(), "corrupted": None}
 
 
@@ -53,7 +54,7 @@ def mock_xpu(patch, count=1, **changes):
         **dict.fromkeys(("set_device", "empty_cache", "set_rng_state")),
     }
     for name, result in results.items():
-        patch(torch.xpu, name, mock.create_autospec(getattr(torch.xpu, name), return_value=result))
+        patch(torch.xpu, name, mock.create_autospec(REAL_XPU[name], return_value=result))
 
 
 class SimTensor(torch.Tensor):

@@ -16,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from anydet.commands.mistakes import mistakes_reported
 from anydet.commands.overrides import is_multirun, prepare_override
 from anydet.commands.resuming import resumed_config
 from anydet.errors import UserError, first_line, suggestion
@@ -55,7 +56,7 @@ def _known_keys(command: str) -> set[str]:
 
     groups = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"]
     found = {path.parent.name for path in CONF.glob("*/*.yaml")}
-    for path in [CONF / f"{command}.yaml", *groups]:
+    for path in [CONF / f"{command}.yaml", CONF / "_job.yaml", *groups]:
         text = path.read_text(encoding="utf-8")
         at_top = path.parent == CONF or "@package _global_" in text
         found.update(keys(yaml.safe_load(text), "" if at_top else f"{path.parent.name}."))
@@ -105,25 +106,29 @@ def compose_and_run(
     command: str, arguments: Sequence[str], task: Callable[[dict[str, Any]], object]
 ) -> None:
     """Call `task` with the resolved config: once, or once per trial of a sweep."""
-    full_error = os.environ.get("HYDRA_FULL_ERROR")
+    full_error, single = os.environ.get("HYDRA_FULL_ERROR"), []
 
-    def run(composed: DictConfig) -> object:
-        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    def start(config: dict[str, Any], overrides: Sequence[str]) -> object:
+        return task(resumed_config(config, overrides) if config.get("resume") else config)
+
+    def composed(node: DictConfig) -> object:
+        config: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
         job = HydraConfig.get()
-        if job.mode == RunMode.MULTIRUN:
-            config["output_dir"] = str(
-                Path(config["output_dir"] or job.sweep.dir) / str(job.job.num)
-            )
-        if config.get("resume"):
-            config = resumed_config(config, job.overrides.task)
-        with _variable("HYDRA_FULL_ERROR", full_error):
-            return task(config)
+        if job.mode != RunMode.MULTIRUN:
+            # It runs after Hydra, which would repeat the command line, secrets too, at any error.
+            single.append((config, list(job.overrides.task)))
+            return None
+        config["output_dir"] = str(Path(config["output_dir"] or job.sweep.dir) / str(job.job.num))
+        with _variable("HYDRA_FULL_ERROR", full_error), mistakes_reported():
+            return start(config, job.overrides.task)
 
     argv, sys.argv = sys.argv, [f"anydet {command}", *_hydra_arguments(arguments)]
     try:
         with _variable("HYDRA_FULL_ERROR", "1"):  # makes Hydra raise, where it would print
-            hydra.main(str(CONF), command, version_base="1.3")(run)()
+            hydra.main(str(CONF), command, version_base="1.3")(composed)()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(_explain(error, command)) from error
     finally:
         sys.argv = argv
+    for run in single:
+        start(*run)

@@ -1,14 +1,13 @@
 """The `anydet` command. It imports nothing heavy until a config has composed."""
 
 import importlib
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import anydet
-from anydet.errors import UserError, suggestion
+from anydet.commands.mistakes import mistakes_reported
+from anydet.errors import suggestion
 
 _COMMANDS = {
     "train": "train a detector or a classifier",
@@ -23,23 +22,6 @@ def _usage() -> str:
         f"usage: anydet COMMAND [key=value ...]\n\n{commands}\n\n"
         "anydet COMMAND --help lists a command's keys."
     )
-
-
-@contextmanager
-def mistakes_reported() -> Iterator[None]:
-    """End on a user's mistake with its message alone."""
-    try:
-        yield
-    except UserError as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        # One that was raised in a loader's worker comes wrapped in that worker's traceback.
-        message = str(error).rpartition(f"{UserError.__module__}.{UserError.__name__}: ")[2]
-        print(f"Error: {message.strip()}", file=sys.stderr)
-        raise SystemExit(1) from None
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        raise SystemExit(130) from None
 
 
 def run_command(name: str, arguments: Sequence[str]) -> None:

@@ -96,11 +96,10 @@ class Backend(ABC):
     def finish_step(self) -> None:  # noqa: B027
         """Run what a tracing device has recorded so far, as one graph."""
 
-    def strategy(self, indices: list[int], member: Membership | None, **ddp: Any) -> Strategy:
+    def strategy(self, index: int, member: Membership | None, **ddp: Any) -> Strategy:
         """Always explicit: Lightning would put an accelerator that it does not know on the CPU."""
         if member is None:
-            return self.single_strategy(self.device(indices[0]), self.accelerator())
-        devices = [self.device(index) for index in indices]
+            return self.single_strategy(self.device(index), self.accelerator())
         return self.ddp_strategy(
-            self.accelerator(), devices, member, process_group_backend=self.collectives, **ddp
+            self.accelerator(), None, member, process_group_backend=self.collectives, **ddp
         )

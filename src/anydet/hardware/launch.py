@@ -50,7 +50,9 @@ def _share_cores(member: Membership) -> None:
         if member.launcher in ("anydet", "torchrun"):  # the others pin each rank to its own cores
             cores = own or cores
         share = max(1, min(own or cores, cores // member.count_on_node))
-        torch.set_num_threads(share if chosen else min(share, torch.get_num_threads()))
+        share = share if chosen else min(share, torch.get_num_threads())
+        os.environ["OMP_NUM_THREADS"] = str(share)  # or Lightning sets its own
+        torch.set_num_threads(share)
 
 
 def _run_rank(work: Work[T], request: HardwareRequest, member: Membership) -> T:

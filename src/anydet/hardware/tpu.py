@@ -8,12 +8,14 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, Literal
+from unittest import mock
 
 import torch
-from lightning.pytorch.accelerators import Accelerator
+from lightning.pytorch.accelerators import Accelerator, XLAAccelerator
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from torch import distributed
@@ -37,6 +39,13 @@ def _xla() -> Any:
 def _on_host_cpu() -> bool:
     """torch_xla's own stand-in for a TPU, which a user asks for by name."""
     return os.environ.get("PJRT_DEVICE") == "CPU"
+
+
+@contextmanager
+def without_lightnings_tpu_probe() -> Iterator[None]:
+    """Wherever torch_xla is installed, a new Trainer asks a cloud metadata server for its banner."""
+    with _THREADS, mock.patch.object(XLAAccelerator, "is_available", return_value=False):
+        yield
 
 
 class TpuAccelerator(Accelerator):
@@ -68,6 +77,11 @@ class TpuAccelerator(Accelerator):
     @staticmethod
     def name() -> str:
         return "tpu"
+
+
+class TpuStrategy(SingleDeviceStrategy):
+    def reduce(self, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        return tensor.cpu()  # Lightning branches on the result, which on the device is a fallback
 
 
 class TpuPrecision(UpdateAfterBackward):
@@ -179,5 +193,5 @@ class Tpu(Backend):
     def finish_step(self) -> None:
         _xla().sync()
 
-    def strategy(self, indices: list[int], member: Membership | None, **ddp: Any) -> Strategy:
-        return SingleDeviceStrategy(self.device(0), self.accelerator())
+    def strategy(self, index: int, member: Membership | None, **ddp: Any) -> Strategy:
+        return TpuStrategy(self.device(index), self.accelerator())

@@ -69,7 +69,7 @@ class MaskRcnn(Model):
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         targets = batch.targets
         assert targets is not None
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         table = feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
@@ -84,7 +84,7 @@ class MaskRcnn(Model):
     @torch.no_grad()
     def predict(self, batch: DetectionBatch) -> Detections:
         settings = self.settings
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         table = feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)

@@ -8,6 +8,15 @@ from torch.nn import functional
 from anydet.models.norms import ConvBlock, Norm
 
 
+def _enlarge(level: Tensor, size: tuple[int, ...], fixed_shapes: bool) -> Tensor:
+    batch, channels, height, width = level.shape
+    if not fixed_shapes or size != (2 * height, 2 * width):
+        return functional.interpolate(level, size)
+    # The same values; XLA would run the backward pass of `interpolate` on the host.
+    cells = level.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+    return cells.reshape(batch, *size, channels).permute(0, 3, 1, 2)
+
+
 class Pyramid(nn.Module):
     """Merges backbone maps from the top down, and adds `extra_levels` coarser ones.
 
@@ -40,12 +49,12 @@ class Pyramid(nn.Module):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
 
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+    def forward(self, maps: list[Tensor], fixed_shapes: bool = False) -> list[Tensor]:
         """Backbone maps, finest first -> [B, C, h, w] per level, finest first."""
         merged = self.lateral[-1](maps[-1])
         levels = [self.output[-1](merged)]
         for n in reversed(range(len(maps) - 1)):
-            merged = self.lateral[n](maps[n]) + functional.interpolate(merged, maps[n].shape[2:])
+            merged = self.lateral[n](maps[n]) + _enlarge(merged, maps[n].shape[2:], fixed_shapes)
             levels.insert(0, self.output[n](merged))
         source = maps[-1] if self.extra_from == "backbone" else levels[-1]
         for layer in self.extra:

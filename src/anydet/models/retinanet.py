@@ -116,7 +116,7 @@ class RetinaNet(Model):
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         settings, targets = self.settings, batch.targets
         assert targets is not None
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)[None]
         thresholds = settings.negative_iou, settings.positive_iou
         matches = match_boxes(targets.boxes, targets.valid, anchors, *thresholds, keep_best=True)
@@ -137,7 +137,7 @@ class RetinaNet(Model):
     @torch.no_grad()
     def predict(self, batch: DetectionBatch) -> Detections:
         settings = self.settings
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         per_level, start = [], 0
         for level in levels:

@@ -15,6 +15,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from anydet.errors import UserError, suggestion
 from anydet.hardware.backend import Backend
 from anydet.hardware.selection import Hardware
+from anydet.hardware.tpu import without_lightnings_tpu_probe
 from anydet.training.timeline import TrainerSettings
 
 # Trainer arguments that our own keys decide, or that one stream of batches has no use for.
@@ -55,7 +56,7 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     for category in (FutureWarning, DeprecationWarning):
         warnings.filterwarnings("ignore", ".*LeafSpec", category)
-    warnings.filterwarnings("ignore", r".*(GPU|TPU) available but not used")
+    warnings.filterwarnings("ignore", r".*GPU available but not used")
 
 
 class StepBoundary(Callback):
@@ -81,7 +82,7 @@ def build_trainer(
     """`some_unused` says that a step may leave a trainable parameter untouched."""
     backend = hardware.backend
     strategy = backend.strategy(
-        hardware.indices,
+        hardware.index,
         hardware.member,
         find_unused_parameters=some_unused,
         broadcast_buffers=False,
@@ -90,21 +91,25 @@ def build_trainer(
     member = hardware.member if isinstance(strategy, DDPStrategy) else None
     defaults = {"logger": False, "num_sanity_val_steps": 0, "enable_model_summary": False}
     try:
-        return Trainer(
-            strategy=strategy,
-            plugins=plugins if member else [*plugins, LightningEnvironment()],
-            devices=len(set(hardware.indices)) if member else 1,
-            num_nodes=member.nodes if member else 1,
-            callbacks=[StepBoundary(backend), *callbacks],
-            max_epochs=1,
-            accumulate_grad_batches=settings.accumulate_grad_batches,
-            gradient_clip_val=settings.gradient_clip_val,
-            limit_val_batches=settings.limit_val_batches,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            use_distributed_sampler=False,
-            inference_mode=False,
-            **(defaults | arguments),
-        )
+        with without_lightnings_tpu_probe():
+            trainer = Trainer(
+                strategy=strategy,
+                plugins=plugins if member else [*plugins, LightningEnvironment()],
+                devices=1,
+                num_nodes=member.nodes if member else 1,
+                callbacks=[StepBoundary(backend), *callbacks],
+                max_epochs=1,
+                accumulate_grad_batches=settings.accumulate_grad_batches,
+                gradient_clip_val=settings.gradient_clip_val,
+                limit_val_batches=settings.limit_val_batches,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                use_distributed_sampler=False,
+                inference_mode=False,
+                **(defaults | arguments),
+            )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise UserError(f"Lightning refused the trainer.* settings: {error}") from error
+    if isinstance(strategy, DDPStrategy):  # the Trainer refuses these beside an accelerator object
+        strategy.parallel_devices = [backend.device(index) for index in hardware.indices]
+    return trainer

@@ -1,0 +1,25 @@
+"""How a command ends when its user has made a mistake."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from anydet.errors import UserError
+
+
+@contextmanager
+def mistakes_reported() -> Iterator[None]:
+    """End on a user's mistake with its message alone."""
+    try:
+        yield
+    except UserError as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        # One that was raised in a loader's worker comes wrapped in that worker's traceback.
+        message = str(error).rpartition(f"{UserError.__module__}.{UserError.__name__}: ")[2]
+        print(f"Error: {message.strip()}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise SystemExit(130) from None

@@ -1,0 +1,51 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hypothesis import given
+from hypothesis import strategies as st
+from support.cli import REPOSITORY
+
+from anydet.commands.composition import _known_keys
+from anydet.commands.overrides import prepare_override
+
+REPORT_IMPORTS = """
+import atexit, sys
+atexit.register(lambda: print("torch imported:", "torch" in sys.modules))
+from anydet.commands.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ("--help", "doctor"),
+        ("train --help", "max_steps"),
+        ("evaluate --help", "predictions"),
+        ("doctor --help", "accelerator"),
+        ("train data.bach_size=2", "data.batch_size"),
+    ],
+)
+def test_help_and_typing_errors_do_not_wait_for_torch(arguments, text, tmp_path):
+    command = [sys.executable, "-c", REPORT_IMPORTS, *arguments.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert text in done.stdout + done.stderr and "torch imported: False" in done.stdout
+    assert not list(tmp_path.iterdir())
+
+
+@given(st.text("a1 é\\'\"(),=[]:#-", max_size=10))
+def test_a_path_stays_the_text_that_was_typed(text):
+    override = prepare_override(f"data.root=C{text}", multirun=False)
+    assert OverridesParser.create().parse_override(override).value() == f"C{text}"
+
+
+def test_every_key_is_documented():
+    documented = set(
+        re.findall(r"[\w.]+", (REPOSITORY / "docs/configuration.md").read_text("utf-8"))
+    )
+    keys = set().union(*map(_known_keys, ("train", "evaluate", "doctor")))
+    leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
+    assert len(leaves) > 100 and not leaves - documented
