@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterable
-from itertools import count
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,16 +38,17 @@ def create_output_dir(output_dir: str | None, name: str) -> Path:
             return path
         stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
         Path("outputs").mkdir(exist_ok=True)
-        for attempt in count(1):
-            path = Path("outputs", stem if attempt == 1 else f"{stem}_{attempt}").absolute()
-            if not path.exists():
+        path, attempt = Path("outputs", stem).absolute(), 1
+        while True:
+            with suppress(FileExistsError):
                 path.mkdir()
                 return path
+            attempt += 1
+            path = path.with_name(f"{stem}_{attempt}")
     except OSError as error:
         raise UserError(
             f"{error.filename} cannot be created: {error.strerror}. Choose another output_dir."
         ) from error
-    raise AssertionError("unreachable")
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> Path:

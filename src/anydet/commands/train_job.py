@@ -38,7 +38,7 @@ class TrainJob(Job):
         return describe_architecture(self.model.architecture)[1]
 
     def as_config(self) -> dict[str, Any]:
-        config = asdict(self) | {"resume": None}
+        config = asdict(replace(self, resume=None))
         config["trainer"] |= config.pop("lightning")
         return config
 

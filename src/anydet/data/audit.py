@@ -61,7 +61,7 @@ def audit_images(index: Index, findings: Findings) -> Index:
     if len(wrong := np.flatnonzero(~same_shape(actual))):
         raise UserError(
             f"{len(wrong)} {findings.split} images do not have the shape that their labels "
-            f"record: {first_few([both_sizes(row) for row in wrong])}.\n"
+            f"record: {first_few([both_sizes(row) for row in wrong.tolist()])}.\n"
             "Use the images that were labelled, or correct the recorded sizes."
         )
     note_where(findings, Problem.EXIF_IGNORED, ~upright, index.file)
@@ -74,7 +74,7 @@ def _check_vertices(index: Index) -> None:
     if len(values) and not max(-values.min(), values.max()) < 1e6:  # false for NaN too
         position = np.flatnonzero(~(abs(values) < 1e6))[0]
         row = np.searchsorted(index.vertices.offsets, position, side="right") - 1
-        for item in np.flatnonzero(index.shape_rows == row):
+        for item in np.flatnonzero(index.shape_rows == row).tolist():
             raise UserError(
                 f"{index.describe(item)} has a polygon coordinate of {values[position]}. "
                 "Correct it, or remove the annotation."

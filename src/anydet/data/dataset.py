@@ -68,9 +68,9 @@ def _choose_classes(splits: dict[str, Index], wanted: tuple[str, ...]) -> dict[s
             raise UserError(f"data.classes: the data has no class named {name}.{cure}")
     chosen = {}
     for split, index in splits.items():
-        kept = [label for label, name in enumerate(index.classes.names) if name in wanted]
-        names, ids = (tuple(v[n] for n in kept) for v in (index.classes.names, index.classes.ids))
-        index = index.relabelled(LabelMap(names, ids))
+        pairs = zip(index.classes.names, index.classes.ids, strict=True)
+        ids = {name: category for name, category in pairs if name in wanted}
+        index = index.relabelled(LabelMap(tuple(ids), tuple(ids.values())))
         # For a detector the other images are background; a classifier has no use for them.
         labelled = np.flatnonzero(np.diff(index.object_offsets))
         chosen[split] = index if index.has_boxes else index.select_images(labelled)

@@ -87,7 +87,11 @@ def read_results(path: Path, index: Index, chosen_classes: bool = False) -> list
                 if known is None:
                     raise ValueError(f"{key} {item[key]} is not in the labels that it is scored on")
             assert row is not None and label is not None
-            result = {"image_id": row + 1, "category_id": label + 1, "score": float(item["score"])}
+            result: Result = {
+                "image_id": row + 1,
+                "category_id": label + 1,
+                "score": float(item["score"]),
+            }
             if item.get("segmentation"):
                 result["segmentation"] = _as_runs(item["segmentation"], index.size(row))
             box = item.get("bbox") or mask_codec.toBbox(result["segmentation"])

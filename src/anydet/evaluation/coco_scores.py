@@ -82,7 +82,7 @@ def run_scorer(
     )
     with contextlib.redirect_stdout(io.StringIO()):
         sets = [make_set({**frame, "annotations": objects}) for objects in (truth, found)]
-        evaluation: Any = make_scorer(*sets, kind)
+        evaluation: Any = make_scorer(sets[0], sets[1], kind)
         evaluation.params.maxDets = sorted({min(1, limit), min(10, limit), limit})
         evaluation.evaluate()
         evaluation.accumulate()

@@ -36,8 +36,8 @@ class Evaluator(ABC):
     def predictions(self) -> list[Result]:
         """The content of predictions.json."""
 
-    @abstractmethod
-    def write_report(self, folder: Path) -> None: ...
+    def write_report(self, folder: Path) -> None:  # noqa: B027
+        """Write the tables and pictures that go with the scores, if there are any."""
 
     def remarks(self) -> list[str]:
         """What a reader of the scores should know."""
@@ -81,9 +81,6 @@ class DetectionEvaluator(Evaluator):
 
     def predictions(self) -> list[Result]:
         return with_user_ids(self._results(), self.index)
-
-    def write_report(self, folder: Path) -> None:
-        pass
 
     def remarks(self) -> list[str]:
         if any(self.outputs.values()):

@@ -48,7 +48,7 @@ class EmulatedPrecision(AutocastPrecision):
         self.dtype = torch.bfloat16 if precision == "bf16" else torch.float16
 
     @contextmanager
-    def forward_context(self) -> Iterator[None]:  # type: ignore[override]
+    def forward_context(self) -> Iterator[None]:
         with super().forward_context(), WidenProducts(self.dtype):
             yield
 

@@ -20,7 +20,7 @@ class UpdateAfterBackward(Precision):
     def after_backward_passes(self, optimizer: Any) -> None:
         pass
 
-    def optimizer_step(
+    def optimizer_step(  # type: ignore[override]
         self, optimizer: Any, model: LightningModule, closure: Callable[[], Any], **kwargs: Any
     ) -> Any:
         if getattr(self, "scaler", None) or isinstance(optimizer, torch.optim.LBFGS):

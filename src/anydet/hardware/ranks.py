@@ -17,7 +17,7 @@ class Ranks:
     def __init__(self) -> None:
         joined = distributed.is_available() and distributed.is_initialized()
         # Long enough for the others to wait while the first rank scores a large set.
-        self._group = (
+        self._group: Any = (
             distributed.new_group(backend="gloo", timeout=timedelta(hours=2)) if joined else None
         )
         self.rank = distributed.get_rank() if joined else 0

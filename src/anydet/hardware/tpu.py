@@ -43,7 +43,7 @@ def _on_host_cpu() -> bool:
 
 @contextmanager
 def without_lightnings_tpu_probe() -> Iterator[None]:
-    """Wherever torch_xla is installed, a new Trainer asks a cloud metadata server for its banner."""
+    """Wherever torch_xla is installed, a new Trainer would query a cloud metadata server."""
     with _THREADS, mock.patch.object(XLAAccelerator, "is_available", return_value=False):
         yield
 

@@ -79,7 +79,7 @@ class XPUMixedPrecision(AutocastPrecision):
     def __init__(self, precision: Literal["bf16", "fp16"] = "bf16") -> None:
         super().__init__(precision, Xpu.device_type)
 
-    def pre_backward(self, tensor: Tensor, module: Any) -> Tensor:  # type: ignore[override]
+    def pre_backward(self, tensor: Tensor, module: Any) -> Tensor:
         if self.scaler and not torch.xpu.get_device_properties(tensor.device).has_fp64:
             raise MisconfigurationException(f"fp16 cannot be used: {_NO_FP64}")
         return super().pre_backward(tensor, module)

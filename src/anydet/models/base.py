@@ -82,4 +82,4 @@ class Model(nn.Module, ABC):
         """The layers whose rows belong to classes, by module name."""
 
     def use_channels_last(self) -> None:
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)

@@ -74,5 +74,6 @@ class MaskHead(nn.Module):
             x.flatten(0, 1)[slots] for x in (found.boxes, found.labels, found.valid)
         )
         masks = zero_padding(self(table, boxes, slots // limit, labels, valid).sigmoid(), valid)
-        padded = masks.new_zeros(batch * limit, _SIDE, _SIDE).index_copy(0, slots, masks)
+        places = slots[:, None, None].expand_as(masks)
+        padded = masks.new_zeros(batch * limit, _SIDE, _SIDE).scatter(0, places, masks)
         return padded.view(batch, limit, _SIDE, _SIDE)

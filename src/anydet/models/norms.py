@@ -1,7 +1,7 @@
 """Normalisation layers, and the convolution block that uses them."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, distributed, nn
@@ -64,6 +64,19 @@ def fold(conv: nn.Conv2d, norm: FrozenNorm) -> None:
     norm.folded = True
 
 
+class _SumOverRanks(torch.autograd.Function):
+    """Every rank's loss depends on the sum, so its gradient is summed over the ranks too."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        distributed.all_reduce(total := values.contiguous().clone())
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _SumOverRanks.forward(context, gradient)
+
+
 class BatchNorm(nn.BatchNorm2d):
     """A batch norm that can leave out padded RoIs, and pool its statistics over all ranks.
 
@@ -85,7 +98,7 @@ class BatchNorm(nn.BatchNorm2d):
             return self.act(super().forward(x))
 
         def total(values: Tensor) -> Tensor:
-            return distributed.nn.all_reduce(values) if pooled else values
+            return _SumOverRanks.apply(values) if pooled else values
 
         values = x.float()
         counted = (values.new_ones(len(x)) if valid is None else valid.float())[:, None]

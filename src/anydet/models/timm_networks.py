@@ -55,23 +55,14 @@ def create_network(name: str, pretrained: bool, **arguments: Any) -> Any:
             f"timm has no pretrained weights for {name}. Set model.backbone.pretrained=false."
         )
     try:
-        # The meta device costs nothing, and tells a model that cannot be built from a download.
-        with torch.device("meta" if pretrained else "cpu"):
-            network = timm.create_model(name, **arguments)
-    except NotImplementedError:
-        pass  # a few families compute with their initial values, which meta tensors lack
-    except (RuntimeError, TypeError, AssertionError) as error:
-        if not pretrained or "meta" not in str(error).lower():
+        return timm.create_model(name, pretrained=pretrained, **arguments)
+    except Exception as error:  # the hub's client raises many unrelated types
+        if not pretrained:
             raise UserError(
                 f"timm cannot build {name} for this task: {first_line(error)}. "
                 "Choose another model.backbone.name."
             ) from error
-    else:
-        if not pretrained:
-            return network
-    try:
-        return timm.create_model(name, pretrained=pretrained, **arguments)
-    except Exception as error:  # the hub's client raises many unrelated types
+        create_network(name, False, **arguments)  # raises if the download was not the trouble
         raise PretrainedUnavailable(
             f"The pretrained weights of {name} could not be fetched: {first_line(error)}.\n"
             "Check the network, give a local file as model.backbone.weights=FILE, or start from "

@@ -89,7 +89,11 @@ def build_trainer(
     )
     plugins: list[Any] = [backend.precision_plugin(hardware.precision, hardware.index)]
     member = hardware.member if isinstance(strategy, DDPStrategy) else None
-    defaults = {"logger": False, "num_sanity_val_steps": 0, "enable_model_summary": False}
+    defaults: dict[str, Any] = {
+        "logger": False,
+        "num_sanity_val_steps": 0,
+        "enable_model_summary": False,
+    }
     try:
         with without_lightnings_tpu_probe():
             trainer = Trainer(

@@ -32,7 +32,7 @@ class Validator(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> Any:
         return self.evaluated.predict(batch)
 
-    def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:
         self.evaluator.add(batch, outputs)
 
     def on_validation_epoch_end(self) -> None:

@@ -87,10 +87,10 @@ def read_segmentation(value: Any) -> dict[str, Any]:
 
 def read(source: Source, images: ImageFinder, builder: IndexBuilder) -> None:
     content = read_json(source.path)
-    for key in ("images", "annotations", "categories"):
-        if not isinstance(content, dict) or not isinstance(content.get(key), list):
+    for name in ("images", "annotations", "categories"):
+        if not isinstance(content, dict) or not isinstance(content.get(name), list):
             raise UserError(
-                f'{source.path} is not a COCO annotation file: it has no "{key}" list. '
+                f'{source.path} is not a COCO annotation file: it has no "{name}" list. '
                 f"Set data.{images.split}.annotations to the right file."
             )
     with reading(source.path) as place:

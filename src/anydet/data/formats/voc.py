@@ -52,9 +52,11 @@ def _listed_files(listing: Path) -> list[Path]:
     for name in filter(None, names):
         name = name.replace("\\", "/")
         # A line may also hold an image's path, or a flag after the name.
-        path = files.get(name) or files.get(Path(name).stem) or files.get(name.split()[0])
-        found += [path] if path else []
-        missing += [] if path else [name]
+        file = files.get(name) or files.get(Path(name).stem) or files.get(name.split()[0])
+        if file:
+            found.append(file)
+        else:
+            missing.append(name)
     if missing:
         raise UserError(
             f"{listing} lists {first_few(missing)}, with no XML file under "
