@@ -6,7 +6,7 @@ import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support.cli import MODELS, Run, tiny
-from support.datasets import write_coco
+from support.datasets import write_class_folders, write_coco
 from support.host_traffic import host_traffic
 from torch.testing import assert_close
 
@@ -133,6 +133,17 @@ def test_clipping_bounds_a_step(cli):
     assert float(change.norm()) == pytest.approx(0.01, rel=1e-2)
 
 
+def test_lightnings_time_limit_still_leaves_checkpoints(cli):
+    run = cli.train("classifier", "trainer.max_steps=100000 trainer.max_time='00:00:00:01'")
+    assert run.checkpoint("best")["global_step"] == run.metrics["train/steps"] < 100000
+
+
+def test_a_run_inside_its_dataset_does_not_become_a_class(cli):
+    write_class_folders(cli.folder, {"a": 3, "b": 3})
+    runs = [cli.train("classifier", "data=custom data.root=.") for _ in range(2)]
+    assert runs[1].read("audit.json")["classes"] == ["a", "b"]
+
+
 def test_a_users_own_config_folder_is_found(cli):
     (cli.folder / "conf" / "experiment").mkdir(parents=True)
     text = "# @package _global_\nseed: 77\n"
@@ -161,7 +172,8 @@ def test_a_failing_store_does_not_stop_training(cli, monkeypatch, caplog):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c_marks_the_run_as_killed(cli):
+@pytest.mark.parametrize("name", ["SIGINT", pytest.param("SIGTERM", marks=pytest.mark.slow)])
+def test_a_signal_marks_the_run_as_killed(cli, name):
     keys = "trainer.max_steps=100000 trainer.val_check_interval=2"
     process, run = cli.start(
         "train",
@@ -169,7 +181,7 @@ def test_ctrl_c_marks_the_run_as_killed(cli):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     next(line for line in process.stdout if "val/top1" in line)
-    process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate(timeout=60)[0]
-    assert process.returncode != 0
+    process.send_signal(getattr(signal, name))
+    text = process.communicate(timeout=60)[0]
+    assert process.returncode == 130 and "Traceback" not in text and "Interrupted" in text
     assert cli.tracked(run).info.status == "KILLED"

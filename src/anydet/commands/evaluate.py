@@ -45,7 +45,7 @@ from anydet.tracking.store import how_to_open
 from anydet.training.checkpoints import load_checkpoint, parse_model_settings
 from anydet.training.initial_weights import initial_model, read_stored_weights
 from anydet.training.progress import ValidationProgress
-from anydet.training.trainers import build_trainer, quieten_lightning
+from anydet.training.trainers import build_trainer, interruptible, quieten_lightning
 from anydet.training.validator import Validator
 
 
@@ -148,6 +148,7 @@ def _record(
     print_fields(console, {"Outputs": folder, "MLflow": how_to_open(tracked.uri)})
 
 
+@interruptible()
 def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -> float | None:
     """The work of one rank."""
     tidy_library_output()

@@ -99,6 +99,7 @@ def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
     job = replace(job, model=model.settings, optimizer=optimizer)
     recipe = Recipe(timeline, job.optimizer, job.schedule, job.finetune, job.ema_decay, job.seed)
     evaluator = make_evaluator(dataset.splits["val"], job.task, limit, job.scorer)
+    ranks.on_first(evaluator.rehearse)
     learner = Learner(model, evaluator, ranks, recipe, hardware, job.ipex)
     notes += restore_learner(learner, resumed) if resumed else []
     everything = [*hardware.notices, *dataset.findings, *notes]

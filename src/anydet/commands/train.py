@@ -31,7 +31,7 @@ from anydet.training.checkpoints import Checkpoint
 from anydet.training.milestones import Milestones
 from anydet.training.monitor import LossMonitor
 from anydet.training.progress import TrainingProgress, ValidationProgress
-from anydet.training.trainers import build_trainer, quieten_lightning
+from anydet.training.trainers import build_trainer, interruptible, quieten_lightning
 
 
 def _print_header(console: Console, run: Prepared) -> None:
@@ -55,6 +55,7 @@ def _print_header(console: Console, run: Prepared) -> None:
     print_notes(console, run.notes)
 
 
+@interruptible()
 def _fit(
     run: Prepared, console: Console, folder: Path | None = None, tracked: TrackedRun | None = None
 ) -> dict[str, Any]:

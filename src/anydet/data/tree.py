@@ -56,7 +56,8 @@ class Tree:
         for name, subfolders, files in os.walk(self.root, followlinks=True):
             folder = Path(name)
             above, real = ancestry.get(folder.parent, ()), folder.resolve()
-            if real in above:  # a link that leads back up
+            is_run = "config.yaml" in files and "metrics.json" in files
+            if real in above or is_run:  # a link that leads back up, or our own outputs
                 subfolders.clear()
                 continue
             ancestry[folder] = (*above, real)

@@ -39,6 +39,9 @@ class Evaluator(ABC):
     def write_report(self, folder: Path) -> None:  # noqa: B027
         """Write the tables and pictures that go with the scores, if there are any."""
 
+    def rehearse(self) -> None:  # noqa: B027
+        """Meet any trouble with the labels now, rather than after the first epoch."""
+
     def remarks(self) -> list[str]:
         """What a reader of the scores should know."""
         return []
@@ -66,6 +69,11 @@ class DetectionEvaluator(Evaluator):
         self.outputs = {row: [] for row in range(len(self.index))}
         for result in results:
             self.outputs[result["image_id"] - 1].append(result)
+
+    def rehearse(self) -> None:
+        self.add_results([])
+        self.score()
+        self.outputs = {}
 
     def _results(self) -> list[Result]:
         return [result for row in sorted(self.outputs) for result in self.outputs[row]]

@@ -124,8 +124,7 @@ class TrackedRun(Logger):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        # Lightning turns Ctrl-C and SIGTERM into SystemExit.
-        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        stopped = isinstance(error, KeyboardInterrupt)
         status = "FINISHED" if error is None else "KILLED" if stopped else "FAILED"
         self._calls.put(lambda: self._client.set_terminated(self.run_id, status))
         self._calls.put(None)

@@ -49,6 +49,7 @@ class Milestones(Callback):
         self.learner, self.monitor, self.template, self.folder = learner, monitor, template, folder
         self.save_every, self.patience = save_every, patience
         self.standing = Standing()
+        self._stops_now = False
 
     def restore(self, training: dict[str, Any], trainer: Trainer) -> None:
         self.standing, self.monitor.latest = Standing(**training["standing"]), training["losses"]
@@ -60,9 +61,8 @@ class Milestones(Callback):
     def owes_validation(self) -> bool:
         """A resumed run may have stopped between a step and that step's validation."""
         step = self.learner.step
-        return (
-            self.learner.recipe.timeline.validates_at(step) and self.standing.validated_step < step
-        )
+        due = self.learner.recipe.timeline.validates_at(step) or self._stops_now
+        return due and self.standing.validated_step < step
 
     @property
     def out_of_patience(self) -> bool:
@@ -83,6 +83,10 @@ class Milestones(Callback):
             if validates and not trainer.enable_validation:
                 self._save("best", self._checkpoint())
             self.monitor.restart_clock()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stops_now = trainer.should_stop  # as trainer.max_time does, after one more validation
+        self.monitor.flush()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.owes_validation:  # a sanity check, or a finished run's

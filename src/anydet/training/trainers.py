@@ -2,8 +2,11 @@
 
 import inspect
 import logging
+import signal
+import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from lightning.fabric.plugins.environments import LightningEnvironment
@@ -72,6 +75,25 @@ class StepBoundary(Callback):
     on_validation_batch_start = on_validation_batch_end = _finish
 
 
+class StopOnTerminate(Callback):
+    """Treats SIGTERM as Ctrl-C. Lightning's handler exits with 0, and can hang on a lost rank."""
+
+    def _install(self, *args: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    on_train_start = on_validation_start = _install
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Lightning turns Ctrl-C into a silent SystemExit; this turns it back."""
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+
+
 def build_trainer(
     hardware: Hardware,
     settings: TrainerSettings,
@@ -101,7 +123,7 @@ def build_trainer(
                 plugins=plugins if member else [*plugins, LightningEnvironment()],
                 devices=1,
                 num_nodes=member.nodes if member else 1,
-                callbacks=[StepBoundary(backend), *callbacks],
+                callbacks=[StepBoundary(backend), StopOnTerminate(), *callbacks],
                 max_epochs=1,
                 accumulate_grad_batches=settings.accumulate_grad_batches,
                 gradient_clip_val=settings.gradient_clip_val,
