@@ -3,11 +3,15 @@
 import os
 
 import pytest
-from support.cli import MODELS, tiny
+from support.cli import MODELS, REPOSITORY, tiny
 
 from anydet.training.learner import Learner
 
 pytestmark = pytest.mark.tpu
+TWO_CORES = {
+    "module": "support.xla_host_collectives",
+    "env": os.environ | {"CPU_NUM_DEVICES": "2", "PYTHONPATH": str(REPOSITORY / "tests")},
+}
 KEYS = "optimizer=sgd augment.scales=[1.0] trainer.log_every_n_steps=1 data.synthetic.val_images=3"
 
 
@@ -47,10 +51,17 @@ def test_fp32_losses_match_eager_ones(cli, model):
     assert xla.scores() == pytest.approx(eager.scores(), abs=1e-3)
 
 
+def test_a_mistake_on_the_cores_ends_the_job(cli):
+    arguments = tiny("classifier", "accelerator=tpu trainer.devices=auto data=custom data.root=no")
+    process, _ = cli.start("train", arguments, **TWO_CORES)
+    text = process.communicate(timeout=300)[0]
+    assert process.returncode == 1 and "does not exist" in text and "Traceback" not in text, text
+
+
 def test_all_cores_of_a_host_train_as_one_large_batch(cli):
-    keys = f"{KEYS} model.loss_normalizer=batch data.num_workers=0"
+    keys = f"{KEYS} model.loss_normalizer=batch"
     arguments = tiny("retinanet", keys, "accelerator=tpu trainer.devices=auto data.batch_size=1")
-    run = cli.process("train", arguments, env=os.environ | {"CPU_NUM_DEVICES": "2"})
+    run = cli.process("train", arguments, **TWO_CORES)
     single = cli.train("retinanet", keys)
     assert "2 x tpu" in run.text
     losses = [dict(cli.history(each, "train/loss")) for each in (run, single)]

@@ -108,11 +108,11 @@ class Cli:
         assert len(error.getvalue().splitlines()) <= 6
         return error.getvalue()
 
-    def start(self, command, *parts, prefix=(sys.executable,), **options):
+    def start(self, command, *parts, prefix=(sys.executable,), module="anydet", **options):
         """Start a real process. Returns it, and its run."""
         arguments, folder = self._arguments(parts)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
-        line = [*prefix, "-m", "anydet", command, *arguments]
+        line = [*prefix, "-m", module, command, *arguments]
         return subprocess.Popen(line, cwd=self.folder, encoding="utf-8", **options), Run(folder)
 
     def process(self, command, *parts, **options):

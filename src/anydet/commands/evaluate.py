@@ -33,7 +33,6 @@ from anydet.evaluation.coco_results import read_results
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluators import DetectionEvaluator, Evaluator
 from anydet.hardware.launch import launch
-from anydet.hardware.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model, ModelSettings
 from anydet.models.build import describe_architecture
@@ -153,7 +152,7 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
     """The work of one rank."""
     tidy_library_output()
     quieten_lightning()
-    ranks = Ranks()
+    ranks = hardware.backend.ranks()
     console = make_console(quiet=ranks.rank > 0)
     ranks.on_first(lambda: check_output_dir(job.output_dir, [config["data"].get("root")]))
     job = replace(job, fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape)

@@ -22,7 +22,6 @@ from anydet.commands.outputs import check_output_dir, write_config, write_json
 from anydet.commands.preparation import Prepared, prepare
 from anydet.commands.train_job import TrainJob, parse_train_job
 from anydet.hardware.launch import launch
-from anydet.hardware.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.tracking.provenance import provenance
 from anydet.tracking.run import TrackedRun
@@ -135,7 +134,7 @@ def _train_on(job: TrainJob, hardware: Hardware) -> float | None:
     """The work of one rank."""
     tidy_library_output()
     quieten_lightning()
-    ranks = Ranks()
+    ranks = hardware.backend.ranks()
     console = make_console(quiet=ranks.rank > 0)
     if not job.resume:
         ranks.on_first(lambda: check_output_dir(job.output_dir, [job.data.root]))

@@ -13,6 +13,7 @@ from torch import distributed
 
 from anydet.hardware.membership import Membership
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
+from anydet.hardware.ranks import Ranks
 
 
 class Backend(ABC):
@@ -84,6 +85,10 @@ class Backend(ABC):
             timeout=timedelta(minutes=30),
             device_id=None if device.type == "cpu" else device,
         )
+
+    def ranks(self) -> Ranks:
+        """Every rank must call this, after `join`."""
+        return Ranks()
 
     def precision_plugin(self, precision: PrecisionName, index: int) -> Precision:
         if precision == "fp32":

@@ -1,12 +1,13 @@
 """Intel's archived extension for PyTorch, on request."""
 
-import contextlib
-import io
+import functools
+import logging
+import math
 from importlib import metadata
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from anydet.errors import UserError
 from anydet.hardware.selection import Hardware
@@ -40,13 +41,41 @@ def check_ipex(hardware: Hardware) -> None:
         raise UserError(f"ipex=true cannot be used: {cause}")
 
 
+def _group_norm(
+    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
+) -> Tensor:
+    last = x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
+    sizes = x.shape[0], x.shape[1], math.prod(x.shape[2:])
+    return torch.native_group_norm(
+        x if last else x.contiguous(), weight, bias, *sizes, groups, eps
+    )[0]
+
+
+def _layer_norm(
+    x: Tensor, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
+) -> Tensor:
+    return torch.native_layer_norm(x, shape, weight, bias, eps)[0]
+
+
+@functools.cache
+def _import_ipex() -> tuple[Any, torch.library.Library]:
+    """Return the module, and a registration that must stay alive."""
+    logging.getLogger("IPEX").disabled = True  # notices of its own deprecation
+    import intel_extension_for_pytorch as ipex
+
+    # It replaces these two on the CPU without an autograd kernel, so the layers before a group
+    # norm would silently get no gradient.
+    repairs = torch.library.Library("aten", "IMPL")
+    repairs.impl("group_norm", _group_norm, "AutogradCPU")
+    repairs.impl("layer_norm", _layer_norm, "AutogradCPU")
+    return ipex, repairs
+
+
 def optimize(
     hardware: Hardware, model: nn.Module, optimizer: torch.optim.Optimizer
 ) -> torch.optim.Optimizer:
     """Change `model` in place. In bf16 it gets new parameters, beside float32 masters."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        import intel_extension_for_pytorch as ipex
-
+    ipex, _ = _import_ipex()
     arguments: dict[str, Any] = {
         "dtype": torch.bfloat16 if hardware.precision == "bf16" else torch.float32,
         "weights_prepack": False,  # folded norms and the RPN read the weights in their own layout

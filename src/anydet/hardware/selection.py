@@ -96,6 +96,8 @@ def _indices(backend: Backend, request: HardwareRequest, member: Membership | No
             f"The job needs {backend.name} device {max(indices)}, counting from 0, and there are "
             f"{present}. Lower trainer.devices, or the launcher's ranks per node."
         )
+    if backend.own_launcher() and len(indices) not in (1, present):
+        raise UserError(f"A job takes one {backend.name} device or all. Use trainer.devices=auto.")
     if (member or len(indices) * request.nodes > 1) and (cause := backend.why_not_many()):
         raise UserError(f"Only one {backend.name} device can be used: {cause}")
     return indices

@@ -7,8 +7,12 @@ plain ones: each rank is a single device to Lightning, and averages its gradient
 import functools
 import logging
 import os
+import pickle
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, Literal
@@ -20,10 +24,11 @@ from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from torch import distributed
 
-from anydet.errors import first_line
+from anydet.errors import UserError, first_line
 from anydet.hardware.backend import Backend
 from anydet.hardware.membership import Membership
 from anydet.hardware.precision import AutocastPrecision, PrecisionName, UpdateAfterBackward
+from anydet.hardware.ranks import Ranks, T
 
 _THREADS = threading.Lock()
 _INSTALL = 'It needs torch 2.9, so use an environment of its own:\n  pip install ".[tpu]"'
@@ -93,24 +98,53 @@ class TpuMixedPrecision(TpuPrecision, AutocastPrecision):
     """float32 weights and geometry, with products in bf16."""
 
 
+class TpuRanks(Ranks):
+    """Passes values through the runtime, since ranks that are threads cannot open a gloo group."""
+
+    def __init__(self) -> None:
+        self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+
+    def exchange(self, value: T) -> list[T]:
+        payloads = _xla().core.xla_model.rendezvous("values", pickle.dumps(value))
+        return [pickle.loads(payload) for payload in payloads]
+
+    def gather(self, value: T) -> list[T]:
+        values = self.exchange(value)
+        return values if self.rank == 0 else []
+
+    def share(self, value: T) -> T:
+        return self.exchange(value)[0]
+
+
 @functools.cache
 def _give_each_thread_its_own_world() -> None:
     from torch.testing._internal.distributed import multi_threaded_pg  # as torch_xla itself does
 
     multi_threaded_pg._install_threaded_pg()
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)
 
 
 def _as_member(run: Callable[[Membership], Any]) -> Any:
     runtime = _xla().runtime
     place = runtime.global_ordinal(), runtime.world_size(), runtime.local_ordinal()
     # No meeting point: the runtime knows the first host.
-    return run(Membership("torch_xla", *place, Tpu().device_count(), "", 0))
+    member = Membership("torch_xla", *place, Tpu().device_count(), "", 0)
+    try:
+        return run(member)
+    except Exception as error:
+        # The launcher waits for every rank, and the others may be waiting for this one.
+        own = isinstance(error, UserError)
+        print(f"Error: {error}" if own else traceback.format_exc(), file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def _on_every_core(run: Callable[[Membership], Any]) -> Any:
     from torch_xla._internal import pjrt  # torch_xla.launch drops the results
 
-    results = pjrt.run_multiprocess(functools.partial(_as_member, run))
+    try:
+        results = pjrt.run_multiprocess(functools.partial(_as_member, run))
+    except BrokenProcessPool as error:
+        raise UserError("A rank ended with the error above, so the job stopped.") from error
     return results[min(results)]
 
 
@@ -183,6 +217,9 @@ class Tpu(Backend):
             with _THREADS:
                 _give_each_thread_its_own_world()
         distributed.init_process_group("xla", init_method="xla://")
+
+    def ranks(self) -> Ranks:
+        return TpuRanks() if distributed.is_initialized() else Ranks()
 
     def precision_plugin(self, precision: PrecisionName, index: int) -> Precision:
         return TpuPrecision() if precision == "fp32" else TpuMixedPrecision("bf16", "xla")

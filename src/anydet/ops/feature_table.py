@@ -14,6 +14,7 @@ class FeatureTable(NamedTuple):
     starts: Tensor  # [levels] int64
     heights: Tensor  # [levels] int64
     widths: Tensor  # [levels] int64
+    scales: Tensor  # [levels] float32: 1, 1/2, 1/4, ...
     fixed_shapes: bool  # read it with operators that every compiler has
 
 
@@ -21,8 +22,8 @@ def feature_table(levels: list[Tensor], fixed_shapes: bool = False) -> FeatureTa
     """Flatten `levels` [B, C, h, w]. Rows are float32, as many gradients add up in each."""
     rows = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in levels]).float()
     shapes = tuple((level.shape[0], level.shape[2], level.shape[3]) for level in levels)
-    starts, heights, widths = _layout(shapes, rows.device)
-    return FeatureTable(rows, starts, heights, widths, fixed_shapes)
+    starts, heights, widths, scales = _layout(shapes, rows.device)
+    return FeatureTable(rows, starts, heights, widths, scales, fixed_shapes)
 
 
 @lru_cache(maxsize=256)
@@ -30,7 +31,8 @@ def feature_table(levels: list[Tensor], fixed_shapes: bool = False) -> FeatureTa
 def _layout(shapes: tuple[tuple[int, int, int], ...], device: torch.device) -> tuple[Tensor, ...]:
     sides = torch.tensor(shapes)
     cells = sides.prod(1)
-    return tuple(part.to(device) for part in (cells.cumsum(0) - cells, sides[:, 1], sides[:, 2]))
+    parts = cells.cumsum(0) - cells, sides[:, 1], sides[:, 2], 0.5 ** torch.arange(len(shapes))
+    return tuple(part.to(device) for part in parts)
 
 
 def neighbourhoods(table: FeatureTable, cells: Tensor, radius: int) -> tuple[Tensor, Tensor]:

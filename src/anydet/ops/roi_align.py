@@ -50,12 +50,11 @@ def roi_align(
 
     `aligned` removes the half-cell offset that torchvision's weights were trained with.
     """
-    level = _pyramid_level(boxes)
-    scaled = boxes * torch.exp2(-level)[:, None] - (0.5 if aligned else 0.0)
+    slot = _pyramid_level(boxes).long() - _FINEST
+    scaled = boxes * (table.scales[slot] / 2**_FINEST)[:, None] - (0.5 if aligned else 0.0)
     sides = scaled[:, 2:] - scaled[:, :2]
     if not aligned:
         sides = sides.clamp(min=1)
-    slot = level.long() - _FINEST
     height, width = table.heights[slot], table.widths[slot]
     x, x_weights = _taps(scaled[:, 0], sides[:, 0], width, bins)
     y, y_weights = _taps(scaled[:, 1], sides[:, 1], height, bins)
