@@ -70,6 +70,7 @@ def test_the_loss_falls_as_it_does_without_ipex(cli, plain, name):
 
 def test_two_ranks_unfreezing_and_resuming(cli):
     keys = f"{RATES['adamw']} precision=bf16 ipex=true finetune.train=1 finetune.unfreeze_at=0.5"
+    keys += " model.backbone.norm=frozen"
     run = cli.process("train", tiny("retinanet", keys, "trainer.devices=2 trainer.max_steps=4"))
     before = run.weights()
     cli.run(
@@ -78,9 +79,7 @@ def test_two_ranks_unfreezing_and_resuming(cli):
         "trainer.devices=1 trainer.max_steps=6",
     )
     assert run.checkpoint()["global_step"] == 6
-    assert not torch.equal(
-        *(w["backbone.body.layer1.0.conv1.weight"] for w in (before, run.weights()))
-    )
+    assert not torch.equal(*(w["backbone.body.conv1.0.weight"] for w in (before, run.weights())))
 
 
 def test_the_checkpoint_loads_under_a_current_torch_without_ipex(cli):

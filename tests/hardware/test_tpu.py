@@ -61,7 +61,7 @@ def test_a_mistake_on_the_cores_ends_the_job(cli):
 def test_all_cores_of_a_host_train_as_one_large_batch(cli):
     keys = f"{KEYS} model.loss_normalizer=batch"
     arguments = tiny("retinanet", keys, "accelerator=tpu trainer.devices=auto data.batch_size=1")
-    run = cli.process("train", arguments, **TWO_CORES)
+    run = cli.process("train", arguments, [f"tracking.uri={cli.tracking_uri}"], **TWO_CORES)
     single = cli.train("retinanet", keys)
     assert "2 x tpu" in run.text
     losses = [dict(cli.history(each, "train/loss")) for each in (run, single)]

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 from importlib import metadata
 from typing import Any
 
@@ -44,11 +43,14 @@ def check_ipex(hardware: Hardware) -> None:
 def _group_norm(
     x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
 ) -> Tensor:
-    last = x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
-    sizes = x.shape[0], x.shape[1], math.prod(x.shape[2:])
-    return torch.native_group_norm(
-        x if last else x.contiguous(), weight, bias, *sizes, groups, eps
-    )[0]
+    """In plain operations, because IPEX's `native_group_norm` refuses some gradients' layouts."""
+    grouped = x.float().reshape(len(x), groups, -1)
+    centred = grouped - grouped.mean(2, keepdim=True)
+    normalised = (centred * (centred.square().mean(2, keepdim=True) + eps).rsqrt()).view(x.shape)
+    if weight is not None:
+        per_channel = (-1, *[1] * (x.ndim - 2))
+        normalised = normalised * weight.view(per_channel) + bias.view(per_channel)
+    return normalised.to(x.dtype)
 
 
 def _layer_norm(
