@@ -84,7 +84,11 @@ def our_sampler(targets, count, max_positive, proposals=None):
             slots = torch.arange(len(labels))
             if proposals:
                 slots = torch.cat((proposals[1][n], targets.valid[n])).nonzero()[:, 0]
-            padded = torch.full((1, slots[-1] + 1), -1.0).index_copy(1, slots, labels[None].float())
+            padded = (
+                torch.full((1, slots[-1] + 1), -1.0)
+                .float()
+                .index_copy(1, slots, labels[None].float())
+            )
             drawn = sample_balanced(
                 padded >= 1, padded == 0, targets.seeds[n, None], count, max_positive
             )

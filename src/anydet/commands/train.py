@@ -76,7 +76,7 @@ def _fit(
     if job.trainer.enable_progress_bar:
         callbacks += [ValidationProgress(console), TrainingProgress(console, learner, monitor)]
     arguments = {"logger": tracked or False, **job.lightning}
-    trainer = build_trainer(run.hardware, job.trainer, callbacks, bool(learner.late), **arguments)
+    trainer = build_trainer(run.hardware, job.trainer, callbacks, **arguments)
     loaders = make_loaders(job.data, job.task, job.fixed_shapes, run.hardware, learner.ranks)
     if run.resumed and run.resumed.training:
         milestones.restore(run.resumed.training, trainer)

@@ -1,6 +1,7 @@
 """What every format reader fills, one image and one object at a time."""
 
 import json
+import unicodedata
 from array import array
 from collections.abc import Sequence
 
@@ -21,6 +22,11 @@ def _numbers(values: Sequence[float]) -> array:
         return array("d", map(float, values))  # numbers saved as text
 
 
+def class_name(text: object) -> str:
+    """Splits are matched by name, so spellings that look the same must be the same."""
+    return unicodedata.normalize("NFC", str(text)).strip()
+
+
 class IndexBuilder:
     """Raises ValueError or TypeError for a bad value; the reader adds where it stood."""
 
@@ -39,6 +45,7 @@ class IndexBuilder:
 
     def add_class(self, name: str, category_id: int | str | None = None) -> int:
         """Return the label of `name`. Classes without ids are sorted and numbered from 1."""
+        name = class_name(name)
         self._classes.setdefault(name, category_id)
         return self._labels_by_name.setdefault(name, len(self._labels_by_name))
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from anydet.evaluation.evaluators import Evaluator
 from anydet.hardware import ipex
@@ -63,10 +65,12 @@ class Learner(Validator):
         self.optimizer = build_optimizer(
             model, recipe.optimizer, late, finetune.backbone_lr_factor, fused and not use_ipex
         )
-        set_trainable(model, late, True)  # DDP only averages what took gradients at its start
-        if use_ipex:
+        if use_ipex:  # which may replace the parameters, so the late ones are looked up again
+            set_trainable(model, late, True)
             self.optimizer = ipex.optimize(hardware, model, self.optimizer)
-        self.late = frozen_parameters(model, finetune.train) if late else []
+            late = frozen_parameters(model, finetune.train) if late else []
+            set_trainable(model, late, False)
+        self.late = late
 
     @property
     def step(self) -> int:
@@ -83,12 +87,20 @@ class Learner(Validator):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer
 
+    def _unfreeze(self) -> None:
+        set_trainable(self.model, self.late, True)
+        self.late = []
+        strategy = self.trainer.strategy
+        if isinstance(strategy, DDPStrategy):  # DDP averages only what took gradients at its start
+            assert isinstance(strategy.model, DistributedDataParallel)
+            strategy.model._remove_autograd_hooks()
+            strategy.model = self
+            strategy.configure_ddp()
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         recipe, timeline = self.recipe, self.recipe.timeline
-        if self.late and recipe.finetune.unfreeze_at is not None:
-            released = self.step >= round(recipe.finetune.unfreeze_at * timeline.steps)
-            if self.late[0].requires_grad != released:
-                set_trainable(self.model, self.late, released)
+        if self.late and self.step >= round((recipe.finetune.unfreeze_at or 0) * timeline.steps):
+            self._unfreeze()
         for group in self.optimizer.param_groups:
             group["lr"] = recipe.rate_at(self.step) * group["rate_factor"]
         place = [recipe.seed, self.step, batch_idx % timeline.accumulation, self.ranks.rank]

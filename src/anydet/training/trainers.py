@@ -98,15 +98,12 @@ def build_trainer(
     hardware: Hardware,
     settings: TrainerSettings,
     callbacks: list[Callback],
-    some_unused: bool = False,
     **arguments: Any,
 ) -> Trainer:
-    """`some_unused` says that a step may leave a trainable parameter untouched."""
     backend = hardware.backend
     strategy = backend.strategy(
         hardware.index,
         hardware.member,
-        find_unused_parameters=some_unused,
         broadcast_buffers=False,
     )
     plugins: list[Any] = [backend.precision_plugin(hardware.precision, hardware.index)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anydet.data.builder import IndexBuilder
+from anydet.data.builder import IndexBuilder, class_name
 from anydet.data.findings import Problem
 from anydet.data.image_finder import ImageFinder
 from anydet.data.run_lengths import parse_counts
@@ -58,10 +58,13 @@ def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int
         if key not in used and children[name] > (category.get("supercategory") == name):
             builder.findings.note(Problem.PARENT_CATEGORY, str(name))
             del categories[key]
-    names = Counter(str(category["name"]) for category in categories.values())
+    given = {
+        key: "" if c["name"] is None else class_name(c["name"]) for key, c in categories.items()
+    }
+    names = Counter(given.values())
     labels = {}
     for key in sorted(categories, key=lambda key: (isinstance(key, str), key)):
-        name = str(categories[key]["name"])
+        name = given[key] or str(key)
         if names[name] > 1:
             name = f"{name} ({key})"
             builder.findings.note(Problem.SHARED_CLASS_NAME, name)

@@ -1,7 +1,6 @@
 """Class folders: `ROOT/CLASS/image.jpg`, or `ROOT/SPLIT/CLASS/image.jpg`."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 from anydet.data.builder import IndexBuilder
@@ -38,7 +37,7 @@ def discover(tree: Tree) -> list[Source]:
 def read(source: Source, images: ImageFinder, builder: IndexBuilder) -> None:
     builder.has_boxes = False
     for name, paths in _images_by_subfolder(Tree(source.path), source.path).items():
-        label = builder.add_class(unicodedata.normalize("NFC", name))
+        label = builder.add_class(name)
         for path in paths:
             row = builder.add_image(path.relative_to(source.path).as_posix(), str(path))
             builder.add_object(row, label, name)
