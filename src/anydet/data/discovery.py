@@ -52,7 +52,7 @@ def _nothing_found(tree: Tree, readers: list[ModuleType]) -> UserError:
     for reader in _READERS:
         if reader not in readers and reader.discover(tree):
             if reader is folders:
-                cure = "For class folders use model=classifier; a detector needs label files"
+                cure = "For class folders use model=classifier; for a detector, export COCO JSON"
             else:
                 cure = f"It holds {format_name(reader)} labels, which are for a detector"
                 cure += "; data.format=folders ignores them" * (folders in readers)

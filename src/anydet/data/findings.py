@@ -43,7 +43,8 @@ class Finding:
     examples: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.split}: {self.count} {self.what}, such as {self.examples[0]}: {self.action}."
+        where = f"{self.count} in {self.split}, such as {self.examples[0]}"
+        return f"{self.what[0].upper()}{self.what[1:]} ({where}): {self.action}."
 
 
 @dataclass
