@@ -9,9 +9,7 @@ defaults:
   - _self_
   - experiment: null
 
-seed: 0
 resume: null                    # an earlier output_dir, or auto with a fixed output_dir
-ipex: false                     # Intel's archived extension, for the CPU and XPUs
 ema_decay: null                 # such as 0.999; the average is what gets validated and saved
 early_stopping_patience: null   # validations without a better score
 checkpoint_every_steps: null    # besides the checkpoint at each validation

@@ -144,6 +144,11 @@ def test_a_run_inside_its_dataset_does_not_become_a_class(cli):
     assert runs[1].read("audit.json")["classes"] == ["a", "b"]
 
 
+def test_evaluating_at_another_size_moves_the_long_side_too(cli):
+    data = cli.evaluate(cli.train("retinanet"), "data.min_size=128 seed=3").config["data"]
+    assert (data["min_size"], data["max_size"]) == (128, 214)
+
+
 def test_a_users_own_config_folder_is_found(cli):
     (cli.folder / "conf" / "experiment").mkdir(parents=True)
     text = "# @package _global_\nseed: 77\n"

@@ -63,6 +63,8 @@ def test_the_loss_falls_as_it_does_without_ipex(cli, plain, name):
     assert "intel_extension_for_pytorch" in sys.modules
     assert fall(cli, plain[name]) > 0.2
     assert fall(cli, optimized) == pytest.approx(fall(cli, plain[name]), rel=0.25)
+    scored = cli.evaluate(optimized, f"ipex=true precision={name[1]}")
+    assert scored.metrics == pytest.approx(optimized.scores(), abs=0.05)
     checkpoint = optimized.checkpoint()
     for weights in (checkpoint["state_dict"], checkpoint["training"]["weights"]):
         assert {tensor.dtype for tensor in weights.values()} == {torch.float32}

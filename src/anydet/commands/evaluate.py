@@ -32,6 +32,7 @@ from anydet.errors import UserError, first_few
 from anydet.evaluation.coco_results import read_results
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluators import DetectionEvaluator, Evaluator
+from anydet.hardware import ipex
 from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model, ModelSettings
@@ -73,6 +74,16 @@ def data_for(given: dict[str, Any], trained_on: DataSettings | None) -> dict[str
     named = [split for split in SPLITS if any((given.get(split) or {}).values())]
     if given.get("root") or given.get("format") or (named and base.get("format") == "synthetic"):
         base = {k: v for k, v in base.items() if k not in ("root", "format", *SPLITS)}
+    if (
+        trained_on
+        and isinstance(size := given.get("min_size"), int)
+        and size != trained_on.min_size
+    ):
+        # The stored limits would otherwise hold the images at their old size.
+        base |= {
+            "max_size": round(trained_on.long_side * size / trained_on.min_size),
+            "canvas": None,
+        }
     return _overlay({k: v for k, v in base.items() if k not in (*named, "num_workers")}, given)
 
 
@@ -139,8 +150,9 @@ def _record(
         tracked.log_file(write_json(folder / "metrics.json", scores))
         if not job.predictions:
             write_json(folder / "predictions.json", evaluator.predictions(), indent=None)
-        evaluator.write_report(folder / "report")
-        tracked.log_folder(folder / "report")
+        if evaluator.outputs:
+            evaluator.write_report(folder / "report")
+            tracked.log_folder(folder / "report")
     console = make_console()
     print_scores(console, scores, job.split)
     print_notes(console, evaluator.remarks())
@@ -155,6 +167,8 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
     ranks = hardware.backend.ranks()
     console = make_console(quiet=ranks.rank > 0)
     ranks.on_first(lambda: check_output_dir(job.output_dir, [config["data"].get("root")]))
+    if job.ipex:
+        ipex.check_ipex(hardware)
     job = replace(job, fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape)
     if job.checkpoint:
         model, classes, dataset = _from_checkpoint(job, config["data"])
@@ -166,6 +180,9 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
     folder = ranks.on_first(lambda: open_destinations(job, "evaluate"))
     _print_header(console, job, dataset, job.checkpoint or model.settings.weights, hardware)
     evaluator = make_evaluator(index, model.task, limit, job.scorer)
+    hardware.backend.seed(job.seed)  # for the few networks that draw at test time
+    if job.ipex:
+        ipex.optimize(hardware, model.to(hardware.device))
     validator = Validator(model, evaluator, ranks, job.split)
     callbacks: list[Any] = [ValidationProgress(console)] * job.trainer.enable_progress_bar
     loader = make_loaders(data, model.task, job.fixed_shapes, hardware, ranks).evaluation(index)

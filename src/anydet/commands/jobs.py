@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from anydet.bounds import between
 from anydet.commands.outputs import create_output_dir
 from anydet.data.canvases import canvas_for
 from anydet.data.dataset import Dataset
@@ -29,6 +30,8 @@ class Job:
     output_dir: str | None
     tracking: TrackingSettings
     trainer: TrainerSettings
+    ipex: bool = False
+    seed: int = between(0, 2**32 - 1, 0)
 
     @property
     def hardware_request(self) -> HardwareRequest:

@@ -121,7 +121,7 @@ def _fit_and_record(run: Prepared, console: Console, folder: Path) -> dict[str, 
     print_fields(
         console,
         {
-            "Speed": f"{metrics['train/images_per_second']:.1f} images per second",
+            "Speed": f"{metrics['train/images_per_second']:.2f} images per second",
             "Outputs": folder,
             "Best": f"{folder / 'checkpoints' / 'best.ckpt'} (step {metrics['best/step']})",
             "MLflow": how_to_open(tracked.uri),

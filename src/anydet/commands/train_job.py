@@ -9,6 +9,7 @@ from anydet.data.settings import AugmentSettings, DataSettings
 from anydet.models.base import ModelSettings, Task
 from anydet.models.build import describe_architecture
 from anydet.settings import parse_settings
+from anydet.tracking.store import resolve_uri
 from anydet.training.checkpoints import parse_model_settings
 from anydet.training.freezing import FinetuneSettings
 from anydet.training.optimizers import OptimizerSettings
@@ -27,8 +28,6 @@ class TrainJob(Job):
     finetune: FinetuneSettings
     lightning: dict[str, Any]  # the `trainer.*` keys that go to Lightning unchanged
     resume: str | None = None
-    ipex: bool = False
-    seed: int = between(0, 2**32 - 1, 0)
     ema_decay: float | None = between(0, 0.999999, None)
     early_stopping_patience: int | None = positive(None)
     checkpoint_every_steps: int | None = positive(None)
@@ -39,6 +38,9 @@ class TrainJob(Job):
 
     def as_config(self) -> dict[str, Any]:
         config = asdict(replace(self, resume=None))
+        # So that resuming finds the store from any folder. A server's URI may hold credentials.
+        if (uri := resolve_uri(self.tracking.uri)).startswith("sqlite:"):
+            config["tracking"]["uri"] = uri
         config["trainer"] |= config.pop("lightning")
         return config
 

@@ -73,14 +73,18 @@ def _import_ipex() -> tuple[Any, torch.library.Library]:
     return ipex, repairs
 
 
-def optimize(
-    hardware: Hardware, model: nn.Module, optimizer: torch.optim.Optimizer
-) -> torch.optim.Optimizer:
-    """Change `model` in place. In bf16 it gets new parameters, beside float32 masters."""
+def optimize(hardware: Hardware, model: nn.Module, optimizer: Any = None) -> Any:
+    """Change `model` in place, and return the optimiser to use, if it has one.
+
+    In bf16 the model gets new parameters, beside float32 masters.
+    """
     ipex, _ = _import_ipex()
     arguments: dict[str, Any] = {
         "dtype": torch.bfloat16 if hardware.precision == "bf16" else torch.float32,
         "weights_prepack": False,  # folded norms and the RPN read the weights in their own layout
         "split_master_weight_for_bf16": False,  # halves of weights would reach DDP and checkpoints
+        "conv_bn_folding": False,  # these two trace `forward`, which is not what predicts
+        "linear_bn_folding": False,
     }
-    return ipex.optimize(model, optimizer=optimizer, inplace=True, **arguments)[1]
+    optimized = ipex.optimize(model, optimizer=optimizer, inplace=True, **arguments)
+    return optimizer and optimized[1]

@@ -213,7 +213,8 @@ class Tpu(Backend):
     def join(self, member: Membership, index: int) -> None:
         import torch_xla.distributed.xla_backend
 
-        if torch_xla.runtime.addressable_device_count() > 1:  # v2 and v3 run a thread per core
+        # v2 and v3 run a thread per core. Under torchrun, asking would start the runtime too soon.
+        if member.launcher == "torch_xla" and torch_xla.runtime.addressable_device_count() > 1:
             with _THREADS:
                 _give_each_thread_its_own_world()
         distributed.init_process_group("xla", init_method="xla://")

@@ -82,7 +82,7 @@ class TrainingProgress(Callback):
         assert self.meter
         if (latest := self.monitor.latest) and self.learner.ends_step(args[4]):
             terms = {k.removeprefix("train/loss_"): v for k, v in latest.items() if "loss_" in k}
-            note = f"{latest['train/images_per_second']:.1f} img/s  loss {latest['train/loss']:.3f}"
+            note = f"{latest['train/images_per_second']:.2f} img/s  loss {latest['train/loss']:.3f}"
             if len(terms) > 1:
                 note += f" ({', '.join(f'{name} {value:.3f}' for name, value in terms.items())})"
             step = self.learner.step
