@@ -74,16 +74,11 @@ def data_for(given: dict[str, Any], trained_on: DataSettings | None) -> dict[str
     named = [split for split in SPLITS if any((given.get(split) or {}).values())]
     if given.get("root") or given.get("format") or (named and base.get("format") == "synthetic"):
         base = {k: v for k, v in base.items() if k not in ("root", "format", *SPLITS)}
-    if (
-        trained_on
-        and isinstance(size := given.get("min_size"), int)
-        and size != trained_on.min_size
-    ):
+    size = given.get("min_size")
+    if trained_on and isinstance(size, int) and size != trained_on.min_size:
         # The stored limits would otherwise hold the images at their old size.
-        base |= {
-            "max_size": round(trained_on.long_side * size / trained_on.min_size),
-            "canvas": None,
-        }
+        base["max_size"] = round(trained_on.long_side * size / trained_on.min_size)
+        base["canvas"] = None
     return _overlay({k: v for k, v in base.items() if k not in (*named, "num_workers")}, given)
 
 

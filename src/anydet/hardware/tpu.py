@@ -121,7 +121,7 @@ def _give_each_thread_its_own_world() -> None:
     from torch.testing._internal.distributed import multi_threaded_pg  # as torch_xla itself does
 
     multi_threaded_pg._install_threaded_pg()
-    torch._C._distributed_c10d._set_thread_isolation_mode(True)
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)  # type: ignore[attr-defined]
 
 
 def _as_member(run: Callable[[Membership], Any]) -> Any:

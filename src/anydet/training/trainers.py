@@ -78,7 +78,7 @@ class StepBoundary(Callback):
 class StopOnTerminate(Callback):
     """Treats SIGTERM as Ctrl-C. Lightning's handler exits with 0, and can hang on a lost rank."""
 
-    def _install(self, *args: Any) -> None:
+    def _install(self, *args: Any, **kwargs: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.default_int_handler)
 
