@@ -23,6 +23,14 @@ class BackboneSettings:
 class PretrainedUnavailable(UserError):
     """The backbone's pretrained weights are neither cached nor reachable."""
 
+    @classmethod
+    def of(cls, name: str, cause: BaseException) -> "PretrainedUnavailable":
+        return cls(
+            f"The pretrained weights of {name} could not be fetched: {first_line(cause)}.\n"
+            "Check the network, give a local file as model.backbone.weights=FILE, or start from "
+            "random weights with model.backbone.pretrained=false."
+        )
+
 
 def _check_name(name: str) -> None:
     architecture, _, tag = name.partition(".")
@@ -33,6 +41,13 @@ def _check_name(name: str) -> None:
     if tag and name not in tagged:
         near = suggestion(name, tagged) or f" Use {architecture} alone for its default."
         raise UserError(f"model.backbone.name={name}: timm has no weights tagged {tag}.{near}")
+
+
+def hub_repository(name: str) -> str | None:
+    """Where on the Hugging Face Hub timm looks for this model's weights."""
+    _check_name(name)
+    config = timm.models.get_pretrained_cfg(name)
+    return config.hf_hub_id if config else None
 
 
 def constructor_takes(name: str, argument: str) -> bool:
@@ -63,11 +78,7 @@ def create_network(name: str, pretrained: bool, **arguments: Any) -> Any:
                 "Choose another model.backbone.name."
             ) from error
         create_network(name, False, **arguments)  # raises if the download was not the trouble
-        raise PretrainedUnavailable(
-            f"The pretrained weights of {name} could not be fetched: {first_line(error)}.\n"
-            "Check the network, give a local file as model.backbone.weights=FILE, or start from "
-            "random weights with model.backbone.pretrained=false."
-        ) from error
+        raise PretrainedUnavailable.of(name, error) from error
 
 
 def replace_norms(network: nn.Module, kind: Norm, foldable: dict[str, str]) -> None:

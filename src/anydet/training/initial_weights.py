@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub as hub
+from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor
 
 from anydet.errors import UserError, first_few
 from anydet.models import torchvision_weights
 from anydet.models.base import Model, ModelSettings
 from anydet.models.build import build_model
+from anydet.models.timm_networks import PretrainedUnavailable, hub_repository
 from anydet.models.transfer import State, TransferReport, load_backbone, transfer_weights
 from anydet.structures import LabelMap
 from anydet.training.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file
@@ -87,6 +90,20 @@ def _load_whole(model: Model, classes: LabelMap, stored: StoredWeights) -> Trans
     return report
 
 
+def _check_hub(name: str) -> None:
+    """Ask once: without a network, the hub's client would retry in silence for most of a minute."""
+    repository = hub_repository(name)
+    files = ("model.safetensors", "pytorch_model.bin")
+    if not repository or any(hub.try_to_load_from_cache(repository, file) for file in files):
+        return
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, files[0]), timeout=30)
+    except HfHubHTTPError:
+        pass  # the hub answered, and timm knows which other files to try
+    except Exception as error:  # the type depends on the version's HTTP library
+        raise PretrainedUnavailable.of(name, error) from error
+
+
 def initial_model(
     settings: ModelSettings,
     classes: LabelMap,
@@ -103,6 +120,8 @@ def initial_model(
     ):
         raise UserError(f"{stored.path} has group norms. Set model.backbone.norm=group, or auto.")
     download = settings.backbone.pretrained and stored is None
+    if download:
+        _check_hub(settings.backbone.name)
     model = build_model(
         settings, len(classes), image_size=image_size, fixed_shapes=fixed_shapes, download=download
     )
