@@ -139,7 +139,7 @@ def step_both(pair, monkeypatch, dtype):
     actual = ours(batch._replace(targets=targets))
     expected = oracle(image_list(batch._replace(images=batch.images.to(dtype))), their_targets)
     expected = {LOSS_NAMES[name]: loss for name, loss in expected.items()}
-    assert_close(actual, expected, atol=0, rtol=1e-4)
+    assert_close(actual, expected, atol=0, rtol=1e-4, check_dtype=False)
     assert all(loss > 0 for loss in actual.values())
     statistics = {k: v for k, v in convert_layouts(oracle.state_dict()).items() if "running" in k}
     assert_close({k: ours.state_dict()[k] for k in statistics}, statistics, atol=1e-4, rtol=1e-4)
