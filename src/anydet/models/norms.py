@@ -85,6 +85,7 @@ class BatchNorm(nn.BatchNorm2d):
 
     running_mean: Tensor
     running_var: Tensor
+    num_batches_tracked: Tensor
 
     def __init__(self, channels: int, eps: float = 1e-5, synced: bool = False) -> None:
         super().__init__(channels, eps)
@@ -108,6 +109,7 @@ class BatchNorm(nn.BatchNorm2d):
         variance = total((centred.square().sum((2, 3)) * counted).sum(0)) / count.clamp(min=1)
         with torch.no_grad():
             momentum = (count > 1).float() * (self.momentum or 0.0)
+            self.num_batches_tracked.add_(1)
             self.running_mean.lerp_(mean, momentum)
             self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), momentum)
         # Padding is zeroed: with no valid row, each layer would multiply it by 1 / sqrt(eps).
