@@ -1,6 +1,6 @@
 # @package _global_
 # A classifier for hand signs, or any class folders that a mirror would change. Give data.root.
-# It follows no published recipe; docs/benchmarks.md has a measured result.
+# It follows no published recipe, and has no published score.
 defaults:
   - override /model: classifier
   - override /data: custom
