@@ -8,11 +8,13 @@ from pycocotools import mask as mask_codec
 from torch.testing import assert_close
 from torchvision.ops.poolers import LevelMapper
 
+from anydet.data.canvases import resized
 from anydet.data.dataset import load_dataset
-from anydet.data.placement import plain_placement
+from anydet.data.placement import Placement
 from anydet.data.settings import DataSettings
 from anydet.ops.feature_table import feature_table, neighbourhoods
 from anydet.ops.mask_targets import crop_mask_targets
+from anydet.ops.mosaic import mosaic
 from anydet.ops.roi_align import roi_align
 
 
@@ -71,7 +73,8 @@ def test_patch_targets_agree_with_full_image_targets(real_data):
     overlaps, shapes = [], []
     for index in load_dataset(settings, "masks", ("train", "val")).splits.values():
         for row in range(len(index)):
-            placement = plain_placement(index.size(row), settings.preprocessing)
+            size = resized(index.size(row), settings.preprocessing)
+            placement = Placement(index.size(row), size, size)
             factor = np.divide(placement.resized, placement.original)[::-1]
             items = [item for item in index.objects(row) if not index.crowd[item]]
             for item, placed in zip(items, placement.objects(index, row, True), strict=True):
@@ -95,3 +98,15 @@ def test_patch_targets_agree_with_full_image_targets(real_data):
     assert overlaps.mean() >= 0.97
     assert overlaps[large].mean() >= 0.97
     assert overlaps[thin].mean() >= 0.97
+
+
+@given(st.integers(0, 10_000), st.booleans(), st.sampled_from([7, 14]))
+def test_an_exports_mosaic_pools_as_the_table_does(seed, aligned, bins):
+    torch.manual_seed(seed)
+    levels = [torch.randn(2, 3, 512 // s, 640 // s) for s in (4, 8, 16, 32)]
+    # Slivers at every edge, and boxes for every level.
+    start, sides = torch.rand(80, 2) * 700 - 30, 2 ** (torch.rand(80, 2) * 12 - 1)
+    start[:20], sides[20:30] = torch.tensor([640, 512]) - torch.rand(20, 2) * 6, 700
+    boxes = torch.cat((start, start + sides), 1).clamp(min=0).minimum(torch.tensor([640, 512] * 2))
+    tables, images = (mosaic(levels), feature_table(levels)), torch.randint(2, (80,))
+    assert_close(*(roi_align(t, boxes, images, bins, aligned) for t in tables), atol=2e-4, rtol=0)

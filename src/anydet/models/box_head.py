@@ -11,10 +11,9 @@ from anydet.bounds import at_least, between, fraction, positive
 from anydet.models.norms import ConvTower, Norm
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
-from anydet.ops.feature_table import FeatureTable
 from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
-from anydet.ops.roi_align import roi_align
+from anydet.ops.roi_align import Features, roi_align
 from anydet.ops.sampling import sample_balanced
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import Detections, Targets
@@ -72,7 +71,7 @@ class BoxHead(nn.Module):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
 
-    def forward(self, table: FeatureTable, rois: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, table: Features, rois: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         """`rois` [B, R, 4] and `valid` [B, R] -> logits [B, R, K + 1], deltas [B, R, K + 1, 4]."""
         batch, count = valid.shape
         images = torch.arange(batch * count, device=rois.device) // count
@@ -101,9 +100,7 @@ class BoxHead(nn.Module):
         objects = take(matches.objects, samples.indices)
         return TrainingRois(take(boxes, samples.indices), objects, samples.positive, samples.valid)
 
-    def losses(
-        self, table: FeatureTable, rois: TrainingRois, targets: Targets
-    ) -> dict[str, Tensor]:
+    def losses(self, table: Features, rois: TrainingRois, targets: Targets) -> dict[str, Tensor]:
         logits, deltas = self(table, rois.boxes, rois.valid)
         outputs = (take(targets.labels, rois.objects) + 1) * rois.positive
         classes = functional.cross_entropy(
@@ -121,7 +118,7 @@ class BoxHead(nn.Module):
         }
 
     def candidates(
-        self, table: FeatureTable, rois: Tensor, valid: Tensor, sizes: Tensor, threshold: float
+        self, table: Features, rois: Tensor, valid: Tensor, sizes: Tensor, threshold: float
     ) -> Detections:
         """Score `rois` [B, R, 4]; a candidate is valid if its score is above `threshold`."""
         logits, deltas = self(table, rois, valid)

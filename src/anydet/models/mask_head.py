@@ -10,9 +10,8 @@ from anydet.bounds import at_least
 from anydet.models.box_head import TrainingRois
 from anydet.models.norms import ConvTower, Norm
 from anydet.ops.counts import global_count
-from anydet.ops.feature_table import FeatureTable
 from anydet.ops.mask_targets import crop_mask_targets
-from anydet.ops.roi_align import roi_align
+from anydet.ops.roi_align import Features, roi_align
 from anydet.ops.slots import occupied_slots, take, zero_padding
 from anydet.structures import Detections, Targets
 
@@ -44,7 +43,7 @@ class MaskHead(nn.Module):
         nn.init.zeros_(self.classes.bias)
 
     def forward(
-        self, table: FeatureTable, rois: Tensor, images: Tensor, labels: Tensor, valid: Tensor
+        self, table: Features, rois: Tensor, images: Tensor, labels: Tensor, valid: Tensor
     ) -> Tensor:
         """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
         x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
@@ -53,7 +52,7 @@ class MaskHead(nn.Module):
         return logits.view(-1, _SIDE, _SIDE) + self.classes.bias.gather(0, labels)[:, None, None]
 
     def loss(
-        self, table: FeatureTable, rois: TrainingRois, targets: Targets, fixed_shapes: bool
+        self, table: Features, rois: TrainingRois, targets: Targets, fixed_shapes: bool
     ) -> Tensor:
         assert targets.masks is not None and targets.has_mask is not None
         wanted = rois.positive & take(targets.has_mask, rois.objects)
@@ -66,7 +65,7 @@ class MaskHead(nn.Module):
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         return zero_padding(losses.mean((1, 2)), valid).sum() / global_count(valid)
 
-    def predict(self, table: FeatureTable, found: Detections, fixed_shapes: bool) -> Tensor:
+    def predict(self, table: Features, found: Detections, fixed_shapes: bool) -> Tensor:
         """Return mask probabilities [B, D, M, M]."""
         batch, limit = found.valid.shape
         slots = occupied_slots(found.valid, fixed_shapes)

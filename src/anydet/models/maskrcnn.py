@@ -15,6 +15,7 @@ from anydet.models.pyramid import Pyramid
 from anydet.models.rpn import Rpn, RpnSettings
 from anydet.ops.anchors import anchors_for
 from anydet.ops.feature_table import feature_table
+from anydet.ops.mosaic import mosaic
 from anydet.ops.nms import best_detections
 from anydet.structures import DetectionBatch, Detections
 
@@ -85,7 +86,8 @@ class MaskRcnn(Model):
     def predict(self, batch: DetectionBatch) -> Detections:
         settings = self.settings
         levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
-        table = feature_table(levels, self.fixed_shapes)
+        exporting = torch.compiler.is_exporting()
+        table = mosaic(levels[:-1]) if exporting else feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
         candidates = self.box_head.candidates(

@@ -51,10 +51,18 @@ class FoldedConv(nn.Conv2d):
 
     norm: tuple[FrozenNorm]  # in a tuple, or the state dict would hold the norm twice
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _scaled(self) -> tuple[Tensor, Tensor]:
         scale, shift = self.norm[0].scale_and_shift()
         bias = shift if self.bias is None else shift + self.bias * scale
-        return self._conv_forward(x, self.weight * scale[:, None, None, None], bias)
+        return self.weight * scale[:, None, None, None], bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._conv_forward(x, *self._scaled())
+
+    def bake(self) -> None:
+        """Become a plain convolution with the scaled weights, for a model that trains no more."""
+        self.weight, self.bias = (nn.Parameter(part.detach(), False) for part in self._scaled())
+        self.__class__ = nn.Conv2d  # type: ignore[assignment]
 
 
 def fold(conv: nn.Conv2d, norm: FrozenNorm) -> None:

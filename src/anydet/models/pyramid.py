@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -10,7 +11,7 @@ from anydet.models.norms import ConvBlock, Norm
 
 def _enlarge(level: Tensor, size: tuple[int, ...], fixed_shapes: bool) -> Tensor:
     batch, channels, height, width = level.shape
-    if not fixed_shapes or size != (2 * height, 2 * width):
+    if not fixed_shapes or torch.compiler.is_exporting() or size != (2 * height, 2 * width):
         return functional.interpolate(level, size)
     # The same values; XLA would run the backward pass of `interpolate` on the host.
     cells = level.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)

@@ -1,7 +1,8 @@
 """Exact greedy non-maximum suppression on padded batches.
 
-Each function has two routes to one result. torchvision's kernel is the faster, but its output's
-size depends on the data. With `fixed_shapes`, plain tensor operations take its place.
+Each function has three routes to one result. torchvision's kernel is the fastest, but its output's
+size depends on the data. With `fixed_shapes`, plain tensor operations take its place. An export
+gets `padded_nms`, which becomes the runtime's own operator.
 """
 
 import torch
@@ -16,6 +17,19 @@ _TILE = 128
 _BOXES_PER_ACCELERATOR_CALL = 16384
 
 
+@torch.library.custom_op("anydet::padded_nms", mutates_args=())
+def padded_nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
+    """Return the best survivors [limit] of `boxes` [N, 4], then -1. Negative scores are padding."""
+    kept = torchvision.ops.nms(boxes, scores, threshold)
+    kept = kept[scores[kept] >= 0][:limit]
+    return torch.cat((kept, kept.new_full((limit - len(kept),), -1)))
+
+
+@padded_nms.register_fake
+def _(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
+    return boxes.new_empty(limit, dtype=torch.int64)
+
+
 @torch.no_grad()
 def suppress(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool) -> Tensor:
     """Return which of `boxes` [rows, N, 4] survive, as [rows, N] bool.
@@ -23,6 +37,8 @@ def suppress(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool)
     Each row is sorted best first and suppressed on its own. `valid` is [rows, N].
     """
     boxes = zero_padding(boxes, valid)
+    if torch.compiler.is_exporting():
+        return _suppress_padded(boxes, valid, threshold)
     if fixed_shapes:
         return _suppress_in_tiles(boxes, valid, threshold)
     # The kernel's work is quadratic, which a CPU feels; an accelerator feels each call's wait.
@@ -39,6 +55,14 @@ def _suppress_with_kernel(boxes: Tensor, valid: Tensor, threshold: float) -> Ten
     survivors = torch.zeros_like(valid)
     survivors[rows[kept], slots[kept]] = True
     return survivors
+
+
+def _suppress_padded(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
+    rows, count = valid.shape
+    ranks = (valid * torch.arange(count, 0, -1, device=valid.device) - 1).float()
+    kept = torch.stack([padded_nms(boxes[n], ranks[n], threshold, count) for n in range(rows)])
+    marks = ranks.new_zeros(rows, count + 1)  # the first column takes the padding
+    return marks.scatter(1, kept + 1, torch.ones_like(ranks))[:, 1:] > 0
 
 
 def _suppress_in_tiles(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
@@ -62,6 +86,7 @@ def best_detections(
 ) -> Detections:
     """Suppress unsorted `candidates` [B, N] within each class, and keep the best `limit`."""
     pick = _pick_one_by_one if fixed_shapes else _pick_with_kernel
+    pick = _pick_padded if torch.compiler.is_exporting() else pick
     indices, valid = pick(candidates, threshold, limit)
     boxes, scores, labels = (zero_padding(take(field, indices), valid) for field in candidates[:3])
     return Detections(boxes, scores, labels, valid)
@@ -75,6 +100,16 @@ def _pick_with_kernel(found: Detections, threshold: float, limit: int) -> tuple[
         rank = -torch.arange(len(slots), device=slots.device).float()  # ties break as below
         kept = torchvision.ops.batched_nms(boxes[slots], rank, labels[slots], threshold)[:limit]
         indices[image, : len(kept)] = slots[kept]
+    return indices.clamp(min=0), indices >= 0
+
+
+def _pick_padded(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
+    # Classes move apart on a grid, since a line of a thousand would cost float32 its precision.
+    cell = torch.stack((found.labels % 32, found.labels // 32) * 2, -1)
+    boxes = zero_padding(found.boxes, found.valid)
+    apart = boxes + cell * (boxes.amax((1, 2), keepdim=True) + 1)
+    images = zip(apart, found.scores.masked_fill(~found.valid, -1), strict=True)
+    indices = torch.stack([padded_nms(*image, threshold, limit) for image in images])
     return indices.clamp(min=0), indices >= 0
 
 

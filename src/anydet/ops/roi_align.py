@@ -9,6 +9,9 @@ from torch.nn import functional
 
 from anydet.ops.boxes import box_area
 from anydet.ops.feature_table import FeatureTable
+from anydet.ops.mosaic import Mosaic, pool_mosaic
+
+Features = FeatureTable | Mosaic
 
 _SAMPLES = 2  # per bin and axis
 _FINEST, _COARSEST = 2, 5  # the levels that are pooled; the table starts at the finest
@@ -43,14 +46,14 @@ def _gather_in_parts(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     return sum(parts[1:], parts[0])
 
 
-def roi_align(
-    table: FeatureTable, boxes: Tensor, images: Tensor, bins: int, aligned: bool
-) -> Tensor:
+def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned: bool) -> Tensor:
     """Pool finite `boxes` [R, 4] of `images` [R] into [R, C, bins, bins], channels-last.
 
     `aligned` removes the half-cell offset that torchvision's weights were trained with.
     """
     slot = _pyramid_level(boxes).long() - _FINEST
+    if isinstance(table, Mosaic):
+        return pool_mosaic(table, boxes / 2**_FINEST, slot, images, bins, aligned)
     scaled = boxes * (table.scales[slot] / 2**_FINEST)[:, None] - (0.5 if aligned else 0.0)
     sides = scaled[:, 2:] - scaled[:, :2]
     if not aligned:

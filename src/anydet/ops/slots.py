@@ -17,15 +17,21 @@ def zero_padding(values: Tensor, valid: Tensor) -> Tensor:
 
 
 def occupied_slots(valid: Tensor, fixed_shapes: bool) -> Tensor:
-    """Return flat indices [R] that cover every true slot of `valid` [B, N], true ones first.
+    """Return flat indices [R] that cover every true slot of `valid` [B, N].
 
     With `fixed_shapes`, R is B * N. Otherwise one host read shrinks R to the true count, rounded
     up so that kernels see few shapes. R is never 0, so that every parameter
     downstream gets a gradient.
     """
-    order = torch.argsort((~valid).flatten().to(torch.uint8), stable=True)
+    every = torch.arange(valid.numel(), device=valid.device)
     if fixed_shapes:
-        return order
+        return every
+    if torch.compiler.is_exporting():
+        # Never fewer than two, because the tracer treats a size of one as a case of its own.
+        slots = (valid.flatten() | (every < 2)).nonzero()[:, 0]
+        torch._check(slots.shape[0] >= min(2, len(every)))
+        return slots
+    order = torch.argsort((~valid).flatten().to(torch.uint8), stable=True)
     count = max(int(valid.sum()), 1)
     # A CPU pays for each slot; an accelerator searches for kernels at each new count.
     step = max(4, 2 ** (count.bit_length() - (4 if valid.device.type == "cpu" else 2)))
