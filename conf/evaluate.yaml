@@ -2,26 +2,20 @@ defaults:
   - _job
   - model: null                 # only with model.weights; a checkpoint describes its own model
   - data: _unset
+  - _stored_data
   - accelerator: auto
   - precision: auto
   - _self_
 
-checkpoint: null
+checkpoint: null                # a checkpoint, a model.onnx or a model.xml
 predictions: null               # a COCO results file, instead of a checkpoint
 split: val                      # or test
-max_detections: null            # these two replace the model's own
-score_threshold: null
+openvino_device: null           # for a model.xml: CPU, GPU or NPU
 
 data:                           # null means as in training
-  min_size: null
-  max_size: null
-  canvas: null
-  image_size: null
-  resize: null
   classes: null
   val_fraction: null
   split_seed: null
-  batch_size: null
   num_workers: null
 
 trainer:

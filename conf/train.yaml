@@ -13,6 +13,7 @@ resume: null                    # an earlier output_dir, or auto with a fixed ou
 ema_decay: null                 # such as 0.999; the average is what gets validated and saved
 early_stopping_patience: null   # validations without a better score
 checkpoint_every_steps: null    # besides the checkpoint at each validation
+log_model: false                # also log the best checkpoint as an MLflow model
 
 augment:
   hflip: 0.5                    # probabilities

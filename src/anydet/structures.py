@@ -80,3 +80,10 @@ class Detections(NamedTuple):
     labels: Tensor  # [B, D] int64
     valid: Tensor  # [B, D] bool
     masks: Tensor | None = None  # [B, D, M, M] float32 probabilities; a mask spans its box
+
+    def of_image(self, n: int) -> "Detections":
+        """Fields of [D, ...]."""
+        return Detections(*(field[n] for field in self if field is not None))
+
+    def without_padding(self) -> "Detections":
+        return Detections(*(field[self.valid] for field in self if field is not None))

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.datasets import coco_content, write_json
 
-from anydet.data.batches import ClassificationBatches, DetectionBatches, fit_square
+from anydet.data.batches import ClassificationBatches, DetectionBatches
 from anydet.data.builder import IndexBuilder
 from anydet.data.canvases import canvas_for, resized
 from anydet.data.dataset import load_dataset
 from anydet.data.findings import Findings
-from anydet.data.images import decode
+from anydet.data.fitting import fit_square
+from anydet.data.images import as_pixels, decode
 from anydet.data.plans import PADDING_ROW, BatchPlan, TrainingPlans, evaluation_plans
 from anydet.data.run_lengths import compress, encode_window
 from anydet.data.settings import AugmentSettings, DataSettings, Preprocessing, SyntheticSettings
@@ -151,9 +152,7 @@ def test_without_flips_a_classifiers_images_are_never_mirrored():
 
 
 def test_padding_keeps_the_proportions():
-    square = fit_square(
-        torch.full((3, 20, 80), 255, dtype=torch.uint8), Preprocessing(image_size=40)
-    )
+    square = fit_square(Image.new("RGB", (80, 20), "white"), Preprocessing(image_size=40))
     assert (square[0] == 255).sum(0).tolist() == [10] * 40
 
 
@@ -165,4 +164,4 @@ def test_every_pixel_format_becomes_the_same_grey(mode):
         if mode == "I;16"
         else grey.convert(mode)
     )
-    assert torch.equal(decode(image, None), torch.full((3, 4, 5), 128, dtype=torch.uint8))
+    assert torch.equal(as_pixels(decode(image)), torch.full((3, 4, 5), 128, dtype=torch.uint8))

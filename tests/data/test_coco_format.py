@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from support.datasets import coco_content, rectangle, write_coco, write_image, write_json
 
 from anydet.data.dataset import load_dataset
-from anydet.data.images import read_image
+from anydet.data.images import as_pixels, read_image
 from anydet.data.run_lengths import compress, decode_columns, encode_window, parse_counts
 from anydet.data.settings import DataSettings, SplitPaths
 from anydet.errors import UserError
@@ -142,7 +142,7 @@ def test_the_orientation_that_fits_the_labels_is_taken(tmp_path, recorded):
     item = {"image_id": 1, "category_id": 1, "segmentation": [rectangle(1, 1, 9, 9)]}
     content = {"images": [image], "annotations": [item], "categories": [{"id": 1, "name": "a"}]}
     write_json(tmp_path / "labels.json", content)
-    pixels = read_image(load(tmp_path, ("train",)).splits["train"], 0)
+    pixels = as_pixels(read_image(load(tmp_path, ("train",)).splits["train"], 0))
     assert pixels.shape == (3, recorded[1], recorded[0])
     assert pixels[0, 5, 5 if recorded == (64, 48) else -5] > 200
 

@@ -15,7 +15,7 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from anydet.data.dataset import load_dataset
 from anydet.data.settings import DataSettings, SplitPaths
-from anydet.evaluation.coco_results import image_results, read_results
+from anydet.evaluation.coco_results import at_original_size, image_results, read_results
 from anydet.evaluation.evaluators import ClassificationEvaluator, DetectionEvaluator
 from anydet.evaluation.names import metric_safe
 from anydet.structures import ClassificationBatch, Detections
@@ -107,9 +107,8 @@ def test_masks_pasted_in_their_boxes_equal_full_size_pasting(seed):
     torch.manual_seed(seed)
     boxes, masks = random_boxes(4, extent=60).clamp(max=40) * 1.5 - 10, torch.rand(4, 28, 28) + 0.2
     boxes, ones = boxes.clamp(0, 40), torch.ones(4)
-    results = image_results(
-        Detections(boxes, ones, ones.long(), ones.bool(), masks), [40, 40], (80, 120)
-    )
+    found = Detections(boxes, ones, ones.long(), ones.bool(), masks)
+    results = image_results(at_original_size(found, [40, 40], (80, 120)), (80, 120))
     full_size = boxes * torch.tensor([3, 2, 3, 2])
     expected = paste_masks_in_image(masks[:, None], full_size, (80, 120))[:, 0] > 0.5
     for result, bitmap, box in zip(results, expected, full_size, strict=True):

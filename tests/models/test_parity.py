@@ -69,7 +69,7 @@ def test_detections_match(pair):
                 found.masks[n, order, None], expected["boxes"], size
             )
             assert_close(pasted, expected["masks"], atol=1e-3, rtol=0)
-            results = image_results(Detections(*(field[n, order] for field in found)), size, size)
+            results = image_results(Detections(*(field[n, order] for field in found)), size)
             ours_drawn = np.stack([mask_codec.decode(item["segmentation"]) for item in results])
             theirs_drawn = (expected["masks"][:, 0] > 0.5).numpy()
             assert (ours_drawn != theirs_drawn).sum() < 1e-3 * theirs_drawn.sum()

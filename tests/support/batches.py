@@ -24,7 +24,7 @@ def model_settings(name, *overrides):
     return parse_model_settings(composed(f"model={name}", *overrides)["model"])
 
 
-def narrow_model(name, *overrides, fixed_shapes=False):
+def narrow_model(name, *overrides, fixed_shapes=False, classes=CLASSES):
     """The named model on a very small backbone."""
     narrow = ["model.backbone.name=test_resnet"]
     if name != "classifier":
@@ -34,7 +34,7 @@ def narrow_model(name, *overrides, fixed_shapes=False):
         narrow += [f"model.rpn.{mode}_candidates=150" for mode in ("train", "test")]
     torch.manual_seed(0)
     settings = model_settings(name, *narrow, *overrides)
-    return build_model(settings, CLASSES, image_size=64, fixed_shapes=fixed_shapes)
+    return build_model(settings, classes, image_size=64, fixed_shapes=fixed_shapes)
 
 
 def random_boxes(*shape, extent=100.0, generator=None):

@@ -65,6 +65,11 @@ class Run:
     def config(self):
         return yaml.safe_load((self.folder / "config.yaml").read_text(encoding="utf-8"))
 
+    @property
+    def model(self):
+        (path,) = (p for p in self.folder.glob("model.*") if p.suffix != ".bin")
+        return path
+
     def path(self, name="last"):
         return self.folder / "checkpoints" / f"{name}.ckpt"
 
@@ -98,6 +103,12 @@ class Cli:
     def evaluate(self, run, *overrides, name="last"):
         checkpoint = [f"checkpoint={run.path(name)}"]
         return self.run("evaluate", checkpoint, "accelerator=cpu precision=fp32", *overrides)
+
+    def export(self, run, *overrides):
+        return self.run("export", [f"checkpoint={run.path('best')}"], *overrides)
+
+    def predict(self, model_file, source, *overrides):
+        return self.run("predict", [f"checkpoint={model_file}", f"source={source}"], *overrides)
 
     def refused(self, command, *parts):
         """Return the message of a command that must end as a user's mistake does."""

@@ -56,7 +56,7 @@ def _known_keys(command: str) -> set[str]:
 
     groups = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"]
     found = {path.parent.name for path in CONF.glob("*/*.yaml")}
-    for path in [CONF / f"{command}.yaml", CONF / "_job.yaml", *groups]:
+    for path in [CONF / f"{command}.yaml", *CONF.glob("_*.yaml"), *groups]:
         text = path.read_text(encoding="utf-8")
         at_top = path.parent == CONF or "@package _global_" in text
         found.update(keys(yaml.safe_load(text), "" if at_top else f"{path.parent.name}."))

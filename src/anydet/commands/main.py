@@ -11,7 +11,9 @@ from anydet.errors import suggestion
 
 _COMMANDS = {
     "train": "train a detector or a classifier",
-    "evaluate": "score a checkpoint or a COCO results file",
+    "evaluate": "score a checkpoint, an export or a COCO results file",
+    "predict": "run a checkpoint or an export on images",
+    "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
     "doctor": "list the hardware, and check a device against the CPU",
 }
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from anydet.commands.jobs import detection_limit, fit_to_device, make_evaluator
+from anydet.commands.jobs import detection_limit, fit_to_device
 from anydet.commands.resuming import last_checkpoint
 from anydet.commands.train_job import TrainJob
+from anydet.data.canvases import shared_canvas
 from anydet.data.dataset import Dataset, load_dataset, match_to_model
 from anydet.errors import UserError
+from anydet.evaluation.evaluators import make_evaluator
 from anydet.hardware.ipex import check_ipex
 from anydet.hardware.ranks import Ranks
 from anydet.hardware.selection import Hardware
@@ -40,6 +42,13 @@ class Prepared:
     @property
     def classes(self) -> LabelMap:
         return self.dataset.splits["train"].classes
+
+    def blank_checkpoint(self, run_id: str | None) -> Checkpoint:
+        """All that this run's checkpoints share."""
+        job, train = self.job, self.dataset.splits["train"]
+        sizes = map(train.size, range(len(train)))
+        canvas = shared_canvas(sizes, job.data.preprocessing, 0.95) if train.has_boxes else None
+        return Checkpoint(job.model, self.classes, job.data, {}, run_id=run_id, canvas=canvas)
 
 
 def _starting_model(job: TrainJob, classes: LabelMap) -> tuple[Model, list[str]]:

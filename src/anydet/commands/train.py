@@ -23,10 +23,10 @@ from anydet.commands.preparation import Prepared, prepare
 from anydet.commands.train_job import TrainJob, parse_train_job
 from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware
+from anydet.tracking.model_folder import save_mlflow_model
 from anydet.tracking.provenance import provenance
 from anydet.tracking.run import TrackedRun
 from anydet.tracking.store import how_to_open
-from anydet.training.checkpoints import Checkpoint
 from anydet.training.milestones import Milestones
 from anydet.training.monitor import LossMonitor
 from anydet.training.progress import TrainingProgress, ValidationProgress
@@ -65,9 +65,7 @@ def _fit(
     milestones = Milestones(
         learner,
         monitor,
-        Checkpoint(
-            job.model, run.classes, job.data, {}, run_id=tracked.run_id if tracked else None
-        ),
+        run.blank_checkpoint(tracked.run_id if tracked else None),
         folder / "checkpoints" if folder else None,
         job.checkpoint_every_steps,
         job.early_stopping_patience,
@@ -116,6 +114,9 @@ def _fit_and_record(run: Prepared, console: Console, folder: Path) -> dict[str, 
         if evaluator.outputs:
             evaluator.write_report(folder / "report")
             tracked.log_folder(folder / "report")
+        if run.job.log_model:
+            best = folder / "checkpoints" / "best.ckpt"
+            tracked.log_folder(save_mlflow_model(best, run.job.task, run.classes, folder / "model"))
     print_scores(console, run.learner.scores, "val")
     print_notes(console, evaluator.remarks() if evaluator.outputs else [])
     print_fields(
@@ -124,6 +125,7 @@ def _fit_and_record(run: Prepared, console: Console, folder: Path) -> dict[str, 
             "Speed": f"{metrics['train/images_per_second']:.2f} images per second",
             "Outputs": folder,
             "Best": f"{folder / 'checkpoints' / 'best.ckpt'} (step {metrics['best/step']})",
+            **({"Model": f"runs:/{tracked.run_id}/model"} if run.job.log_model else {}),
             "MLflow": how_to_open(tracked.uri),
         },
     )

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from anydet.bounds import between, positive
-from anydet.commands.jobs import Job, absolute, settle_data
+from anydet.commands.data_settings import absolute, settle_data
+from anydet.commands.jobs import Job
 from anydet.data.settings import AugmentSettings, DataSettings
 from anydet.models.base import ModelSettings, Task
 from anydet.models.build import describe_architecture
@@ -28,6 +29,7 @@ class TrainJob(Job):
     finetune: FinetuneSettings
     lightning: dict[str, Any]  # the `trainer.*` keys that go to Lightning unchanged
     resume: str | None = None
+    log_model: bool = False
     ema_decay: float | None = between(0, 0.999999, None)
     early_stopping_patience: int | None = positive(None)
     checkpoint_every_steps: int | None = positive(None)

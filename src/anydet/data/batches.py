@@ -11,16 +11,14 @@ from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
 from anydet.data.canvases import Size, scaled
-from anydet.data.images import read_image, resize
+from anydet.data.fitting import GREY, fit_for_detector, fit_square, pad_square
+from anydet.data.images import as_pixels, read_image, resize
 from anydet.data.index import Index
 from anydet.data.patches import PATCH
-from anydet.data.placement import PlacedObject, plain_placement, random_placement
+from anydet.data.placement import PlacedObject, random_placement
 from anydet.data.plans import PADDING_ROW, BatchPlan
 from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
-
-_GREY = 114  # a classifier's padding
-_CROP_SHARE = 0.875  # of the short side, in evaluation
 
 
 def object_capacity(count: int) -> int:
@@ -67,19 +65,19 @@ class DetectionBatches(Dataset[DetectionBatch]):
                 continue
             size = self.index.size(row)
             if plan.seeds is None:
-                placement = plain_placement(size, self.rules)
+                pixels = fit_for_detector(read_image(self.index, row), size, self.rules)
             else:
                 rng = np.random.default_rng(plan.seeds[n])
                 placement = random_placement(
                     size, self.rules, self.augment, plan.scale, plan.canvas, rng
                 )
                 objects.append(placement.objects(self.index, row, self.masks))
-            pixels = placement.pixels(read_image(self.index, row, placement.resized))
+                pixels = placement.pixels(as_pixels(read_image(self.index, row, placement.resized)))
             if plan.seeds and self.augment.color_jitter:
                 with _seeded(plan.seeds[n]):
                     pixels = _color_jitter(self.augment.color_jitter)(pixels)
             images[n, :, : pixels.shape[1], : pixels.shape[2]] = pixels
-            sizes[n] = torch.tensor(placement.visible)
+            sizes[n] = torch.tensor(pixels.shape[1:])
         targets = self._targets(objects, plan.seeds) if plan.seeds else None
         return DetectionBatch(images, sizes, torch.tensor(plan.rows), targets)
 
@@ -97,18 +95,6 @@ class DetectionBatches(Dataset[DetectionBatch]):
         return Targets(*map(torch.from_numpy, arrays + [patches, has_mask] * self.masks))
 
 
-def fit_square(pixels: Tensor, rules: Preprocessing) -> Tensor:
-    """uint8 [3, h, w] -> [3, side, side], in proportion: padded, or cropped about the centre."""
-    side, size = rules.image_size, (pixels.shape[1], pixels.shape[2])
-    if rules.resize == "crop":
-        kept = max(1, round(min(size) * _CROP_SHARE))
-        return resize(v2.functional.center_crop(pixels, [kept]), (side, side))
-    height, width = scaled(size, side / max(size))
-    top, left = (side - height) // 2, (side - width) // 2
-    margins = (left, side - width - left, top, side - height - top)
-    return functional.pad(resize(pixels, (height, width)), margins, value=_GREY)
-
-
 class ClassificationBatches(Dataset[ClassificationBatch]):
     def __init__(self, index: Index, rules: Preprocessing, augment: AugmentSettings) -> None:
         self.index, self.rules = index, rules
@@ -116,8 +102,8 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
             (augment.hflip, v2.RandomHorizontalFlip(augment.hflip)),
             (augment.vflip, v2.RandomVerticalFlip(augment.vflip)),
             (augment.color_jitter, _color_jitter(augment.color_jitter)),
-            (augment.trivial_augment, v2.TrivialAugmentWide(interpolation=2, fill=_GREY)),
-            (augment.erasing, v2.RandomErasing(augment.erasing, value=_GREY)),
+            (augment.trivial_augment, v2.TrivialAugmentWide(interpolation=2, fill=GREY)),
+            (augment.erasing, v2.RandomErasing(augment.erasing, value=GREY)),
         )
         self.steps = [step for wanted, step in steps if wanted]
         mixes = ((augment.mixup, v2.MixUp), (augment.cutmix, v2.CutMix))
@@ -131,7 +117,8 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
             pixels = pixels[:, top : top + height, left : left + width]
             pixels = resize(pixels, (self.rules.image_size,) * 2)
         else:
-            pixels = fit_square(pixels, self.rules)
+            side, size = self.rules.image_size, (pixels.shape[1], pixels.shape[2])
+            pixels = pad_square(resize(pixels, scaled(size, side / max(size))), side)
         for step in self.steps:
             pixels = step(pixels)
         return pixels
@@ -142,10 +129,10 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         for n, row in enumerate(plan.rows):
             if row == PADDING_ROW:
                 continue
-            pixels = read_image(self.index, row, scaled(plan.canvas, margin))
             if plan.seeds is None:
-                images[n] = fit_square(pixels, self.rules)
+                images[n] = fit_square(read_image(self.index, row), self.rules)
             else:
+                pixels = as_pixels(read_image(self.index, row, scaled(plan.canvas, margin)))
                 with _seeded(plan.seeds[n]):
                     images[n] = self._vary(pixels)
         if plan.seeds is None:

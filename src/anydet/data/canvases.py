@@ -4,6 +4,7 @@ Compilers and kernel searches pay for each new shape, so an image takes the smal
 eleven canvases. The choice depends on that image alone, and so does its result.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from anydet.data.settings import Preprocessing
@@ -44,3 +45,10 @@ def canvas_for(size: Size, rules: Preprocessing, scale: float = 1.0) -> Size:
     short, long = sorted(resized(size, rules, scale))
     canvas = next(c for c in _landscape_canvases(rules, scale) if c[0] >= short and c[1] >= long)
     return canvas if size[0] <= size[1] else (canvas[1], canvas[0])
+
+
+def shared_canvas(sizes: Iterable[Size], rules: Preprocessing, share: float = 1.0) -> Size:
+    """Return one canvas, each side of which holds `share` of the images without shrinking them."""
+    canvases = [canvas_for(size, rules) for size in sizes]
+    height, width = (sorted(s)[round(share * (len(s) - 1))] for s in zip(*canvases, strict=True))
+    return height, width

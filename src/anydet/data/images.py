@@ -57,22 +57,28 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def decode(image: Image.Image, at_least: tuple[int, int] | None, upright: bool = True) -> Tensor:
-    """Return uint8 RGB [3, h, w]. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`."""
+def decode(
+    image: Image.Image, at_least: tuple[int, int] | None = None, upright: bool = True
+) -> Image.Image:
+    """Return it in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`."""
     check_pixels(image)
     turn = orientation(image) if upright else 1
     box = None
     if at_least and (draft := image.draft(None, at_least if turn >= 5 else at_least[::-1])):
         box = draft[1]
+    image.load()
     image = _as_rgb(image)
     if box and box[2:] != image.size:  # a reduced decode rounds its size up; labels do not
         image = image.resize(image.size, Image.Resampling.BILINEAR, box)
-    if turn != 1:
-        image = image.transpose(_TURNS[turn])
+    return image if turn == 1 else image.transpose(_TURNS[turn])
+
+
+def as_pixels(image: Image.Image) -> Tensor:
+    """RGB -> uint8 [3, h, w], channels-last."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
-def read_image(index: Index, row: int, at_least: tuple[int, int] | None = None) -> Tensor:
+def read_image(index: Index, row: int, at_least: tuple[int, int] | None = None) -> Image.Image:
     try:
         with index.open_image(index, row) as image:
             return decode(image, at_least, bool(index.upright[row]))

@@ -65,10 +65,6 @@ class Placement(NamedTuple):
         return placed
 
 
-def plain_placement(size: Size, rules: Preprocessing) -> Placement:
-    return Placement(size, resized(size, rules), resized(size, rules))
-
-
 def random_placement(
     size: Size,
     rules: Preprocessing,

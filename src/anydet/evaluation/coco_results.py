@@ -5,6 +5,7 @@ integers, and take 0 for "unmatched". The user's own ids come back on the way ou
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +13,44 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_codec
 
+from anydet.data.canvases import Size
 from anydet.data.formats.coco import id_key, read_segmentation
 from anydet.data.index import Index
 from anydet.data.run_lengths import compress, encode_window
 from anydet.data.text_files import read_json, reading
 from anydet.errors import UserError
 from anydet.evaluation.pasting import paste_in_box
-from anydet.structures import Detections
+from anydet.structures import Detections, LabelMap
 
 Result = dict[str, Any]
 
 
-def image_results(found: Detections, resized: list[int], size: tuple[int, int]) -> list[Result]:
-    """One image's detections [D, ...], on the CPU, taken from the `resized` image to `size`."""
+def at_original_size(found: Detections, resized: Sequence[int], size: Size) -> Detections:
+    """One image's valid detections, on the CPU, taken from the `resized` image to `size`."""
     stretch = torch.tensor(size[::-1]) / torch.tensor(resized[::-1])
-    boxes = found.boxes * stretch.repeat(2)
+    return found._replace(boxes=found.boxes * stretch.repeat(2)).without_padding()
+
+
+def image_results(found: Detections, size: Size) -> list[Result]:
+    """What `at_original_size` gave, in our own category ids."""
     results = []
-    for slot in found.valid.nonzero()[:, 0].tolist():
-        x1, y1, x2, y2 = boxes[slot].tolist()
+    for slot, (x1, y1, x2, y2) in enumerate(found.boxes.tolist()):
         result = {
             "category_id": int(found.labels[slot]) + 1,
             "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
             "score": float(found.scores[slot]),
         }
         if found.masks is not None:
-            window = paste_in_box(found.masks[slot], boxes[slot], size)
+            window = paste_in_box(found.masks[slot], found.boxes[slot], size)
             result["segmentation"] = compress(encode_window(*window, size), size)
         results.append(result)
     return results
+
+
+def class_result(labels: Sequence[int], scores: Sequence[float], classes: LabelMap) -> Result:
+    """A classifier's best classes, in the user's ids."""
+    top = [{"name": classes.names[n], "score": s} for n, s in zip(labels, scores, strict=True)]
+    return {"category_id": classes.ids[labels[0]], "score": scores[0], "top": top}
 
 
 def with_user_ids(results: list[Result], index: Index) -> list[Result]:

@@ -9,10 +9,17 @@ from torch import Tensor
 
 from anydet.data.index import Index
 from anydet.data.plans import PADDING_ROW
-from anydet.evaluation.coco_results import Result, image_results, with_user_ids
+from anydet.evaluation.coco_results import (
+    Result,
+    at_original_size,
+    class_result,
+    image_results,
+    with_user_ids,
+)
 from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise
 from anydet.evaluation.confusion import write_confusion
 from anydet.evaluation.names import metric_safe
+from anydet.models.base import Task
 from anydet.structures import ClassificationBatch, DetectionBatch, Detections
 
 
@@ -55,13 +62,13 @@ class DetectionEvaluator(Evaluator):
         self.limit, self.scorer = limit, scorer
 
     def add(self, batch: DetectionBatch, output: Detections) -> None:
-        fields = [field.cpu() for field in output if field is not None]
+        output = Detections(*(field.cpu() for field in output if field is not None))
         for n, (row, size) in enumerate(
             zip(batch.rows.tolist(), batch.sizes.tolist(), strict=True)
         ):
             if row != PADDING_ROW:
-                found = Detections(*(field[n] for field in fields))
-                results = image_results(found, size, self.index.size(row))
+                found, original = output.of_image(n), self.index.size(row)
+                results = image_results(at_original_size(found, size, original), original)
                 self.outputs[row] = [{"image_id": row + 1, **result} for result in results]
 
     def add_results(self, results: list[Result]) -> None:
@@ -127,19 +134,17 @@ class ClassificationEvaluator(Evaluator):
         return scores
 
     def predictions(self) -> list[Result]:
-        names, ids = self.index.classes.names, self.index.classes.ids
         return [
-            {
-                "image_id": self.index.image_id(row),
-                "category_id": ids[labels[0]],
-                "score": scores[0],
-                "top": [
-                    {"name": names[n], "score": s} for n, s in zip(labels, scores, strict=True)
-                ],
-            }
-            for row, (labels, scores) in sorted(self.outputs.items())
+            {"image_id": self.index.image_id(row), **class_result(*best, self.index.classes)}
+            for row, best in sorted(self.outputs.items())
         ]
 
     def write_report(self, folder: Path) -> None:
         truth, guesses = self._truth_and_guesses()
         write_confusion(folder, self.index.classes.names, truth, guesses[:, 0])
+
+
+def make_evaluator(index: Index, task: Task, limit: int | None, scorer: Scorer) -> Evaluator:
+    if limit is None:
+        return ClassificationEvaluator(index)
+    return DetectionEvaluator(index, task == "masks", limit, scorer)

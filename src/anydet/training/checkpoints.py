@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 import anydet
+from anydet.data.canvases import canvas_for
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError, first_line
-from anydet.models.base import Model, ModelSettings
+from anydet.models.base import DetectorSettings, Model, ModelSettings
 from anydet.models.build import build_model, describe_architecture
 from anydet.settings import parse_settings
 from anydet.structures import LabelMap
@@ -32,6 +33,18 @@ class Checkpoint:
     global_step: int = 0
     run_id: str | None = None  # in MLflow
     training: dict[str, Any] | None = None  # what resuming needs; only the last checkpoint has it
+    canvas: tuple[int, int] | None = None  # holds most training images; an export's default
+
+    def with_limits(
+        self, score_threshold: float | None, max_detections: int | None
+    ) -> "Checkpoint":
+        return replace(self, model=with_limits(self.model, score_threshold, max_detections))
+
+    def on_one_canvas(self) -> "Checkpoint":
+        if self.data.canvas or not isinstance(self.model, DetectorSettings):
+            return self
+        canvas = self.canvas or canvas_for((3, 4), self.data.preprocessing)
+        return replace(self, data=replace(self.data, canvas=canvas))
 
     def build_model(self, fixed_shapes: bool = False) -> Model:
         model = build_model(
@@ -52,6 +65,19 @@ class Checkpoint:
 
 def parse_model_settings(values: dict[str, Any]) -> ModelSettings:
     return parse_settings(describe_architecture(values.get("architecture"))[0], values, "model")
+
+
+def with_limits(
+    model: ModelSettings, score_threshold: float | None, max_detections: int | None
+) -> ModelSettings:
+    """Replace what a detector reports; None keeps its own. A classifier reports every class."""
+    limits = {"score_threshold": score_threshold, "max_detections": max_detections}
+    given = {key: value for key, value in limits.items() if value is not None}
+    return (
+        parse_model_settings(asdict(model) | given)
+        if isinstance(model, DetectorSettings)
+        else model
+    )
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -121,6 +147,7 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
             classes=parse_settings(LabelMap, content["classes"], "classes"),
             data=parse_settings(DataSettings, content["data"], "data"),
             **{key: content[key] for key in ("state_dict", "global_step", "run_id", "training")},
+            canvas=content.get("canvas"),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Use another checkpoint.") from error

@@ -1,52 +1,13 @@
-"""A progress bar on a terminal, and plain lines anywhere else."""
+"""Showing the progress of training and validation."""
 
-import time
-from datetime import timedelta
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-from rich.table import Column
 
+from anydet.meter import Meter
 from anydet.training.learner import Learner
 from anydet.training.monitor import LossMonitor
-
-_SECONDS_BETWEEN_LINES = 10
-
-
-class Meter:
-    """The progress of one pass."""
-
-    def __init__(self, console: Console, title: str, total: int, done: int = 0) -> None:
-        self.console, self.title, self.total, self.first = console, title, total, done
-        self.started = self.printed = time.monotonic()
-        self.bar = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(12),
-            MofNCompleteColumn(),
-            TextColumn("{task.fields[note]}", markup=False, table_column=Column(ratio=1)),
-            console=console,
-            transient=True,
-            refresh_per_second=2,
-        )
-        self.task = self.bar.add_task(title, total=total, completed=done, note="")
-        if console.is_terminal:
-            self.bar.start()
-
-    def update(self, done: int, note: str = "", always: bool = False) -> None:
-        now = time.monotonic()
-        left = (now - self.started) * (self.total - done) / max(1, done - self.first)
-        note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
-        if self.console.is_terminal:
-            self.bar.update(self.task, completed=done, note=note)
-        elif always or now - self.printed >= _SECONDS_BETWEEN_LINES:
-            self.console.print(f"{self.title} {done}/{self.total}  {note}", soft_wrap=True)
-            self.printed = now
-
-    def close(self) -> None:
-        if self.bar.live.is_started:
-            self.bar.stop()
 
 
 class ValidationProgress(Callback):

@@ -1,0 +1,11 @@
+# For commands that start from a trained model: null means as in its training.
+data:
+  min_size: null
+  max_size: null
+  canvas: null
+  image_size: null
+  resize: null
+  batch_size: null
+
+max_detections: null            # these two replace the model's own
+score_threshold: null

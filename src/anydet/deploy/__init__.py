@@ -1,0 +1,1 @@
+"""Running trained models: exports, their checks, and the predictor."""

@@ -1,0 +1,55 @@
+"""From a file's name to the engine that runs it. Each kind imports only its own runtime."""
+
+from pathlib import Path
+
+from anydet.deploy.engine import Engine, ExportEngine
+from anydet.errors import UserError
+from anydet.extras import require
+from anydet.training.checkpoints import load_checkpoint
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() in (".onnx", ".xml")
+
+
+def device_for(path: Path, accelerator: str, openvino_device: str | None) -> str:
+    """Of a command's two keys, return the one that applies to this file."""
+    if path.suffix.lower() != ".xml":
+        if openvino_device:
+            raise UserError("openvino_device is for a model.xml. Use accelerator=, or drop it.")
+        return accelerator
+    if accelerator not in ("auto", "cpu"):
+        raise UserError(f"{path.name} takes openvino_device=CPU, GPU or NPU. Drop accelerator=.")
+    return openvino_device or accelerator
+
+
+def open_export(path: Path, device: str = "auto", precision: str = "auto") -> ExportEngine:
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. Give the file that anydet export wrote.")
+    if path.suffix.lower() == ".onnx":
+        require("export", f"Running {path.name}", "onnxruntime")
+        from anydet.deploy.onnx_format import OnnxEngine
+
+        return OnnxEngine(path, device, precision)
+    require("export", f"Running {path.name}", "openvino")
+    from anydet.deploy.openvino_format import OpenVinoEngine
+
+    return OpenVinoEngine(path, device, precision)
+
+
+def open_engine(
+    path: Path,
+    device: str = "auto",
+    precision: str = "fp32",
+    score_threshold: float | None = None,
+    max_detections: int | None = None,
+) -> Engine:
+    """`device` is an accelerator for a checkpoint, and OpenVINO's name of one for its files."""
+    if is_export(path):
+        engine = open_export(path, device, precision)
+        engine.tighten(score_threshold, max_detections)
+        return engine
+    checkpoint = load_checkpoint(path).with_limits(score_threshold, max_detections)
+    from anydet.deploy.checkpoint_engine import CheckpointEngine
+
+    return CheckpointEngine(checkpoint, device.lower(), precision)

@@ -1,0 +1,108 @@
+"""OpenVINO IR files, and their runtime."""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import openvino
+import torch
+from openvino import opset13
+
+from anydet.deploy.description import METADATA_KEY, Description, parse_description
+from anydet.deploy.engine import Arrays, ExportEngine
+from anydet.deploy.geometry import Node, geometry_nodes
+from anydet.errors import UserError
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+FILE_NAME = "model.xml"
+_PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
+
+
+def convert(traced: "ModelProto") -> openvino.Model:
+    return openvino.convert_model(io.BytesIO(traced.SerializeToString()))
+
+
+def geometry(graph: openvino.Model) -> set[str]:
+    def sources(node: Any) -> list[str]:
+        return [value.get_node().get_friendly_name() for value in node.input_values()]
+
+    nodes = graph.get_ordered_ops()
+    return geometry_nodes(Node(n.get_friendly_name(), n.get_type_name(), sources(n)) for n in nodes)
+
+
+def halve_weights(graph: openvino.Model) -> None:
+    """Store the layers' weights as fp16. OpenVINO's own switch would round the anchors too."""
+    exact = geometry(graph)
+    for node in graph.get_ordered_ops():
+        if node.get_type_name() == "Constant" and node.get_element_type() == openvino.Type.f32:
+            readers, values = node.output(0).get_target_inputs(), node.get_data()
+            in_geometry = any(reader.get_node().get_friendly_name() in exact for reader in readers)
+            if values.size >= 64 and not in_geometry and abs(values).max() < 65504:
+                widened = opset13.convert(opset13.constant(values.astype(np.float16)), np.float32)
+                for reader in readers:
+                    reader.replace_source_output(widened.output(0))
+
+
+def save(graph: openvino.Model, description: Description, path: Path) -> None:
+    graph.set_rt_info(description.to_json(), METADATA_KEY)
+    openvino.save_model(graph, path, compress_to_fp16=False)
+
+
+def _last_line(error: Exception) -> str:
+    """OpenVINO's messages start with its own source files."""
+    return str(error).strip().splitlines()[-1][:200].rstrip(".")
+
+
+def _read(core: openvino.Core, path: Path) -> openvino.Model:
+    if not path.with_suffix(".bin").is_file():
+        raise UserError(f"{path} has no {path.stem}.bin beside it. Copy both files of the export.")
+    try:
+        return core.read_model(path)
+    except RuntimeError as error:
+        raise UserError(
+            f"{path} or its .bin is truncated, or is not an OpenVINO model ({_last_line(error)}). "
+            "Copy both again, or export again."
+        ) from error
+
+
+class OpenVinoEngine(ExportEngine):
+    def __init__(self, path: Path, device: str = "auto", precision: str = "auto") -> None:
+        core, device = openvino.Core(), "CPU" if device == "auto" else device.upper()
+        graph = _read(core, path)
+        text = (
+            graph.get_rt_info(METADATA_KEY).astype(str) if graph.has_rt_info(METADATA_KEY) else None
+        )
+        self.description = parse_description(text, path)
+        present = ["CPU"] if device == "CPU" else core.available_devices
+        if device not in present and f"{device}.0" not in present:
+            raise UserError(
+                f"OpenVINO has no device {device} here, only {', '.join(present)}. Choose one of "
+                "those, or install the device's driver."
+            )
+        # Left alone, OpenVINO would pick bf16 or fp16 where it can, and give other answers.
+        if precision == "auto":
+            precision = "fp16" if device.startswith("NPU") else "fp32"
+        if precision not in _PRECISIONS:
+            raise UserError(f"precision={precision} is unknown. Use auto, fp32, bf16 or fp16.")
+        options: dict[str, Any] = {"INFERENCE_PRECISION_HINT": _PRECISIONS[precision]}
+        if device == "CPU":
+            options["INFERENCE_NUM_THREADS"] = torch.get_num_threads()
+        exact = geometry(graph) if precision != "fp32" else set()
+        for node in graph.get_ops():
+            if node.get_friendly_name() in exact:
+                node.get_rt_info()["precise_0"] = ""
+        try:
+            self._request = core.compile_model(graph, device, options).create_infer_request()
+        except RuntimeError as error:
+            raise UserError(
+                f"OpenVINO cannot run {path} on {device} in {precision}: {_last_line(error)}. "
+                "Choose another device or precision."
+            ) from error
+        version = openvino.__version__.partition("-")[0]
+        self.device = f"OpenVINO {version} on {device}, {precision}"
+
+    def run(self, inputs: Arrays) -> Arrays:
+        return {port.any_name: value for port, value in self._request.infer(inputs).items()}

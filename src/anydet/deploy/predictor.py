@@ -1,0 +1,81 @@
+"""The Python interface to a trained model."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from PIL import Image
+
+from anydet.deploy.engine import Engine, ExportEngine
+from anydet.deploy.inputs import ImageInput, canvas_of, load_image, make_batch
+from anydet.deploy.opening import open_engine
+from anydet.deploy.prediction import Prediction
+from anydet.evaluation.coco_results import at_original_size
+from anydet.structures import DetectionBatch, Detections
+
+
+def predict_images(engine: Engine, images: Sequence[Image.Image]) -> list[Prediction]:
+    """Run up to a batch of upright RGB images. Each goes on its own canvas, as in validation."""
+    description, by_canvas, predictions = engine.description, defaultdict(list), {}
+    for n, image in enumerate(images):
+        by_canvas[canvas_of(image, description)].append(n)
+    for members in by_canvas.values():
+        batch = make_batch([images[n] for n in members], description)
+        output = engine(batch)
+        for slot, n in enumerate(members):
+            size = images[n].height, images[n].width
+            if isinstance(output, Detections):
+                assert isinstance(batch, DetectionBatch)
+                found = at_original_size(output.of_image(slot), batch.sizes[slot].tolist(), size)
+                predictions[n] = Prediction(found, size, description.classes)
+            else:
+                predictions[n] = Prediction(output[slot], size, description.classes)
+    return [predictions[n] for n in range(len(images))]
+
+
+def batch_size_of(engine: Engine, wanted: int | None) -> int:
+    """An export takes the batch size that it was made with."""
+    own = engine.description.data.batch_size
+    return own if isinstance(engine, ExportEngine) else wanted or own
+
+
+class Predictor:
+    """Runs a checkpoint, a `model.onnx` or a `model.xml`. Bad input raises `anydet.UserError`.
+
+    Args:
+        device: for a checkpoint, an accelerator such as "xpu"; for OpenVINO, "CPU", "GPU" or "NPU"
+        precision: "fp32", "bf16", "fp16" or "auto"
+        score_threshold, max_detections: replace a detector's own; an export's can only tighten
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        precision: str = "fp32",
+        score_threshold: float | None = None,
+        max_detections: int | None = None,
+    ) -> None:
+        file = Path(path).expanduser()
+        self._engine = open_engine(file, device, precision, score_threshold, max_detections)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self._engine.description.classes.names
+
+    def predict(self, image: ImageInput) -> Prediction:
+        """`image` is a path, a file's bytes, a PIL image, or uint8 [height, width, 3] in RGB."""
+        return predict_images(self._engine, [load_image(image)])[0]
+
+    def predict_many(
+        self, images: Iterable[ImageInput], batch_size: int | None = None
+    ) -> Iterator[Prediction]:
+        """Yield a prediction per image, in order, holding one batch at a time."""
+        if isinstance(images, str | bytes):
+            raise TypeError("predict_many takes several images; predict takes one")
+        loaded = map(load_image, images)
+        while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
+            yield from predict_images(self._engine, batch)

@@ -1,0 +1,55 @@
+"""INT8 with NNCF."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import nncf
+import numpy as np
+
+from anydet.data.images import read_image
+from anydet.data.index import Index
+from anydet.deploy.description import Description
+from anydet.deploy.engine import Arrays, graph_inputs
+from anydet.deploy.inputs import make_batch
+
+
+class _Calibration:
+    """Training images, fitted as at test time. NNCF passes over them several times."""
+
+    def __init__(self, index: Index, description: Description, images: int) -> None:
+        self.index, self.description = index, description
+        rows, size = (
+            np.random.default_rng(0).permutation(len(index))[:images],
+            description.data.batch_size,
+        )
+        self.batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Arrays]:
+        for rows in self.batches:
+            batch = make_batch([read_image(self.index, row) for row in rows], self.description)
+            yield graph_inputs(batch, self.description.data.batch_size)
+
+
+def quantize(
+    graph: Any, geometry: set[str], index: Index, description: Description, images: int
+) -> Any:
+    """Quantise an ONNX or OpenVINO graph, except for the nodes named in `geometry`."""
+    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it seeks CUDA
+    calibration = _Calibration(index, description, images)
+    # Its progress bars have no switch.
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        return nncf.quantize(
+            graph,
+            nncf.Dataset(calibration),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(calibration),
+            ignored_scope=nncf.IgnoredScope(names=sorted(geometry), validate=False),
+        )

@@ -1,0 +1,32 @@
+"""The image files that `source=` names."""
+
+import glob
+import os
+from pathlib import Path
+
+from anydet.data.tree import IMAGE_SUFFIXES, Tree, suffix_of
+from anydet.errors import UserError
+
+# Photos that Pillow cannot open are listed too, so that they are reported and not overlooked.
+_SUFFIXES = IMAGE_SUFFIXES | {".heic", ".heif"}
+
+
+def find_images(source: str) -> tuple[Path, list[str]]:
+    """Return a folder, and the sorted paths within it. `source` is a file, a folder or a glob."""
+    path = Path(source).expanduser().absolute()
+    if path.is_file():
+        return path.parent, [path.name]
+    if path.is_dir():
+        root, files = path, list(Tree(path).files(*_SUFFIXES))
+    else:
+        # What exists is taken as it is spelled, so a folder's name may hold brackets.
+        root = next(parent for parent in path.parents if parent.is_dir())
+        pattern = str(path.relative_to(root))
+        if not any(character in pattern for character in "*?["):
+            raise UserError(f"source={source} does not exist. Give an image, a folder or a glob.")
+        matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+        files = [file for file in matches if suffix_of(file.name) in _SUFFIXES and file.is_file()]
+    if not files:
+        raise UserError(f"source={source} holds no images. Check the path.")
+    names = (str(file.relative_to(root)).replace(os.sep, "/") for file in files)
+    return root, sorted(names)

@@ -1,0 +1,293 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from support.batches import MODEL_NAMES, narrow_model
+from support.cli import REPOSITORY, Run
+from support.datasets import write_image
+
+from anydet import Predictor, UserError, extras
+from anydet.data.settings import DataSettings
+from anydet.deploy import onnx_format, tracing
+from anydet.deploy.comparison import Comparison, _compare_detections
+from anydet.structures import Detections, LabelMap
+from anydet.training.checkpoints import Checkpoint, save_checkpoint
+
+WITHOUT_US = """
+import runpy, sys
+sys.modules.update(torch=None, torchvision=None, anydet=None)
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0])
+"""
+
+
+def test_the_graph_is_plain_and_describes_itself(exports):
+    graph = onnx.load(exports["onnx"].model)
+    onnx.checker.check_model(graph, full_check=True)
+    assert {node.domain for node in graph.graph.node} == {""} and not graph.functions
+    assert not {"Loop", "If", "Scan"} & {node.op_type for node in graph.graph.node}
+    shapes = {
+        value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
+        for value in (*graph.graph.input, *graph.graph.output)
+    }
+    assert shapes == {
+        "images": [2, 96, 96, 3],
+        "sizes": [2, 2],
+        "boxes": [2, 10, 4],
+        "scores": [2, 10],
+        "labels": [2, 10],
+        "count": [2],
+        "masks": [2, 10, 28, 28],
+    }
+    about = json.loads(graph.metadata_props[0].value)
+    assert about["classes"] == {"names": ['a "cat" <&>', "ёж"], "ids": [3, 7]}
+    assert b"site-packages" not in exports["onnx"].model.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["onnx", "openvino"])
+def test_an_export_passes_its_check_and_scores_as_its_checkpoint(cli, trained, exports, kind):
+    report = exports[kind].read("export.json")
+    assert report["verdict"] == "passed" and report["real_images"]
+    assert report["fp32"]["compared"] >= 20 and report["fp32"]["largest"]["box"] < 0.01
+    assert "largest differences" in exports[kind].text and "ms an image" in exports[kind].text
+    canvas = "data.canvas=[96,96]" * (kind == "onnx")
+    expected = cli.evaluate(trained, canvas, name="best").scores()
+    actual = cli.run("evaluate", [f"checkpoint={exports[kind].model}"]).scores()
+    assert expected["val/segm/AP"] > 0.01 and actual == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "openvino"])
+def test_the_docs_example_gives_the_boxes_of_predict(cli, exports, kind):
+    docs = (REPOSITORY / "docs/export.md").read_text(encoding="utf-8")
+    script = cli.folder / "detect.py"
+    script.write_text(re.search(r"(# detect\.py.*?)```", docs, re.DOTALL)[1], encoding="utf-8")
+    photo = write_image(cli.folder / "photo.jpg", (333, 420), [(30, 40, 100, 120)])
+    line = [sys.executable, "-c", WITHOUT_US, script, exports[kind].model, photo]
+    printed = subprocess.run(line, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
+    names, scores, boxes = zip(*map(json.loads, printed.splitlines()), strict=True)
+    entries = cli.predict(exports[kind].model, photo).read("predictions.json")
+    assert list(names) == [entry["category_name"] for entry in entries]
+    assert scores == pytest.approx([entry["score"] for entry in entries], abs=1e-5)
+    sized = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in boxes]
+    np.testing.assert_allclose(sized, [entry["bbox"] for entry in entries], atol=0.01)
+
+
+@pytest.fixture
+def reexport(cli, trained, exports, monkeypatch):
+    """Arguments that export `trained` again, with a changed copy of its graph for a new trace."""
+
+    def arguments(change=lambda graph: None):
+        change(graph := onnx.load(exports["onnx"].model))
+        monkeypatch.setattr(tracing, "trace", lambda *_: graph)
+        return [f"checkpoint={trained.path('best')}", "data.batch_size=2", "data.canvas=[96,96]"]
+
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("layer", "factor", "kind"),
+    [
+        ("box_head.deltas.weight", 1.5, "onnx"),
+        ("box_head.classes.weight", 1.05, "openvino"),
+        ("mask_head.upsample.weight", 1.2, "onnx"),
+        ("mask_head.upsample.weight", np.nan, "onnx"),
+        ("box_head.classes.weight", np.nan, "onnx"),
+    ],
+)
+def test_a_corrupted_export_is_caught_and_leaves_no_model(cli, reexport, layer, factor, kind):
+    def corrupt(graph):
+        (weights,) = (tensor for tensor in graph.graph.initializer if tensor.name.endswith(layer))
+        weights.raw_data = (np.frombuffer(weights.raw_data, np.float32) * factor).tobytes()
+
+    message = cli.refused("export", reexport(corrupt), f"format={kind} output_dir=out")
+    assert "does not match PyTorch" in message
+    assert sorted(p.name for p in (cli.folder / "out").iterdir()) == ["config.yaml", "export.json"]
+    assert Run(cli.folder / "out").read("export.json")["verdict"] == "mismatch"
+
+
+def test_fp16_halves_the_weights(cli, reexport):
+    run = cli.run("export", reexport(), "format=openvino fp16=true")
+    report = run.read("export.json")
+    assert report["verdict"] == "passed" and report["fp16"]["compared"] > 20
+    assert (run.folder / "model.bin").stat().st_size < 0.6 * report["fp32"]["bytes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["onnx", "openvino"])
+def test_int8_reports_its_cost_and_keeps_the_geometry_in_float(cli, reexport, kind):
+    run = cli.run("export", reexport(), f"format={kind} int8=true int8_max_drop=1")
+    report = run.read("export.json")
+    assert "in fp32" in run.text and report["fp32"]["val/segm/AP"] > 0.01
+    scores = cli.run("evaluate", [f"checkpoint={run.model}"]).scores()
+    assert scores["val/segm/AP"] == pytest.approx(report["int8"]["val/segm/AP"], abs=1e-6)
+    if kind == "onnx":
+        graph = onnx.load(run.model)
+        exact = onnx_format.geometry(graph)
+        rounded = {n.output[0] for n in graph.graph.node if n.op_type == "DequantizeLinear"}
+        readers = {
+            n.op_type for n in graph.graph.node if rounded & set(n.input) and n.name in exact
+        }
+        assert len(rounded) > 20 and not readers & {"NonMaxSuppression", "Exp", "Add", "Mul", "Sub"}
+
+
+def test_int8_fails_past_the_limit(cli, reexport, monkeypatch):
+    from anydet.deploy import quantization
+
+    def blind(graph, *_):
+        for tensor in graph.graph.initializer:
+            if tensor.name.endswith("mask_head.classes.bias"):
+                tensor.raw_data = np.full(tensor.dims, -99, np.float32).tobytes()
+        return graph
+
+    monkeypatch.setattr(quantization, "quantize", blind)
+    message = cli.refused("export", reexport(), "int8=true int8_max_drop=0.005 output_dir=out")
+    assert "INT8 lowers segm/AP" in message and not (cli.folder / "out/model.onnx").exists()
+
+
+def found(*rows):
+    values = torch.tensor(rows).reshape(-1, 2)
+    boxes = values[:, :1] + torch.tensor([0.0, 0, 9, 9])
+    padded = (torch.cat((x, x.new_zeros(1, *x.shape[1:]))) for x in (boxes, values[:, 1]))
+    count = len(values) + 1
+    return Detections(*padded, torch.zeros(count).long(), torch.arange(count) < count - 1)
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "verdict"),
+    [
+        ([(0, 0.9)], [(0.01, 0.9)], "passed"),
+        ([(0, 0.9)], [(1, 0.9)], "mismatch"),
+        ([(0, 0.9), (20, 0.5)], [(0, 0.9)], "mismatch"),
+        ([(0, 0.9), (20, 0.050001)], [(0, 0.9)], "passed"),
+        ([(0, 0.9), (20, 0.5), (40, 0.5)], [(0, 0.9), (60, 0.5), (80, 0.5)], "passed"),
+        ([(20, 0.5), (40, 0.5)], [(60, 0.5), (80, 0.5)], "unverified"),
+        ([], [], "unverified"),
+    ],
+)
+def test_what_counts_as_agreement(expected, actual, verdict):
+    result = Comparison()
+    _compare_detections(result, found(*expected), found(*actual), 0.05, exact=True)
+    assert result.verdict("fp32") == verdict
+
+
+def fresh_checkpoint(folder, name, *overrides, classes=None):
+    """Random weights, whose dataset has gone."""
+    model = narrow_model(name, *overrides, **({"classes": classes} if classes else {}))
+    names = tuple(f"class {n}" for n in range(classes or 4))
+    data = DataSettings(min_size=96, max_size=128, image_size=64, root=str(folder / "gone"))
+    labels = LabelMap(names, tuple(range(len(names))))
+    save_checkpoint(Checkpoint(model.settings, labels, data, model.state_dict()), folder / "a.ckpt")
+    return [f"checkpoint={folder / 'a.ckpt'}"]
+
+
+def test_a_check_without_detections_does_not_pass(cli):
+    checkpoint = fresh_checkpoint(cli.folder, "retinanet", "model.tower_convs=0")
+    assert "data.root=FOLDER" in cli.refused("export", checkpoint, "int8=true")
+    run = cli.run("export", checkpoint, "score_threshold=0.9")
+    assert "NOT verified" in run.text and "drawn shapes" in run.text and "passed" not in run.text
+    assert run.read("export.json")["verdict"] == "unverified"
+    assert len(Predictor(run.model).predict(np.zeros((50, 60), np.uint8))) == 0
+
+
+FAMILIES = [
+    ("retinanet_small", "test_convnext", 1),
+    ("maskrcnn_small", "mobilenetv3_small_050", 1),
+    ("retinanet", "test_efficientnet", 300),
+    ("retinanet", "swin_tiny_patch4_window7_224", 4),
+    ("classifier", "test_vit", 2),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "backbone", "classes"), [*((n, "test_resnet", 4) for n in MODEL_NAMES), *FAMILIES]
+)
+def test_every_model_exports_to_both_formats(cli, monkeypatch, name, backbone, classes):
+    checkpoint = fresh_checkpoint(
+        cli.folder, name, f"model.backbone.name={backbone}", classes=classes
+    )
+    first = cli.run("export", checkpoint, "score_threshold=0")
+    monkeypatch.setattr(tracing, "trace", lambda *_: onnx.load(first.model))  # the slow part
+    for run in (first, cli.run("export", checkpoint, "score_threshold=0 format=openvino")):
+        assert run.read("export.json")["verdict"] == "passed"
+
+
+@pytest.mark.slow
+def test_from_training_through_fine_tuning_to_both_exports(cli, real_data):
+    first = cli.train("maskrcnn", "trainer.max_steps=60 optimizer.lr=0.004 data.min_size=96")
+    place = [f"data.root={real_data / 'fruits'}", f"model.weights={first.path()}"]
+    keys = (
+        "data=custom finetune.train=heads trainer.max_steps=60 optimizer.lr=0.004 data.min_size=128"
+    )
+    tuned = cli.train("maskrcnn", keys, place)
+    expected = cli.evaluate(tuned, name="best").scores()
+    for kind in ("onnx", "openvino"):
+        export = cli.export(tuned, f"format={kind}")
+        assert export.read("export.json")["verdict"] == "passed"
+        assert Predictor(export.model).class_names == ("date", "fig", "hazelnut")
+        actual = cli.run("evaluate", [f"checkpoint={export.model}"]).scores()
+        assert expected["val/bbox/AR10"] > 0 and actual == pytest.approx(expected, abs=0.002)
+
+
+def test_files_that_are_not_ours_get_a_cause(cli, trained, exports):
+    import openvino
+
+    def cut(source, name):
+        (cli.folder / name).write_bytes(source.read_bytes()[:3000])
+
+    ours = exports["openvino"].model
+    cut(trained.path(), "cut.ckpt"), cut(exports["onnx"].model, "cut.onnx")
+    for name in ("cut.xml", "alone.xml"):
+        shutil.copy(ours, name)
+    cut(ours.with_suffix(".bin"), "cut.bin")
+    torch.save({"state_dict": {"weight": torch.ones(1)}}, "other.ckpt")
+    graph = onnx.load(exports["onnx"].model)
+    graph.metadata_props[0].value = graph.metadata_props[0].value.replace(": 1,", ": 99,", 1)
+    onnx.save(graph, "newer.onnx")
+    graph.ClearField("metadata_props")
+    onnx.save(graph, "other.onnx")
+    openvino.save_model(openvino.convert_model("other.onnx"), "other.xml")
+    photo = write_image(cli.folder / "photo.png")
+    for name, cause in {
+        "cut.ckpt": "truncated",
+        "cut.onnx": "truncated",
+        "cut.xml": "truncated",
+        "alone.xml": "no alone.bin",
+        "other.ckpt": "not an anydet checkpoint",
+        "other.onnx": "not made by anydet",
+        "other.xml": "not made by anydet",
+        "newer.onnx": "Upgrade anydet",
+        "absent.onnx": "does not exist",
+    }.items():
+        messages = [cli.refused("predict", [f"checkpoint={name}", f"source={photo}"])]
+        messages.append(
+            cli.refused("export" if "ckpt" in name else "evaluate", f"checkpoint={name}")
+        )
+        assert all(name in message and cause in message for message in messages)
+
+
+def test_options_that_an_export_cannot_follow_are_refused(cli, trained, exports):
+    onnx_file, xml = ([f"checkpoint={run.model}"] for run in exports.values())
+    for arguments, cure in (
+        ((xml, "openvino_device=NPU.7"), "no device NPU.7"),
+        ((xml, "accelerator=xpu"), "openvino_device="),
+        ((xml, "data.canvas=[320,320]"), "Export again"),
+        ((onnx_file, "score_threshold=0.01"), "export again"),
+        ((onnx_file, "precision=bf16"), "format=openvino"),
+        ((onnx_file, "openvino_device=GPU"), "for a model.xml"),
+    ):
+        assert cure in cli.refused("evaluate", *arguments)
+    assert "format=openvino" in cli.refused("export", [f"checkpoint={trained.path()}"], "fp16=true")
+
+
+def test_a_missing_extra_names_its_install_command(cli, trained, exports, monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    assert '"anydet[export]"' in cli.refused("export", [f"checkpoint={trained.path()}"])
+    with pytest.raises(UserError, match=r"needs openvino.*anydet\[export\]"):
+        Predictor(exports["openvino"].model)
