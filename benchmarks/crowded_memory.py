@@ -17,6 +17,7 @@ import torch
 from anydet.data.batches import DetectionBatches
 from anydet.data.builder import IndexBuilder
 from anydet.data.findings import Findings
+from anydet.data.image_cache import ImageSource
 from anydet.data.plans import BatchPlan
 from anydet.data.settings import AugmentSettings, DataSettings
 from anydet.data.synthetic import synthetic_index
@@ -36,7 +37,9 @@ def crowded_batch(objects: int) -> DetectionBatch:
         builder.add_object(row, label, number, polygons=[[x, y, x + side, y, x, y + side]])
     settings = DataSettings(canvas=CANVAS, max_size=CANVAS[1])
     index = replace(builder.build(), open_image=synthetic_index(settings, "val", False).open_image)
-    batches = DetectionBatches(index, settings.preprocessing, AugmentSettings(), masks=True)
+    batches = DetectionBatches(
+        ImageSource(index), settings.preprocessing, AugmentSettings(), masks=True
+    )
     return batches[BatchPlan([row], CANVAS, seeds=[0])]
 
 

@@ -111,7 +111,7 @@ def compare(
     for name, own in times.items():
         ratios = sorted(a / b for a, b in zip(times["torchvision"], own, strict=True))
         print(
-            f"  {name:<17}{statistics.median(own) * 1000:6.0f} ms  {statistics.median(ratios):.2f}x "
+            f"  {name:<15}{statistics.median(own):5.2f} s  {statistics.median(ratios):.2f}x "
             f"({ratios[0]:.2f} to {ratios[-1]:.2f})  {counts[name]} detections"
         )
 

@@ -23,6 +23,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from anydet.data.batches import DetectionBatches
 from anydet.data.dataset import load_dataset
+from anydet.data.image_cache import ImageSource
 from anydet.data.index import Index
 from anydet.data.plans import BatchPlan
 from anydet.data.settings import AugmentSettings, DataSettings
@@ -61,7 +62,9 @@ def coco_batch(root: Path, canvas: tuple[int, int]) -> tuple[Index, DetectionBat
     index = load_dataset(settings, "masks", ("train",)).splits["train"]
     rows = [row for row in range(len(index)) if index.size(row) == (480, 640)]
     rows = sorted(rows, key=lambda row: abs(len(index.objects(row)) - 7))[:2]
-    batches = DetectionBatches(index, settings.preprocessing, AugmentSettings(), masks=True)
+    batches = DetectionBatches(
+        ImageSource(index), settings.preprocessing, AugmentSettings(), masks=True
+    )
     return index, batches[BatchPlan(rows, canvas, seeds=[0, 1])]
 
 

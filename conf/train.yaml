@@ -1,5 +1,6 @@
 defaults:
   - _job
+  - _augment
   - model: maskrcnn_small
   - data: synthetic
   - accelerator: auto
@@ -14,17 +15,6 @@ ema_decay: null                 # such as 0.999; the average is what gets valida
 early_stopping_patience: null   # validations without a better score
 checkpoint_every_steps: null    # besides the checkpoint at each validation
 log_model: false                # also log the best checkpoint as an MLflow model
-
-augment:
-  hflip: 0.5                    # probabilities
-  vflip: 0.0
-  color_jitter: 0.0             # strength, such as 0.3
-  scales: [0.8, 0.9, 1.0]       # detectors: factors on data.min_size, one per batch
-  scale_jitter: null            # detectors: [low, high] factors, then a crop to the canvas
-  trivial_augment: true         # classifiers, like the three below
-  erasing: 0.1
-  mixup: 0.0
-  cutmix: 0.0
 
 finetune:
   train: auto                   # heads, all, or a number of backbone stages

@@ -1,5 +1,6 @@
 import os
 import sys
+import uuid
 from pathlib import Path
 
 # Tests talk to loopback only. These are set before any library reads them.
@@ -9,14 +10,19 @@ os.environ.update(
     TPU_SKIP_MDS_QUERY="1",
     AWS_EC2_METADATA_DISABLED="true",
     GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # which would ask Google for the kind of bucket
+    OPENVINO_TELEMETRY_OPTOUT="1",
+    ORT_DISABLE_TELEMETRY="1",
     no_proxy="127.0.0.1,localhost",
 )
 for name in ("MLFLOW_TRACKING_URI", "HYDRA_FULL_ERROR"):
     os.environ.pop(name, None)
 
 import pytest
+import requests
 from hypothesis import settings
 from support.cli import Cli
+from support.servers import free_port, serving
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -24,6 +30,11 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--accelerator", default="cpu", help="the hardware for the device tests")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["ANYDET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +67,34 @@ def pretrained():
     for name in ("resnet18.a1_in1k", "resnet50.a1_in1k"):
         if not try_to_load_from_cache(f"timm/{name}", "model.safetensors"):
             pytest.skip(f"{name} is not cached; .ci/run shows how to fetch it")
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    port = free_port()
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def gs_server():
+    port = free_port()
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    with serving([*command, "--host", "127.0.0.1", "--port", port], port) as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(request, monkeypatch):
+    """A fresh bucket's address. Its scheme is the test's parameter, or else s3."""
+    scheme, name = getattr(request, "param", "s3"), uuid.uuid4().hex
+    url = request.getfixturevalue(f"{scheme}_server")
+    if scheme == "s3":
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(variable, "testing")
+        requests.put(f"{url}/{name}", timeout=30).raise_for_status()
+    else:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
+        requests.post(f"{url}/storage/v1/b", json={"name": name}, timeout=30).raise_for_status()
+    return f"{scheme}://{name}"

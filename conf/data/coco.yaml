@@ -7,3 +7,5 @@ format: coco
 root: data/coco
 train: {annotations: annotations/instances_train2017.json, images: train2017}
 val: {annotations: annotations/instances_val2017.json, images: val2017}
+download: false     # true fetches the parts that the root lacks: 20 GB in all
+download_from: http://images.cocodataset.org

@@ -18,7 +18,7 @@ class Meter:
         self.console, self.title, self.total, self.first = console, title, total, done
         self.started = self.printed = time.monotonic()
         self.bar = Progress(
-            TextColumn("{task.description}"),
+            TextColumn("{task.description}", markup=False),
             BarColumn(12),
             MofNCompleteColumn(),
             TextColumn("{task.fields[note]}", markup=False, table_column=Column(ratio=1)),
@@ -55,3 +55,8 @@ class Meter:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def side_console() -> Console:
+    """For the progress of work that has no console of its own, such as a download."""
+    return Console(stderr=True, markup=False, highlight=False, emoji=False)

@@ -15,6 +15,7 @@ from anydet.data.canvases import canvas_for, resized
 from anydet.data.dataset import load_dataset
 from anydet.data.findings import Findings
 from anydet.data.fitting import fit_square
+from anydet.data.image_cache import ImageSource
 from anydet.data.images import as_pixels, decode
 from anydet.data.plans import PADDING_ROW, BatchPlan, TrainingPlans, evaluation_plans
 from anydet.data.run_lengths import compress, encode_window
@@ -101,7 +102,7 @@ def triangles(tmp_path_factory):
 @given(st.integers(0, 10_000), st.sampled_from([None, (0.5, 3.0)]), st.sampled_from([0.8, 1.0]))
 def test_boxes_and_masks_stay_on_their_objects(triangles, seed, jitter, scale):
     augment = AugmentSettings(0.5, 0.5, 0.2, scale_jitter=jitter)
-    batches = DetectionBatches(triangles, Preprocessing(192), augment, masks=True)
+    batches = DetectionBatches(ImageSource(triangles), Preprocessing(192), augment, masks=True)
     batch = batches[BatchPlan([0, 1], (192, 256), [seed, seed + 1], scale)]
     assert batch.images.dtype == torch.uint8
     assert batch.images.is_contiguous(memory_format=torch.channels_last)
@@ -121,7 +122,9 @@ def test_boxes_and_masks_stay_on_their_objects(triangles, seed, jitter, scale):
 def test_no_object_is_dropped_from_a_crowded_image():
     settings = DataSettings(min_size=640, synthetic=SyntheticSettings(3, 1, max_objects=1000))
     index = synthetic_index(settings, "train", classify=False)
-    batches = DetectionBatches(index, settings.preprocessing, AugmentSettings(), False, True)
+    batches = DetectionBatches(
+        ImageSource(index), settings.preprocessing, AugmentSettings(), False, True
+    )
     counts = np.diff(index.object_offsets).tolist()
     targets = [batches[BatchPlan([row], (640, 800), [0])].targets for row in range(3)]
     assert [int(target.valid.sum()) for target in targets] == counts and max(counts) > 300
@@ -132,7 +135,9 @@ def test_no_object_is_dropped_from_a_crowded_image():
 def test_classifier_batches_depend_on_their_seeds_alone(resize):
     settings = DataSettings(image_size=32, resize=resize)
     augment = AugmentSettings(0.5, 0.5, 0.3, trivial_augment=True, erasing=0.5, mixup=1, cutmix=1)
-    batches = ClassificationBatches(synthetic_index(settings, "val", True), settings, augment)
+    batches = ClassificationBatches(
+        ImageSource(synthetic_index(settings, "val", True)), settings, augment
+    )
     plan, state = BatchPlan([0, 1, 2, 3], (32, 32), [5, 6, 7, 8]), torch.get_rng_state()
     batch = batches[plan]
     assert torch.equal(state, torch.get_rng_state())
@@ -145,7 +150,7 @@ def test_classifier_batches_depend_on_their_seeds_alone(resize):
 def test_without_flips_a_classifiers_images_are_never_mirrored():
     settings = DataSettings(image_size=32)
     batches = ClassificationBatches(
-        synthetic_index(settings, "val", True), settings, AugmentSettings()
+        ImageSource(synthetic_index(settings, "val", True)), settings, AugmentSettings()
     )
     plan = BatchPlan([0] * 8, (32, 32))
     assert torch.equal(batches[plan._replace(seeds=list(range(8)))].images, batches[plan].images)

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from pycocotools.coco import COCO
 from support.datasets import coco_content, rectangle, write_coco, write_image, write_json
 
 from anydet.data.dataset import load_dataset
+from anydet.data.formats import coco
 from anydet.data.images import as_pixels, read_image
 from anydet.data.run_lengths import compress, decode_columns, encode_window, parse_counts
 from anydet.data.settings import DataSettings, SplitPaths
@@ -61,7 +63,7 @@ def test_bad_boxes_are_dropped_by_name_and_empty_images_are_kept(tmp_path):
     def edit(content):
         boxes = [5, 5, 0, 9], [30, 30, -9, -9], [70, 5, 9, 9], [0, 0, 0, 0], [60, 40, 20, 20]
         for item, box in zip(content["annotations"], boxes, strict=False):
-            item["bbox"] = box
+            item.update(bbox=box, segmentation=[])
 
     dataset = load(write_coco(tmp_path, edit=edit))
     assert counts(dataset) == {"empty_box": 4, "box_leaves_image": 1, "empty_image": 2}
@@ -74,7 +76,8 @@ def test_corner_boxes_are_flagged(tmp_path):
         for item in content["annotations"]:
             item["bbox"][2:] = item["segmentation"][0][4:6]
 
-    assert "corner_boxes" in counts(load(write_coco(tmp_path, edit=edit)))
+    assert "corners_replaced" in counts(load(write_coco(tmp_path, edit=edit)))
+    assert "corner_boxes" in counts(load(tmp_path, repair_boxes=False))
 
 
 @pytest.mark.parametrize("parent", ["animals", "cat"])
@@ -196,3 +199,14 @@ def test_real_data_without_a_split(real_data):
     content = json.loads((real_data / "fruits" / "trainval.json").read_text(encoding="utf-8"))
     assert report["train"]["objects"] + report["val"]["objects"] == len(content["annotations"])
     assert report["classes"] == ["date", "fig", "hazelnut"]
+
+
+def test_the_fast_route_reads_what_the_careful_one_does(real_data, tmp_path, monkeypatch):
+    def train(cache):
+        monkeypatch.setenv("ANYDET_CACHE", str(tmp_path / cache))
+        return pickle.dumps(load(real_data / "coco", ("train",)).splits)
+
+    monkeypatch.setattr(coco, "_CHUNK", 50)  # so that both routes take turns
+    mixed = train("first")
+    monkeypatch.setattr(coco._Objects, "add_plain", lambda *_: int("not plain"))
+    assert train("second") == mixed

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from support.datasets import write_class_folders, write_image, write_voc_file
 
-from anydet.data.dataset import load_dataset, match_to_model
+from anydet.data.dataset import load_dataset
+from anydet.data.matching import match_to_model
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError
 
@@ -90,7 +91,8 @@ def test_class_folders_with_splits_match_by_name(tmp_path):
     match_to_model(dataset, "classes", dataset.splits["train"].classes, None)
     assert dataset.splits["val"].labels.tolist() == [2, 3]
     assert len(set(dataset.splits["val"].classes.ids)) == 4
-    assert [(f.kind, f.examples) for f in dataset.findings] == [("untrained_class", ["new"])]
+    found = {finding.kind: finding.examples for finding in dataset.findings}
+    assert (found["untrained_class"], found["absent_class"]) == (["new"], ["a", "b"])
 
 
 def test_a_subset_of_classes(tmp_path):

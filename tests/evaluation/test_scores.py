@@ -131,7 +131,7 @@ def test_classification_scores_equal_torchmetrics(tmp_path):
     settings = DataSettings(root=str(tmp_path / "data"))
     index = load_dataset(settings, "classes", ("train",)).splits["train"]
     torch.manual_seed(0)
-    truth = torch.from_numpy(index.labels)
+    truth = torch.tensor(index.labels)
     output = (torch.randn(35, 7) + 1.5 * torch.eye(7)[truth]).softmax(1)
     evaluator = ClassificationEvaluator(index)
     evaluator.add(ClassificationBatch(None, torch.arange(35)), output)

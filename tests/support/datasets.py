@@ -1,9 +1,15 @@
 """Small datasets on disk."""
 
 import json
+from collections import Counter
 
 import numpy as np
 from PIL import Image, ImageDraw
+from pycocotools import mask as mask_codec
+
+from anydet.data.coco_writing import object_mask
+from anydet.data.dataset import load_dataset
+from anydet.data.settings import DataSettings
 
 
 def write_image(path, size=(64, 48), boxes=(), **options):
@@ -80,3 +86,19 @@ def write_class_folders(root, counts):
         for n in range(count):
             write_image(root / name / f"{n}.JPG", boxes=[(4 + 12 * label, 4 + n, 10, 20)])
     return root
+
+
+def load(root, splits=("train", "val"), task="boxes", **keys):
+    return load_dataset(DataSettings(root=str(root), **keys), task, splits)
+
+
+def kinds(dataset):
+    """The count of each kind of finding, over all splits."""
+    counts = Counter()
+    for finding in dataset.findings:
+        counts[finding.kind] += finding.count
+    return counts
+
+
+def bitmap(index, item):
+    return mask_codec.decode(object_mask(index, item, index.size(index.image_of_object[item]))) > 0

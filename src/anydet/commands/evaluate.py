@@ -12,8 +12,9 @@ from anydet.commands.evaluation_record import EvaluationRecord
 from anydet.commands.jobs import Job, detection_limit, fit_to_device, make_loaders
 from anydet.commands.outputs import check_output_dir
 from anydet.commands.stored_data import data_for, data_for_export
-from anydet.data.dataset import Dataset, load_dataset, match_to_model
+from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.loaders import Loaders
+from anydet.data.matching import match_to_model
 from anydet.deploy.opening import device_for, is_export, open_engine
 from anydet.deploy.scoring import score_engine
 from anydet.errors import UserError, first_few

@@ -125,7 +125,7 @@ def run(config: dict[str, Any]) -> None:
     job, console = parse_export_job(config), make_console()
     reference = CheckpointEngine(checkpoint_to_export(job), "cpu", "fp32")
     description, data = reference.description, reference.description.data
-    check_output_dir(job.output_dir, [data.root])
+    check_output_dir(job.output_dir, data.places)
     dataset, notes = reachable_data(job, description)
     images = check_images(dataset.splits["val"] if dataset else None, data)
     height, width = (

@@ -8,7 +8,8 @@ from anydet.bounds import fraction, positive
 from anydet.commands.data_settings import settle_data
 from anydet.commands.stored_data import data_for, names_data
 from anydet.data.canvases import canvas_for
-from anydet.data.dataset import Dataset, load_dataset, match_to_model
+from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.matching import match_to_model
 from anydet.deploy.description import Description
 from anydet.deploy.opening import is_export
 from anydet.errors import UserError, first_line

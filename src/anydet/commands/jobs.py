@@ -11,6 +11,7 @@ from anydet.data.loaders import Loaders
 from anydet.data.settings import DataSettings
 from anydet.evaluation.coco_scores import Scorer
 from anydet.hardware.ranks import Ranks
+from anydet.hardware.rocal import RocalLoaders
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import DetectorSettings, ModelSettings, Task
 from anydet.tracking.store import TrackingSettings, open_experiment, resolve_uri
@@ -54,7 +55,12 @@ def make_loaders(
     data: DataSettings, task: Task, fixed_shapes: bool, hardware: Hardware, ranks: Ranks
 ) -> Loaders:
     on_accelerator = hardware.backend.device_type != "cpu"
-    return Loaders(data, task == "masks", fixed_shapes, on_accelerator, ranks.rank, ranks.count)
+    arguments = data, task == "masks", fixed_shapes, on_accelerator, ranks.rank, ranks.count
+    if data.loader == "rocal":
+        return RocalLoaders(
+            *arguments, gpu=hardware.index if hardware.backend.name == "rocm" else None
+        )
+    return Loaders(*arguments)
 
 
 def detection_limit(model: ModelSettings) -> int | None:

@@ -14,6 +14,7 @@ _COMMANDS = {
     "evaluate": "score a checkpoint, an export or a COCO results file",
     "predict": "run a checkpoint or an export on images",
     "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
+    "inspect": "audit a dataset, and draw it",
     "doctor": "list the hardware, and check a device against the CPU",
 }
 

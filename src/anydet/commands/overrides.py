@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 # Hydra's grammar refuses brackets, accents and "=", and reads 2024 as a number.
 _TEXT_KEYS = re.compile(
-    r"\+*(data\.root|data\.(train|val|test)\.(annotations|images)|model(\.backbone)?\.weights"
+    r"\+*(data\.(root|class_attribute|download_from)|data\.(train|val|test)\.(annotations|images)|model(\.backbone)?\.weights"
     r"|output_dir|checkpoint|predictions|source|resume|tracking\.(uri|experiment|run_name))"
 )
 

@@ -9,11 +9,13 @@ from anydet.commands.jobs import detection_limit, fit_to_device
 from anydet.commands.resuming import last_checkpoint
 from anydet.commands.train_job import TrainJob
 from anydet.data.canvases import shared_canvas
-from anydet.data.dataset import Dataset, load_dataset, match_to_model
+from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.matching import match_to_model
 from anydet.errors import UserError
 from anydet.evaluation.evaluators import make_evaluator
 from anydet.hardware.ipex import check_ipex
 from anydet.hardware.ranks import Ranks
+from anydet.hardware.rocal import why_rocal_missing
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.models.timm_networks import PretrainedUnavailable
@@ -82,7 +84,9 @@ def _timeline(job: TrainJob, dataset: Dataset, ranks: int) -> Timeline:
 def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
     if job.ipex:
         check_ipex(hardware)
-    dataset = load_dataset(job.data, job.task, ("train", "val"))
+    if job.data.loader == "rocal" and (cause := why_rocal_missing()):
+        raise UserError(f"data.loader=rocal is not available: {cause}")
+    dataset = load_dataset(job.data, job.task, ("train", "val"), extra=("test",))
     classes, limit = dataset.splits["train"].classes, detection_limit(job.model)
     if job.task == "classes" and len(classes) < 2:
         raise UserError(f"A classifier needs two classes, and there is only {classes.names[0]}.")

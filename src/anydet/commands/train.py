@@ -92,7 +92,7 @@ def _fit(
         print_notes(console, [f"Stopped early at step {learner.step}: the score no longer rose."])
     return {
         **monitor.latest,
-        "train/images_per_second": monitor.images_per_second,
+        **monitor.totals(),
         "train/steps": learner.step,
         **learner.scores,
         f"best/{learner.evaluator.headline}": milestones.standing.best_score,
@@ -139,7 +139,7 @@ def _train_on(job: TrainJob, hardware: Hardware) -> float | None:
     ranks = hardware.backend.ranks()
     console = make_console(quiet=ranks.rank > 0)
     if not job.resume:
-        ranks.on_first(lambda: check_output_dir(job.output_dir, [job.data.root]))
+        ranks.on_first(lambda: check_output_dir(job.output_dir, job.data.places))
     prepared = prepare(job, hardware, ranks)
     folder = ranks.on_first(lambda: open_destinations(job, job.model.architecture, job.resume))
     _print_header(console, prepared)

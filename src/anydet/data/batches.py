@@ -10,12 +10,12 @@ from torch.nn import functional
 from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
-from anydet.data.canvases import Size, scaled
-from anydet.data.fitting import GREY, fit_for_detector, fit_square, pad_square
-from anydet.data.images import as_pixels, read_image, resize
-from anydet.data.index import Index
+from anydet.data.canvases import Size, resized, scaled
+from anydet.data.fitting import GREY, fit_for_detector, fit_square, pad_square, size_for_classifier
+from anydet.data.image_cache import ImageSource
+from anydet.data.images import as_pixels, resize
 from anydet.data.patches import PATCH
-from anydet.data.placement import PlacedObject, random_placement
+from anydet.data.placement import PlacedObject, largest_size, random_placement
 from anydet.data.plans import PADDING_ROW, BatchPlan
 from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
@@ -28,6 +28,12 @@ def object_capacity(count: int) -> int:
 
 def blank_canvases(count: int, canvas: Size) -> Tensor:
     return torch.zeros(count, *canvas, 3, dtype=torch.uint8).permute(0, 3, 1, 2)
+
+
+def paste(canvas: Tensor, pixels: Tensor) -> None:
+    """uint8 [3, h, w] into the top left of [3, H, W]. NumPy copies whole rows; torch, bytes."""
+    rows = pixels.permute(1, 2, 0).numpy()
+    canvas.permute(1, 2, 0).numpy()[: rows.shape[0], : rows.shape[1]] = rows
 
 
 @contextmanager
@@ -47,14 +53,15 @@ class DetectionBatches(Dataset[DetectionBatch]):
 
     def __init__(
         self,
-        index: Index,
+        images: ImageSource,
         rules: Preprocessing,
         augment: AugmentSettings,
         masks: bool,
         fixed_shapes: bool = False,
     ) -> None:
-        self.index, self.rules, self.augment, self.masks = index, rules, augment, masks
-        self.min_slots = int(np.diff(index.object_offsets).max()) if fixed_shapes else 0
+        self.images, self.index = images, images.index
+        self.rules, self.augment, self.masks = rules, augment, masks
+        self.min_slots = int(np.diff(self.index.object_offsets).max()) if fixed_shapes else 0
 
     def __getitem__(self, plan: BatchPlan) -> DetectionBatch:
         images = blank_canvases(len(plan.rows), plan.canvas)
@@ -65,18 +72,21 @@ class DetectionBatches(Dataset[DetectionBatch]):
                 continue
             size = self.index.size(row)
             if plan.seeds is None:
-                pixels = fit_for_detector(read_image(self.index, row), size, self.rules)
+                image = self.images.for_evaluation(row, resized(size, self.rules))
+                pixels = fit_for_detector(image, size, self.rules)
             else:
                 rng = np.random.default_rng(plan.seeds[n])
                 placement = random_placement(
                     size, self.rules, self.augment, plan.scale, plan.canvas, rng
                 )
                 objects.append(placement.objects(self.index, row, self.masks))
-                pixels = placement.pixels(as_pixels(read_image(self.index, row, placement.resized)))
+                largest = largest_size(size, self.rules, self.augment)
+                image = self.images.for_training(row, placement.resized, largest)
+                pixels = placement.pixels(image)
             if plan.seeds and self.augment.color_jitter:
                 with _seeded(plan.seeds[n]):
                     pixels = _color_jitter(self.augment.color_jitter)(pixels)
-            images[n, :, : pixels.shape[1], : pixels.shape[2]] = pixels
+            paste(images[n], pixels)
             sizes[n] = torch.tensor(pixels.shape[1:])
         targets = self._targets(objects, plan.seeds) if plan.seeds else None
         return DetectionBatch(images, sizes, torch.tensor(plan.rows), targets)
@@ -96,8 +106,8 @@ class DetectionBatches(Dataset[DetectionBatch]):
 
 
 class ClassificationBatches(Dataset[ClassificationBatch]):
-    def __init__(self, index: Index, rules: Preprocessing, augment: AugmentSettings) -> None:
-        self.index, self.rules = index, rules
+    def __init__(self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings) -> None:
+        self.images, self.index, self.rules = images, images.index, rules
         steps = (
             (augment.hflip, v2.RandomHorizontalFlip(augment.hflip)),
             (augment.vflip, v2.RandomVerticalFlip(augment.vflip)),
@@ -125,14 +135,18 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
 
     def __getitem__(self, plan: BatchPlan) -> ClassificationBatch:
         images, rows = blank_canvases(len(plan.rows), plan.canvas), torch.tensor(plan.rows)
-        margin = 2 if self.rules.resize == "crop" else 1  # a crop enlarges its part
         for n, row in enumerate(plan.rows):
             if row == PADDING_ROW:
                 continue
+            size = self.index.size(row)
+            needed = size_for_classifier(size, self.rules)
             if plan.seeds is None:
-                images[n] = fit_square(read_image(self.index, row), self.rules)
+                image = self.images.for_evaluation(
+                    row, needed if self.rules.resize == "pad" else size
+                )
+                images[n] = fit_square(image, self.rules)
             else:
-                pixels = as_pixels(read_image(self.index, row, scaled(plan.canvas, margin)))
+                pixels = as_pixels(self.images.for_training(row, needed, needed))
                 with _seeded(plan.seeds[n]):
                     images[n] = self._vary(pixels)
         if plan.seeds is None:

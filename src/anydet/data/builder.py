@@ -3,16 +3,24 @@
 import json
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from pycocotools import mask as mask_codec
 
 from anydet.data.findings import Findings, Problem
 from anydet.data.index import Index
+from anydet.data.limits import MAX_OBJECTS, MAX_VERTICES, check_pixels
 from anydet.data.ragged import Ragged, offsets_of
 from anydet.data.run_lengths import compress
+from anydet.data.shapes import extent
 from anydet.structures import LabelMap
+
+Id = TypeVar("Id", bound=int | str)
 
 
 def _numbers(values: Sequence[float]) -> array:
@@ -36,7 +44,8 @@ class IndexBuilder:
         self._classes: dict[str, int | str | None] = {}
         self._labels_by_name: dict[str, int] = {}
         self._image_ids: list[int | str] = []
-        self._files: list[str] = []
+        self.files: list[str] = []
+        self._counts: list[int] = []  # of objects, per image
         self._sizes: list[tuple[int, int]] = []
         self._object_ids: list[str] = []
         self._facts = array("q")  # per object: image, label, crowd, difficult, three end offsets
@@ -49,14 +58,29 @@ class IndexBuilder:
         self._classes.setdefault(name, category_id)
         return self._labels_by_name.setdefault(name, len(self._labels_by_name))
 
+    def add_categories(self, names: Mapping[Id, object]) -> dict[Id, int]:
+        """Return the label of each category id."""
+        given = {key: "" if name is None else class_name(name) for key, name in names.items()}
+        counts, labels = Counter(given.values()), {}
+        for key, name in given.items():
+            if name and counts[name] > 1:
+                name = f"{name} ({key})"
+                self.findings.note(Problem.SHARED_CLASS_NAME, name)
+            labels[key] = self.add_class(name or str(key), key)
+        return labels
+
+    def size(self, row: int) -> tuple[int, int]:
+        return self._sizes[row]
+
     def add_image(self, image_id: int | str, file: str, height: int = 0, width: int = 0) -> int:
         """Return the image's row. A size of 0 is later read from the file."""
         if not (0 <= height < 2**31 and 0 <= width < 2**31):
             raise ValueError(f"{width} x {height} is not an image size")
         self._image_ids.append(image_id)
-        self._files.append(file)
+        self._counts.append(0)
+        self.files.append(file)
         self._sizes.append((height, width) if height and width else (0, 0))
-        return len(self._files) - 1
+        return len(self.files) - 1
 
     def add_object(
         self,
@@ -76,6 +100,9 @@ class IndexBuilder:
         A polygon part is x, y, x, y, ... `runs` holds run lengths, and their image's size.
         """
         first = len(self._vertices)
+        self._counts[row] += 1
+        if self._counts[row] > MAX_OBJECTS:
+            raise ValueError(f"its image is past the limit of {MAX_OBJECTS:,} objects")
         for part in polygons:
             if len(part) % 2:
                 raise ValueError("a polygon has an odd number of coordinates")
@@ -83,15 +110,16 @@ class IndexBuilder:
                 self._vertices.extend(_numbers(part))
                 self._parts.append(len(part))
             elif len(part):
-                example = f"{self._files[row]} (annotation {object_id})"
+                example = f"{self.files[row]} (annotation {object_id})"
                 self.findings.note(Problem.SHORT_POLYGON, example)
+        if len(self._vertices) - first > 2 * MAX_VERTICES:
+            raise ValueError(f"its polygon is past the limit of {MAX_VERTICES:,} vertices")
         if runs:
             self._add_runs(row, *runs)
         if box is None and runs:
             box = mask_codec.toBbox(compress(*runs))
         elif box is None and len(self._vertices) > first:
-            xs, ys = self._vertices[first::2], self._vertices[first + 1 :: 2]
-            box = (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+            box = extent(self._vertices[first:])
         elif box is None:
             box = (0, 0, 0, 0)
         if len(box) != 4:
@@ -101,13 +129,50 @@ class IndexBuilder:
         self._facts.extend((row, label, crowd, difficult, *ends))
         self._object_ids.append(str(object_id))
 
+    def add_plain_objects(
+        self,
+        rows: list[int],
+        labels: list[int],
+        object_ids: list[str],
+        boxes: list[Sequence[float]],
+        polygons: list[Sequence[Sequence[float]]],
+        areas: list[float],
+        crowd: list[bool],
+    ) -> None:
+        """`add_object` for many at once, several times faster.
+
+        For anything that `add_object` would note or refuse, it raises and adds nothing.
+        """
+        parts, counts = list(chain.from_iterable(polygons)), Counter(rows)
+        lengths = np.fromiter(map(len, parts), np.int32, len(parts))
+        part_ends = np.fromiter(map(len, polygons), np.int64, len(polygons)).cumsum()
+        vertex_ends = offsets_of(lengths)[part_ends]
+        odd = ((lengths < 6) | (lengths % 2 == 1)).any() or set(map(len, boxes)) != {4}
+        crowded = any(self._counts[row] + count > MAX_OBJECTS for row, count in counts.items())
+        if odd or crowded or np.diff(vertex_ends, prepend=0).max() > 2 * MAX_VERTICES:
+            raise ValueError("not all of these objects are plain")
+        vertices = np.fromiter(chain.from_iterable(parts), np.float64, vertex_ends[-1])
+        geometry = np.column_stack((np.array(boxes, np.float64), np.array(areas, np.float64)))
+        ends = vertex_ends + len(self._vertices), part_ends + len(self._parts), len(self._runs)
+        facts = np.stack(np.broadcast_arrays(rows, labels, crowd, False, *ends), 1).astype(np.int64)
+        for store, values in zip(
+            (self._facts, self._geometry, self._vertices, self._parts),
+            (facts, geometry, vertices, lengths),
+            strict=True,
+        ):
+            store.frombytes(values.tobytes())
+        self._object_ids += object_ids
+        for row, count in counts.items():
+            self._counts[row] += count
+
     def _add_runs(self, row: int, runs: np.ndarray, size: tuple[int, int]) -> None:
+        check_pixels(*size)
         if self._sizes[row] == (0, 0):
             self._sizes[row] = size
         height, width = self._sizes[row]
         if size != (height, width):
             raise ValueError(f"its mask is {size[1]} x {size[0]}, and its image {width} x {height}")
-        if runs.min(initial=0) < 0 or runs.sum() != height * width or height * width >= 2**32:
+        if runs.min(initial=0) < 0 or runs.sum() != height * width:
             raise ValueError(f"its run lengths do not add up to {width} x {height} pixels")
         self._runs.frombytes(runs.astype(np.uint32).tobytes())
 
@@ -124,10 +189,11 @@ class IndexBuilder:
         index = Index(
             classes=LabelMap(names, ids),
             image_ids=Ragged.of_texts(map(json.dumps, self._image_ids)),
-            files=Ragged.of_texts(self._files),
+            files=Ragged.of_texts(self.files),
             sizes=np.array(self._sizes, np.int64).reshape(-1, 2),
-            upright=np.ones(len(self._files), bool),
-            object_offsets=offsets_of(np.bincount(facts[:, 0], minlength=len(self._files))),
+            upright=np.ones(len(self.files), bool),
+            digests=np.zeros(len(self.files), np.int64),
+            object_offsets=offsets_of(np.bincount(facts[:, 0], minlength=len(self.files))),
             shape_rows=order,
             labels=facts[order, 1],
             boxes=geometry[order, :4],
@@ -140,6 +206,10 @@ class IndexBuilder:
             runs=ragged(self._runs, 6),
             has_boxes=self.has_boxes,
         )
-        if len(ids) == len(names):
-            return index
-        return index.relabelled(LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1))))
+        if len(set(ids)) == len(names):
+            order_of = sorted(range(len(ids)), key=lambda n: (isinstance(ids[n], str), ids[n]))
+            return index.relabelled(
+                LabelMap(*(tuple(x[n] for n in order_of) for x in (names, ids)))
+            )  # type: ignore[arg-type]
+        numbered = LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1)))
+        return replace(index.relabelled(numbered), has_own_ids=False)

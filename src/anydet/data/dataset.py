@@ -1,20 +1,21 @@
 """Loading a dataset's splits: read, audited, and on one set of classes."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anydet.data.audit import audit_images, audit_objects, note_where
-from anydet.data.builder import IndexBuilder
 from anydet.data.discovery import Layout, format_name
+from anydet.data.downloads import download_coco
 from anydet.data.findings import Finding, Findings, Problem
-from anydet.data.image_finder import ImageFinder
 from anydet.data.index import Index
-from anydet.data.settings import DataSettings
+from anydet.data.settings import SPLITS, DataSettings
+from anydet.data.split_audit import compare_splits, reasons_to_stop
+from anydet.data.split_reading import read_split
 from anydet.data.splitting import hold_out
 from anydet.data.synthetic import synthetic_index
-from anydet.errors import UserError, first_few, suggestion
+from anydet.errors import UserError, first_few, first_line, suggestion
 from anydet.models.base import Task
 from anydet.structures import LabelMap
 
@@ -27,6 +28,7 @@ class Dataset:
     format: str = "synthetic"
     splits: dict[str, Index] = field(default_factory=dict)
     held_out: bool = False  # the validation images were drawn from the training labels
+    stops: list[str] = field(default_factory=list)  # what `survey_dataset` would not train with
     _findings: dict[str, Findings] = field(default_factory=dict)
 
     def findings_of(self, split: str) -> Findings:
@@ -36,96 +38,147 @@ class Dataset:
     def findings(self) -> list[Finding]:
         return [f for findings in self._findings.values() for f in findings.found.values()]
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(n for index in self.splits.values() for n in index.classes.names)
+        )
+
     def report(self) -> dict[str, Any]:
         """The content of audit.json."""
         counts = {s: {"images": len(i), "objects": len(i.labels)} for s, i in self.splits.items()}
-        names = dict.fromkeys(name for i in self.splits.values() for name in i.classes.names)
-        return {**counts, "classes": list(names), "findings": list(map(asdict, self.findings))}
+        findings = list(map(asdict, self.findings))
+        return {
+            **counts,
+            "format": self.format,
+            "classes": list(self.class_names),
+            "findings": findings,
+        }
 
 
-def _read(dataset: Dataset, layout: Layout, split: str, with_images: bool) -> Index:
-    reader, source, tree = layout.locate(split)
-    dataset.format = format_name(reader)
-    findings = dataset.findings_of(split)
-    builder = IndexBuilder(findings)
-    reader.read(source, ImageFinder(tree if with_images else None, source.path, split), builder)
-    index = builder.build()
-    if not len(index):
-        raise UserError(f"{source.path} lists no images. Check the export.")
-    index = audit_objects(audit_images(index, findings) if with_images else index, findings)
-    if split == "train" and index.crowd.all():
+def _read(
+    dataset: Dataset, layout: Layout, split: str, with_images: bool
+) -> tuple[Index, list[str]]:
+    located = layout.locate(split)
+    if not dataset.splits:
+        dataset.format = format_name(located.reader)
+    index, findings = read_split(located, split, dataset.settings, with_images)
+    dataset.findings_of(split).found |= findings.found
+    stops = reasons_to_stop(index, findings, dataset.settings)
+    if not stops and (not len(index) or (split == "train" and index.crowd.all())):
         cause = "only crowd regions" if len(index.crowd) else "no usable objects"
-        notes = "".join(f"\n{f}" for f in dataset.findings if f.action == "dropped")
-        raise UserError(f"{source.path} has {cause} to train on. Check the export.{notes}")
-    return index
+        notes = "".join(
+            f"\n{f}" for f in findings.found.values() if f.action in ("dropped", "skipped")
+        )
+        stops.append(f"{located.source.path} has {cause} to train on. Check the export.{notes}")
+    return index, stops
 
 
-def _choose_classes(splits: dict[str, Index], wanted: tuple[str, ...]) -> dict[str, Index]:
-    known = list(dict.fromkeys(name for index in splits.values() for name in index.classes.names))
+def _name_numbered_classes(splits: dict[str, Index]) -> dict[str, Index]:
+    """Records may hold only class numbers, which a split with a COCO file can name."""
+    names = {
+        i: n
+        for x in splits.values()
+        for n, i in zip(x.classes.names, x.classes.ids, strict=True)
+        if n != str(i)
+    }
+    for split, index in splits.items():
+        ids = index.classes.ids
+        if index.classes.names == tuple(map(str, ids)) and index.has_own_ids:
+            named = tuple(names.get(i, str(i)) for i in ids)
+            if len(set(named)) == len(named):
+                splits[split] = replace(index, classes=LabelMap(named, ids))
+    return splits
+
+
+def _choose_classes(dataset: Dataset, wanted: tuple[str, ...]) -> dict[str, Index]:
     for name in wanted:
-        if name not in known:
+        if name not in (known := dataset.class_names):
             cure = suggestion(name, known) or f" It has {first_few(known, 12)}."
             raise UserError(f"data.classes: the data has no class named {name}.{cure}")
     chosen = {}
-    for split, index in splits.items():
+    for split, index in dataset.splits.items():
         pairs = zip(index.classes.names, index.classes.ids, strict=True)
         ids = {name: category for name, category in pairs if name in wanted}
         index = index.relabelled(LabelMap(tuple(ids), tuple(ids.values())))
         # For a detector the other images are background; a classifier has no use for them.
         labelled = np.flatnonzero(np.diff(index.object_offsets))
         chosen[split] = index if index.has_boxes else index.select_images(labelled)
-        if not len(chosen[split]) or (split == "train" and index.crowd.all()):
+        if (not len(chosen[split]) and split != "test") or (split == "train" and index.crowd.all()):
             raise UserError(f"The {split} split has no objects of data.classes. Choose others.")
     return chosen
 
 
+def _may_exist(root: str | None) -> bool:
+    return not root or "://" in root or Path(root).exists()
+
+
+def _read_files(
+    dataset: Dataset,
+    task: Task | None,
+    needed: tuple[str, ...],
+    extra: tuple[str, ...],
+    with_images: bool,
+) -> None:
+    settings = dataset.settings
+    if settings.download and settings.root:
+        download_coco(
+            settings.download_from, Path(settings.root), (needed or extra) if with_images else ()
+        )
+    elif "train2017" in (settings.train.images or "") and not _may_exist(settings.root):
+        raise UserError(
+            f"data.root: {settings.root} does not exist. Give the folder of COCO 2017, or fetch "
+            "its 20 GB with data.download=true."
+        )
+    layout = Layout(settings, task == "classes" if task else None, dataset.findings_of("all"))
+    wanted = needed + tuple(split for split in extra if layout.has(split))
+    holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")
+    for split in dict.fromkeys("train" if s == "val" and holds_out else s for s in wanted):
+        try:
+            index, stops = _read(dataset, layout, split, with_images)
+        except UserError as error:
+            if split not in extra or not needed:
+                raise
+            dataset.findings_of(split).note(Problem.UNREADABLE_SPLIT, first_line(error))
+            continue
+        dataset.splits[split] = index
+        dataset.stops += stops if split not in extra or not needed else []
+        if dataset.stops and needed:
+            raise UserError(dataset.stops[0])
+    if holds_out and (needed or len(dataset.splits["train"]) > 1):
+        parts = hold_out(dataset.splits["train"], settings.val_fraction, settings.split_seed)
+        dataset.splits.update(zip(("train", "val"), parts, strict=True))
+        dataset.held_out = True
+    kept = {s: dataset.splits[s] for s in SPLITS if s in dataset.splits and s in needed + extra}
+    dataset.splits = _name_numbered_classes(kept)
+
+
 def load_dataset(
-    settings: DataSettings, task: Task | None, splits: tuple[str, ...], with_images: bool = True
+    settings: DataSettings,
+    task: Task | None,
+    splits: tuple[str, ...],
+    with_images: bool = True,
+    extra: tuple[str, ...] = (),
 ) -> Dataset:
-    """Load `splits`. Without a validation set, part of the training set is held out as one."""
+    """Load `splits`, and audit those of `extra` that exist.
+
+    Without a validation set, part of the training set is held out as one.
+    """
     dataset = Dataset(settings)
     if settings.format == "synthetic":
         if settings.root or any(settings.paths(split).annotations for split in ("train", *splits)):
             raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
-        dataset.splits = {s: synthetic_index(settings, s, task == "classes") for s in splits}
+        dataset.splits = {
+            s: synthetic_index(settings, s, task == "classes") for s in splits or extra
+        }
     else:
-        layout = Layout(settings, task == "classes" if task else None, dataset.findings_of("all"))
-        dataset.held_out = "val" in splits and not layout.has("val") and layout.has("train")
-        read = dict.fromkeys("train" if s == "val" and dataset.held_out else s for s in splits)
-        dataset.splits = {split: _read(dataset, layout, split, with_images) for split in read}
-        if dataset.held_out:
-            parts = hold_out(dataset.splits["train"], settings.val_fraction, settings.split_seed)
-            dataset.splits.update(zip(("train", "val"), parts, strict=True))
-        dataset.splits = {split: dataset.splits[split] for split in splits}
+        _read_files(dataset, task, splits, extra, with_images)
     if settings.classes:
-        dataset.splits = _choose_classes(dataset.splits, settings.classes)
+        dataset.splits = _choose_classes(dataset, settings.classes)
+    compare_splits(dataset.splits, dataset.findings_of)
     return dataset
 
 
-def match_to_model(
-    dataset: Dataset, task: Task, classes: LabelMap, max_detections: int | None
-) -> None:
-    """Put every split on the model's labels, followed by any classes that only the split has."""
-    for split, index in dataset.splits.items():
-        findings = dataset.findings_of(split)
-        if index.has_boxes == (task == "classes"):
-            cure = "a detector" if index.has_boxes else "model=classifier"
-            raise UserError(f"data.format={dataset.format} does not suit this model. Use {cure}.")
-        if not set(index.classes.names) & set(classes.names) and len(index.labels):
-            raise UserError(
-                f"The {split} classes ({first_few(index.classes.names)}) have no name in common "
-                f"with the model's ({first_few(classes.names)}). Check the data, or its names."
-            )
-        index = dataset.splits[split] = index.relabelled(classes.extended(index.classes))
-        untrained = np.unique(index.labels[index.labels >= len(classes)])
-        findings.note(Problem.UNTRAINED_CLASS, *(index.classes.names[n] for n in untrained))
-        if task == "masks" and split == "train" and not index.has_mask[~index.crowd].any():
-            raise UserError(
-                "Mask R-CNN needs masks, and the training labels hold only boxes. Use "
-                "model=retinanet or model=retinanet_small, or export the labels with polygons."
-            )
-        if task == "masks":
-            note_where(findings, Problem.NO_MASK, ~index.has_mask & ~index.crowd, index.describe)
-        if max_detections and split != "train":
-            crowded = np.diff(index.object_offsets) > max_detections
-            note_where(findings, Problem.PAST_DETECTION_LIMIT, crowded, index.file)
+def survey_dataset(settings: DataSettings, task: Task | None) -> Dataset:
+    """Load every split that there is, and list in `stops` what would end a run."""
+    return load_dataset(settings, task, (), extra=SPLITS)

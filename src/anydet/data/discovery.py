@@ -1,25 +1,33 @@
 """Deciding which files hold each split, and in which format."""
 
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from anydet.data.findings import Findings, Problem
-from anydet.data.formats import coco, folders, voc
+from anydet.data.formats import coco, cvat, folders, labelme, masks, tfrecord, via, voc, yolo
+from anydet.data.places import local_tree
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.data.text_files import read_json
-from anydet.data.tree import Source, Tree
+from anydet.data.tree import RECORDS, Source, Tree, source_of
 from anydet.errors import UserError, first_few
 
 # Where a folder holds several formats, the first wins.
-_READERS: tuple[ModuleType, ...] = (coco, voc, folders)
+_READERS: tuple[ModuleType, ...] = (coco, cvat, via, labelme, voc, yolo, masks, tfrecord, folders)
+_ONE_FILE = (coco, cvat, via)
+_LABEL_FOLDERS = ("annotations", "annotation", "labels", "masks", "imagesets", "main")
+
+Found = tuple[ModuleType, list[Source]]
 
 
 class Located(NamedTuple):
     reader: ModuleType
     source: Source
+    labels: Tree
     images: Tree
+    shards: tuple[Path, ...] = ()  # TFRecords that hold the images of a COCO file
 
 
 def format_name(reader: ModuleType) -> str:
@@ -35,42 +43,35 @@ def _candidate_readers(name: str, classify: bool | None) -> list[ModuleType]:
     raise UserError(f"data.format={name} is unknown. Use auto, {known} or synthetic.")
 
 
-def _existing(key: str, value: str, root: Path | None) -> Path:
-    """A relative path is tried under `data.root`, then in the working folder."""
-    given = Path(value).expanduser()
-    tried = [root / given, given] if root else [given]
-    for path in tried:
-        if path.exists():
-            return path.absolute()
-    raise UserError(f"{key}: {tried[0].absolute()} does not exist. Check the path.")
-
-
 def _nothing_found(tree: Tree, readers: list[ModuleType]) -> UserError:
     if coco in readers:
         for path in list(tree.files(".json"))[:20]:
             read_json(path)  # a broken file is the likelier cause, and has its own message
-    for reader in _READERS:
-        if reader not in readers and reader.discover(tree):
-            if reader is folders:
-                cure = "For class folders use model=classifier; for a detector, export COCO JSON"
-            else:
-                cure = f"It holds {format_name(reader)} labels, which are for a detector"
-                cure += "; data.format=folders ignores them" * (folders in readers)
-            break
-    else:
-        cure = "Set data.root to the folder that holds them, or name data.train.annotations"
-    sought = " or ".join(map(format_name, readers)).replace("folders", "class folder")
-    return UserError(f"No {sought} labels were found in {tree.root}. {cure}.")
+    cure = "Set data.root to the folder that holds them, or name data.train.annotations"
+    other = next((r for r in _READERS if r not in readers and r.discover(tree)), None)
+    if other is folders:
+        cure = "For class folders use model=classifier; for a detector, export COCO JSON"
+    elif other:
+        cure = f"It holds {format_name(other)} labels, which are for a detector"
+        cure += (
+            "; data.format=folders ignores them" if folders in readers else "; use data.format=auto"
+        )
+    elif archive := next(tree.files(".zip"), None):
+        cure = f"If they are in {archive.name}, give that file as data.root"
+    sought = f"{format_name(readers[0])} ".replace("folders", "class folder") * (len(readers) == 1)
+    return UserError(f"No {sought}labels were found in {tree.root}. {cure}.")
 
 
-def _discover(
-    tree: Tree, readers: list[ModuleType], findings: Findings
-) -> tuple[ModuleType, list[Source]] | None:
+def _discover(tree: Tree, readers: list[ModuleType], findings: Findings) -> Found | None:
     found = [(reader, sources) for reader in readers if (sources := reader.discover(tree))]
+    if not tree.images:  # then only records can hold the pictures
+        found.sort(key=lambda pair: pair[0] is not tfrecord)
     for reader, sources in found[1:]:
         if reader is not folders:  # any two folders of images look like classes
-            example = f"{sources[0].path} ({format_name(reader)})"
-            findings.note(Problem.OTHER_LABELS, example, count=len(sources))
+            formats = f"{format_name(reader)}; {format_name(found[0][0])} was taken"
+            findings.note(
+                Problem.OTHER_LABELS, f"{sources[0].path} ({formats})", count=len(sources)
+            )
     return found[0] if found else None
 
 
@@ -83,20 +84,12 @@ def _only(sources: list[Source], split: str) -> Source:
     return sources[0]
 
 
-def _explicit(
-    path: Path, split: str, readers: list[ModuleType], findings: Findings
-) -> tuple[ModuleType, Source]:
-    if found := _discover(Tree(path), readers, findings):
-        return found[0], _only(found[1], split)
-    if path.is_file() and coco in readers:
-        return coco, Source(None, path)  # its errors say what the file lacks
-    raise _nothing_found(Tree(path), readers)
-
-
 def _dataset_around(labels: Path) -> Path:
     """Where to look for images when only the labels' path is known."""
     folder = labels if labels.is_dir() else labels.parent
-    while folder.name.lower() in ("annotations", "annotation", "labels", "imagesets", "main"):
+    if folder.parent.name.lower() in _LABEL_FOLDERS:  # as in labels/train
+        folder = folder.parent
+    while folder.name.lower() in _LABEL_FOLDERS:
         folder = folder.parent
     return folder
 
@@ -107,12 +100,15 @@ class Layout:
     def __init__(self, settings: DataSettings, classify: bool | None, findings: Findings) -> None:
         self.settings, self.findings = settings, findings
         self.readers = _candidate_readers(settings.format, classify)
-        self.tree = Tree(_existing("data.root", settings.root, None)) if settings.root else None
+        self.tree = local_tree("data.root", settings.root) if settings.root else None
+        if self.tree and self.tree.root.suffix.lower() in (".yaml", ".yml"):  # as YOLO's users do
+            self.tree = Tree(self.tree.root.parent)
         if self.tree and not self.tree.root.is_dir():
             raise UserError(
-                f"data.root: {self.tree.root} is a file. Give its folder, or name a label file "
-                "as data.train.annotations."
+                f"data.root: {self.tree.root} is a file. Give its folder or a zip archive, or name "
+                "a label file as data.train.annotations."
             )
+        self._place = cache(lambda key, value: local_tree(key, value, self.tree and self.tree.root))
         self._discovered: dict[str, list[Source]] = defaultdict(list)
         self._reader = self.readers[0]
         named = any(self._named(split) for split in SPLITS)
@@ -142,23 +138,41 @@ class Layout:
             return f"data.{split}.images", paths.images
         return None
 
-    def _named_path(self, split: str) -> Path | None:
-        named = self._named(split)
-        return _existing(*named, self.tree.root if self.tree else None) if named else None
-
     def _sources(self, split: str) -> list[Source]:
         """What was discovered for a split, less the files that a key gives to another."""
         if not self._discovered[split]:
             return []
-        taken = {path.resolve() for other in SPLITS if (path := self._named_path(other))}
+        places = [self._place(*named) for other in SPLITS if (named := self._named(other))]
+        taken = {place.root.resolve() for place in places if not place.pattern}
         return [source for source in self._discovered[split] if source.path.resolve() not in taken]
 
     def has(self, split: str) -> bool:
         return bool(self._named(split) or self._sources(split))
 
+    def _around(self, path: Path) -> Tree:
+        return self.tree if self.tree and self.tree.holds(path) else Tree(_dataset_around(path))
+
+    def _explicit(self, place: Tree, split: str) -> tuple[ModuleType, Source]:
+        path, readers = place.root, self.readers + [coco] * (self.readers == [tfrecord])
+        if path.suffix.lower() in (".yaml", ".yml", ".txt") and yolo in readers:
+            # A dataset's YAML or a list of images says nothing without the label files near it.
+            sources = yolo.discover(self._around(path))
+            if sources and path.suffix.lower() != ".txt":
+                return yolo, _only([s for s in sources if s.split == split] or sources, split)
+            if sources and yolo.is_image_list(path):
+                return yolo, Source(split, path, tuple({f: 0 for s in sources for f in s.files}))
+        if found := _discover(place, readers, self.findings):
+            reader, sources = found
+            if place.pattern and sources[0].files:
+                return reader, source_of(split, [file for s in sources for file in s.files])
+            return reader, _only([s for s in sources if s.split == split] or sources, split)
+        if path.is_file() and (reader := next((r for r in readers if r in _ONE_FILE), None)):
+            return reader, Source(None, path)  # its errors say what the file lacks
+        raise _nothing_found(place, self.readers)
+
     def locate(self, split: str) -> Located:
-        if path := self._named_path(split):
-            reader, source = _explicit(path, split, self.readers, self.findings)
+        if named := self._named(split):
+            reader, source = self._explicit(self._place(*named), split)
         elif sources := self._sources(split):
             reader, source = self._reader, _only(sources, split)
         else:
@@ -167,7 +181,23 @@ class Layout:
                 f"The data has no {split} split, only {present}. "
                 f"Name the labels to use with data.{split}.annotations."
             )
-        if images := self.settings.paths(split).images:
-            root = self.tree.root if self.tree else None
-            return Located(reader, source, Tree(_existing(f"data.{split}.images", images, root)))
-        return Located(reader, source, self.tree or Tree(_dataset_around(source.path)))
+        around = self._around(source.path)
+        in_root = around is self.tree
+        labels = Tree(source.path) if reader in _ONE_FILE and not in_root else around
+        if given := self.settings.paths(split).images:
+            images = self._place(f"data.{split}.images", given)
+        else:
+            images = self.tree or around
+        shards: tuple[Path, ...] = ()
+        # A JSON file may lie anywhere, so its own surroundings are searched only when need be.
+        if (
+            reader is coco
+            and (given or self.tree)
+            and images.by_folder(RECORDS)
+            and not images.images
+        ):
+            found = tfrecord.discover(images)
+            shards = tuple(
+                f for s in [s for s in found if s.split == split] or found for f in s.files
+            )
+        return Located(reader, source, labels, images, shards)

@@ -32,11 +32,16 @@ def pad_square(pixels: Tensor, side: int) -> Tensor:
     return functional.pad(pixels, (left, side - width - left, top, side - height - top), value=GREY)
 
 
+def size_for_classifier(size: Size, rules: Preprocessing) -> Size:
+    """The most of an image that a classifier can use. A crop enlarges its part."""
+    return scaled(size, rules.image_size / (max(size) if rules.resize == "pad" else min(size) / 2))
+
+
 def fit_square(image: Image.Image, rules: Preprocessing) -> Tensor:
     """Return uint8 [3, side, side], in proportion: padded, or cropped about the centre."""
     side, size = rules.image_size, (image.height, image.width)
     if rules.resize == "pad":
-        return pad_square(_resized(image, scaled(size, side / max(size))), side)
+        return pad_square(_resized(image, size_for_classifier(size, rules)), side)
     kept = max(1, round(min(size) * _CROP_SHARE))
     top, left = (size[0] - kept) // 2, (size[1] - kept) // 2
     return _resized(image.crop((left, top, left + kept, top + kept)), (side, side))

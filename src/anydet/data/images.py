@@ -1,5 +1,7 @@
 """Decoding and resizing images. They stay uint8 until they reach the device."""
 
+import struct
+
 import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -7,14 +9,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from anydet.data.index import Index
+from anydet.data.limits import MAX_PIXELS, check_pixels
 from anydet.errors import UserError, first_line
 
-MAX_PIXELS = 250_000_000
+NOT_FOUND = "not found"
+# A reduced decode close to the final size is blurrier than the full one that a model later gets.
+_DRAFT_MARGIN = 1.5
+
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # What Pillow's decoders raise for a damaged file.
-DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+DECODE_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -29,7 +42,7 @@ _TURNS = {
 
 def why_unreadable(error: BaseException) -> str:
     if isinstance(error, FileNotFoundError):
-        return "not found"
+        return NOT_FOUND
     return "not an image" if isinstance(error, UnidentifiedImageError) else first_line(error)
 
 
@@ -37,11 +50,6 @@ def orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 to 8. From 5 on, it swaps width and height."""
     value = image.getexif().get(ExifTags.Base.Orientation)
     return value if value in _TURNS else 1
-
-
-def check_pixels(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} is past {MAX_PIXELS:,} pixels")
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
@@ -60,12 +68,14 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 def decode(
     image: Image.Image, at_least: tuple[int, int] | None = None, upright: bool = True
 ) -> Image.Image:
-    """Return it in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`."""
-    check_pixels(image)
+    """Return it in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, and still past `at_least`."""
+    check_pixels(image.height, image.width)
     turn = orientation(image) if upright else 1
     box = None
-    if at_least and (draft := image.draft(None, at_least if turn >= 5 else at_least[::-1])):
-        box = draft[1]
+    if at_least:
+        height, width = (round(side * _DRAFT_MARGIN) for side in at_least)
+        draft = image.draft(None, (height, width) if turn >= 5 else (width, height))
+        box = draft[1] if draft else None
     image.load()
     image = _as_rgb(image)
     if box and box[2:] != image.size:  # a reduced decode rounds its size up; labels do not
@@ -92,5 +102,6 @@ def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     """uint8 [3, h, w] -> [3, *size], with antialiasing."""
     if pixels.shape[1:] == size:
         return pixels
-    batch = pixels[None].contiguous(memory_format=torch.channels_last)  # the vectorised route
+    # With exactly these strides the result is channels-last too, which spares a transposition.
+    batch = pixels.permute(1, 2, 0).contiguous()[None].permute(0, 3, 1, 2)
     return functional.interpolate(batch, size, mode="bilinear", antialias=True)[0]

@@ -32,6 +32,7 @@ class Index:
     files: Ragged  # N texts
     sizes: np.ndarray  # [N, 2] height and width of the frame that the labels are in; 0 if unknown
     upright: np.ndarray  # [N] bool: that frame is the image after its EXIF rotation
+    digests: np.ndarray  # [N] int64, of each image's bytes; 0 if it has not been read
     object_offsets: np.ndarray  # [N + 1]
     shape_rows: np.ndarray  # [O] each object's row in the four `Ragged`s below
     labels: np.ndarray  # [O]
@@ -44,6 +45,7 @@ class Index:
     part_lengths: Ragged  # the count of coordinates in each part
     runs: Ragged  # column-major run lengths, starting with background
     has_boxes: bool = True
+    has_own_ids: bool = True  # the category ids are the files', and not our numbering
     open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
 
     def __len__(self) -> int:
@@ -97,6 +99,7 @@ class Index:
             files=self.files.select(rows),
             sizes=self.sizes[rows],
             upright=self.upright[rows],
+            digests=self.digests[rows],
         )
 
     def select_objects(self, keep: np.ndarray) -> "Index":

@@ -1,5 +1,6 @@
 """Data loaders that deliver whole batches."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,11 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from anydet.data.batches import ClassificationBatches, DetectionBatches
+from anydet.data.image_cache import CachedImages, ImageSource
 from anydet.data.index import Index
 from anydet.data.plans import TrainingPlans, evaluation_plans
 from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.structures import Batch
 
 
 @dataclass(frozen=True)
@@ -30,26 +33,27 @@ class Loaders:
         # On a CPU, workers take their cores from the model.
         return min(8, max(1, cores - 1)) if self.on_accelerator else min(4, cores // 8)
 
+    def batches(self, images: ImageSource, augment: AugmentSettings) -> Dataset:
+        rules = self.settings.preprocessing
+        if images.index.has_boxes:
+            return DetectionBatches(images, rules, augment, self.masks, self.fixed_shapes)
+        return ClassificationBatches(images, rules, augment)
+
     def _loader(self, index: Index, augment: AugmentSettings, plans: Any) -> DataLoader:
-        rules, workers = self.settings.preprocessing, self._workers()
-        batches: Dataset
-        if index.has_boxes:
-            batches = DetectionBatches(index, rules, augment, self.masks, self.fixed_shapes)
-        else:
-            batches = ClassificationBatches(index, rules, augment)
+        cached = self.settings.cache_images and index.digests.all()
         return DataLoader(
-            batches,
+            self.batches(CachedImages(index) if cached else ImageSource(index), augment),
             batch_size=None,
             sampler=plans,
             collate_fn=_unchanged,
-            num_workers=workers,
+            num_workers=self._workers(),
             pin_memory=self.on_accelerator and torch.accelerator.is_available(),
             generator=torch.Generator(),  # or each pass would draw from the global one
         )
 
     def training(
         self, index: Index, augment: AugmentSettings, seed: int, batches: range, epoch_length: int
-    ) -> DataLoader:
+    ) -> Iterable[Batch]:
         rules, size = self.settings.preprocessing, self.settings.batch_size
         plans = TrainingPlans(
             index, rules, augment.scales, size, seed, batches, epoch_length, self.rank, self.ranks

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from anydet.data.canvases import Size, resized, scaled
-from anydet.data.images import resize
+from anydet.data.images import as_pixels, resize
 from anydet.data.index import Index
 from anydet.data.patches import draw_patch, tighten
 from anydet.data.settings import AugmentSettings, Preprocessing
@@ -26,12 +27,15 @@ class Placement(NamedTuple):
     hflip: bool = False
     vflip: bool = False
 
-    def pixels(self, image: Tensor) -> Tensor:
-        """uint8 [3, h, w] at any scale -> [3, *visible]."""
+    def pixels(self, image: Image.Image) -> Tensor:
+        """An image at any scale -> uint8 [3, *visible]."""
         (top, left), (height, width) = self.corner, self.visible
-        image = resize(image, self.resized)[:, top : top + height, left : left + width]
-        axes = [axis for axis, flip in ((1, self.vflip), (2, self.hflip)) if flip]
-        return image.flip(axes) if axes else image
+        # Pillow flips much faster than torch does, so the crop is mirrored instead.
+        if self.hflip:
+            image, left = ImageOps.mirror(image), self.resized[1] - width - left
+        if self.vflip:
+            image, top = ImageOps.flip(image), self.resized[0] - height - top
+        return resize(as_pixels(image), self.resized)[:, top : top + height, left : left + width]
 
     def objects(self, index: Index, row: int, masks: bool) -> list[PlacedObject]:
         """The objects to train on. Boxes are clipped, and those that a crop removes are gone."""
@@ -63,6 +67,11 @@ class Placement(NamedTuple):
                 patch = patch[:: -1 if self.vflip else 1, :: -1 if self.hflip else 1]
             placed.append(PlacedObject(np.array([x1, y1, x2, y2]), int(index.labels[item]), patch))
         return placed
+
+
+def largest_size(size: Size, rules: Preprocessing, augment: AugmentSettings) -> Size:
+    """The most that `random_placement` resizes an image to."""
+    return scaled(resized(size, rules, max(augment.scales)), max(augment.scale_jitter or (1,)))
 
 
 def random_placement(

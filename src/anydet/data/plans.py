@@ -5,7 +5,7 @@ cut by rank. So neither the worker count nor the device count changes what is tr
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,6 +24,11 @@ class BatchPlan(NamedTuple):
     canvas: Size
     seeds: list[int] | None = None  # per image; None in evaluation
     scale: float = 1.0
+
+
+def canvas_of_rows(index: Index, rows: Iterable[int], rules: Preprocessing, scale: float) -> Size:
+    height, width = map(max, zip(*(_canvas(index, row, rules, scale) for row in rows), strict=True))
+    return height, width
 
 
 def _canvas(index: Index, row: int, rules: Preprocessing, scale: float = 1.0) -> Size:
@@ -87,10 +92,9 @@ class TrainingPlans(Sampler[BatchPlan]):
             scales = rng.choice(self.scales, len(rows)).tolist()
             for number in numbers:
                 n = number % self.epoch_length
-                canvases = [_canvas(self.index, row, self.rules, scales[n]) for row in rows[n]]
-                height, width = map(max, zip(*canvases, strict=True))
+                canvas = canvas_of_rows(self.index, rows[n], self.rules, scales[n])
                 own_rows, own_seeds = rows[n, self.share].tolist(), seeds[n, self.share].tolist()
-                yield BatchPlan(own_rows, (height, width), own_seeds, scales[n])
+                yield BatchPlan(own_rows, canvas, own_seeds, scales[n])
 
 
 def evaluation_plans(

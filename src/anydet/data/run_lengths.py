@@ -1,5 +1,6 @@
 """COCO's run-length masks, handled without ever drawing a whole image."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -55,3 +56,16 @@ def decode_columns(runs: np.ndarray, height: int, left: int, right: int) -> np.n
     ends = np.clip(np.cumsum(runs, dtype=np.int64), left * height, right * height)
     values = (np.arange(len(runs)) % 2).astype(np.uint8)
     return np.repeat(values, np.diff(ends, prepend=left * height)).reshape(-1, height).T
+
+
+def runs_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each value of an id map [height, width] but 0, with its runs."""
+    flat = values.ravel(order="F")
+    starts = np.flatnonzero(np.concatenate(([True], flat[1:] != flat[:-1])))
+    edges, owners = np.stack((starts, np.append(starts[1:], len(flat))), 1), flat[starts]
+    order = np.argsort(owners, kind="stable")
+    ids, firsts = np.unique(owners[order], return_index=True)
+    for value, first, end in zip(ids.tolist(), firsts, [*firsts[1:], len(order)], strict=True):
+        if value:
+            runs = np.diff(edges[order[first:end]].ravel(), prepend=0, append=len(flat))
+            yield int(value), runs[:-1] if runs[-1] == 0 else runs

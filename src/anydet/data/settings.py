@@ -54,9 +54,24 @@ class DataSettings(Preprocessing):
     split_seed: int = at_least(0, 0)
     batch_size: int = positive(2)
     num_workers: int | None = at_least(0, None)
+    max_dropped: float = fraction(0.05)
+    exif: Literal["auto", "apply", "ignore"] = "auto"
+    repair_boxes: bool = True
+    crowd_as_objects: bool | None = None
+    class_attribute: str | None = None
+    separate_masks: bool | None = None
+    download: bool = False
+    download_from: str = "http://images.cocodataset.org"
+    cache_images: bool = False
+    loader: Literal["torch", "rocal"] = "torch"
 
     def paths(self, split: str) -> SplitPaths:
         return {"train": self.train, "val": self.val, "test": self.test}[split]
+
+    @property
+    def places(self) -> list[str | None]:
+        """The folders that no output may be written to."""
+        return [self.root, *(self.paths(split).images for split in SPLITS)]
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,15 +10,19 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 import pydantic_core
+import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
+from anydet.data.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MAX_TEXT_BYTES, MAX_YAML_BYTES
 from anydet.errors import UserError
 
 
-def _read_bytes(path: Path, limit: int = -1) -> bytes:
+def _read_bytes(path: Path, limit: int, only_start: bool = False) -> bytes:
     try:
+        if not only_start and path.stat().st_size > limit:
+            raise UserError(f"{path} is past the limit of {limit // 2**20:,} MiB. Split it.")
         with path.open("rb") as file:
-            return file.read(limit)
+            return file.read(limit if only_start else -1)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
@@ -31,20 +36,23 @@ def _decode(data: bytes, whole: bool = True) -> str:
 
 
 def read_text(path: Path) -> str:
-    return _decode(_read_bytes(path))
+    return _decode(_read_bytes(path, MAX_TEXT_BYTES))
 
 
 def read_start(path: Path) -> str:
     """Return enough of a file to tell its format."""
-    return _decode(_read_bytes(path, 2**16), whole=False)
+    return _decode(_read_bytes(path, 2**16, only_start=True), whole=False)
 
 
 def read_json(path: Path) -> Any:
-    data = _read_bytes(path)
+    data = _read_bytes(path, MAX_JSON_BYTES)
     try:
         return pydantic_core.from_json(data, cache_strings="keys")  # thrice json's speed
-    except ValueError:
-        pass  # another encoding, or broken
+    except ValueError as error:  # or else it is in another encoding, or broken
+        if "recursion limit" in str(error):
+            raise UserError(
+                f"{path} has nesting past the limit of {MAX_JSON_DEPTH} levels. Export it again."
+            ) from error
     try:
         return json.loads(_decode(data))
     except json.JSONDecodeError as error:
@@ -55,7 +63,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_xml(path: Path) -> Element:
-    data = _read_bytes(path)
+    data = _read_bytes(path, MAX_TEXT_BYTES)
     try:
         try:
             return ElementTree.fromstring(data)  # in the encoding that the file declares
@@ -69,6 +77,22 @@ def read_xml(path: Path) -> Element:
         raise UserError(f"{path} is not valid XML: {error}. Repair it, or remove it.") from error
 
 
+def read_yaml(path: Path) -> Any:
+    """Return lists, mappings and texts alone: no tag builds an object, and `no` stays a word."""
+    text = _decode(_read_bytes(path, MAX_YAML_BYTES))
+    # A Windows path in double quotes is not valid YAML, and people write it all the same.
+    text = re.sub(r'"[A-Za-z]:\\[^"\n]*"', lambda quoted: quoted[0].replace("\\", "/"), text)
+    try:
+        return yaml.load(text.expandtabs(2), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())[:200]
+        raise UserError(f"{path} is not valid YAML: {cause}. Repair it.") from error
+
+
+# What Python raises when parsed content is not of the shape that a reader expects.
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+
+
 class Place:
     """Where in a file a reader is."""
 
@@ -76,11 +100,11 @@ class Place:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Place]:
+def located_errors(path: Path | str) -> Iterator[Place]:
     """Report a missing field or a wrong value as the user's error, with its place."""
     place = Place()
     try:
         yield place
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+    except MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(f"{path}, {place.now}: {cause}. Correct it, or export again.") from error

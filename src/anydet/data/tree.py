@@ -1,15 +1,23 @@
 """The files of a dataset, and the splits that their names suggest."""
 
+import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 _FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff gif avif ppm pgm jp2"
 IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _FORMATS.split())
+RECORDS = ".tfrecord"
+_LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", ".pbtxt", RECORDS}
+_RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|records?)(-\d+-of-\d+)?(\.gz)?$|-\d{5}-of-\d{5}$")
+_OUR_OUTPUTS = {"metrics.json", "audit.json", "export.json"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset", "eval"), "val"),
@@ -30,7 +38,10 @@ def split_of(relative: PurePath) -> str | None:
 
 
 def suffix_of(file: str) -> str:
-    return file[file.rfind(".") :].lower()
+    """In lower case. All the ways to name a TFRecord shard give `RECORDS`."""
+    suffix = file[file.rfind(".") :].lower()
+    known = suffix in IMAGE_SUFFIXES or suffix in _LABEL_SUFFIXES
+    return suffix if known or not _RECORD_NAME.search(file.lower()) else RECORDS
 
 
 class Source(NamedTuple):
@@ -38,13 +49,23 @@ class Source(NamedTuple):
 
     split: str | None
     path: Path
+    files: tuple[Path, ...] = ()  # for labels in many files
+
+    def name_of(self, file: Path) -> str:
+        """An image id for one of `files`, which a subfolder keeps apart from its namesakes."""
+        inside = file.relative_to(self.path) if self.path in file.parents else PurePath(file.name)
+        return inside.with_suffix("").as_posix()
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Everything under `root`, without hidden files and archive litter."""
+    """Everything under `root`, without hidden files and archive litter.
+
+    With a `pattern`, it is only the files of `root` itself whose names match.
+    """
 
     root: Path
+    pattern: str | None = None
 
     @cached_property
     def folders(self) -> dict[Path, list[str]]:
@@ -55,9 +76,11 @@ class Tree:
         ancestry: dict[Path, tuple[Path, ...]] = {}
         for name, subfolders, files in os.walk(self.root, followlinks=True):
             folder = Path(name)
+            if self.pattern:
+                return {folder: sorted(file for file in files if fnmatchcase(file, self.pattern))}
             above, real = ancestry.get(folder.parent, ()), folder.resolve()
-            is_run = "config.yaml" in files and "metrics.json" in files
-            if real in above or is_run:  # a link that leads back up, or our own outputs
+            is_run = "config.yaml" in files and not _OUR_OUTPUTS.isdisjoint(files)
+            if real in above or (is_run and above):  # a link that leads back up, or our outputs
                 subfolders.clear()
                 continue
             ancestry[folder] = (*above, real)
@@ -65,12 +88,64 @@ class Tree:
             folders[folder] = sorted(file for file in files if file[0] != ".")
         return folders
 
-    def files(self, *suffixes: str) -> Iterator[Path]:
+    @cached_property
+    def _kinds(self) -> dict[str, dict[Path, list[str]]]:
+        kinds: dict[str, dict[Path, list[str]]] = defaultdict(dict)
         for folder, names in self.folders.items():
-            yield from (folder / name for name in names if suffix_of(name) in suffixes)
+            for name in names:
+                suffix = suffix_of(name)
+                kind = "image" if suffix in IMAGE_SUFFIXES else suffix
+                kinds[kind].setdefault(folder, []).append(name)
+        return kinds
 
-    def images_in(self, folder: Path) -> list[str]:
-        return [name for name in self.folders.get(folder, ()) if suffix_of(name) in IMAGE_SUFFIXES]
+    def by_folder(self, suffix: str) -> dict[Path, list[str]]:
+        return self._kinds.get(suffix, {})
+
+    @property
+    def images(self) -> dict[Path, list[str]]:
+        return self.by_folder("image")
+
+    def files(self, *suffixes: str) -> Iterator[Path]:
+        for suffix in suffixes:
+            for folder, names in self.by_folder(suffix).items():
+                yield from (folder / name for name in names)
+
+    def holds(self, path: Path) -> bool:
+        return path.is_relative_to(self.root)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes when an image or a label file is added, removed or written."""
+        digest = hashlib.blake2b(digest_size=16)
+        for kind in ("image", *sorted(_LABEL_SUFFIXES)):
+            for folder, names in self.by_folder(kind).items():
+                stamps = [file_stamp(f"{folder}{os.sep}{name}") for name in names]
+                digest.update(repr(stamps).encode())
+        return digest.hexdigest()
 
     def source(self, path: Path) -> Source:
         return Source(split_of(path.relative_to(self.root)), path)
+
+    def sources(self, files: Iterable[Path], by_name: bool = False) -> list[Source]:
+        """Group label files by the split that their folder names, or `by_name` they themselves."""
+        splits: dict[Path, str | None] = {}
+        groups = defaultdict(list)
+        for file in files:
+            place = file if by_name else file.parent
+            if place not in splits:
+                splits[place] = (
+                    split_of(place.relative_to(self.root)) if self.holds(place) else None
+                )
+            groups[splits[place]].append(file)
+        return [source_of(split, members) for split, members in groups.items()]
+
+
+def source_of(split: str | None, files: list[Path]) -> Source:
+    return Source(split, Path(os.path.commonpath({file.parent for file in files})), tuple(files))
+
+
+def file_stamp(file: str) -> tuple[str, int, int, int]:
+    with suppress(OSError, ValueError):
+        status = os.stat(file)  # noqa: PTH116
+        return file, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return file, 0, 0, 0

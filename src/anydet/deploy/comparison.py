@@ -21,7 +21,7 @@ LIMITS = {"score": 1e-3, "box": 0.25, "mask": 1e-2}
 # Rounding can also swap two near-equal candidates in a top-k or in NMS.
 _UNPAIRED_SHARE = 0.05
 _TIE = 1e-6
-_FP16_SCORE_LIMIT = 0.05
+_BEST_SCORE_LIMIT = 0.05  # where detections cannot be paired: on a blank image, and with fp16
 
 Verdict = Literal["passed", "mismatch", "unverified"]
 
@@ -47,7 +47,7 @@ class Comparison:
         if weights == "int8":
             return []
         faults, gap = [], self.best_score_gap
-        if gap > (LIMITS["score"] if weights == "fp32" else _FP16_SCORE_LIMIT):
+        if gap > _BEST_SCORE_LIMIT:
             faults.append(f"an image's best score differs by {gap:.3g}")
         if weights == "fp32":
             faults += [
@@ -114,7 +114,7 @@ def compare(reference: Engine, export: Engine, images: Mapping[str, Image.Image]
     description, result = export.description, Comparison()
     threshold, size = description.score_threshold or 0.0, description.data.batch_size
     times: dict[str, list[float]] = {"pytorch": [], "export": []}
-    names = list(images)
+    names, exact = list(images), description.weights == "fp32"
     for start in range(0, len(names), size):
         batch = make_batch([images[name] for name in names[start : start + size]], description)
         outputs = []
@@ -133,14 +133,14 @@ def compare(reference: Engine, export: Engine, images: Mapping[str, Image.Image]
             if not all(values is None or values.isfinite().all() for values in fields):
                 result.finite = False
                 continue
-            gap = abs(_best_score(expected, threshold) - _best_score(actual, threshold))
-            result.best_score_gap = max(result.best_score_gap, gap)
+            if name == BLANK or not exact:
+                gap = abs(_best_score(expected, threshold) - _best_score(actual, threshold))
+                result.best_score_gap = max(result.best_score_gap, gap)
             if isinstance(expected, Tensor) and isinstance(actual, Tensor):
                 result.compared += 1
                 result.note("score", expected, actual)
             elif name != BLANK:  # there all places tie, so only the best score has one right value
                 assert isinstance(expected, Detections) and isinstance(actual, Detections)
-                exact = description.weights == "fp32"
                 _compare_detections(result, expected, actual, threshold, exact)
     result.milliseconds = {
         side: statistics.median(each[1:] or each) for side, each in times.items()

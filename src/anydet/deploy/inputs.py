@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from anydet.data.batches import blank_canvases
+from anydet.data.batches import blank_canvases, paste
 from anydet.data.canvases import Size, canvas_for
 from anydet.data.fitting import fit_for_detector, fit_square
 from anydet.data.images import DECODE_ERRORS, decode, why_unreadable
@@ -64,7 +64,7 @@ def make_batch(images: Sequence[Image.Image], description: Description) -> Batch
             canvases[n] = fit_square(image, rules)
         else:
             pixels = fit_for_detector(image, (image.height, image.width), rules)
-            canvases[n, :, : pixels.shape[1], : pixels.shape[2]] = pixels
+            paste(canvases[n], pixels)
             sizes[n] = torch.tensor(pixels.shape[1:])
     if description.task == "classes":
         return ClassificationBatch(canvases, rows)

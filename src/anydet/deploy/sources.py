@@ -11,13 +11,18 @@ from anydet.errors import UserError
 _SUFFIXES = IMAGE_SUFFIXES | {".heic", ".heif"}
 
 
+def _images_under(root: Path) -> list[Path]:
+    folders = Tree(root).folders.items()
+    return [folder / n for folder, names in folders for n in names if suffix_of(n) in _SUFFIXES]
+
+
 def find_images(source: str) -> tuple[Path, list[str]]:
     """Return a folder, and the sorted paths within it. `source` is a file, a folder or a glob."""
     path = Path(source).expanduser().absolute()
     if path.is_file():
         return path.parent, [path.name]
     if path.is_dir():
-        root, files = path, list(Tree(path).files(*_SUFFIXES))
+        root, files = path, _images_under(path)
     else:
         # What exists is taken as it is spelled, so a folder's name may hold brackets.
         root = next(parent for parent in path.parents if parent.is_dir())

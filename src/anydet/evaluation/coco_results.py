@@ -17,7 +17,7 @@ from anydet.data.canvases import Size
 from anydet.data.formats.coco import id_key, read_segmentation
 from anydet.data.index import Index
 from anydet.data.run_lengths import compress, encode_window
-from anydet.data.text_files import read_json, reading
+from anydet.data.text_files import located_errors, read_json
 from anydet.errors import UserError
 from anydet.evaluation.pasting import paste_in_box
 from anydet.structures import Detections, LabelMap
@@ -88,7 +88,7 @@ def read_results(path: Path, index: Index, chosen_classes: bool = False) -> list
     rows = {id_key(index.image_id(row)): row for row in range(len(index))}
     labels = {id_key(category): label for label, category in enumerate(index.classes.ids)}
     results = []
-    with reading(path) as place:
+    with located_errors(path) as place:
         for number, item in enumerate(content, 1):
             place.now = f"detection {number}"
             row, label = rows.get(id_key(item["image_id"])), labels.get(id_key(item["category_id"]))

@@ -11,8 +11,8 @@ from pycocotools import mask as mask_codec
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from anydet.data.coco_writing import object_mask
 from anydet.data.index import Index
-from anydet.data.run_lengths import compress
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.names import metric_safe
 
@@ -24,12 +24,7 @@ _IGNORED_AREA = -1.0  # outside every size range, which is how both scorers igno
 
 def _truth_object(index: Index, item: int, row: int, kind: str) -> dict[str, Any]:
     size, box, area = index.size(row), index.boxes[item].tolist(), float(index.areas[item])
-    mask: Any = None
-    if kind == "segm" or np.isnan(area):
-        if len(runs := index.run_lengths(item)):
-            mask = compress(runs, size)
-        elif (parts := index.polygons(item)) and min(size) > 0:
-            mask = mask_codec.merge(mask_codec.frPyObjects([p.ravel() for p in parts], *size))
+    mask: Any = object_mask(index, item, size) if kind == "segm" or np.isnan(area) else None
     if np.isnan(area):
         area = float(mask_codec.area(mask)) if mask else box[2] * box[3]
     ignored = index.difficult[item] or (kind == "segm" and not mask)

@@ -14,6 +14,7 @@ from anydet.data.canvases import Size
 from anydet.data.run_lengths import decode_columns, parse_counts
 from anydet.evaluation.report_files import shortened
 
+TILE = 480  # the long side of a picture on a sheet
 Colour = tuple[int, int, int]
 
 

@@ -62,6 +62,13 @@ class Rpn(nn.Module):
         logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten(1)
         return logits.float(), self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(hidden), -1, 4)
 
+    def _best(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The top of `logits` [B, N]. At test time a tie goes to the first, as it does in ONNX."""
+        if self.training or torch.compiler.is_exporting():
+            return logits.topk(min(count, logits.shape[1]))
+        top, indices = logits.sort(descending=True, stable=True)
+        return top[:, :count], indices[:, :count]
+
     @torch.no_grad()
     def propose(
         self, levels: list[Tensor], anchors: Tensor, sizes: Tensor, fixed_shapes: bool
@@ -76,7 +83,7 @@ class Rpn(nn.Module):
             for conv in self.convs:
                 hidden = conv(hidden).relu_()
             logits, deltas = self._predict(hidden)
-            top, indices = logits.topk(min(per_level, logits.shape[1]))
+            top, indices = self._best(logits, per_level)
             decoded = decode_boxes(take(deltas, indices), anchors[start + indices])
             missing = per_level - top.shape[1]
             level_boxes.append(functional.pad(decoded, (0, 0, 0, missing)))
@@ -87,7 +94,7 @@ class Rpn(nn.Module):
         kept = suppress(rows, has_sides(rows, 1e-3), settings.nms_iou, fixed_shapes)
         kept = kept.view(len(boxes), -1)
         logits = torch.cat(level_logits, 1).masked_fill(~kept, -torch.inf)
-        best = logits.topk(min(per_image, logits.shape[1])).indices
+        _, best = self._best(logits, per_image)
         valid = take(kept, best)
         return zero_padding(take(boxes, best), valid), valid
 

@@ -1,6 +1,6 @@
 """Watching the losses and the speed, with one host read per logging interval."""
 
-import time
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +22,19 @@ class _Record(NamedTuple):
     rows: Tensor
 
 
+class _Interval(NamedTuple):
+    images: float
+    seconds: float
+    waited: float  # for the loader
+
+
+def _rates(interval: _Interval) -> dict[str, float]:
+    return {
+        "train/images_per_second": interval.images / interval.seconds,
+        "train/data_wait": interval.waited / interval.seconds,
+    }
+
+
 class LossMonitor(Callback):
     """Logs means over `every` steps. `latest` holds the last ones, for the progress bar."""
 
@@ -31,20 +44,34 @@ class LossMonitor(Callback):
         self._names: list[str] = []
         self._pending: list[_Record] = []
         self._clock = 0.0
-        self._intervals: list[tuple[float, float]] = []  # images and seconds
+        self._idle_since = self._waited = 0.0
+        self._intervals: list[_Interval] = []
 
-    @property
-    def images_per_second(self) -> float:
+    def totals(self) -> dict[str, float]:
         """Over the whole run, without validation, and without the first step's warm-up."""
         if not (steady := self._intervals[1:] or self._intervals):  # resumed at its very end
-            return self.latest["train/images_per_second"]
-        return sum(images for images, _ in steady) / sum(seconds for _, seconds in steady)
+            return {}
+        return _rates(_Interval(*map(sum, zip(*steady, strict=True))))
+
+    def data_hint(self) -> str | None:
+        """Advice for a run that has waited for its data over some time."""
+        share = self.totals().get("train/data_wait", 0)
+        if share < 0.2 or sum(interval.waited for interval in self._intervals[1:]) < 5:
+            return None
+        return (
+            f"{share:.0%} of the time goes to waiting for data. Raise data.num_workers, or set "
+            "data.cache_images=true."
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.restart_clock()
 
     def restart_clock(self) -> None:
-        self._clock = time.perf_counter()
+        self._clock = self._idle_since = perf_counter()
+        self._waited = 0.0
+
+    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
+        self._waited += perf_counter() - self._idle_since
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -54,6 +81,7 @@ class LossMonitor(Callback):
         self._pending.append(_Record(step + (not ends_step), outputs["terms"], batch.rows))
         if ends_step and (step == 1 or step % self.every == 0):
             self.flush()
+        self._idle_since = perf_counter()
 
     def _fault(self, terms: Tensor) -> tuple[int, str] | None:
         """The first step with a non-finite loss in `terms` [batches, names], and its message."""
@@ -78,13 +106,13 @@ class LossMonitor(Callback):
             raise diverged(min(faults)[1])
         means = torch.tensor([means for _, means in reports]).mean(0).tolist()
         images = len(self._pending) * timeline.global_batch / timeline.accumulation
-        self._intervals.append((images, time.perf_counter() - self._clock))
+        self._intervals.append(_Interval(images, perf_counter() - self._clock, self._waited))
         self.latest = {
             "train/loss": sum(means),
             **{f"train/loss_{name}": mean for name, mean in zip(self._names, means, strict=True)},
             "train/lr": learner.recipe.rate_at(learner.step - 1),
             "train/epoch": timeline.epochs_at(learner.step),
-            "train/images_per_second": images / self._intervals[-1][1],
+            **_rates(self._intervals[-1]),
         }
         for logger in learner.loggers:
             logger.log_metrics(self.latest, learner.step)

@@ -34,6 +34,7 @@ class TrainingProgress(Callback):
     def __init__(self, console: Console, learner: Learner, monitor: LossMonitor) -> None:
         self.console, self.learner, self.monitor = console, learner, monitor
         self.meter: Meter | None = None
+        self._hinted = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         steps = self.learner.recipe.timeline.steps
@@ -48,6 +49,13 @@ class TrainingProgress(Callback):
                 note += f" ({', '.join(f'{name} {value:.3f}' for name, value in terms.items())})"
             step = self.learner.step
             self.meter.update(step, note, always=step == self.meter.total)
+            if (
+                not self._hinted
+                and step % self.monitor.every == 0
+                and (hint := self.monitor.data_hint())
+            ):
+                self.console.print(f"Note: {hint}", style="yellow", soft_wrap=True)
+                self._hinted = True
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         shown = [

@@ -1,35 +1,44 @@
 """COCO JSON."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anydet.data.builder import IndexBuilder, class_name
+from anydet.data.builder import IndexBuilder
 from anydet.data.findings import Problem
-from anydet.data.image_finder import ImageFinder
+from anydet.data.formats import Reading
 from anydet.data.run_lengths import parse_counts
-from anydet.data.text_files import read_json, read_start, reading
+from anydet.data.text_files import MALFORMED, Place, located_errors, read_json, read_start
 from anydet.data.tree import Source, Tree
 from anydet.errors import UserError
 
+_CHUNK = 2000
 _KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _USUAL_NAMES = re.compile("instances|annotations|coco", re.IGNORECASE)
+_OTHER_FORMATS = re.compile(r'"(shapes|regions|imageData|_via_settings)"\s*:')
 _OTHER_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info")
 
 
 def _is_coco(path: Path) -> bool:
     start = read_start(path).lstrip()
-    if start.startswith("[") or '"shapes"' in start or '"regions"' in start:
+    if start.startswith("[") or _OTHER_FORMATS.search(start):
         return False
     # A file so named is taken even when it is broken, so that the error can name it.
     return bool(_KEYS.search(start) or _USUAL_NAMES.search(path.name))
 
 
 def discover(tree: Tree) -> list[Source]:
-    paths = [path for path in tree.files(".json") if _is_coco(path)]
+    # A folder of thousands of JSON files has one per image, and is not worth reading through.
+    paths = [
+        folder / name
+        for folder, names in tree.by_folder(".json").items()
+        for name in names
+        if (len(names) < 200 or _USUAL_NAMES.search(name)) and _is_coco(folder / name)
+    ]
     paths = [path for path in paths if not _OTHER_TASKS.match(path.name)] or paths
     return [tree.source(path) for path in paths]
 
@@ -50,7 +59,7 @@ def _flag(value: object) -> bool:
 
 
 def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int | str, int]:
-    used = {id_key(item["category_id"]) for item in content["annotations"]}
+    used = set(map(id_key, {item["category_id"] for item in content["annotations"]}))
     categories = {id_key(category["id"]): category for category in content["categories"]}
     children = Counter(category.get("supercategory") for category in categories.values())
     for key, category in list(categories.items()):
@@ -58,18 +67,8 @@ def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int
         if key not in used and children[name] > (category.get("supercategory") == name):
             builder.findings.note(Problem.PARENT_CATEGORY, str(name))
             del categories[key]
-    given = {
-        key: "" if c["name"] is None else class_name(c["name"]) for key, c in categories.items()
-    }
-    names = Counter(given.values())
-    labels = {}
-    for key in sorted(categories, key=lambda key: (isinstance(key, str), key)):
-        name = given[key] or str(key)
-        if names[name] > 1:
-            name = f"{name} ({key})"
-            builder.findings.note(Problem.SHARED_CLASS_NAME, name)
-        labels[key] = builder.add_class(name, categories[key]["id"])
-    return labels
+    labels = builder.add_categories({c["id"]: c["name"] for c in categories.values()})
+    return {id_key(category): label for category, label in labels.items()}
 
 
 def read_segmentation(value: Any) -> dict[str, Any]:
@@ -88,49 +87,100 @@ def read_segmentation(value: Any) -> dict[str, Any]:
     return {"polygons": value}
 
 
-def read(source: Source, images: ImageFinder, builder: IndexBuilder) -> None:
-    content = read_json(source.path)
+def _read_images(
+    content: dict[str, Any], reading: Reading, place: Place
+) -> dict[int | str, int | None]:
+    """Return the row of each image id; None for one that stands for several images."""
+    builder, entries = reading.builder, defaultdict(list)
+    for image in content["images"]:
+        entries[id_key(image["id"])].append(image)
+    # In the order of their ids, because that is how COCO's scorer breaks ties.
+    keys = sorted(entries, key=lambda key: (isinstance(key, str), key))
+    names = [
+        [str(i.get("file_name") or i.get("coco_url") or key) for i in entries[key]] for key in keys
+    ]
+    rows: dict[int | str, int | None] = dict.fromkeys(keys)
+    for key, own, file in zip(
+        keys, names, reading.images.find([own[0] for own in names]), strict=True
+    ):
+        place.now, image = f"image {key}", entries[key][0]
+        if len(set(own)) > 1:  # its annotations would fit either
+            builder.findings.note(Problem.SHARED_IMAGE_ID, *(f"{name} (id {key})" for name in own))
+            continue
+        builder.findings.note(Problem.REPEATED_IMAGE, *own[1:])
+        height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
+        rows[key] = builder.add_image(image["id"], file, height, width)
+    return rows
+
+
+@dataclass
+class _Objects:
+    path: Path
+    builder: IndexBuilder
+    rows: dict[int | str, Any]
+    labels: dict[int | str, int]
+    seen: set[str] = field(default_factory=set)
+
+    def add_plain(self, items: list[dict[str, Any]]) -> None:
+        """The fast route for regular annotations. It raises at any other, with nothing added."""
+        ids = [str(item["id"]) for item in items]
+        if len(set(ids)) < len(ids) or not self.seen.isdisjoint(ids):
+            raise ValueError("an id is repeated")
+        self.builder.add_plain_objects(
+            [int(self.rows[item["image_id"]]) for item in items],
+            [self.labels[item["category_id"]] for item in items],
+            ids,
+            [item["bbox"] for item in items],
+            [item.get("segmentation") or () for item in items],
+            [item.get("area") or np.nan for item in items],
+            [_flag(item.get("iscrowd")) for item in items],
+        )
+        self.seen.update(ids)
+
+    def add(self, item: dict[str, Any], object_id: str) -> None:
+        row, findings = self.rows.get(image_id := id_key(item["image_id"])), self.builder.findings
+        label = self.labels.get(id_key(item["category_id"]))
+        if label is None:
+            raise ValueError(f"category_id {item['category_id']} is not among the categories")
+        if row is None:
+            if image_id not in self.rows:
+                findings.note(Problem.UNKNOWN_IMAGE, f"{self.path} (annotation {object_id})")
+            return
+        if object_id in self.seen:
+            example = f"{self.builder.files[row]} (annotation {object_id})"
+            findings.note(Problem.SHARED_OBJECT_ID, example)
+        self.seen.add(object_id)
+        self.builder.add_object(
+            row,
+            label,
+            object_id,
+            item.get("bbox") or None,
+            area=item.get("area") or np.nan,
+            crowd=_flag(item.get("iscrowd")),
+            **read_segmentation(item.get("segmentation")),
+        )
+
+
+def read(source: Source, reading: Reading) -> None:
+    content, builder = read_json(source.path), reading.builder
     for name in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(name), list):
             raise UserError(
                 f'{source.path} is not a COCO annotation file: it has no "{name}" list. '
-                f"Set data.{images.split}.annotations to the right file."
+                f"Set data.{reading.images.split}.annotations to the right file."
             )
-    with reading(source.path) as place:
+    with located_errors(source.path) as place:
         place.now = "a category, or an annotation's category_id"
         labels = _read_categories(content, builder)
-
         place.now = "the list of images"
-        # In the order of their ids, because that is how COCO's scorer breaks ties.
-        listed = [(id_key(image["id"]), image) for image in content["images"]]
-        listed.sort(key=lambda pair: (isinstance(pair[0], str), pair[0]))
-        names = [
-            str(image.get("file_name") or image.get("coco_url") or key) for key, image in listed
-        ]
-        rows: dict[int | str, int] = {}
-        for (key, image), file in zip(listed, images.find(names), strict=True):
-            place.now = f"image {key}"
-            if key in rows:
-                raise ValueError("two images have this id, so its annotations fit either")
-            height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
-            rows[key] = builder.add_image(image["id"], file, height, width)
-
-        for position, item in enumerate(content["annotations"]):
-            object_id = item.get("id", f"number {position + 1}")
-            place.now = f"annotation {object_id}"
-            row = rows.get(id_key(item["image_id"]))
-            label = labels.get(id_key(item["category_id"]))
-            if label is None:
-                raise ValueError(f"category_id {item['category_id']} is not among the categories")
-            if row is None:
-                builder.findings.note(Problem.UNKNOWN_IMAGE, f"{source.path} ({place.now})")
-                continue
-            builder.add_object(
-                row,
-                label,
-                object_id,
-                item.get("bbox") or None,
-                area=item.get("area") or np.nan,
-                crowd=_flag(item.get("iscrowd")),
-                **read_segmentation(item.get("segmentation")),
-            )
+        objects = _Objects(source.path, builder, _read_images(content, reading, place), labels)
+        for start in range(0, len(content["annotations"]), _CHUNK):
+            items = content["annotations"][start : start + _CHUNK]
+            try:
+                objects.add_plain(items)
+            except MALFORMED:
+                for position, item in enumerate(items, start + 1):
+                    place.now = f"annotation number {position}"
+                    object_id = str(item["id"]) if "id" in item else f"number {position}"
+                    place.now = f"annotation {object_id}"
+                    objects.add(item, object_id)

@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from anydet.data.builder import IndexBuilder
-from anydet.data.image_finder import ImageFinder
+from anydet.data.findings import Problem
+from anydet.data.formats import Reading
 from anydet.data.tree import Source, Tree, split_named
 
 
 def _images_by_subfolder(tree: Tree, parent: Path) -> dict[str, list[Path]]:
     images: dict[str, list[Path]] = {}
-    for folder in tree.folders:
-        if parent in folder.parents and (names := tree.images_in(folder)):
+    for folder, names in tree.images.items():
+        if parent in folder.parents:
             subfolder = folder.relative_to(parent).parts[0]
             images.setdefault(subfolder, []).extend(folder / name for name in names)
     return images
@@ -34,9 +34,12 @@ def discover(tree: Tree) -> list[Source]:
     return [Source(None, parent)] if others or len(names) > 3 else []
 
 
-def read(source: Source, images: ImageFinder, builder: IndexBuilder) -> None:
+def read(source: Source, reading: Reading) -> None:
+    builder = reading.builder
     builder.has_boxes = False
-    for name, paths in _images_by_subfolder(Tree(source.path), source.path).items():
+    loose = reading.tree.images.get(source.path, ())
+    builder.findings.note(Problem.UNLABELLED_IMAGE, *(str(source.path / name) for name in loose))
+    for name, paths in _images_by_subfolder(reading.tree, source.path).items():
         label = builder.add_class(name)
         for path in paths:
             row = builder.add_image(path.relative_to(source.path).as_posix(), str(path))

@@ -4,18 +4,17 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from anydet.data.builder import IndexBuilder
-from anydet.data.image_finder import ImageFinder
-from anydet.data.text_files import read_start, read_text, read_xml, reading
-from anydet.data.tree import Source, Tree, suffix_of
+from anydet.data.findings import Problem
+from anydet.data.formats import Reading
+from anydet.data.text_files import located_errors, read_start, read_text, read_xml
+from anydet.data.tree import Source, Tree
 from anydet.errors import UserError, first_few
 
 _LISTS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
 def _holds_voc(folder: Path, names: list[str]) -> bool:
-    files = [name for name in names if suffix_of(name) == ".xml"][:5]
-    return any(re.search(r"<annotation[\s>]", read_start(folder / name)) for name in files)
+    return any(re.search(r"<annotation[\s>]", read_start(folder / name)) for name in names[:5])
 
 
 def _image_sets(path: Path) -> Path | None:
@@ -25,7 +24,9 @@ def _image_sets(path: Path) -> Path | None:
 def discover(tree: Tree) -> list[Source]:
     if tree.root.is_file():
         return [Source(None, tree.root)] if _image_sets(tree.root) else []
-    folders = [folder for folder, names in tree.folders.items() if _holds_voc(folder, names)]
+    files = [
+        f / n for f, names in tree.by_folder(".xml").items() if _holds_voc(f, names) for n in names
+    ]
     lists = {
         (path.parent, path.stem.lower()): path
         for path in tree.files(".txt")
@@ -36,7 +37,7 @@ def discover(tree: Tree) -> list[Source]:
         whole = [path for (_, stem), path in lists.items() if stem in ("trainval", "default")]
         if whole:  # it includes the validation images, so those are drawn from it anew
             sources = [s for s in sources if s.split != "val"] + [Source(None, p) for p in whole]
-    return sources if folders and sources else [tree.source(folder) for folder in folders]
+    return sources if files and sources else tree.sources(files)
 
 
 def _listed_files(listing: Path) -> list[Path]:
@@ -75,21 +76,19 @@ def _number(text: str) -> float:
     return float(text.replace(",", "."))  # some tools write their locale's decimal comma
 
 
-def read(source: Source, images: ImageFinder, builder: IndexBuilder) -> None:
-    listed = source.path.is_file()
-    paths = _listed_files(source.path) if listed else sorted(source.path.iterdir())
-    paths = [path for path in paths if suffix_of(path.name) == ".xml" and path.name[0] != "."]
-    # Files get renamed in pairs while <filename> goes stale, so the XML's own name comes first.
-    twins = images.find([f"{path.parent.name}/{path.stem}.jpg" for path in paths])
-    for path, twin in zip(paths, twins, strict=True):
+def read(source: Source, reading: Reading) -> None:
+    builder, paths = reading.builder, source.files or _listed_files(source.path)
+    for path, twin in zip(paths, reading.images.twins(paths), strict=True):
         root = read_xml(path)
         if root.tag != "annotation":
+            builder.findings.note(Problem.OTHER_LABELS, str(path))
             continue
-        named = (root.findtext("filename") or "").strip()
-        file = images.find([named])[0] if named and not Path(twin).exists() else twin
-        with reading(path) as place:
+        file = reading.images.choose(path, twin, (root.findtext("filename") or "").strip())
+        with located_errors(path) as place:
             sides = ((root.findtext(f"size/{side}") or "").strip() for side in ("height", "width"))
-            row = builder.add_image(path.stem, file, *(int(_number(side or "0")) for side in sides))
+            row = builder.add_image(
+                source.name_of(path), file, *(int(_number(side or "0")) for side in sides)
+            )
             for number, item in enumerate(root.iterfind("object"), 1):
                 place.now = f"object {number}"
                 corners = ("xmin", "ymin", "xmax", "ymax")
@@ -98,3 +97,5 @@ def read(source: Source, images: ImageFinder, builder: IndexBuilder) -> None:
                 label = builder.add_class(_text(item, "name"))
                 box = (x1, y1, x2 - x1, y2 - y1)
                 builder.add_object(row, label, number, box, difficult=difficult)
+    if source.files:
+        reading.images.note_unlabelled(builder)

@@ -1,0 +1,101 @@
+"""Time and memory to index a COCO-sized file, beside pycocotools. Linux only.
+
+python benchmarks/indexing.py DATA/coco
+
+The file repeats the real annotations of DATA/coco up to 118,000 images and 860,000 polygons. Its
+images are links to one small JPEG. Each figure comes from a fresh process, after its imports.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, islice
+from pathlib import Path
+
+import psutil
+from PIL import Image
+from pycocotools.coco import COCO
+
+from anydet.data.dataset import load_dataset
+from anydet.data.loaders import Loaders
+from anydet.data.settings import AugmentSettings, DataSettings
+
+IMAGES, OBJECTS = 118_000, 860_000
+
+
+def write_dataset(source: Path, root: Path, share: float) -> None:
+    real = json.loads((source / "annotations/instances_train2017.json").read_text("utf-8"))
+    polygons = [item for item in real["annotations"] if not item["iscrowd"]]
+    count = int(IMAGES * share)
+    (root / "train").mkdir(parents=True)
+    Image.new("RGB", (64, 64)).save(root.parent / "one.jpg")
+    images = [
+        {"id": n, "file_name": f"{n:012d}.jpg", "height": 640, "width": 640} for n in range(count)
+    ]
+    for image in images:
+        (root / "train" / image["file_name"]).symlink_to(root.parent / "one.jpg")
+    items = islice(cycle(polygons), int(OBJECTS * share))
+    annotations = [item | {"id": n, "image_id": n * 7919 % count} for n, item in enumerate(items)]
+    content = {"images": images, "annotations": annotations, "categories": real["categories"]}
+    (root / "train.json").write_text(json.dumps(content), encoding="utf-8")
+
+
+def measure(root: Path, side: str) -> tuple[float, float]:
+    """Seconds, and the rise in resident megabytes."""
+    before, started = psutil.Process().memory_info().rss, time.perf_counter()
+    if side == "pycocotools":
+        with contextlib.redirect_stdout(io.StringIO()):
+            kept = COCO(root / "train.json")
+    else:
+        kept = load_dataset(DataSettings(root=str(root)), "masks", ("train",), side != "labels")
+    figures = time.perf_counter() - started, (psutil.Process().memory_info().rss - before) / 1e6
+    del kept
+    return figures
+
+
+def worker_memory(root: Path) -> list[int]:
+    """The megabytes that two workers hold for themselves, at each fifth of an epoch."""
+    settings = DataSettings(root=str(root), min_size=32, batch_size=16, num_workers=2)
+    index = load_dataset(settings, "masks", ("train",)).splits["train"]
+    length, figures = len(index) // 16, []
+    for n, _ in enumerate(
+        Loaders(settings, False).training(index, AugmentSettings(), 0, range(length), length)
+    ):
+        if n % (length // 5) == 20:
+            workers = psutil.Process().children()
+            figures.append(round(sum(worker.memory_full_info().uss for worker in workers) / 1e6))
+    return figures
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help="COCO 2017, or a part of it")
+    parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 1.0])
+    options = parser.parse_args()
+    for share in options.shares:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["ANYDET_CACHE"] = str(Path(folder, "cache"))
+            write_dataset(options.root, root := Path(folder, "data"), share)
+            print(
+                f"{int(IMAGES * share):,} images, {(root / 'train.json').stat().st_size / 1e6:.0f} MB"
+            )
+            for side in ("pycocotools", "labels", "labels and images", "from the cache"):
+                seconds, megabytes = in_fresh_process(measure, root, side)
+                print(f"  {side:<19}{seconds:6.2f} s {megabytes:6.0f} MB", flush=True)
+            if share == options.shares[-1]:
+                print(f"  workers' own MB over an epoch: {worker_memory(root)}")
+
+
+if __name__ == "__main__":
+    main()

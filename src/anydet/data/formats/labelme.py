@@ -1,0 +1,95 @@
+"""LabelMe: a JSON file per image."""
+
+import base64
+import io
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from anydet.data.findings import Problem
+from anydet.data.formats import Reading
+from anydet.data.images import DECODE_ERRORS, why_unreadable
+from anydet.data.index import Index, open_file
+from anydet.data.limits import check_pixels
+from anydet.data.shapes import Parts, ellipse, extent
+from anydet.data.text_files import located_errors, read_json, read_start
+from anydet.data.tree import Source, Tree, suffix_of
+
+# The picture may come first, and fill all of the file's start.
+_KEYS = re.compile(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:')
+_AREAS = ("polygon", "rectangle", "rotation", "oriented_rectangle", "circle", "mask")
+
+
+def discover(tree: Tree) -> list[Source]:
+    files = []
+    for folder, names in tree.by_folder(".json").items():
+        if any(_KEYS.search(read_start(folder / name)) for name in names[:5]):
+            files += [folder / name for name in names]
+    return tree.sources(files)
+
+
+def open_image(index: Index, row: int) -> Image.Image:
+    """A label file carries its picture, which serves when the image's own file has gone."""
+    if suffix_of(file := index.file(row)) != ".json":
+        return open_file(index, row)
+    return Image.open(io.BytesIO(base64.b64decode(read_json(Path(file))["imageData"])))
+
+
+def _bitmap(text: str) -> np.ndarray:
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(text))) as image:
+            check_pixels(image.height, image.width)
+            return np.asarray(image.convert("L")) > 0
+    except DECODE_ERRORS as error:
+        raise ValueError(f"its mask cannot be read: {why_unreadable(error)}") from error
+
+
+def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
+    outline = [float(number) for x, y in shape["points"] for number in (x, y)]
+    if kind == "rectangle":  # from any corner to the opposite one, or all four
+        x, y, width, height = extent(outline)
+        parts.boxes.append([x, y, x + width, y, x + width, y + height, x, y + height])
+    elif kind == "circle":
+        radius = math.dist(outline[:2], outline[2:4])
+        parts.polygons.append(ellipse(outline[0], outline[1], radius, radius))
+    elif kind == "mask":
+        parts.add_bitmap(_bitmap(shape["mask"]), int(outline[1]), int(outline[0]))
+    else:
+        parts.polygons.append(outline)
+
+
+def read(source: Source, reading: Reading) -> None:
+    builder = reading.builder
+    for path, twin in zip(source.files, reading.images.twins(source.files), strict=True):
+        content = read_json(path)
+        if not isinstance(content, dict) or not {"shapes", "imagePath"} & set(content):
+            builder.findings.note(Problem.OTHER_LABELS, str(path))
+            continue
+        with located_errors(path) as place:
+            file = reading.images.choose(path, twin, str(content.get("imagePath") or ""))
+            if isinstance(content.get("imageData"), str) and not Path(file).exists():
+                file = str(path)
+            height, width = (int(float(content.get(f"image{s}") or 0)) for s in ("Height", "Width"))
+            row = builder.add_image(source.name_of(path), file, height, width)
+            objects: dict[tuple[str, object], Parts] = {}
+            for number, shape in enumerate(content["shapes"], 1):
+                place.now = f"shape {number}"
+                label, kind = str(shape["label"] or ""), shape.get("shape_type") or "polygon"
+                if kind not in _AREAS or label in ("_background_", "__ignore__"):
+                    builder.findings.note(
+                        Problem.NOT_AN_OBJECT, f"{path} ({kind} {number}, {label})"
+                    )
+                elif not label.strip():
+                    builder.findings.note(Problem.UNNAMED_OBJECT, f"{path} (shape {number})")
+                else:
+                    group = shape.get("group_id")
+                    key = label, number if group in (None, "") else f"group {group}"
+                    _add_shape(objects.setdefault(key, Parts((height, width))), kind, shape)
+            for (label, object_id), parts in objects.items():
+                place.now = f"shape {object_id}"
+                builder.add_object(row, builder.add_class(label), object_id, **parts.arguments())
+    reading.images.note_unlabelled(builder)

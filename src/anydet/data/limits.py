@@ -1,0 +1,17 @@
+"""The sizes past which input is refused at once. docs/data.md lists them."""
+
+MAX_PIXELS = 250_000_000  # of an image or a mask
+MAX_OBJECTS = 20_000  # of an image
+MAX_VERTICES = 100_000  # of an object
+MAX_COORDINATE = 1e6
+MAX_JSON_BYTES = 4 * 2**30
+MAX_JSON_DEPTH = 200  # the parser's own
+MAX_TEXT_BYTES = 2**30  # XML and plain text
+MAX_YAML_BYTES = 2**22
+MAX_RECORD_BYTES = 2**29
+MAX_ARCHIVE_RATIO = 200  # of unpacked to packed size, for contents past 1 GiB
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")

@@ -1,0 +1,98 @@
+"""Properties that every reader has."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from support.datasets import bitmap, kinds, load
+from support.label_writers import WRITERS, Saver
+
+from anydet.data.batches import DetectionBatches
+from anydet.data.image_cache import ImageSource
+from anydet.data.plans import BatchPlan
+from anydet.data.settings import AugmentSettings, Preprocessing
+from anydet.data.tree import IMAGE_SUFFIXES
+from anydet.errors import UserError
+
+every_writer = pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__[6:])
+
+
+@every_writer
+def test_what_is_written_is_read_back(write, tmp_path):
+    name, has_names, has_masks = WRITERS[write]
+    for seed in range(10):
+        write(saver := Saver(tmp_path / f"dätä {seed}", seed))
+        dataset = load(saver.root)
+        assert (dataset.format, dataset.held_out) == (name, False), seed
+        assert set(kinds(dataset)) <= {"empty_image", "no_label_file", "not_an_object"}, seed
+        for split, pictures in saver.splits.items():
+            index, actual, expected = dataset.splits[split], [], []
+            for row in range(len(index)):
+                objects = [
+                    (
+                        index.boxes[item].round(3).tolist(),
+                        has_names and index.classes.names[index.labels[item]],
+                        has_masks and bitmap(index, item).tobytes(),
+                    )
+                    for item in index.objects(row)
+                ]
+                actual.append((index.size(row), sorted(objects)))
+            for picture in pictures:
+                objects = [
+                    (t.box, has_names and t.name, has_masks and t.bitmap(picture.size).tobytes())
+                    for t in picture.things
+                ]
+                expected.append((picture.size, objects))
+            assert sorted(actual) == sorted(expected), seed
+
+
+REPLACEMENTS = [
+    b"",
+    b"-1",
+    b"1e999",
+    b"NaN",
+    b"null",
+    b"[]",
+    b"{}",
+    b'""',
+    b"99999999999",
+    b"\xff\0",
+]
+
+
+def mutated(data, rng):
+    start = int(rng.integers(len(data) + 1))
+    match rng.integers(4):
+        case 0:
+            return data[:start]
+        case 1:
+            return data[:start] + bytes([rng.integers(256)]) + data[start + 1 :]
+    tokens = list(re.finditer(rb'[\d.]+|"[^"]*"|\[[^][]*\]', data)) or [re.match(b"", data)]
+    token = tokens[rng.integers(len(tokens))]
+    return (
+        data[: token.start()] + REPLACEMENTS[rng.integers(len(REPLACEMENTS))] + data[token.end() :]
+    )
+
+
+@every_writer
+def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
+    saver, rng, results = Saver(tmp_path, 1), np.random.default_rng(0), 0
+    saver.encoding = "utf-8"
+    write(saver)
+    files = sorted(
+        p for p in tmp_path.rglob("[!.]*.*") if p.is_file() and "__MACOSX" not in p.parts
+    )
+    files = [p for p in files if p.suffix.lower() not in IMAGE_SUFFIXES] or files
+    for _ in range(40):
+        path = files[rng.integers(len(files))]
+        original = path.read_bytes()
+        path.write_bytes(mutated(original, rng))
+        with suppress(UserError):
+            for index in load(tmp_path, max_dropped=1.0).splits.values():
+                rules, rows = Preprocessing(32, canvas=(32, 64)), list(range(len(index)))
+                batches = DetectionBatches(ImageSource(index), rules, AugmentSettings(), masks=True)
+                assert batches[BatchPlan(rows, (32, 64), rows)].targets.boxes.isfinite().all()
+            results += 1
+        path.write_bytes(original)
+    assert results
