@@ -87,9 +87,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["ANYDET_CACHE"] = str(Path(folder, "cache"))
             write_dataset(options.root, root := Path(folder, "data"), share)
-            print(
-                f"{int(IMAGES * share):,} images, {(root / 'train.json').stat().st_size / 1e6:.0f} MB"
-            )
+            print(f"{int(IMAGES * share):,} images, {int(OBJECTS * share):,} polygons")
             for side in ("pycocotools", "labels", "labels and images", "from the cache"):
                 seconds, megabytes = in_fresh_process(measure, root, side)
                 print(f"  {side:<19}{seconds:6.2f} s {megabytes:6.0f} MB", flush=True)

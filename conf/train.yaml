@@ -9,11 +9,13 @@ defaults:
   - schedule: cosine
   - _self_
   - experiment: null
+  - search: null                # with -m
 
 resume: null                    # an earlier output_dir, or auto with a fixed output_dir
 ema_decay: null                 # such as 0.999; the average is what gets validated and saved
 early_stopping_patience: null   # validations without a better score
 checkpoint_every_steps: null    # besides the checkpoint at each validation
+checkpoint_every_minutes: 15
 log_model: false                # also log the best checkpoint as an MLflow model
 
 finetune:

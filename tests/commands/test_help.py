@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.cli import REPOSITORY
 
-from anydet.commands.composition import _known_keys
+from anydet.commands.hydra_errors import known_keys
 from anydet.commands.main import _COMMANDS
 from anydet.commands.overrides import prepare_override
 
@@ -47,6 +47,6 @@ def test_every_key_is_documented():
     documented = set(
         re.findall(r"[\w.]+", (REPOSITORY / "docs/configuration.md").read_text("utf-8"))
     )
-    keys = set().union(*map(_known_keys, _COMMANDS))
+    keys = set().union(*map(known_keys, _COMMANDS))
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     assert len(leaves) > 100 and not leaves - documented

@@ -62,3 +62,19 @@ def test_changes_that_cannot_work_are_refused_by_name(cli):
         ("output_dir=other", "its own folder"),
     ):
         assert name in cli.refused("train", place, change)
+
+
+def test_a_run_says_what_changes_with_its_device(cli):
+    run = cli.train("classifier")
+    place = [f"resume={run.folder}", f"output_dir={run.folder}"]
+    text = cli.run("train", place, "precision=bf16 trainer.max_steps=3 data.batch_size=3").text
+    assert "from 1 x cpu in fp32 to 1 x cpu in bf16" in text and "3 images instead of 2" in text
+
+
+def test_a_config_alone_repeats_its_run(cli):
+    run = cli.train("maskrcnn", "seed=5 augment.color_jitter=0.2")
+    run_command("train", ["--config-path", str(run.folder), "--config-name", "config"])
+    (again,) = map(Run, (cli.folder / "outputs").iterdir())
+    timed = ("train/images_per_second", "train/data_wait")
+    assert again.metrics | dict.fromkeys(timed) == run.metrics | dict.fromkeys(timed)
+    assert_close(again.weights(), run.weights(), atol=0, rtol=0)

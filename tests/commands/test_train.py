@@ -1,11 +1,8 @@
-import signal
-import sys
-
 import pytest
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support.cli import MODELS, Run, tiny
+from support.cli import MODELS, Run
 from support.datasets import write_class_folders, write_coco
 from support.host_traffic import host_traffic
 from torch.testing import assert_close
@@ -156,11 +153,6 @@ def test_a_users_own_config_folder_is_found(cli):
     assert cli.train("classifier", "experiment=mine").config["seed"] == 77
 
 
-def test_each_trial_of_a_sweep_has_its_own_folder(cli):
-    run_command("train", ["-m", *tiny("classifier", "seed=1,2 output_dir=sweep")])
-    assert [Run(cli.folder / "sweep" / str(n)).config["seed"] for n in (0, 1)] == [1, 2]
-
-
 def test_a_crash_marks_the_run_as_failed(cli, monkeypatch):
     monkeypatch.setattr(MaskRcnn, "predict", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -168,25 +160,3 @@ def test_a_crash_marks_the_run_as_failed(cli, monkeypatch):
     run = Run(cli.folder / "run0")
     assert cli.tracked(run).info.status == "FAILED"
     assert run.checkpoint()["global_step"] == 2
-
-
-def test_a_failing_store_does_not_stop_training(cli, monkeypatch, caplog):
-    monkeypatch.setattr("mlflow.MlflowClient.log_batch", lambda *_, **__: 1 / 0)
-    assert cli.train("classifier").metrics["train/steps"] == 2
-    assert "MLflow" in caplog.text
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-@pytest.mark.parametrize("name", ["SIGINT", pytest.param("SIGTERM", marks=pytest.mark.slow)])
-def test_a_signal_marks_the_run_as_killed(cli, name):
-    keys = "trainer.max_steps=100000 trainer.val_check_interval=2"
-    process, run = cli.start(
-        "train",
-        tiny("classifier", keys),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    )
-    next(line for line in process.stdout if "val/top1" in line)
-    process.send_signal(getattr(signal, name))
-    text = process.communicate(timeout=60)[0]
-    assert process.returncode == 130 and "Traceback" not in text and "Interrupted" in text
-    assert cli.tracked(run).info.status == "KILLED"

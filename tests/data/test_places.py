@@ -162,3 +162,11 @@ def test_coco_is_downloaded_on_request(cli, tmp_path, site):
     shutil.rmtree(cli.folder / "data/coco/val2017")
     cli.run("inspect", keys, "data.download=true samples=0")
     assert len(site.starts) == 4
+
+
+def test_a_signed_address_is_used_and_not_stored(cli, tmp_path, site):
+    site.files = {"/a.zip?key=hunter2": zipped(files_of(write_coco(tmp_path / "source")))}
+    run = cli.train("retinanet", "data=custom", [f"data.root={site.url}/a.zip?key=hunter2"])
+    stored = [path.read_bytes() for path in run.folder.rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in data for data in stored)
+    assert "hunter2" not in run.text + str(cli.tracked(run).data)

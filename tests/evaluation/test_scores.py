@@ -15,8 +15,9 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from anydet.data.dataset import load_dataset
 from anydet.data.settings import DataSettings, SplitPaths
+from anydet.evaluation.classification import ClassificationEvaluator
 from anydet.evaluation.coco_results import at_original_size, image_results, read_results
-from anydet.evaluation.evaluators import ClassificationEvaluator, DetectionEvaluator
+from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.names import metric_safe
 from anydet.structures import ClassificationBatch, Detections
 

@@ -4,7 +4,7 @@ import torch
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from anydet.commands.composition import CONF
+from anydet.commands.hydra_errors import CONF
 from anydet.data.patches import PATCH
 from anydet.models.build import build_model
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets

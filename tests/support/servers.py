@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 
@@ -13,11 +14,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -40,3 +41,17 @@ def serving(command, port, **options):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
         process.wait()
+
+
+@contextlib.contextmanager
+def mlflow_server(store, port, artifacts=None):
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", 1, "--port", port]
+    command += [
+        "--backend-store-uri",
+        store,
+        *(["--artifacts-destination", artifacts] if artifacts else []),
+    ]
+    # Without its job runners and its catalogue of hosted models, which it would fetch.
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+    with serving(command, port, env=os.environ | quiet) as url:
+        yield url

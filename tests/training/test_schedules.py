@@ -2,7 +2,7 @@ import pytest
 import torch
 from support.batches import composed
 
-from anydet.commands.composition import CONF
+from anydet.commands.hydra_errors import CONF
 from anydet.commands.train_job import parse_train_job
 from anydet.training.learner import Recipe
 from anydet.training.optimizers import OptimizerSettings

@@ -1,35 +1,34 @@
-"""Composing a command's config with Hydra, and explaining Hydra's refusals."""
+"""Composing a command's config with Hydra."""
 
 import os
-import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from anydet.commands.mistakes import mistakes_reported
-from anydet.commands.overrides import is_multirun, prepare_override
+from anydet.commands.hydra_errors import CONF, explain
+from anydet.commands.locations import local_outputs
+from anydet.commands.multirun import HYDRA_FOLDER, run_trial, sweep_folder
+from anydet.commands.overrides import is_multirun, prepare_override, quoted
 from anydet.commands.resuming import resumed_config
-from anydet.errors import UserError, first_line, suggestion
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package in a wheel; beside `src` in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+from anydet.errors import UserError
+from anydet.redaction import without_credentials
+from anydet.tracking.provenance import COMMAND_LINE
 
 # Given here and not in `conf`, so that they also hold for a run's saved config.yaml.
 _HYDRA_DEFAULTS = {
     "hydra.run.dir": ".",
     "hydra.output_subdir": "null",
-    "hydra.sweep.dir": "outputs/${now:%Y-%m-%d_%H-%M-%S}",
     "hydra/job_logging": "none",
     "hydra/hydra_logging": "none",
 }
@@ -48,41 +47,8 @@ def _variable(name: str, value: str | None) -> Iterator[None]:
         put(before)
 
 
-def _known_keys(command: str) -> set[str]:
-    def keys(node: Any, prefix: str) -> Iterator[str]:
-        for key, value in node.items() if isinstance(node, dict) else ():
-            yield prefix + key
-            yield from keys(value, f"{prefix}{key}.")
-
-    groups = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"]
-    found = {path.parent.name for path in CONF.glob("*/*.yaml")}
-    for path in [CONF / f"{command}.yaml", *CONF.glob("_*.yaml"), *groups]:
-        text = path.read_text(encoding="utf-8")
-        at_top = path.parent == CONF or "@package _global_" in text
-        found.update(keys(yaml.safe_load(text), "" if at_top else f"{path.parent.name}."))
-    return {key for key in found if not re.search(r"^hydra|defaults$", key)}
-
-
-def _explain(error: Exception, command: str) -> str:
-    text = str(error)
-    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, name = error.missing_cfg_file.rpartition("/")
-        options = [option for option in error.options if not option.startswith("_")]
-        return f"{group}={name} is unknown.{suggestion(name, options)} Use {', '.join(options)}."
-    if match := re.match(r"Could not override '([^']+)'", text):
-        key, known = match[1], _known_keys(command)
-        if key in known:
-            return f"{key} is not a setting of this {key.partition('.')[0]}. See --help."
-        same_ending = sorted(name for name in known if name.endswith(f".{key.split('.')[-1]}"))
-        near = suggestion(key, known) or "".join(f" Did you mean {n}?" for n in same_ending[:1])
-        return f"{key} is not a setting.{near or ' See --help.'}"
-    if isinstance(error, OverrideParseException):
-        return f"{error.override} is not of the form key=value. Quote a value with odd characters."
-    cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
-    return re.split(r"\n+Config search path|\n +full_key", text)[0].strip() + cause
-
-
-def _hydra_arguments(arguments: Sequence[str]) -> list[str]:
+def _hydra_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the overrides, and the flags."""
     multirun, given = is_multirun(arguments), {argument.split("=")[0] for argument in arguments}
     flags, overrides, pending = [], [], list(arguments)
     while pending:
@@ -99,36 +65,74 @@ def _hydra_arguments(arguments: Sequence[str]) -> list[str]:
     if own.is_dir() and own != CONF and not given & {"--config-dir", "-cd", "--config-path", "-cp"}:
         flags += ["--config-dir", str(own)]
     defaults = [f"{key}={value}" for key, value in _HYDRA_DEFAULTS.items() if key not in given]
-    return defaults + overrides + flags
+    return defaults + overrides, flags
+
+
+def _call_hydra(command: str, arguments: list[str], task: Callable[[DictConfig], object]) -> None:
+    argv, sys.argv = sys.argv, [f"anydet {command}", *arguments]
+    try:
+        with _variable("HYDRA_FULL_ERROR", "1"):  # makes Hydra raise, where it would print
+            hydra.main(str(CONF), command, version_base="1.3")(task)()
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(explain(error, command)) from error
+    finally:
+        sys.argv = argv
+
+
+def _plain(node: DictConfig) -> Any:
+    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+
+
+def _run_sweep(command: str, arguments: Sequence[str]) -> None:
+    (overrides, flags), full_error = _hydra_arguments(arguments), os.environ.get("HYDRA_FULL_ERROR")
+    with sweep_folder(command, arguments) as folder:
+
+        def trial(node: DictConfig) -> float:
+            with _variable("HYDRA_FULL_ERROR", full_error):
+                return run_trial(command, folder, overrides, _plain(node), HydraConfig.get())
+
+        place = f"hydra.sweep.dir={quoted(str(folder / HYDRA_FOLDER))}"
+        _call_hydra(command, [*overrides, place, *flags], trial)
+
+
+def _run_once(
+    command: str, arguments: Sequence[str], task: Callable[[dict[str, Any]], object]
+) -> None:
+    composed, (overrides, flags) = [], _hydra_arguments(arguments)
+
+    def keep(node: DictConfig) -> None:
+        if HydraConfig.get().mode == RunMode.MULTIRUN or HydraConfig.get().sweeper.get("params"):
+            raise UserError("This config describes a sweep. Add -m to the command.")
+        composed.append((_plain(node), list(HydraConfig.get().overrides.task)))
+
+    _call_hydra(command, overrides + flags, keep)
+    # It runs after Hydra, which would repeat the command line, secrets too, at any error.
+    for config, given in composed:
+        repeats = "--config-path" in flags or "-cp" in flags
+        if repeats and not any(each.startswith("output_dir=") for each in given):
+            taken = Path(config.get("output_dir") or "", "config.yaml").exists()
+            config |= {"output_dir": None} if taken and not config.get("resume") else {}
+        with local_outputs(config) as local:
+            task(resumed_config(local, given) if local.get("resume") else local)
 
 
 def compose_and_run(
     command: str, arguments: Sequence[str], task: Callable[[dict[str, Any]], object]
 ) -> None:
-    """Call `task` with the resolved config: once, or once per trial of a sweep."""
-    full_error, single = os.environ.get("HYDRA_FULL_ERROR"), []
-
-    def start(config: dict[str, Any], overrides: Sequence[str]) -> object:
-        return task(resumed_config(config, overrides) if config.get("resume") else config)
-
-    def composed(node: DictConfig) -> object:
-        config: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
-        job = HydraConfig.get()
-        if job.mode != RunMode.MULTIRUN:
-            # It runs after Hydra, which would repeat the command line, secrets too, at any error.
-            single.append((config, list(job.overrides.task)))
-            return None
-        config["output_dir"] = str(Path(config["output_dir"] or job.sweep.dir) / str(job.job.num))
-        with _variable("HYDRA_FULL_ERROR", full_error), mistakes_reported():
-            return start(config, job.overrides.task)
-
-    argv, sys.argv = sys.argv, [f"anydet {command}", *_hydra_arguments(arguments)]
-    try:
-        with _variable("HYDRA_FULL_ERROR", "1"):  # makes Hydra raise, where it would print
-            hydra.main(str(CONF), command, version_base="1.3")(composed)()
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise UserError(_explain(error, command)) from error
-    finally:
-        sys.argv = argv
-    for run in single:
-        start(*run)
+    """Call `task` with the resolved config. A sweep's trials get processes of their own instead."""
+    arguments = list(arguments)
+    with ExitStack() as stack:
+        for n, (key, _, value) in enumerate(argument.partition("=") for argument in arguments):
+            # Launchers write the overrides to disk, so credentials go by the environment.
+            if key == "tracking.uri" and without_credentials(value) != value:
+                stack.enter_context(_variable("MLFLOW_TRACKING_URI", value.strip("'\"")))
+                arguments[n] = f"{key}={without_credentials(value)}"
+        line = shlex.join(["anydet", command, *map(without_credentials, arguments)])
+        stack.enter_context(_variable(COMMAND_LINE, line))
+        only_prints = {"--help", "-h", "--hydra-help", "--cfg", "-c", "--info", "-i"} & set(
+            arguments
+        )
+        if is_multirun(arguments) and not only_prints:
+            _run_sweep(command, arguments)
+        else:
+            _run_once(command, arguments, task)

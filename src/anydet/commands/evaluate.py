@@ -9,7 +9,7 @@ from anydet.bounds import fraction, positive
 from anydet.commands.console import make_console, tidy_library_output
 from anydet.commands.data_settings import settle_data
 from anydet.commands.evaluation_record import EvaluationRecord
-from anydet.commands.jobs import Job, detection_limit, fit_to_device, make_loaders
+from anydet.commands.jobs import Job, Outcome, detection_limit, fit_to_device, make_loaders
 from anydet.commands.outputs import check_output_dir
 from anydet.commands.stored_data import data_for, data_for_export
 from anydet.data.dataset import Dataset, load_dataset
@@ -19,7 +19,8 @@ from anydet.deploy.opening import device_for, is_export, open_engine
 from anydet.deploy.scoring import score_engine
 from anydet.errors import UserError, first_few
 from anydet.evaluation.coco_results import read_results
-from anydet.evaluation.evaluators import DetectionEvaluator, make_evaluator
+from anydet.evaluation.detection import DetectionEvaluator
+from anydet.evaluation.evaluators import make_evaluator
 from anydet.hardware import ipex
 from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware
@@ -77,7 +78,7 @@ def _from_weights(job: EvaluateJob, data: dict[str, Any], values: dict[str, Any]
 
 
 @interruptible()
-def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -> float | None:
+def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -> Outcome:
     """The work of one rank."""
     tidy_library_output()
     quieten_lightning()
@@ -106,12 +107,10 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
     build_trainer(hardware, job.trainer, callbacks).validate(validator, loader, verbose=False)
     if ranks.rank == 0:
         record.finish(evaluator, validator.scores)
-    return validator.scores.get(f"{job.split}/{evaluator.headline}")
+    return (headline := f"{job.split}/{evaluator.headline}"), validator.scores.get(headline)
 
 
-def _score_export(
-    job: EvaluateJob, config: dict[str, Any], path: Path, device: str
-) -> float | None:
+def _score_export(job: EvaluateJob, config: dict[str, Any], path: Path, device: str) -> Outcome:
     check_output_dir(job.output_dir, [config["data"].get("root")])
     if job.trainer.devices != 1:
         raise UserError(f"{path.name} runs on one device. Drop trainer.devices.")
@@ -127,10 +126,10 @@ def _score_export(
         limit = job.trainer.limit_val_batches
         scores = score_engine(engine, evaluator, Loaders(data, False), meter.advance_to, limit)
     record.finish(evaluator, {f"{job.split}/{name}": value for name, value in scores.items()})
-    return scores[evaluator.headline]
+    return f"{job.split}/{evaluator.headline}", scores[evaluator.headline]
 
 
-def _score_file(job: EvaluateJob, config: dict[str, Any], path: Path) -> float | None:
+def _score_file(job: EvaluateJob, config: dict[str, Any], path: Path) -> Outcome:
     check_output_dir(job.output_dir, [config["data"].get("root")])
     data = settle_data(data_for(config["data"], None), "boxes")
     dataset = load_dataset(data, "boxes", (job.split,), with_images=False)
@@ -139,15 +138,16 @@ def _score_file(job: EvaluateJob, config: dict[str, Any], path: Path) -> float |
     record = EvaluationRecord(job, config | {"data": asdict(data)}, dataset, job.split)
     record.begin(path)
     masks = any("segmentation" in result for result in results)
-    evaluator = DetectionEvaluator(index, masks, job.max_detections or 100, job.scorer)
+    evaluator = DetectionEvaluator(
+        index, masks, job.max_detections or 100, job.scorer, has_images=False
+    )
     evaluator.add_results(results)
     scores = evaluator.score()
     record.finish(evaluator, {f"{job.split}/{name}": value for name, value in scores.items()})
-    return scores[evaluator.headline]
+    return f"{job.split}/{evaluator.headline}", scores[evaluator.headline]
 
 
-def run(config: dict[str, Any]) -> float | None:
-    """Return the headline score."""
+def run(config: dict[str, Any]) -> Outcome:
     job = parse_settings(EvaluateJob, {k: config[k] for k in config if k not in ("data", "model")})
     model = config.get("model") or {}
     sources = [job.checkpoint, job.predictions, model.get("weights")]

@@ -10,13 +10,12 @@ from anydet.commands.console import (
     print_notes,
     print_scores,
 )
-from anydet.commands.jobs import Job, open_destinations
-from anydet.commands.outputs import write_config, write_json
+from anydet.commands.jobs import Job, check_store, run_tags
+from anydet.commands.outputs import create_output_dir, write_json
 from anydet.data.dataset import Dataset
 from anydet.evaluation.coco_scores import Scores
-from anydet.evaluation.evaluators import Evaluator
+from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware.selection import Hardware
-from anydet.tracking.provenance import provenance
 from anydet.tracking.run import TrackedRun
 from anydet.tracking.store import how_to_open
 
@@ -30,9 +29,12 @@ class EvaluationRecord:
     trained_in: str | None = None  # the MLflow run
 
     def begin(self, scored: object, device: Hardware | str | None = None) -> None:
-        self._folder = open_destinations(self.job, "evaluate")
+        check_store(self.job.tracking)
+        self._folder = create_output_dir(self.config, "evaluate")
         hardware = device if isinstance(device, Hardware) else None
-        self._tags = provenance("evaluate", hardware)
+        self._tags = run_tags("evaluate", self.dataset, hardware)
+        if self.trained_in:
+            self._tags["training_run"] = self.trained_in
         index, header = self.dataset.splits[self.split], {"Scoring": scored}
         if hardware:
             header |= {"Device": hardware.describe(), "Precision": hardware.precision}
@@ -44,18 +46,19 @@ class EvaluationRecord:
         print_notes(console, [*(hardware.notices if hardware else []), *self.dataset.findings])
 
     def finish(self, evaluator: Evaluator, scores: Scores) -> None:
-        folder = self._folder
-        config = self.config | {"output_dir": str(folder)}
-        with TrackedRun(self.job.tracking, folder.name, self._tags) as tracked:
-            tracked.log_hyperparams(config)
-            tracked.log_metrics(scores)
-            tracked.log_file(write_config(folder, config))
-            tracked.log_file(write_json(folder / "metrics.json", scores))
-            if not config["predictions"]:
+        folder, job = self._folder, self.job
+        with TrackedRun(job.tracking, folder, self._tags, patient=True) as tracked:
+            tracked.log_params(self.config | {"output_dir": str(folder)})
+            tracked.log_artifact(folder / "config.yaml")
+            tracked.log_artifact(write_json(folder / "audit.json", self.dataset.report()))
+            write_json(folder / "metrics.json", metrics := scores)
+            if not self.config["predictions"]:
                 write_json(folder / "predictions.json", evaluator.predictions(), indent=None)
-            if evaluator.outputs:
-                evaluator.write_report(folder / "report")
-                tracked.log_folder(folder / "report")
+            if job.report and evaluator.outputs:
+                metrics = scores | evaluator.write_report(folder / "report")
+                tracked.log_artifact(folder / "report")
+            tracked.log_metrics(metrics)
+            tracked.log_artifact(write_json(folder / "metrics.json", metrics))
         print_scores(console := make_console(), scores, self.split)
         print_notes(console, evaluator.remarks())
         print_fields(console, {"Outputs": folder, "MLflow": how_to_open(tracked.uri)})

@@ -17,7 +17,7 @@ from anydet.commands.export_job import (
     parse_export_job,
     reachable_data,
 )
-from anydet.commands.outputs import check_output_dir, create_output_dir, write_config, write_json
+from anydet.commands.outputs import check_output_dir, create_output_dir, write_json
 from anydet.data.dataset import Dataset
 from anydet.data.loaders import Loaders
 from anydet.deploy.check_images import check_images
@@ -140,8 +140,7 @@ def run(config: dict[str, Any]) -> None:
         },
     )
     print_notes(console, notes)
-    folder = create_output_dir(job.output_dir, "export")
-    write_config(folder, config | {"output_dir": str(folder)})
+    folder = create_output_dir(config, "export")
     report = {"verdict": "mismatch", "real_images": bool(dataset and data.format != "synthetic")}
     export = _Export(job, reference, images, console, report)
     with tempfile.TemporaryDirectory(

@@ -10,7 +10,7 @@ import numpy as np
 from anydet.bounds import at_least
 from anydet.commands.console import describe_classes, make_console, print_fields, print_notes
 from anydet.commands.data_settings import settle_data
-from anydet.commands.outputs import check_output_dir, create_output_dir, write_config, write_json
+from anydet.commands.outputs import check_output_dir, create_output_dir, write_json
 from anydet.data.coco_writing import coco_content
 from anydet.data.dataset import Dataset, survey_dataset
 from anydet.data.index import Index
@@ -85,8 +85,7 @@ def run(config: dict[str, Any]) -> None:
     if job.write_coco and not first.has_boxes:
         raise UserError("Class folders have no boxes to write as COCO. Drop write_coco=true.")
 
-    folder = create_output_dir(job.output_dir, "inspect")
-    write_config(folder, config | {"output_dir": str(folder)})
+    folder = create_output_dir(config, "inspect")
     write_json(folder / "audit.json", dataset.report())
     fields = {"Format": dataset.format, "Classes": describe_classes(dataset.class_names)}
     for split, index in dataset.splits.items():

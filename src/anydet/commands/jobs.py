@@ -1,10 +1,8 @@
 """The parts of a config that several commands share."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from anydet.bounds import between
-from anydet.commands.outputs import create_output_dir
 from anydet.data.canvases import shared_canvas
 from anydet.data.dataset import Dataset
 from anydet.data.loaders import Loaders
@@ -14,6 +12,7 @@ from anydet.hardware.ranks import Ranks
 from anydet.hardware.rocal import RocalLoaders
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import DetectorSettings, ModelSettings, Task
+from anydet.tracking.provenance import in_sweep, provenance
 from anydet.tracking.store import TrackingSettings, open_experiment, resolve_uri
 from anydet.training.timeline import TrainerSettings
 
@@ -28,6 +27,7 @@ class Job:
     tracking: TrackingSettings
     trainer: TrainerSettings
     ipex: bool = False
+    report: bool = True
     seed: int = between(0, 2**32 - 1, 0)
 
     @property
@@ -36,10 +36,22 @@ class Job:
         return HardwareRequest(self.accelerator, self.precision, trainer.devices, trainer.num_nodes)
 
 
-def open_destinations(job: Job, name: str, resumed: str | None = None) -> Path:
-    """Make the output folder, once the tracking store has proved usable."""
-    open_experiment(resolve_uri(job.tracking.uri), job.tracking.experiment)
-    return Path(resumed) if resumed else create_output_dir(job.output_dir, name)
+Outcome = tuple[str, float | None]  # a command's headline metric, and its value
+
+
+def check_store(tracking: TrackingSettings) -> None:
+    """Before any output exists. A sweep has checked already, and its trials sit out an outage."""
+    if not in_sweep():
+        open_experiment(resolve_uri(tracking.uri), tracking.experiment)
+
+
+def run_tags(command: str, dataset: Dataset, hardware: Hardware | None) -> dict[str, str]:
+    tags = {
+        f"data.fingerprint.{split}": index.fingerprint() for split, index in dataset.splits.items()
+    }
+    if hardware:
+        tags |= {"device": hardware.describe(), "precision": hardware.precision}
+    return provenance(command) | tags
 
 
 def fit_to_device(dataset: Dataset, hardware: Hardware) -> DataSettings:

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import anydet
@@ -27,18 +28,19 @@ def _usage() -> str:
     )
 
 
+def run_config(name: str, config: dict[str, Any]) -> Any:
+    from anydet.commands.console import tidy_library_output
+
+    tidy_library_output()
+    return importlib.import_module(f"anydet.commands.{name}").run(config)
+
+
 def run_command(name: str, arguments: Sequence[str]) -> None:
     """Run a command as if `arguments` had followed it on the command line."""
     from anydet.commands.composition import compose_and_run
 
-    def task(config: dict[str, Any]) -> object:
-        from anydet.commands.console import tidy_library_output
-
-        tidy_library_output()
-        return importlib.import_module(f"anydet.commands.{name}").run(config)
-
     with mistakes_reported():
-        compose_and_run(name, arguments, task)
+        compose_and_run(name, arguments, partial(run_config, name))
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anydet.errors import UserError
+from anydet.redaction import without_credentials
 
 
 @contextmanager
@@ -18,8 +19,8 @@ def mistakes_reported() -> Iterator[None]:
             raise
         # One that was raised in a loader's worker comes wrapped in that worker's traceback.
         message = str(error).rpartition(f"{UserError.__module__}.{UserError.__name__}: ")[2]
-        print(f"Error: {message.strip()}", file=sys.stderr)
+        print(f"Error: {without_credentials(message.strip())}", file=sys.stderr)
         raise SystemExit(1) from None
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        print(str(error) or "Interrupted.", file=sys.stderr)
         raise SystemExit(130) from None

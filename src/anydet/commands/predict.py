@@ -12,7 +12,7 @@ from PIL import Image
 from anydet.bounds import fraction, positive
 from anydet.commands.console import describe_classes, make_console, print_fields, print_notes
 from anydet.commands.data_settings import settle_data
-from anydet.commands.outputs import check_output_dir, create_output_dir, write_config, write_json
+from anydet.commands.outputs import check_output_dir, create_output_dir, write_json
 from anydet.commands.stored_data import data_for, data_for_export
 from anydet.deploy.engine import Engine
 from anydet.deploy.inputs import load_image
@@ -104,8 +104,7 @@ def run(config: dict[str, Any]) -> None:
     root, names = find_images(job.source)
     check_output_dir(job.output_dir, [job.source] * Path(job.source).is_dir())
     engine = _open(job, Path(job.checkpoint).expanduser())
-    classes, folder = engine.description.classes.names, create_output_dir(job.output_dir, "predict")
-    write_config(folder, config | {"output_dir": str(folder)})
+    classes, folder = engine.description.classes.names, create_output_dir(config, "predict")
     header = {
         "Model": job.checkpoint,
         "Device": engine.device,

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -30,6 +31,13 @@ _DEMO_STEPS = 200  # the default for synthetic data, which is learnt by then
 _SEEDED = threading.Lock()  # some runtimes run ranks as threads, which share a generator
 
 
+def _circumstances(hardware: Hardware, dataset: Dataset) -> dict[str, Any]:
+    """What a run's numbers depend on, besides its config."""
+    ranks = hardware.member.count if hardware.member else 1
+    device = f"{ranks} x {hardware.backend.name} in {hardware.precision}"
+    return {"device": device, "fingerprint": dataset.splits["train"].fingerprint()}
+
+
 @dataclass
 class Prepared:
     """Its job has no `auto` left in it."""
@@ -50,7 +58,8 @@ class Prepared:
         job, train = self.job, self.dataset.splits["train"]
         sizes = map(train.size, range(len(train)))
         canvas = shared_canvas(sizes, job.data.preprocessing, 0.95) if train.has_boxes else None
-        return Checkpoint(job.model, self.classes, job.data, {}, run_id=run_id, canvas=canvas)
+        training = _circumstances(self.hardware, self.dataset)
+        return Checkpoint(job.model, self.classes, job.data, {}, 0, run_id, training, canvas)
 
 
 def _starting_model(job: TrainJob, classes: LabelMap) -> tuple[Model, list[str]]:
@@ -114,6 +123,6 @@ def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
     evaluator = make_evaluator(dataset.splits["val"], job.task, limit, job.scorer)
     ranks.on_first(evaluator.rehearse)
     learner = Learner(model, evaluator, ranks, recipe, hardware, job.ipex)
-    notes += restore_learner(learner, resumed) if resumed else []
+    notes += restore_learner(learner, resumed, _circumstances(hardware, dataset)) if resumed else []
     everything = [*hardware.notices, *dataset.findings, *notes]
     return Prepared(job, hardware, dataset, learner, everything, resumed)

@@ -29,8 +29,12 @@ def resumed_config(config: dict[str, Any], overrides: Sequence[str]) -> dict[str
             "from its weights, use model.weights=CHECKPOINT."
         )
     stored, given = OmegaConf.load(folder / "config.yaml"), OmegaConf.create(config)
-    if not stored:  # the run ended between claiming its folder and writing to it
-        stored = given
+    uri = OmegaConf.select(stored, "tracking.uri") or ""
+    if (
+        uri.startswith("sqlite:///")
+        and not Path(uri.removeprefix("sqlite:///").partition("?")[0]).exists()
+    ):
+        stored.tracking.uri = None  # the store has moved, so the default is the better guess
     keys = [override.partition("=")[0].lstrip("+~") for override in overrides]
     if {"trainer.max_steps", "trainer.max_epochs"} & set(keys):  # one length replaces the other
         keys += ["trainer.max_steps", "trainer.max_epochs"]

@@ -33,6 +33,7 @@ class TrainJob(Job):
     ema_decay: float | None = between(0, 0.999999, None)
     early_stopping_patience: int | None = positive(None)
     checkpoint_every_steps: int | None = positive(None)
+    checkpoint_every_minutes: float | None = positive(None)
 
     @property
     def task(self) -> Task:

@@ -155,12 +155,10 @@ class IndexBuilder:
         geometry = np.column_stack((np.array(boxes, np.float64), np.array(areas, np.float64)))
         ends = vertex_ends + len(self._vertices), part_ends + len(self._parts), len(self._runs)
         facts = np.stack(np.broadcast_arrays(rows, labels, crowd, False, *ends), 1).astype(np.int64)
-        for store, values in zip(
-            (self._facts, self._geometry, self._vertices, self._parts),
-            (facts, geometry, vertices, lengths),
-            strict=True,
-        ):
-            store.frombytes(values.tobytes())
+        self._facts.frombytes(facts.tobytes())
+        self._geometry.frombytes(geometry.tobytes())
+        self._vertices.frombytes(vertices.tobytes())
+        self._parts.frombytes(lengths.tobytes())
         self._object_ids += object_ids
         for row, count in counts.items():
             self._counts[row] += count
@@ -207,9 +205,11 @@ class IndexBuilder:
             has_boxes=self.has_boxes,
         )
         if len(set(ids)) == len(names):
-            order_of = sorted(range(len(ids)), key=lambda n: (isinstance(ids[n], str), ids[n]))
+            pairs = sorted(
+                zip(ids, names, strict=True), key=lambda p: (isinstance(p[0], str), p[0])
+            )
             return index.relabelled(
-                LabelMap(*(tuple(x[n] for n in order_of) for x in (names, ids)))
-            )  # type: ignore[arg-type]
+                LabelMap(tuple(n for _, n in pairs), tuple(i for i, _ in pairs))
+            )
         numbered = LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1)))
         return replace(index.relabelled(numbered), has_own_ids=False)

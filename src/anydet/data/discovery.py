@@ -1,7 +1,7 @@
 """Deciding which files hold each split, and in which format."""
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -108,7 +108,7 @@ class Layout:
                 f"data.root: {self.tree.root} is a file. Give its folder or a zip archive, or name "
                 "a label file as data.train.annotations."
             )
-        self._place = cache(lambda key, value: local_tree(key, value, self.tree and self.tree.root))
+        self._place = cache(partial(local_tree, root=self.tree.root if self.tree else None))
         self._discovered: dict[str, list[Source]] = defaultdict(list)
         self._reader = self.readers[0]
         named = any(self._named(split) for split in SPLITS)
@@ -166,8 +166,8 @@ class Layout:
             if place.pattern and sources[0].files:
                 return reader, source_of(split, [file for s in sources for file in s.files])
             return reader, _only([s for s in sources if s.split == split] or sources, split)
-        if path.is_file() and (reader := next((r for r in readers if r in _ONE_FILE), None)):
-            return reader, Source(None, path)  # its errors say what the file lacks
+        if path.is_file() and (single := [r for r in readers if r in _ONE_FILE]):
+            return single[0], Source(None, path)  # its errors say what the file lacks
         raise _nothing_found(place, self.readers)
 
     def locate(self, split: str) -> Located:

@@ -54,7 +54,7 @@ def download(url: str, path: Path) -> None:
             return
         except OSError as error:  # which includes all of requests' errors
             failures = 0 if partial.stat().st_size > before else failures + 1
-            refused = isinstance(error, requests.HTTPError) and error.response.status_code in (
+            refused = getattr(getattr(error, "response", None), "status_code", None) in (
                 401,
                 403,
                 404,

@@ -4,6 +4,7 @@ A Python object per annotation would be copied page by page into every loader wo
 reading an object writes its reference count. Arrays stay shared.
 """
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -86,6 +87,14 @@ class Index:
     def has_mask(self) -> np.ndarray:
         """[O] bool."""
         return (self.vertices.lengths + self.runs.lengths)[self.shape_rows] > 0
+
+    def fingerprint(self) -> str:
+        """Changes with the images' content and the labels, and not with the dataset's place."""
+        digest = hashlib.sha256(json.dumps(self.classes.names).encode())
+        per_object = self.labels, self.boxes, self.crowd, self.vertices.values, self.runs.values
+        for values in (self.digests, self.sizes, self.object_offsets, *per_object):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:16]
 
     def _with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
         # The shapes are most of the memory, so they stay where they are.

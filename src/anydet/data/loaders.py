@@ -12,6 +12,7 @@ from anydet.data.image_cache import CachedImages, ImageSource
 from anydet.data.index import Index
 from anydet.data.plans import TrainingPlans, evaluation_plans
 from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.signals import leave_signals_to_parent
 from anydet.structures import Batch
 
 
@@ -47,6 +48,7 @@ class Loaders:
             sampler=plans,
             collate_fn=_unchanged,
             num_workers=self._workers(),
+            worker_init_fn=leave_signals_to_parent,
             pin_memory=self.on_accelerator and torch.accelerator.is_available(),
             generator=torch.Generator(),  # or each pass would draw from the global one
         )

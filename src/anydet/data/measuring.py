@@ -32,7 +32,7 @@ def _measure(index: Index, row: int) -> tuple[int, int, int, int] | str:
     try:
         with index.open_image(index, row) as image:
             check_pixels(image.height, image.width)
-            size, encoded = (image.height, image.width), image.fp
+            size, encoded = (image.height, image.width), getattr(image, "fp", None)
             assert encoded
             position = encoded.tell()
             encoded.seek(0)

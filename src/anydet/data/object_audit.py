@@ -71,7 +71,7 @@ def _note_conventions(
         elif ((start - sides / 2 >= -1) & (start + sides / 2 <= limits + 1)).all(1).mean() > 0.98:
             findings.note_where(Problem.CENTRED_BOXES, leaving, index.describe)
     if (index.boxes <= 1).all():
-        findings.note_where(Problem.NORMALISED_BOXES, (sides > 0).all(1), index.describe)
+        findings.note_where(Problem.NORMALISED_BOXES, sides.min(1) > 0, index.describe)
 
 
 def audit_objects(index: Index, settings: DataSettings, findings: Findings) -> Index:

@@ -3,12 +3,13 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import msgspec
 import pydantic_core
 import yaml
 from defusedxml import DefusedXmlException, ElementTree
@@ -60,6 +61,32 @@ def read_json(path: Path) -> Any:
     except (RecursionError, ValueError):
         cause = "its nesting or its numbers are too large"
     raise UserError(f"{path} is not valid JSON: {cause}. Repair it, or export it again.")
+
+
+class _LongList(Sequence[Any]):
+    """A JSON list whose items are parsed when they are asked for, and not kept."""
+
+    def __init__(self, items: list[msgspec.Raw]) -> None:
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, where: Any) -> Any:
+        if not isinstance(where, slice):
+            return pydantic_core.from_json(bytes(self._items[where]))
+        return pydantic_core.from_json(
+            b"[%b]" % b",".join(self._items[where]), cache_strings="keys"
+        )
+
+
+def read_json_with_long_list(path: Path, key: str) -> Any:
+    """Like `read_json`, at a fraction of the memory for an object that is mostly the list `key`."""
+    with suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
+        parts = msgspec.json.decode(_read_bytes(path, MAX_JSON_BYTES), type=dict[str, msgspec.Raw])
+        items = _LongList(msgspec.json.decode(parts.pop(key), type=list[msgspec.Raw]))
+        return {name: pydantic_core.from_json(bytes(p)) for name, p in parts.items()} | {key: items}
+    return read_json(path)  # which knows other encodings, and names what is wrong
 
 
 def read_xml(path: Path) -> Element:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from anydet.data.loaders import Loaders
 from anydet.deploy.engine import Engine
 from anydet.evaluation.coco_scores import Scores
-from anydet.evaluation.evaluators import Evaluator
+from anydet.evaluation.evaluator import Evaluator
 
 
 def score_engine(

@@ -3,10 +3,11 @@
 import copy
 import logging
 import warnings
+from typing import Any
 
 import onnx
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor, nn
 
 from anydet.deploy.description import Description
@@ -15,6 +16,8 @@ from anydet.models.base import Model
 from anydet.models.maskrcnn import MaskRcnn
 from anydet.models.norms import FoldedConv
 from anydet.structures import ClassificationBatch, DetectionBatch
+
+op: Any = opset18  # its annotations describe ONNX types, not the tracer's values
 
 
 class _Graph(nn.Module):

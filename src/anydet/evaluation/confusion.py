@@ -1,7 +1,6 @@
 """The confusion matrix, as a table and as a picture."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +11,19 @@ _DRAWN_CLASSES = 30
 
 
 def write_confusion(
-    folder: Path, names: Sequence[str], truth: np.ndarray, predicted: np.ndarray
+    folder: Path, names: Sequence[str], pairs: Mapping[tuple[int, int], int]
 ) -> None:
-    """The table lists every pair that occurs; the picture shows the most confused classes."""
-    pairs = Counter(zip(truth.tolist(), predicted.tolist(), strict=True))
+    """`pairs` counts each true and predicted label. The picture shows the most confused classes."""
     rows = [(names[a], names[b], count) for (a, b), count in sorted(pairs.items())]
     write_csv(folder / "confusion_matrix.csv", ("true", "predicted", "count"), rows)
 
-    wrong = truth != predicted
-    errors = np.bincount(np.concatenate((truth[wrong], predicted[wrong])), minlength=len(names))
+    errors, totals = np.zeros((2, len(names)), int)
+    for (truth, predicted), count in pairs.items():
+        totals[truth] += count
+        errors[[truth, predicted]] += count * (truth != predicted)
     shown = sorted(np.argsort(-errors, kind="stable")[:_DRAWN_CLASSES].tolist())
-    counts = np.array([[pairs[a, b] for b in shown] for a in shown])
-    shares = counts / np.bincount(truth, minlength=len(names))[shown, None].clip(min=1)
+    counts = np.array([[pairs.get((a, b), 0) for b in shown] for a in shown])
+    shares = counts / totals[shown, None].clip(min=1)
     side = 3.5 + 0.3 * len(shown)
     with figure(folder / "confusion_matrix.png", (side, side)) as drawing:
         axes = drawing.subplots()

@@ -66,10 +66,10 @@ def write_sizes(path: Path, splits: Mapping[str, Index], rules: Preprocessing) -
         drawing.axes[0].legend()
 
 
-def truth_picture(index: Index, row: int, caption: str | None = None) -> Image.Image:
+def truth_picture(index: Index, row: int) -> Image.Image:
     """An image as it is on disk, with its labels."""
     image, size = read_image(index, row, (TILE, TILE)), index.size(row)
-    marks, lines = [], [caption or Path(index.file(row)).name]
+    marks, lines = [], [f"truth: {Path(index.file(row)).name}"]
     for item in index.objects(row).tolist():
         name = shortened(index.classes.names[label := int(index.labels[item])])
         if index.has_boxes:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +15,15 @@ from torch import distributed
 from anydet.hardware.membership import Membership
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 from anydet.hardware.ranks import Ranks
+
+# The first three are torch's for CUDA, ROCm and XPU; the others are torch_xla's.
+_MEMORY_STATS = {
+    "allocated_bytes.all.current": "used",
+    "allocated_bytes.all.peak": "peak",
+    "reserved_bytes.all.current": "reserved",
+    "bytes_used": "used",
+    "peak_bytes_used": "peak",
+}
 
 
 class Backend(ABC):
@@ -51,6 +61,15 @@ class Backend(ABC):
 
     def details(self) -> dict[str, str]:
         """Builds and drivers, for a bug report."""
+        return {}
+
+    def memory(self, index: int) -> dict[str, int]:
+        """The bytes that are `used` now, `reserved`, and were used at the `peak`, where known."""
+        if self.device_type == "cpu":
+            return {}
+        with suppress(RuntimeError):  # a runtime without statistics
+            stats = self.accelerator().get_device_stats(self.device(index))
+            return {name: stats[key] for key, name in _MEMORY_STATS.items() if key in stats}
         return {}
 
     def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:

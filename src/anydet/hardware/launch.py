@@ -2,11 +2,8 @@
 
 import functools
 import os
-import signal
-import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +13,7 @@ from torch import distributed, multiprocessing
 from anydet.errors import UserError
 from anydet.hardware.membership import Membership, find_membership, given_meeting_point
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
+from anydet.signals import signals_passed_to
 
 T = TypeVar("T")
 Work = Callable[[Hardware], T]
@@ -96,31 +94,14 @@ def _local_members(per_node: int, nodes: int) -> list[Membership]:
     ]
 
 
-@contextmanager
-def _signals_passed_to(pids: list[int]) -> Iterator[None]:
-    def pass_on(number: int, _: object) -> None:
-        for pid in pids:
-            with suppress(OSError):
-                os.kill(pid, number)
-
-    main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-    before = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def _spawn(work: Work[T], request: HardwareRequest, members: list[Membership]) -> T:
     """Lightning's launcher would replay the command line, and with it a whole sweep, per rank."""
     reports = multiprocessing.get_context("spawn").SimpleQueue()
     arguments = (work, request, members, reports)
     children = multiprocessing.start_processes(_run_child, arguments, len(members), join=False)
     try:
-        with _signals_passed_to(children.pids()):
-            while not children.join(grace_period=10):  # time for the first rank to close its run
+        with signals_passed_to(children.pids()):
+            while not children.join(grace_period=30):  # time for the first rank to close its run
                 pass
     except multiprocessing.ProcessExitedException as error:
         killed = [(n, -p.exitcode) for n, p in enumerate(children.processes) if p.exitcode < 0]

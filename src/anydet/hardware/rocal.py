@@ -212,8 +212,8 @@ class RocalLoaders(Loaders):
                 else size_for_classifier(size, rules)
             )
             side = max(side, min(max(needed), max(size)))
-        size = self.settings.batch_size
+        count = self.settings.batch_size
         images = RocalImages(
-            index, side, size, seed + batches.start, self.gpu, self.rank, self.ranks
+            index, side, count, seed + batches.start, self.gpu, self.rank, self.ranks
         )
         return _Stream(self, images, augment, batches)

@@ -15,7 +15,7 @@ LIMIT = 4.0  # grey levels; decoders and filters differ by one or two
 def rocal_difference(gpu: int | None) -> float:
     """The largest mean difference of an image, over two shards. Infinite if one is never seen."""
     settings = DataSettings(min_size=960, synthetic=SyntheticSettings(train_images=8))
-    index, differences = synthetic_index(settings, "train", classify=False), {}
+    index, differences = synthetic_index(settings, "train", classify=False), dict[int, float]()
     for rank in (0, 1):
         for batch in islice(RocalImages(index, 400, 2, gpu=gpu, rank=rank, ranks=2), 3):
             for row, image in batch:

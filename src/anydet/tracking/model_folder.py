@@ -3,6 +3,7 @@
 import shutil
 import warnings
 from pathlib import Path
+from typing import Any
 
 import anydet
 from anydet.models.base import Task
@@ -19,7 +20,11 @@ def save_mlflow_model(checkpoint: Path, task: Task, classes: LabelMap, folder: P
     id_type = (
         AnyType() if len(numbered) > 1 else DataType.long if True in numbered else DataType.string
     )
-    fields = {"category_id": id_type, "category_name": DataType.string, "score": DataType.double}
+    fields: dict[str, Any] = {
+        "category_id": id_type,
+        "category_name": DataType.string,
+        "score": DataType.double,
+    }
     if task == "classes":
         best = [Property("name", DataType.string), Property("score", DataType.double)]
         fields["top"] = Array(Object(best))

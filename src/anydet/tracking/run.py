@@ -1,122 +1,143 @@
-"""One MLflow run, written from a background thread so that tracking never stops training."""
+"""One MLflow run. Logging only appends to a file; a thread of its own talks to the store."""
 
 import logging
-import queue
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from lightning.pytorch.loggers import Logger
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
-
-from anydet.errors import first_line
-from anydet.tracking.store import (
-    TrackingSettings,
-    open_experiment,
-    resolve_uri,
-    without_credentials,
-)
+from anydet.errors import UserError, first_line
+from anydet.nested import flatten
+from anydet.redaction import without_credentials
+from anydet.tracking import backlog
+from anydet.tracking.journal import JOURNAL_FOLDER, Journal
+from anydet.tracking.sender import Sender
+from anydet.tracking.store import TrackingSettings, resolve_uri
 
 log = logging.getLogger(__name__)
 
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+_SECONDS_BETWEEN_SENDS = 2.0
+_ATTEMPTS_AT_THE_END = 3
 
 
-class TrackedRun(Logger):
-    """A context manager: leaving it sets the run's status from the way it was left."""
+def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    def text(value: Any) -> str:
+        return without_credentials(str(value)).encode("utf-8", "replace").decode()[:5000]
+
+    return {re.sub(r"[^\w ./-]", "_", key): text(value) for key, value in flatten(values)}
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+class TrackedRun:
+    """The run of an output folder. Leaving it as a context sets its status from how it was left.
+
+    Args:
+        run_id: the run to continue, if the folder does not know its own
+        patient: start without the store if need be, where a plain run stops with an error
+    """
 
     def __init__(
         self,
         settings: TrackingSettings,
-        name: str,
+        folder: Path,
         tags: Mapping[str, str],
         run_id: str | None = None,
+        patient: bool = False,
     ) -> None:
-        """Continue the run `run_id` if the store has it; otherwise start one."""
-        super().__init__()
-        self.uri = resolve_uri(settings.uri)
-        self._experiment = settings.experiment
-        self._client, experiment_id = open_experiment(self.uri, settings.experiment)
-        run = None
-        with suppress(MlflowException):
-            run = self._client.get_run(run_id) if run_id else None
-        if run and run.info.lifecycle_stage == "active":
-            self._client.update_run(run.info.run_id, status="RUNNING")
-        else:
-            run = self._client.create_run(
-                experiment_id, None, dict(tags), settings.run_name or name
-            )
-        self.run_id: str = run.info.run_id
-        self._earlier = run.data
-        self._last_steps: dict[str, int] = {}
-        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._sender = threading.Thread(target=self._send, daemon=True)
-        self._sender.start()
-
-    @property
-    def name(self) -> str:
-        return self._experiment
-
-    @property
-    def version(self) -> str:
-        return self.run_id
-
-    def _send(self) -> None:
-        warned = False
-        while call := self._calls.get():
-            try:
-                call()
-            except Exception as error:
-                if not warned:
-                    cause = without_credentials(first_line(error))
-                    log.warning(f"MLflow did not take some values, and the run goes on: {cause}")
-                warned = True
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """MLflow's parameters cannot change, so a resumed run's new values become tags."""
-        values = {
-            re.sub(r"[^\w ./-]", "_", key): without_credentials(str(value))[:5000]
-            for key, value in flatten(params)
+        self.uri, self._journal = resolve_uri(settings.uri), Journal(folder)
+        name = without_credentials(settings.run_name or folder.name)
+        self._start = {
+            "experiment": settings.experiment,
+            "name": name,
+            "run_id": run_id,
+            "tags": _texts(tags),
         }
-        earlier = self._earlier.params
-        new = [Param(key, value) for key, value in values.items() if key not in earlier]
-        changed = [RunTag(f"resumed.{k}", v) for k, v in values.items() if earlier.get(k, v) != v]
-        self._calls.put(lambda: self._client.log_batch(self.run_id, params=new, tags=changed))
+        self._sender: Sender | None = None
+        self._closing, self._outage = threading.Event(), False
+        (folder / JOURNAL_FOLDER).mkdir(parents=True, exist_ok=True)
+        self._journal.lock.acquire()
+        try:
+            self._append(start=_now())
+            if self._catch_up(may_fail=patient):
+                backlog.send_backlog(self.uri)
+        except BaseException:
+            self._journal.lock.release()
+            raise
+        backlog.remember(self._journal, self.uri, self._start)
+        self._thread = threading.Thread(target=self._keep_sending, daemon=True)
+        self._thread.start()
 
-    def _is_new(self, metric: Metric) -> bool:
-        """A resumed run repeats the steps that followed its checkpoint."""
-        if metric.key in self._earlier.metrics and metric.key not in self._last_steps:
-            history = self._client.get_metric_history(self.run_id, metric.key)
-            self._last_steps[metric.key] = max(point.step for point in history)
-        return metric.step > self._last_steps.get(metric.key, -1)
+    @property
+    def run_id(self) -> str | None:
+        """None while a patient run has yet to reach its store."""
+        return self._sender.run_id if self._sender else self._journal.cursor.run_id
 
-    def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
-        now = int(time.time() * 1000)
-        points = [
-            Metric(k, value, now, step or 0) for k, value in metrics.items() if value is not None
-        ]
-        self._calls.put(
-            lambda: self._client.log_batch(self.run_id, [*filter(self._is_new, points)])
+    def _catch_up(self, may_fail: bool = True) -> bool:
+        try:
+            self._sender = self._sender or Sender(self._journal, self.uri, self._start)
+            self._sender.catch_up()
+        except Exception as error:  # each kind of store has errors of its own
+            cause = without_credentials(first_line(error))
+            if not may_fail:
+                raise UserError(
+                    f"MLflow cannot start a run: {cause}. Check tracking.uri."
+                ) from error
+            if not self._outage:
+                log.warning(
+                    f"MLflow is out of reach. Values are kept on disk until it is back ({cause})."
+                )
+            self._outage = True
+            return False
+        self._outage = False
+        return True
+
+    def _keep_sending(self) -> None:
+        while not self._closing.wait(_SECONDS_BETWEEN_SENDS):
+            self._catch_up()
+        for attempt in range(_ATTEMPTS_AT_THE_END):
+            time.sleep(attempt * _SECONDS_BETWEEN_SENDS)
+            if self._catch_up():
+                backlog.forget(self._journal, self.uri)
+                return
+        log.warning(
+            "MLflow is still out of reach. The next command that uses it sends what is kept in "
+            f"{self._journal.output_folder}."
         )
 
-    def log_file(self, path: Path) -> None:
-        self._calls.put(lambda: self._client.log_artifact(self.run_id, str(path)))
+    def _append(self, **event: Any) -> None:
+        with suppress(OSError):  # a full disk is for the next checkpoint to report
+            self._journal.append(event)
 
-    def log_folder(self, path: Path) -> None:
-        if path.is_dir():
-            self._calls.put(lambda: self._client.log_artifacts(self.run_id, str(path), path.name))
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        self._append(params=_texts(params))
+
+    def log_tags(self, tags: Mapping[str, Any]) -> None:
+        self._append(tags=_texts(tags))
+
+    def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
+        values = {name: value for name, value in metrics.items() if value is not None}
+        self._append(metrics={"values": values, "step": step or 0, "time": _now()})
+
+    def log_artifact(self, path: Path) -> None:
+        """A file or a folder within the output folder, under the same relative path."""
+        self._append(artifact=path.relative_to(self._journal.output_folder).as_posix())
+
+    def close(self, status: str | None) -> None:
+        """Wait for the store to take everything, unless it is down. None leaves the run open."""
+        if status:
+            self._append(status=[status, _now()])
+        self._closing.set()
+        try:
+            self._thread.join()
+        finally:
+            self._journal.lock.release()
 
     def __enter__(self) -> Self:
         return self
@@ -124,8 +145,7 @@ class TrackedRun(Logger):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        if isinstance(error, Exception):
+            self.log_tags({"error": str(error) or repr(error)})
         stopped = isinstance(error, KeyboardInterrupt)
-        status = "FINISHED" if error is None else "KILLED" if stopped else "FAILED"
-        self._calls.put(lambda: self._client.set_terminated(self.run_id, status))
-        self._calls.put(None)
-        self._sender.join()
+        self.close("FINISHED" if error is None else "KILLED" if stopped else "FAILED")

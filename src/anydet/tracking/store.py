@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,10 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from anydet.errors import UserError, first_line
+from anydet.redaction import without_credentials
+from anydet.tracking.moved_store import point_artifacts_to
 
+_BESIDE = "anydet.artifacts_beside_store"
 _SQLITE = "sqlite:///"
 
 
@@ -22,16 +24,12 @@ class TrackingSettings:
     run_name: str | None = None
 
 
-def without_credentials(text: str) -> str:
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(
-        r"(?i)([?&][\w-]*(?:password|token|secret|key|signature|sig)=)[^&\s]+", r"\1***", text
-    )
-
-
 def resolve_uri(uri: str | None) -> str:
     """A SQLite path becomes absolute, so that the printed command works from anywhere."""
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI")
+    if from_environment and uri == without_credentials(from_environment):  # a stored one has none
+        uri = from_environment
+    uri = uri or from_environment or f"{_SQLITE}mlflow.db"
     if uri.endswith(".db") and "://" not in uri:
         uri = _SQLITE + uri
     if not uri.startswith(_SQLITE):
@@ -49,14 +47,17 @@ def how_to_open(uri: str) -> str:
 
 
 def _experiment(client: MlflowClient, uri: str, name: str) -> str:
+    database = Path(uri.removeprefix(_SQLITE).partition("?")[0])
+    # MLflow's default for artifacts is relative to the working folder of whoever asks.
+    beside = (database.parent / "mlruns").as_uri() if uri.startswith(_SQLITE) else None
     if found := client.get_experiment_by_name(name):
+        if beside and _BESIDE in found.tags and found.artifact_location != beside:
+            point_artifacts_to(database, found.artifact_location, beside)
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)  # its name stays taken until then
         return found.experiment_id
-    # MLflow's default for artifacts is relative to the working folder of whoever asks.
-    beside = Path(uri.removeprefix(_SQLITE).partition("?")[0]).parent / "mlruns"
     try:
-        return client.create_experiment(name, beside.as_uri() if uri.startswith(_SQLITE) else None)
+        return client.create_experiment(name, beside, {_BESIDE: "true"} if beside else None)
     except MlflowException:
         if found := client.get_experiment_by_name(name):  # a parallel run was quicker
             return found.experiment_id
@@ -76,8 +77,7 @@ def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
         return client, _experiment(client, uri, name)
     except Exception as error:  # each kind of store has errors of its own
         raise UserError(
-            without_credentials(
-                f"The MLflow store at {uri} cannot be used: {first_line(error)}.\n"
-                "Start its server, or set tracking.uri, such as tracking.uri=sqlite:///mlflow.db."
-            )
+            f"The MLflow store at {without_credentials(uri)} cannot be used: "
+            f"{without_credentials(first_line(error))}.\n"
+            "Start its server, or set tracking.uri, such as tracking.uri=sqlite:///mlflow.db."
         ) from error

@@ -1,6 +1,5 @@
 """The checkpoint format: tensors and plain values, loadable with `weights_only=True`."""
 
-import os
 import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,11 +10,13 @@ import torch
 from torch import Tensor
 
 import anydet
+from anydet.atomic import replacing
 from anydet.data.canvases import canvas_for
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError, first_line
 from anydet.models.base import DetectorSettings, Model, ModelSettings
 from anydet.models.build import build_model, describe_architecture
+from anydet.redaction import without_credentials_in
 from anydet.settings import parse_settings
 from anydet.structures import LabelMap
 
@@ -81,7 +82,6 @@ def with_limits(
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
     content = {
         "format": "anydet",
         "format_version": FORMAT_VERSION,
@@ -89,21 +89,15 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         **vars(checkpoint),
         **{key: asdict(getattr(checkpoint, key)) for key in ("model", "classes", "data")},
     }
-    partial = path.with_name(f".{path.name}.partial")
+    content["data"] = without_credentials_in(content["data"])
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with replacing(path) as file:
             torch.save(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
     except (OSError, RuntimeError) as error:
         raise UserError(
             f"{path} could not be written: {first_line(error.__context__ or error)}. Earlier "
             "checkpoints are whole. Free some space, or check the folder's permissions."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_tensor_file(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from anydet.evaluation.evaluators import Evaluator
+from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.ranks import Ranks
 from anydet.hardware.selection import Hardware

@@ -1,7 +1,8 @@
-"""What happens between steps: validation, checkpoints and stopping early."""
+"""What happens between steps: validation, checkpoints, and stopping early or on request."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from anydet.models.base import Model
 from anydet.training.checkpoints import Checkpoint, save_checkpoint
 from anydet.training.learner import Learner
 from anydet.training.monitor import LossMonitor, diverged
+from anydet.training.stopping import StopRequest
 
 
 @dataclass
@@ -22,6 +24,14 @@ class Standing:
     best_step: int = 0
     validations_since_best: int = 0
     validated_step: int = 0
+
+
+@dataclass(frozen=True)
+class Saving:
+    template: Checkpoint  # without weights; its `training` holds what every save shares
+    folder: Path
+    every_steps: int | None = None
+    every_minutes: float | None = None
 
 
 def _on_cpu(value: Any) -> Any:
@@ -35,21 +45,15 @@ def _weights(model: Model) -> dict[str, Tensor]:
 
 
 class Milestones(Callback):
-    """`template` is a checkpoint without weights. `folder` is None on all ranks but the first."""
+    """Every rank takes the same decisions, and the first writes the files."""
 
     def __init__(
-        self,
-        learner: Learner,
-        monitor: LossMonitor,
-        template: Checkpoint,
-        folder: Path | None,
-        save_every: int | None = None,
-        patience: int | None = None,
+        self, learner: Learner, monitor: LossMonitor, saving: Saving, patience: int | None = None
     ) -> None:
-        self.learner, self.monitor, self.template, self.folder = learner, monitor, template, folder
-        self.save_every, self.patience = save_every, patience
+        self.learner, self.monitor, self.saving, self.patience = learner, monitor, saving, patience
         self.standing = Standing()
-        self._stops_now = False
+        self._stop_request, self._stops_now = StopRequest(), False
+        self._saved_at, self._saved_step = monotonic(), learner.step
 
     def restore(self, training: dict[str, Any], trainer: Trainer) -> None:
         self.standing, self.monitor.latest = Standing(**training["standing"]), training["losses"]
@@ -68,58 +72,92 @@ class Milestones(Callback):
     def out_of_patience(self) -> bool:
         return self.patience is not None and self.standing.validations_since_best >= self.patience
 
+    def _agreed(self) -> tuple[bool, bool]:
+        """Whether any rank was asked to stop, and whether any rank's clock says to save."""
+        minutes = self.saving.every_minutes
+        overdue = bool(minutes and monotonic() - self._saved_at >= 60 * minutes)
+        stops, clocks = zip(
+            *self.learner.ranks.exchange((bool(self._stop_request), overdue)), strict=True
+        )
+        return any(stops), any(clocks)
+
+    def _stop(self) -> None:
+        if self._saved_step != self.learner.step:
+            self._save_last()
+        raise KeyboardInterrupt(
+            f"Interrupted, and saved at step {self.learner.step}. To go on, give "
+            f"resume={self.saving.folder.parent}"
+        )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_request.listen()
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        step, timeline = self.learner.step, self.learner.recipe.timeline
+        step, every = self.learner.step, self.saving.every_steps
         ends_step = self.learner.ends_step(batch_idx)
-        validates = ends_step and timeline.validates_at(step)
+        validates = ends_step and self.learner.recipe.timeline.validates_at(step)
         # Lightning validates after each batch whose count is a multiple of this.
         trainer.val_check_batch = 1 if validates else batch_idx + 2
-        if validates or (ends_step and self.save_every and step % self.save_every == 0):
+        stops, overdue = self._agreed() if ends_step else (False, False)
+        # Before validation too, which can take long and can fail.
+        if validates or stops or overdue or (ends_step and every and step % every == 0):
             self.monitor.flush()
-            # Before validation too, which can take long and can fail.
-            self.save_last()
             if validates and not trainer.enable_validation:
-                self._save("best", self._checkpoint())
+                self._save_best()
+            self._save_last()
             self.monitor.restart_clock()
+        if stops:
+            self._stop()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_request.listen()
         self._stops_now = trainer.should_stop  # as trainer.max_time does, after one more validation
         self.monitor.flush()
+
+    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._agreed()[0]:
+            self._stop()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.owes_validation:  # a sanity check, or a finished run's
             return
         learner, standing = self.learner, self.standing
         for logger in trainer.loggers:
-            defined = {name: value for name, value in learner.scores.items() if value is not None}
-            logger.log_metrics(defined, learner.step)
+            logger.log_metrics(learner.scores, learner.step)  # type: ignore[arg-type]
         score = learner.scores[f"val/{learner.evaluator.headline}"] or 0.0
         improved = standing.best_score is None or score > standing.best_score
         standing.validations_since_best = 0 if improved else standing.validations_since_best + 1
         standing.validated_step = learner.step
         if improved or score == standing.best_score:  # of two equals, the one that trained longer
             standing.best_score, standing.best_step = score, learner.step
-            self._save("best", self._checkpoint())
-        self.save_last()
+            self._save_best()
+        self._save_last()
         trainer.should_stop |= self.out_of_patience
         self.monitor.restart_clock()
 
-    def _checkpoint(self) -> Checkpoint:
+    def _save(self, name: str, training: dict[str, Any] | None) -> None:
         weights, step = _weights(self.learner.evaluated), self.learner.step
-        # The last update can spoil the weights before any loss has shown it.
-        if not all(torch.isfinite(tensor).all() for tensor in weights.values()):
-            raise diverged(f"The weights are not finite after step {step}.")
-        return replace(self.template, state_dict=weights, global_step=step)
 
-    def _save(self, name: str, checkpoint: Checkpoint) -> None:
-        if self.folder:
-            save_checkpoint(checkpoint, self.folder / f"{name}.ckpt")
+        def write() -> None:
+            # The last update can spoil the weights before any loss has shown it.
+            if not all(torch.isfinite(tensor).all() for tensor in weights.values()):
+                raise diverged(f"The weights are not finite after step {step}.")
+            checkpoint = replace(
+                self.saving.template, state_dict=weights, global_step=step, training=training
+            )
+            save_checkpoint(checkpoint, self.saving.folder / f"{name}.ckpt")
 
-    def save_last(self) -> None:
+        self.learner.ranks.on_first(write)
+
+    def _save_best(self) -> None:
+        self._save("best", None)
+
+    def _save_last(self) -> None:
         learner = self.learner
         training = {
+            **(self.saving.template.training or {}),
             "weights": _weights(learner.model) if learner.average else None,
             "optimizer": _on_cpu(learner.optimizer.state_dict()),
             "precision": learner.trainer.precision_plugin.state_dict(),
@@ -127,4 +165,5 @@ class Milestones(Callback):
             "standing": asdict(self.standing),
             "losses": self.monitor.latest,
         }
-        self._save("last", replace(self._checkpoint(), training=training))
+        self._save("last", training)
+        self._saved_at, self._saved_step = monotonic(), learner.step

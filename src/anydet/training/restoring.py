@@ -4,30 +4,20 @@ from dataclasses import asdict
 
 from anydet.errors import UserError, first_few
 from anydet.models.base import Model, ModelSettings
+from anydet.nested import flatten
 from anydet.structures import LabelMap
 from anydet.training.checkpoints import Checkpoint
 from anydet.training.learner import Learner
 from anydet.training.timeline import Timeline
 
 
-def _differences(old: dict, new: dict, prefix: str) -> list[str]:
-    names = []
-    for key, value in new.items():
-        if isinstance(value, dict) and isinstance(old.get(key), dict):
-            names += _differences(old[key], value, f"{prefix}{key}.")
-        elif value != old.get(key):
-            names.append(f"{prefix}{key}")
-    return names
-
-
 def restored_model(
     checkpoint: Checkpoint, settings: ModelSettings, classes: LabelMap, fixed_shapes: bool
 ) -> Model:
     """Return the model with the weights that were training, rather than their average."""
-    changed = _differences(asdict(checkpoint.model), asdict(settings), "model.")
-    if settings.backbone.norm == "auto":
-        changed.remove("model.backbone.norm")
-    changed = [key for key in changed if getattr(settings, key.removeprefix("model."), 0) != "auto"]
+    before = dict(flatten(asdict(checkpoint.model), "model."))
+    now = flatten(asdict(settings), "model.")
+    changed = [key for key, value in now if value not in (before.get(key), "auto")]
     changed += ["the data's classes"] * (classes.names != checkpoint.classes.names)
     if changed:
         raise UserError(
@@ -41,7 +31,9 @@ def restored_model(
     return model.train()
 
 
-def restore_learner(learner: Learner, checkpoint: Checkpoint) -> list[str]:
+def restore_learner(
+    learner: Learner, checkpoint: Checkpoint, circumstances: dict[str, str]
+) -> list[str]:
     """Load the optimiser, the average and the step. Returns what differs from before."""
     training, timeline = checkpoint.training, learner.recipe.timeline
     assert training
@@ -71,4 +63,11 @@ def restore_learner(learner: Learner, checkpoint: Checkpoint) -> list[str]:
             f"A step now has {timeline.global_batch} images instead of {before.global_batch}, so "
             "the data's order changes. optimizer.lr does not follow by itself."
         )
+    if (device := training.get("device", circumstances["device"])) != circumstances["device"]:
+        notes.append(
+            f"The run moves from {device} to {circumstances['device']}. Rounding, dropout and "
+            "batch statistics differ, so it will not equal an uninterrupted run bit for bit."
+        )
+    if training.get("fingerprint", circumstances["fingerprint"]) != circumstances["fingerprint"]:
+        notes.append("The training data has changed since the checkpoint, and so does its order.")
     return notes

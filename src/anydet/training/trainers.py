@@ -19,6 +19,7 @@ from anydet.errors import UserError, suggestion
 from anydet.hardware.backend import Backend
 from anydet.hardware.selection import Hardware
 from anydet.hardware.tpu import without_lightnings_tpu_probe
+from anydet.signals import handlers_restored
 from anydet.training.timeline import TrainerSettings
 
 # Trainer arguments that our own keys decide, or that one stream of batches has no use for.
@@ -87,11 +88,12 @@ class StopOnTerminate(Callback):
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Lightning turns Ctrl-C into a silent SystemExit; this turns it back."""
+    """Lightning turns Ctrl-C into a silent SystemExit, and then ignores it; this undoes both."""
     try:
-        yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
+        with handlers_restored():
+            yield
+    except SystemExit as stop:
+        raise KeyboardInterrupt(*getattr(stop.__context__, "args", ())) from None
 
 
 def build_trainer(

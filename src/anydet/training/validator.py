@@ -6,7 +6,7 @@ from typing import Any
 from lightning.pytorch import LightningModule
 
 from anydet.evaluation.coco_scores import Scores
-from anydet.evaluation.evaluators import Evaluator
+from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware.ranks import Ranks
 from anydet.models.base import Model
 from anydet.structures import Batch

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,13 @@ from anydet.data.builder import IndexBuilder
 from anydet.data.findings import Problem
 from anydet.data.formats import Reading
 from anydet.data.run_lengths import parse_counts
-from anydet.data.text_files import MALFORMED, Place, located_errors, read_json, read_start
+from anydet.data.text_files import (
+    MALFORMED,
+    Place,
+    located_errors,
+    read_json_with_long_list,
+    read_start,
+)
 from anydet.data.tree import Source, Tree
 from anydet.errors import UserError
 
@@ -59,12 +67,13 @@ def _flag(value: object) -> bool:
 
 
 def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int | str, int]:
-    used = set(map(id_key, {item["category_id"] for item in content["annotations"]}))
+    used = cache(lambda: {id_key(item["category_id"]) for item in content["annotations"]})
     categories = {id_key(category["id"]): category for category in content["categories"]}
     children = Counter(category.get("supercategory") for category in categories.values())
     for key, category in list(categories.items()):
         name = category["name"]
-        if key not in used and children[name] > (category.get("supercategory") == name):
+        is_parent = children[name] > (category.get("supercategory") == name)
+        if is_parent and key not in used():
             builder.findings.note(Problem.PARENT_CATEGORY, str(name))
             del categories[key]
     labels = builder.add_categories({c["id"]: c["name"] for c in categories.values()})
@@ -162,9 +171,9 @@ class _Objects:
 
 
 def read(source: Source, reading: Reading) -> None:
-    content, builder = read_json(source.path), reading.builder
+    content, builder = read_json_with_long_list(source.path, "annotations"), reading.builder
     for name in ("images", "annotations", "categories"):
-        if not isinstance(content, dict) or not isinstance(content.get(name), list):
+        if not isinstance(content, dict) or not isinstance(content.get(name), Sequence):
             raise UserError(
                 f'{source.path} is not a COCO annotation file: it has no "{name}" list. '
                 f"Set data.{reading.images.split}.annotations to the right file."

@@ -70,7 +70,8 @@ def _add_shape(parts: Parts, shape: Element) -> None:
         x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
         parts.boxes.append(rectangle(x1, y1, x2, y2, turn))
     elif shape.tag == "ellipse":
-        parts.polygons.append(ellipse(*numbers("cx", "cy", "rx", "ry"), turn))  # type: ignore[call-arg]
+        x, y, x_radius, y_radius = numbers("cx", "cy", "rx", "ry")
+        parts.polygons.append(ellipse(x, y, x_radius, y_radius, turn))
     elif shape.tag == "polygon":
         parts.polygons.append(
             [float(n) for n in re.split("[,;]", shape.attrib["points"].strip("; "))]

@@ -62,13 +62,11 @@ def _geometry(shape: dict[str, Any]) -> dict[str, Any] | None:
         case "rect":
             return {"box": numbers("x", "y", "width", "height")}
         case "circle":
-            return {"polygons": [ellipse(*numbers("cx", "cy", "r", "r"))]}
+            x, y, radius = numbers("cx", "cy", "r")
+            return {"polygons": [ellipse(x, y, radius, radius)]}
         case "ellipse":
-            return {
-                "polygons": [
-                    ellipse(*numbers("cx", "cy", "rx", "ry"), float(shape.get("theta", 0)))
-                ]
-            }  # type: ignore[call-arg]
+            x, y, x_radius, y_radius = numbers("cx", "cy", "rx", "ry")
+            return {"polygons": [ellipse(x, y, x_radius, y_radius, float(shape.get("theta", 0)))]}
         case "polygon" | "polyline":  # people close a polyline by hand, and mean an outline
             points = zip(shape["all_points_x"], shape["all_points_y"], strict=True)
             return {"polygons": [[number for point in points for number in point]]}

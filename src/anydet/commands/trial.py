@@ -1,0 +1,79 @@
+"""The process of one trial. Its order comes on standard input, and its answer goes to a file."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from itertools import cycle
+from pathlib import Path
+from time import sleep
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from anydet.commands.main import run_config
+from anydet.commands.mistakes import mistakes_reported
+from anydet.commands.resuming import resumed_config
+from anydet.errors import UserError
+from anydet.hardware.membership import find_membership
+from anydet.hardware.selection import select_backend
+from anydet.redaction import without_credentials
+
+
+def _stop_with_the_sweep(pipe: int) -> None:
+    """A trial that outlived a killed sweep would keep its folder locked."""
+    while os.read(pipe, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def take_devices(config: dict[str, Any], sweep: Path) -> FileLock | None:
+    """Wait for devices that no other trial has, and put them in `config`."""
+    backend, count = select_backend(config["accelerator"])[0], config["trainer"]["devices"]
+    if backend.name == "cpu" or not isinstance(count, int) or count < 1:
+        return None
+    for slot in cycle(range(max(1, backend.device_count() // count))):
+        try:
+            (lock := FileLock(sweep / f".devices-{slot}.lock")).acquire(timeout=0)
+        except Timeout:
+            sleep(0.2)
+        else:
+            config["trainer"]["devices"] = list(range(slot * count, (slot + 1) * count))
+            return lock
+    return None
+
+
+def _run(command: str, config: dict[str, Any], shares_devices: bool) -> dict[str, Any]:
+    if member := find_membership():
+        raise UserError(
+            f"A sweep cannot run under {member.launcher} with several tasks. Start one task, and "
+            "give each trial its ranks with trainer.devices."
+        )
+    folder = Path(config["output_dir"])
+    lock = take_devices(config, folder.parent) if shares_devices and "trainer" in config else None
+    # The devices are this attempt's, and the credentials are not in the stored config.
+    overrides = ["trainer.devices", "tracking.uri", "data.root"]
+    result = run_config(
+        command, resumed_config(config, overrides) if config.get("resume") else config
+    )
+    if lock:
+        lock.release()
+    return dict(zip(("metric", "score"), result or (), strict=False))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    order, answer = json.loads(sys.stdin.readline()), Path(sys.argv[1])
+    threading.Thread(target=_stop_with_the_sweep, args=(os.dup(0),), daemon=True).start()
+    with mistakes_reported():
+        try:
+            answer.write_text(json.dumps(_run(**order)), encoding="utf-8")
+        except Exception as error:
+            cause = str(error) if isinstance(error, UserError) else repr(error)
+            answer.write_text(json.dumps({"error": without_credentials(cause)}), encoding="utf-8")
+            raise
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""The journals on this machine that MLflow may not have in full, for a later command to send."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from anydet.atomic import write_text
+from anydet.data.cache import cache_root, short_hash
+from anydet.redaction import without_credentials
+from anydet.tracking.journal import Journal
+from anydet.tracking.sender import Sender
+
+
+def _folder(uri: str) -> Path:
+    return cache_root() / "unsent" / short_hash(without_credentials(uri))
+
+
+def remember(journal: Journal, uri: str, start: dict[str, Any]) -> None:
+    with suppress(OSError):  # resuming the run still sends it
+        entry = json.dumps({"folder": str(journal.output_folder), "start": start})
+        write_text(_folder(uri) / f"{short_hash(journal.output_folder)}.json", entry)
+
+
+def forget(journal: Journal, uri: str) -> None:
+    with suppress(OSError):
+        (_folder(uri) / f"{short_hash(journal.output_folder)}.json").unlink()
+
+
+def send_backlog(uri: str) -> None:
+    """A journal that is locked belongs to a run that is alive, and sends it itself."""
+    for path in sorted(_folder(uri).glob("*.json")):
+        with suppress(Exception):  # another run's trouble must not stop this one
+            entry = json.loads(path.read_text(encoding="utf-8"))
+            if (journal := Journal(Path(entry["folder"]))).exists():
+                with journal.lock.acquire(timeout=0):
+                    Sender(journal, uri, entry["start"]).catch_up()
+                    forget(journal, uri)
+            else:
+                forget(journal, uri)

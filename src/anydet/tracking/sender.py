@@ -1,0 +1,102 @@
+"""Sending a journal to MLflow."""
+
+import logging
+from itertools import groupby
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+
+from anydet.errors import first_line
+from anydet.redaction import without_credentials
+from anydet.tracking.journal import Cursor, Journal
+from anydet.tracking.store import open_experiment
+
+log = logging.getLogger(__name__)
+
+# The store has understood, and would answer the same again.
+_REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "INVALID_STATE")
+
+
+def _active_run(client: MlflowClient, run_id: str | None) -> Run | None:
+    try:
+        run = client.get_run(run_id) if run_id else None
+    except MlflowException as error:
+        if error.error_code not in _REFUSALS:
+            raise
+        return None
+    return run if run and run.info.lifecycle_stage == "active" else None
+
+
+class Sender:
+    """Continues the journal's run. If the store has lost it, the whole journal makes a new one."""
+
+    def __init__(self, journal: Journal, uri: str, start: dict[str, Any]) -> None:
+        self.journal = journal
+        self._client, experiment_id = open_experiment(uri, start["experiment"])
+        run = _active_run(self._client, journal.cursor.run_id or start["run_id"])
+        if run is None or not journal.cursor.run_id:
+            run = run or self._client.create_run(experiment_id, None, start["tags"], start["name"])
+            journal.cursor = Cursor(run.info.run_id)
+        self.run_id: str = run.info.run_id
+        self._params, self._earlier_metrics = dict(run.data.params), set(run.data.metrics)
+        self._last_steps: dict[str, int] = {}
+        self._warned = False
+
+    def _last_step(self, name: str) -> int:
+        if name not in self._last_steps:
+            earlier = name in self._earlier_metrics
+            history = self._client.get_metric_history(self.run_id, name) if earlier else ()
+            self._last_steps[name] = max((point.step for point in history), default=-1)
+        return self._last_steps[name]
+
+    def _send_metrics(self, entries: list[dict[str, Any]]) -> None:
+        """A resumed run repeats the steps that followed its checkpoint, and they count once."""
+        points, reached = [], dict[str, int]()
+        for entry in entries:
+            for name, value in entry["values"].items():
+                if entry["step"] > reached.get(name, self._last_step(name)):
+                    points.append(Metric(name, value, entry["time"], entry["step"]))
+                    reached[name] = entry["step"]
+        self._client.log_batch(self.run_id, points)
+        self._last_steps |= reached
+
+    def _send(self, kind: str, content: Any) -> None:
+        client, run_id = self._client, self.run_id
+        if kind == "start":
+            client.update_run(run_id, status="RUNNING")
+        elif kind == "params":  # MLflow's cannot change, so a resumed run's new values become tags
+            old = self._params
+            new = [Param(key, value) for key, value in content.items() if key not in old]
+            changed = [RunTag(f"resumed.{k}", v) for k, v in content.items() if old.get(k, v) != v]
+            client.log_batch(run_id, params=new, tags=changed)
+            self._params = content | old
+        elif kind == "tags":
+            client.log_batch(run_id, tags=[RunTag(*pair) for pair in content.items()])
+        elif kind == "status":
+            client.set_terminated(run_id, *content)
+        elif (path := self.journal.output_folder / content).is_dir():
+            client.log_artifacts(run_id, str(path), content)
+        elif path.exists():
+            client.log_artifact(run_id, str(path), content.rpartition("/")[0] or None)
+
+    def catch_up(self) -> None:
+        """Send all that is waiting. After an error, calling it again loses and doubles nothing."""
+        while events := self.journal.read(self.journal.cursor.offset):
+            # Metrics go together, and everything else one by one.
+            for _, group in groupby(events, lambda pair: "metrics" in pair[0] or pair[1]):
+                together, offsets = zip(*group, strict=True)
+                try:
+                    if "metrics" in together[0]:
+                        self._send_metrics([event["metrics"] for event in together])
+                    else:
+                        self._send(*together[0].popitem())
+                except MlflowException as error:
+                    if error.error_code not in _REFUSALS:
+                        raise
+                    if not self._warned:
+                        cause = without_credentials(first_line(error))
+                        log.warning(f"MLflow refused some values, and the run goes on: {cause}.")
+                    self._warned = True
+                self.journal.cursor = Cursor(self.run_id, offsets[-1])
