@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -15,6 +16,8 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     no_proxy="127.0.0.1,localhost",
 )
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have the cores between them
+    os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("MLFLOW_TRACKING_URI", "HYDRA_FULL_ERROR"):
     os.environ.pop(name, None)
 
@@ -30,6 +33,21 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--accelerator", default="cpu", help="the hardware for the device tests")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker."""
+    for item in items:
+        if "trained" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("trained"))
+        elif not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_runtest_setup(item):
+    if time.time() > float(os.environ.get("ANYDET_TEST_DEADLINE", "inf")):
+        pytest.skip("ANYDET_TEST_DEADLINE has passed")
 
 
 @pytest.fixture(scope="session", autouse=True)

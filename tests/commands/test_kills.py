@@ -107,7 +107,7 @@ while sys.stdin.readline():
 
 @pytest.mark.slow
 def test_twenty_kills_never_leave_a_folder_that_cannot_resume(cli):
-    keys = f"{KEYS} trainer.max_steps=120 checkpoint_every_steps=1 data.num_workers=0 report=false"
+    keys = f"{KEYS} trainer.max_steps=120 checkpoint_every_steps=1 data.num_workers=0"
     whole, cut = cli.train("classifier", keys), Run(cli.folder / "cut")
     line = [
         sys.executable,

@@ -59,7 +59,11 @@ def without(key):
             "annotations/instances_val.json",
             ["instances_val.json is not valid JSON", "line 1"],
         ),
-        (None, "val/1_3.png", ["1 of 6 val images cannot be read", "1_3.png"]),
+        (
+            None,
+            "val/1_3.png",
+            ["1 of 6 val images cannot be used", "1_3.png (image file is truncated"],
+        ),
         (
             lambda content: content["annotations"].clear(),
             None,

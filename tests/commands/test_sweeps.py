@@ -46,7 +46,7 @@ def statuses(cli):
 @pytest.mark.slow
 def test_a_bad_trial_is_recorded_a_repeat_skips_the_rest_and_a_browser_shows_all(cli):
     keys = "optimizer.lr=0.001,1e30,0.004,0.01 trainer.max_steps=20 trainer.val_check_interval=10"
-    arguments = sweep(cli, "retinanet", keys, "trainer.gradient_clip_val=null")
+    arguments = sweep(cli, "retinanet", keys, "trainer.gradient_clip_val=null report=true")
     message = cli.refused("train", arguments)
     assert "1 of 4 trials failed: optimizer.lr=1e+30" in message and "not finite" in message
     expected = {f"optimizer.lr={rate}": "FINISHED" for rate in (0.001, 0.004, 0.01)}

@@ -58,7 +58,7 @@ def test_an_export_passes_its_check_and_scores_as_its_checkpoint(cli, trained, e
     assert "largest differences" in exports[kind].text and "ms an image" in exports[kind].text
     canvas = "data.canvas=[96,96]" * (kind == "onnx")
     expected = cli.evaluate(trained, canvas, name="best").scores()
-    actual = cli.run("evaluate", [f"checkpoint={exports[kind].model}"]).scores()
+    actual = cli.run("evaluate", [f"checkpoint={exports[kind].model}"], "report=false").scores()
     assert expected["val/segm/AP"] > 0.01 and actual == pytest.approx(expected, abs=0.002)
 
 
@@ -124,7 +124,7 @@ def test_int8_reports_its_cost_and_keeps_the_geometry_in_float(cli, reexport, ki
     run = cli.run("export", reexport(), f"format={kind} int8=true int8_max_drop=1")
     report = run.read("export.json")
     assert "in fp32" in run.text and report["fp32"]["val/segm/AP"] > 0.01
-    scores = cli.run("evaluate", [f"checkpoint={run.model}"]).scores()
+    scores = cli.run("evaluate", [f"checkpoint={run.model}"], "report=false").scores()
     assert scores["val/segm/AP"] == pytest.approx(report["int8"]["val/segm/AP"], abs=1e-6)
     if kind == "onnx":
         graph = onnx.load(run.model)
@@ -231,7 +231,7 @@ def test_from_training_through_fine_tuning_to_both_exports(cli, real_data):
         export = cli.export(tuned, f"format={kind}")
         assert export.read("export.json")["verdict"] == "passed"
         assert Predictor(export.model).class_names == ("date", "fig", "hazelnut")
-        actual = cli.run("evaluate", [f"checkpoint={export.model}"]).scores()
+        actual = cli.run("evaluate", [f"checkpoint={export.model}"], "report=false").scores()
         assert expected["val/bbox/AR10"] > 0 and actual == pytest.approx(expected, abs=0.002)
 
 

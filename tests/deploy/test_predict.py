@@ -24,7 +24,9 @@ def by_image(run):
 
 def test_predict_gives_what_evaluate_gives(cli, trained, model_file):
     folder = f"{trained.config['data']['root']}/val"
-    scored = by_image(cli.run("evaluate", [f"checkpoint={model_file}"], "precision=fp32"))
+    scored = by_image(
+        cli.run("evaluate", [f"checkpoint={model_file}"], "precision=fp32 report=false")
+    )
     run = cli.predict(model_file, folder, "picture_threshold=0")
     assert len(scored) == 6
     for expected, (name, actual) in zip(scored.values(), by_image(run).items(), strict=True):

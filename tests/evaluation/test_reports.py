@@ -83,9 +83,9 @@ def test_a_report_without_detections(scored):
 def test_training_and_evaluation_give_the_same_report(cli, tmp_path):
     root = write_coco(tmp_path / "data", names=NAMES)
     trained = cli.train(
-        "maskrcnn", "data=custom trainer.val_check_interval=1", [f"data.root={root}"]
+        "maskrcnn", "data=custom trainer.val_check_interval=1 report=true", [f"data.root={root}"]
     )
-    again = cli.evaluate(trained)
+    again = cli.evaluate(trained, "report=true")
     logged = cli.client.list_artifacts(cli.tracked(again).info.run_id, "report")
     assert len(logged) == 8
     for name in (artifact.path for artifact in logged):

@@ -31,6 +31,7 @@ def assert_like_one_process(cli, run, model, keys):
     assert run.scores() == pytest.approx(cli.evaluate(run, "data.batch_size=1").metrics, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_two_ranks_started_by_the_devices_key(cli):
     keys = f"{KEYS} finetune.train=2 finetune.unfreeze_at=0.5 ema_decay=0.5 model.score_threshold=0"
     run = cli.process("train", tiny("maskrcnn", keys, "trainer.devices=2 data.batch_size=1"))

@@ -31,7 +31,7 @@ MODELS = {
 }
 SHORT = (
     "accelerator=cpu precision=fp32 data.min_size=64 data.image_size=32 data.batch_size=2 "
-    "data.num_workers=0 trainer.max_steps=2"
+    "data.num_workers=0 trainer.max_steps=2 report=false"
 )
 FEW_IMAGES = "data.synthetic.train_images=12 data.synthetic.val_images=5"
 
@@ -102,7 +102,9 @@ class Cli:
 
     def evaluate(self, run, *overrides, name="last"):
         checkpoint = [f"checkpoint={run.path(name)}"]
-        return self.run("evaluate", checkpoint, "accelerator=cpu precision=fp32", *overrides)
+        return self.run(
+            "evaluate", checkpoint, "accelerator=cpu precision=fp32 report=false", *overrides
+        )
 
     def export(self, run, *overrides):
         return self.run("export", [f"checkpoint={run.path('best')}"], *overrides)

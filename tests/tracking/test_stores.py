@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.tracking._tracking_service import utils
 from support.cli import tiny
 from support.servers import free_port, mlflow_server, wait_until
 
@@ -17,7 +18,7 @@ from anydet.tracking import run as tracking
 from anydet.tracking.sender import Sender
 from anydet.training.learner import Learner
 
-KEYS = "trainer.max_steps=12 trainer.log_every_n_steps=1 trainer.val_check_interval=4"
+KEYS = "trainer.max_steps=12 trainer.log_every_n_steps=1 trainer.val_check_interval=4 report=true"
 
 
 def assert_whole(cli, run):
@@ -114,6 +115,7 @@ def test_a_project_that_moved_keeps_its_runs_and_their_artifacts(cli, monkeypatc
     run_command("train", tiny("classifier", *keys))
     monkeypatch.chdir(cli.folder)
     monkeypatch.chdir((cli.folder / "old").rename(cli.folder / "new"))
+    utils._artifact_repos_cache.clear()  # as in a new process
     run_command("train", ["resume=run", "trainer.max_steps=12"])
     client = MlflowClient(f"sqlite:///{(cli.folder / 'new/mlflow.db').as_posix()}")
     (tracked,) = client.search_runs([client.get_experiment_by_name("moving").experiment_id])

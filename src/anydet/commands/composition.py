@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from anydet.commands.hydra_errors import CONF, explain
 from anydet.commands.locations import local_outputs
+from anydet.commands.mistakes import mistakes_reported
 from anydet.commands.multirun import HYDRA_FOLDER, run_trial, sweep_folder
 from anydet.commands.overrides import is_multirun, prepare_override, quoted
 from anydet.commands.resuming import resumed_config
@@ -88,7 +89,7 @@ def _run_sweep(command: str, arguments: Sequence[str]) -> None:
     with sweep_folder(command, arguments) as folder:
 
         def trial(node: DictConfig) -> float:
-            with _variable("HYDRA_FULL_ERROR", full_error):
+            with _variable("HYDRA_FULL_ERROR", full_error), mistakes_reported():
                 return run_trial(command, folder, overrides, _plain(node), HydraConfig.get())
 
         place = f"hydra.sweep.dir={quoted(str(folder / HYDRA_FOLDER))}"
@@ -101,13 +102,15 @@ def _run_once(
     composed, (overrides, flags) = [], _hydra_arguments(arguments)
 
     def keep(node: DictConfig) -> None:
-        if HydraConfig.get().mode == RunMode.MULTIRUN or HydraConfig.get().sweeper.get("params"):
-            raise UserError("This config describes a sweep. Add -m to the command.")
-        composed.append((_plain(node), list(HydraConfig.get().overrides.task)))
+        job = HydraConfig.get()
+        sweeps = job.mode == RunMode.MULTIRUN or job.sweeper.get("params")
+        composed.append((_plain(node), list(job.overrides.task), sweeps))
 
     _call_hydra(command, overrides + flags, keep)
     # It runs after Hydra, which would repeat the command line, secrets too, at any error.
-    for config, given in composed:
+    for config, given, sweeps in composed:
+        if sweeps:
+            raise UserError("This config describes a sweep. Add -m to the command.")
         repeats = "--config-path" in flags or "-cp" in flags
         if repeats and not any(each.startswith("output_dir=") for each in given):
             taken = Path(config.get("output_dir") or "", "config.yaml").exists()
