@@ -125,7 +125,7 @@ def test_backbone_weights_from_a_classifier_and_from_a_timm_file(cli):
 def test_a_chosen_subset_of_classes(cli, tmp_path):
     root = write_class_folders(tmp_path / "data", {"0": 4, "1": 4, "two words": 4})
     run = cli.train(
-        "classifier", "data=custom", [f"data.root={root}", "data.classes=[0,two words]"]
+        "classifier", "data=custom report=true", [f"data.root={root}", "data.classes=[0,two words]"]
     )
     assert run.checkpoint()["classes"]["names"] == ("0", "two words")
     assert cli.evaluate(run).metrics == run.scores()

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as mask_codec
 from pycocotools.coco import COCO
+from support import datasets
 from support.datasets import coco_content, rectangle, write_coco, write_image, write_json
 
 from anydet.data.dataset import load_dataset
@@ -19,7 +20,7 @@ from anydet.errors import UserError
 
 
 def load(root, splits=("train", "val"), **settings):
-    return load_dataset(DataSettings(root=str(root), **settings), "masks", splits)
+    return datasets.load(root, splits, "masks", **settings)
 
 
 def counts(dataset):

@@ -49,6 +49,7 @@ def yolo(root, line="1 0.5 0.5 0.25 0.5", images="images", labels="labels", name
 )
 def test_yolo_lines_as_tools_write_them(tmp_path, line):
     yolo(tmp_path, line)
+    write_json(tmp_path / "notes.json", {"categories": [], "info": {}})
     dataset = load(tmp_path, ("train",))
     assert dataset.splits["train"].boxes.tolist() == [[24, 12, 16, 24]]
     assert dataset.splits["train"].classes.ids == (1,) and kinds(dataset)["unnamed_classes"] == 1

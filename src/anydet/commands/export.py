@@ -31,6 +31,11 @@ from anydet.errors import UserError
 from anydet.evaluation.evaluators import make_evaluator
 from anydet.meter import Meter
 
+_UNVERIFIED = (
+    "This export is NOT verified: no detections were compared, or for INT8 none was right. Train "
+    "for longer, or export with real images (data.root=) or a lower score_threshold."
+)
+
 
 def _describe(result: Comparison, description: Description) -> str:
     things = "images" if description.task == "classes" else "detections"
@@ -90,6 +95,8 @@ class _Export:
             self.report[weights] |= {f"val/{name}": value for name, value in scores.items()}
         changes = {name: f"{old[name]:.4f} in fp32, {new[name]:.4f} in int8" for name in old}
         print_fields(self.console, changes)
+        if not any(old.values()):  # a score of 0 cannot drop
+            self.report["verdict"] = self.report["int8"]["verdict"] = "unverified"
         drop, name = max((old[name] - new[name], name) for name in old)
         if drop > self.job.int8_max_drop:
             self.report["verdict"] = self.report["int8"]["verdict"] = "mismatch"
@@ -157,12 +164,5 @@ def run(config: dict[str, Any]) -> None:
             write_json(folder / "export.json", report)
     console.print()
     if report["verdict"] == "unverified":
-        print_notes(
-            console,
-            [
-                "This export is NOT verified: no detections were compared, because the model finds "
-                "nothing in the check images. Train it for longer, or export with real images "
-                "(data.root=) or a lower score_threshold."
-            ],
-        )
+        print_notes(console, [_UNVERIFIED])
     print_fields(console, {"Export": folder / export.format.FILE_NAME})

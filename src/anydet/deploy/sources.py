@@ -18,7 +18,7 @@ def _images_under(root: Path) -> list[Path]:
 
 def find_images(source: str) -> tuple[Path, list[str]]:
     """Return a folder, and the sorted paths within it. `source` is a file, a folder or a glob."""
-    path = Path(source).expanduser().absolute()
+    path = Path(os.path.normpath(Path(source).expanduser().absolute()))
     if path.is_file():
         return path.parent, [path.name]
     if path.is_dir():

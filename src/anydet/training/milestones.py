@@ -102,12 +102,15 @@ class Milestones(Callback):
         trainer.val_check_batch = 1 if validates else batch_idx + 2
         stops, overdue = self._agreed() if ends_step else (False, False)
         # Before validation too, which can take long and can fail.
-        if validates or stops or overdue or (ends_step and every and step % every == 0):
+        if validates or stops or (ends_step and every and step % every == 0):
             self.monitor.flush()
             if validates and not trainer.enable_validation:
                 self._save_best()
             self._save_last()
             self.monitor.restart_clock()
+        elif overdue:  # without a flush, so that the clock has no say in what is logged
+            with self.monitor.paused():
+                self._save_last()
         if stops:
             self._stop()
 

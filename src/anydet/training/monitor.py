@@ -1,5 +1,7 @@
 """Watching the losses and the speed, with one host read per logging interval."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -69,6 +71,13 @@ class LossMonitor(Callback):
     def restart_clock(self) -> None:
         self._clock = self._idle_since = perf_counter()
         self._waited = 0.0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = perf_counter()
+        yield
+        self._idle_since = perf_counter()
+        self._clock += self._idle_since - started
 
     def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
         self._waited += perf_counter() - self._idle_since

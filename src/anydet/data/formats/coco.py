@@ -35,8 +35,11 @@ def _is_coco(path: Path) -> bool:
     start = read_start(path).lstrip()
     if start.startswith("[") or _OTHER_FORMATS.search(start):
         return False
+    keys = set(_KEYS.findall(start))
+    if keys == {"categories"} and path.stat().st_size < 2**15:  # as beside Label Studio's YOLO
+        keys.clear()
     # A file so named is taken even when it is broken, so that the error can name it.
-    return bool(_KEYS.search(start) or _USUAL_NAMES.search(path.name))
+    return bool(keys or _USUAL_NAMES.search(path.name))
 
 
 def discover(tree: Tree) -> list[Source]:
