@@ -66,6 +66,8 @@ def _run_child(
     local: int, work: Work[Any], request: HardwareRequest, members: list[Membership], reports: Any
 ) -> None:
     member = members[local]
+    # Back to the system's own way, or each loader worker would import torch anew.
+    multiprocessing.set_start_method(None, force=True)
     try:
         result = _run_rank(work, request, member)
     except BaseException as error:
