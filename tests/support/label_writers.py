@@ -65,7 +65,7 @@ class Saver:
     def __init__(self, root, seed):
         self.root, self.rng = root, np.random.default_rng(seed)
         self.encoding = self.pick("utf-8", "utf-8-sig", "utf-16")
-        self.newline, self.as_text = self.pick("\n", "\r\n"), self.pick(False, True)
+        self.newline, self.as_text = self.pick("\n", "\r\n", "\r"), self.pick(False, True)
         self.folders = {
             "train": self.pick("train", "Train", "train2017", "TRAINING"),
             "val": self.pick("val", "valid", "Validation", "val2017"),

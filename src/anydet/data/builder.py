@@ -32,7 +32,7 @@ def _numbers(values: Sequence[float]) -> array:
 
 def class_name(text: object) -> str:
     """Splits are matched by name, so spellings that look the same must be the same."""
-    return unicodedata.normalize("NFC", str(text)).strip()
+    return unicodedata.normalize("NFC", str(text)).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 class IndexBuilder:

@@ -109,8 +109,16 @@ def _choose_classes(dataset: Dataset, wanted: tuple[str, ...]) -> dict[str, Inde
     return chosen
 
 
-def _may_exist(root: str | None) -> bool:
-    return not root or "://" in root or Path(root).exists()
+def _provide_coco(settings: DataSettings, splits: tuple[str, ...]) -> None:
+    if not settings.root or "://" in settings.root:
+        return
+    if settings.download:
+        download_coco(settings.download_from, Path(settings.root), splits)
+    elif settings.train.images == "train2017" and not Path(settings.root).exists():
+        raise UserError(
+            f"data.root: {settings.root} does not exist. Give the folder of COCO 2017, or fetch "
+            "its 20 GB with data.download=true."
+        )
 
 
 def _read_files(
@@ -121,15 +129,7 @@ def _read_files(
     with_images: bool,
 ) -> None:
     settings = dataset.settings
-    if settings.download and settings.root:
-        download_coco(
-            settings.download_from, Path(settings.root), (needed or extra) if with_images else ()
-        )
-    elif "train2017" in (settings.train.images or "") and not _may_exist(settings.root):
-        raise UserError(
-            f"data.root: {settings.root} does not exist. Give the folder of COCO 2017, or fetch "
-            "its 20 GB with data.download=true."
-        )
+    _provide_coco(settings, (needed or extra) if with_images else ())
     layout = Layout(settings, task == "classes" if task else None, dataset.findings_of("all"))
     wanted = needed + tuple(split for split in extra if layout.has(split))
     holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")

@@ -25,7 +25,7 @@ _PICTURES_PER_RUN = 20
 class RunLogger(Logger):
     """Passes metrics on, and now and then adds the machine's."""
 
-    name = version = ""
+    name = version = ""  # Lightning requires both
 
     def __init__(self, run: TrackedRun, hardware: Hardware) -> None:
         super().__init__()

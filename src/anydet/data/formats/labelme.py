@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from anydet.data.builder import class_name
 from anydet.data.findings import Problem
 from anydet.data.formats import Reading
 from anydet.data.images import DECODE_ERRORS, why_unreadable
@@ -78,12 +79,12 @@ def read(source: Source, reading: Reading) -> None:
             objects: dict[tuple[str, object], Parts] = {}
             for number, shape in enumerate(content["shapes"], 1):
                 place.now = f"shape {number}"
-                label, kind = str(shape["label"] or ""), shape.get("shape_type") or "polygon"
+                label, kind = class_name(shape["label"] or ""), shape.get("shape_type") or "polygon"
                 if kind not in _AREAS or label in ("_background_", "__ignore__"):
                     builder.findings.note(
                         Problem.NOT_AN_OBJECT, f"{path} ({kind} {number}, {label})"
                     )
-                elif not label.strip():
+                elif not label:
                     builder.findings.note(Problem.UNNAMED_OBJECT, f"{path} (shape {number})")
                 else:
                     group = shape.get("group_id")

@@ -19,7 +19,11 @@ _ONLY_CLASS = "object"
 
 def discover(tree: Tree) -> list[Source]:
     paths = [folder / n for folder, names in tree.by_folder(".json").items() for n in names[:20]]
-    return [tree.source(path) for path in paths if _KEYS.search(read_start(path))]
+    return [
+        tree.source(path)
+        for path in paths
+        if "via_region_data" in path.name or _KEYS.search(read_start(path))
+    ]
 
 
 def _values(container: Any) -> list[Any]:
@@ -58,7 +62,7 @@ def _geometry(shape: dict[str, Any]) -> dict[str, Any] | None:
     def numbers(*names: str) -> list[float]:
         return [float(shape[name]) for name in names]
 
-    match shape["name"]:
+    match shape["name"].strip().lower():
         case "rect":
             return {"box": numbers("x", "y", "width", "height")}
         case "circle":
@@ -70,7 +74,9 @@ def _geometry(shape: dict[str, Any]) -> dict[str, Any] | None:
         case "polygon" | "polyline":  # people close a polyline by hand, and mean an outline
             points = zip(shape["all_points_x"], shape["all_points_y"], strict=True)
             return {"polygons": [[number for point in points for number in point]]}
-    return None
+        case "point":
+            return None
+    raise ValueError(f"{shape['name']} is not one of VIA's shapes")
 
 
 def read(source: Source, reading: Reading) -> None:

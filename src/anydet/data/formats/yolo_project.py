@@ -14,10 +14,12 @@ def path_parts(text: str) -> list[str]:
     return [part for part in text.replace("\\", "/").casefold().split("/") if part.strip(". ")]
 
 
-def dataset_files(tree: Tree) -> list[Path]:
+def _dataset_files(tree: Tree) -> list[Path]:
     paths = tree.files(".yaml", ".yml")
     return [
-        p for p in paths if re.search(r"""(?m)(^|[{,])\s*["']?(names|nc)["']?\s*:""", read_start(p))
+        p
+        for p in paths
+        if re.search(r"""(?m)(^|[\r{,])\s*["']?(names|nc)["']?\s*:""", read_start(p))
     ]
 
 
@@ -31,7 +33,7 @@ def _nearest(candidates: list[Path], labels: Path) -> Path | None:
 
 def dataset_file(tree: Tree, labels: Path) -> tuple[Path, dict[str, Any]] | None:
     """Return the YAML that describes `labels`. Only its text is read; `download` never runs."""
-    path = _nearest(dataset_files(tree), labels)
+    path = _nearest(_dataset_files(tree), labels)
     return (path, content) if path and isinstance(content := read_yaml(path), dict) else None
 
 
