@@ -3,6 +3,7 @@ defaults:
   - model: null                 # only with model.weights; a checkpoint describes its own model
   - data: _unset
   - _stored_data
+  - _stored_splits
   - accelerator: auto
   - precision: auto
   - _self_
@@ -11,12 +12,6 @@ checkpoint: null                # a checkpoint, a model.onnx or a model.xml
 predictions: null               # a COCO results file, instead of a checkpoint
 split: val                      # or test
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
-
-data:                           # null means as in training
-  classes: null
-  val_fraction: null
-  split_seed: null
-  num_workers: null
 
 trainer:
   devices: 1

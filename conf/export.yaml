@@ -2,6 +2,7 @@ defaults:
   - _help
   - data: _unset                # the images to check and to calibrate on
   - _stored_data                # data.canvas and data.batch_size become the graph's shapes
+  - _stored_splits
   - _self_
 
 checkpoint: null

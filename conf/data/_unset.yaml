@@ -4,9 +4,3 @@ root: null
 train: {annotations: null, images: null}
 val: {annotations: null, images: null}
 test: {annotations: null, images: null}
-max_dropped: null
-exif: null
-repair_boxes: null
-crowd_as_objects: null
-class_attribute: null
-separate_masks: null

@@ -33,6 +33,7 @@ _HYDRA_DEFAULTS = {
     "hydra/job_logging": "none",
     "hydra/hydra_logging": "none",
 }
+_ONLY_PRINTING = {"--help", "-h", "--hydra-help", "--cfg", "-c", "--info", "-i"}
 
 
 @contextmanager
@@ -132,10 +133,7 @@ def compose_and_run(
                 arguments[n] = f"{key}={without_credentials(value)}"
         line = shlex.join(["anydet", command, *map(without_credentials, arguments)])
         stack.enter_context(_variable(COMMAND_LINE, line))
-        only_prints = {"--help", "-h", "--hydra-help", "--cfg", "-c", "--info", "-i"} & set(
-            arguments
-        )
-        if is_multirun(arguments) and not only_prints:
+        if is_multirun(arguments) and _ONLY_PRINTING.isdisjoint(arguments):
             _run_sweep(command, arguments)
         else:
             _run_once(command, arguments, task)

@@ -33,13 +33,14 @@ def data_for(given: dict[str, Any], trained_on: DataSettings | None) -> dict[str
     """What the user leaves unset is as in training, so sizes and held-out images stay the same."""
     base, named = asdict(trained_on) if trained_on else {}, _named_splits(given)
     if given.get("root") or given.get("format") or (named and base.get("format") == "synthetic"):
-        base = {k: v for k, v in base.items() if k not in ("root", "format", "download", *SPLITS)}
+        base = {k: v for k, v in base.items() if k not in ("root", "format", *SPLITS)}
     size = given.get("min_size")
     if trained_on and isinstance(size, int) and size != trained_on.min_size:
         # The stored limits would otherwise hold the images at their old size.
         base["max_size"] = round(trained_on.long_side * size / trained_on.min_size)
         base["canvas"] = None
-    return _overlay({k: v for k, v in base.items() if k not in (*named, "num_workers")}, given)
+    not_inherited = (*named, "num_workers", "download")
+    return _overlay({k: v for k, v in base.items() if k not in not_inherited}, given)
 
 
 def data_for_export(given: dict[str, Any], description: Description) -> DataSettings:

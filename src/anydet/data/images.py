@@ -13,8 +13,6 @@ from anydet.data.limits import MAX_PIXELS, check_pixels
 from anydet.errors import UserError, first_line
 
 NOT_FOUND = "not found"
-# A reduced decode close to the final size is blurrier than the full one that a model later gets.
-_DRAFT_MARGIN = 1.5
 
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -68,14 +66,12 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 def decode(
     image: Image.Image, at_least: tuple[int, int] | None = None, upright: bool = True
 ) -> Image.Image:
-    """Return it in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, and still past `at_least`."""
+    """Return it in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`."""
     check_pixels(image.height, image.width)
     turn = orientation(image) if upright else 1
     box = None
-    if at_least:
-        height, width = (round(side * _DRAFT_MARGIN) for side in at_least)
-        draft = image.draft(None, (height, width) if turn >= 5 else (width, height))
-        box = draft[1] if draft else None
+    if at_least and (draft := image.draft(None, at_least if turn >= 5 else at_least[::-1])):
+        box = draft[1]
     image.load()
     image = _as_rgb(image)
     if box and box[2:] != image.size:  # a reduced decode rounds its size up; labels do not

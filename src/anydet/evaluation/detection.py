@@ -17,7 +17,7 @@ from anydet.evaluation.coco_results import (
 )
 from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise
 from anydet.evaluation.confusion import write_confusion
-from anydet.evaluation.error_analysis import analyse
+from anydet.evaluation.error_analysis import Analysis, analyse
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.report_files import write_csv
 from anydet.evaluation.side_by_side import detection_sheet
@@ -76,6 +76,18 @@ class DetectionEvaluator(Evaluator):
         best = max((result["score"] for found in outputs.values() for result in found), default=1)
         return detection_sheet(self.index, outputs, min(0.5, 0.6 * best), {})
 
+    def _write_images(self, folder: Path, analysis: Analysis) -> None:
+        mistakes = analysis.by_image[:, 1:]
+        worst = np.argsort(-mistakes.sum(1), kind="stable")[: mistakes.any(1).sum()].tolist()
+        rows = ([self.index.file(row), *analysis.by_image[row].tolist()] for row in worst)
+        write_csv(folder / "worst_images.csv", ("file", "found", "false", "missed"), rows)
+        notes = {row: ": {} false, {} missed".format(*mistakes[row]) for row in worst[:8]}
+        sheets = {"predictions": self.sample(), "worst_images": {n: self.outputs[n] for n in notes}}
+        for name, outputs in sheets.items():
+            if outputs and self.has_images:
+                picture = detection_sheet(self.index, outputs, analysis.threshold or 0.5, notes)
+                picture.save(folder / f"{name}.jpg", quality=88)
+
     def write_report(self, folder: Path) -> Scores:
         matched, kind, names = self._matched("hotcoco"), self.kinds[-1], self.index.classes.names
         results = [
@@ -92,25 +104,7 @@ class DetectionEvaluator(Evaluator):
             for a, b in np.argwhere(analysis.confusion).tolist()
         }
         write_confusion(folder, (*names, "(background)"), pairs)
-        mistakes = analysis.by_image[:, 1:]
-        worst = [
-            row
-            for row in np.argsort(-mistakes.sum(1), kind="stable").tolist()
-            if mistakes[row].any()
-        ]
-        rows = ([self.index.file(row), *analysis.by_image[row].tolist()] for row in worst)
-        write_csv(
-            folder / "worst_images.csv", ("file", "found", "false detections", "missed"), rows
-        )
-        if self.has_images:
-            notes = {row: ": {} false, {} missed".format(*mistakes[row]) for row in worst[:8]}
-            for name, outputs in (
-                ("predictions", self.sample()),
-                ("worst_images", {row: self.outputs[row] for row in notes}),
-            ):
-                if outputs:
-                    picture = detection_sheet(self.index, outputs, analysis.threshold or 0.5, notes)
-                    picture.save(folder / f"{name}.jpg", quality=88)
+        self._write_images(folder, analysis)
         return {f"report/{name}": value for name, value in analysis.figures().items()}
 
     def predictions(self) -> list[Result]:
