@@ -74,7 +74,7 @@ def test_predictions_carry_the_users_ids_and_pycocotools_agrees(cli, tmp_path):
     assert len([name for name in cli.tracked(run).data.metrics if "bbox/class_AP" in name]) == 2
     files = [f"predictions={scored.folder / 'predictions.json'}", f"data.root={root}"]
     assert (
-        cli.run("evaluate", "data=custom split=test max_detections=10", files).metrics
+        cli.run("evaluate", "data=custom split=test max_detections=10 report=false", files).metrics
         == scored.metrics
     )
     assert before == {path: path.stat().st_mtime_ns for path in root.rglob("*")}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from support.datasets import load, write_class_folders, write_coco, write_image
 
 from anydet.data import measuring, split_reading
@@ -62,6 +63,8 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
 @pytest.mark.parametrize("task", ["masks", "classes"])
 def test_cached_images_give_the_same_batches_without_their_files(tmp_path, task):
     write_coco(tmp_path) if task == "masks" else write_class_folders(tmp_path, {"a": 3, "b": 3})
+    for path in tmp_path.rglob("*.JPG"):  # a reduced JPEG decode would differ by itself
+        Image.open(path).save(path, "PNG")
     results = []
     for cached in (False, True, True):
         if len(results) < 2:
