@@ -1,6 +1,7 @@
 """OpenVINO IR files, and their runtime."""
 
 import io
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,12 @@ def save(graph: openvino.Model, description: Description, path: Path) -> None:
     openvino.save_model(graph, path, compress_to_fp16=False)
 
 
+@cache
+def _core() -> openvino.Core:
+    """One for the process. After several had been freed, the next signal could crash it."""
+    return openvino.Core()
+
+
 def _last_line(error: Exception) -> str:
     """OpenVINO's messages start with its own source files."""
     return str(error).strip().splitlines()[-1][:200].rstrip(".")
@@ -70,7 +77,7 @@ def _read(core: openvino.Core, path: Path) -> openvino.Model:
 
 class OpenVinoEngine(ExportEngine):
     def __init__(self, path: Path, device: str = "auto", precision: str = "auto") -> None:
-        core, device = openvino.Core(), "CPU" if device == "auto" else device.upper()
+        core, device = _core(), "CPU" if device == "auto" else device.upper()
         graph = _read(core, path)
         text = (
             graph.get_rt_info(METADATA_KEY).astype(str) if graph.has_rt_info(METADATA_KEY) else None
