@@ -54,7 +54,7 @@ def save(graph: openvino.Model, description: Description, path: Path) -> None:
 
 @cache
 def _core() -> openvino.Core:
-    """One for the process. After several had been freed, the next signal could crash it."""
+    """Each installs a signal stack, and freeing them out of order leaves one that is unmapped."""
     return openvino.Core()
 
 

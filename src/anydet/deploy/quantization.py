@@ -1,8 +1,11 @@
 """INT8 with NNCF."""
 
 import contextlib
+import ctypes
+import gc
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -37,6 +40,21 @@ class _Calibration:
             yield graph_inputs(batch, self.description.data.batch_size)
 
 
+@contextlib.contextmanager
+def _signal_stack_kept() -> Iterator[None]:
+    """NNCF's OpenVINO cores can leave an unmapped one, and the next signal would then crash."""
+    if sys.platform != "linux":
+        yield
+        return
+    sigaltstack, before = ctypes.CDLL(None).sigaltstack, ctypes.create_string_buffer(64)
+    sigaltstack(None, before)
+    try:
+        yield
+    finally:
+        gc.collect()
+        sigaltstack(before, None)
+
+
 def quantize(
     graph: Any, geometry: set[str], index: Index, description: Description, images: int
 ) -> Any:
@@ -45,7 +63,8 @@ def quantize(
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it seeks CUDA
     calibration = _Calibration(index, description, images)
     # Its progress bars have no switch.
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+    quiet = contextlib.redirect_stdout(io.StringIO())
+    with warnings.catch_warnings(action="ignore"), quiet, _signal_stack_kept():
         return nncf.quantize(
             graph,
             nncf.Dataset(calibration),
