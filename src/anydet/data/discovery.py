@@ -75,6 +75,11 @@ def _discover(tree: Tree, readers: list[ModuleType], findings: Findings) -> Foun
     return found[0] if found else None
 
 
+def _for_split(sources: list[Source], split: str) -> list[Source]:
+    """In a place that a key names: the sources of that split, or all if none is named for it."""
+    return [source for source in sources if source.split == split] or sources
+
+
 def _only(sources: list[Source], split: str) -> Source:
     if len(sources) > 1:
         raise UserError(
@@ -158,14 +163,14 @@ class Layout:
             # A dataset's YAML or a list of images says nothing without the label files near it.
             sources = yolo.discover(self._around(path))
             if sources and path.suffix.lower() != ".txt":
-                return yolo, _only([s for s in sources if s.split == split] or sources, split)
+                return yolo, _only(_for_split(sources, split), split)
             if sources and yolo.is_image_list(path):
                 return yolo, Source(split, path, tuple({f: 0 for s in sources for f in s.files}))
         if found := _discover(place, readers, self.findings):
             reader, sources = found
             if place.pattern and sources[0].files:
                 return reader, source_of(split, [file for s in sources for file in s.files])
-            return reader, _only([s for s in sources if s.split == split] or sources, split)
+            return reader, _only(_for_split(sources, split), split)
         if path.is_file() and (single := [r for r in readers if r in _ONE_FILE]):
             return single[0], Source(None, path)  # its errors say what the file lacks
         raise _nothing_found(place, self.readers)
@@ -196,8 +201,6 @@ class Layout:
             and images.by_folder(RECORDS)
             and not images.images
         ):
-            found = tfrecord.discover(images)
-            shards = tuple(
-                f for s in [s for s in found if s.split == split] or found for f in s.files
-            )
+            found = _for_split(tfrecord.discover(images), split)
+            shards = tuple(file for each in found for file in each.files)
         return Located(reader, source, labels, images, shards)
