@@ -186,6 +186,16 @@ def fresh_checkpoint(folder, name, *overrides, classes=None):
     return [f"checkpoint={folder / 'a.ckpt'}"]
 
 
+@pytest.mark.slow
+def test_proposals_that_tie_are_the_same_in_openvino(cli):
+    checkpoint = fresh_checkpoint(cli.folder, "maskrcnn_small", "model.rpn.test_candidates=50")
+    stored = torch.load(cli.folder / "a.ckpt", weights_only=True)
+    stored["state_dict"]["rpn.objectness.weight"].zero_()
+    torch.save(stored, cli.folder / "a.ckpt")
+    report = cli.run("export", checkpoint, "format=openvino score_threshold=0").read("export.json")
+    assert report["verdict"] == "passed"
+
+
 def test_a_check_without_detections_does_not_pass(cli):
     checkpoint = fresh_checkpoint(cli.folder, "retinanet", "model.tower_convs=0")
     assert "data.root=FOLDER" in cli.refused("export", checkpoint, "int8=true")

@@ -18,6 +18,7 @@ from anydet.ops.feature_table import FeatureTable, neighbourhoods
 from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import suppress
+from anydet.ops.ranking import stable_top
 from anydet.ops.sampling import sample_balanced
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import Targets
@@ -63,11 +64,9 @@ class Rpn(nn.Module):
         return logits.float(), self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(hidden), -1, 4)
 
     def _best(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The top of `logits` [B, N]. At test time a tie goes to the first, as it does in ONNX."""
-        if self.training or torch.compiler.is_exporting():
-            return logits.topk(min(count, logits.shape[1]))
-        top, indices = logits.sort(descending=True, stable=True)
-        return top[:, :count], indices[:, :count]
+        """The top of `logits` [B, N]. At test time, ties must break as they do in an export."""
+        count = min(count, logits.shape[1])
+        return logits.topk(count) if self.training else stable_top(logits, count)
 
     @torch.no_grad()
     def propose(
