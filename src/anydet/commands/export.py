@@ -30,6 +30,7 @@ from anydet.deploy.scoring import score_engine
 from anydet.errors import UserError
 from anydet.evaluation.evaluators import make_evaluator
 from anydet.meter import Meter
+from anydet.models.convolution import bake_convs
 
 _UNVERIFIED = (
     "This export is NOT verified: no detections were compared, or for INT8 none was right. Train "
@@ -131,6 +132,7 @@ class _Export:
 def run(config: dict[str, Any]) -> None:
     job, console = parse_export_job(config), make_console()
     reference = CheckpointEngine(checkpoint_to_export(job), "cpu", "fp32")
+    bake_convs(reference.model)
     description, data = reference.description, reference.description.data
     check_output_dir(job.output_dir, data.places)
     dataset, notes = reachable_data(job, description)

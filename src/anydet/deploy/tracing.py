@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from anydet.deploy.description import Description
 from anydet.errors import UserError, first_line
 from anydet.models.base import Model
+from anydet.models.convolution import bake_convs
 from anydet.models.maskrcnn import MaskRcnn
-from anydet.models.norms import FoldedConv
 from anydet.structures import ClassificationBatch, DetectionBatch
 
 op: Any = opset18  # its annotations describe ONNX types, not the tracer's values
@@ -64,11 +64,9 @@ def _without_python_traces(graph: onnx.GraphProto) -> None:
 def trace(model: Model, description: Description, fixed_shapes: bool = False) -> onnx.ModelProto:
     """Without `fixed_shapes`, the mask head runs on the detections alone, and not on each slot."""
     graph = _Graph(copy.deepcopy(model)).eval().requires_grad_(False)
-    for module in graph.modules():
-        if isinstance(module, FoldedConv):
-            module.bake()
-        if isinstance(module, MaskRcnn):
-            module.fixed_shapes = fixed_shapes
+    bake_convs(graph)
+    if isinstance(graph.model, MaskRcnn):
+        graph.model.fixed_shapes = fixed_shapes
     data, detects = description.data, model.task != "classes"
     canvas = data.canvas if detects and data.canvas else (data.image_size, data.image_size)
     inputs = {"images": torch.zeros(data.batch_size, *canvas, 3, dtype=torch.uint8)}

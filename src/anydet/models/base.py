@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from anydet.bounds import between, fraction, positive
+from anydet.models.convolution import use_fast_convs
 from anydet.models.norms import Norm, suitable_norm
 from anydet.models.timm_networks import BackboneSettings
 from anydet.ops.anchors import AnchorSettings
@@ -26,6 +27,10 @@ class ModelSettings:
     @property
     def starts_trained(self) -> bool:
         return bool(self.weights or self.backbone.weights or self.backbone.pretrained)
+
+    @property
+    def detection_limit(self) -> int | None:
+        return self.max_detections if isinstance(self, DetectorSettings) else None
 
     def with_norms(self, batch_size: int, inherited: "ModelSettings | None" = None) -> Self:
         """Settle each norm left at `auto`. `inherited` describes the weights to be loaded."""
@@ -81,5 +86,6 @@ class Model(nn.Module, ABC):
     def class_layers(self) -> dict[str, ClassRows]:
         """The layers whose rows belong to classes, by module name."""
 
-    def use_channels_last(self) -> None:
+    def use_fast_kernels(self) -> None:
+        use_fast_convs(self)
         self.to(memory_format=torch.channels_last)

@@ -68,7 +68,7 @@ class Classifier(Model):
         super().__init__()
         self.settings = settings
         self.backbone = ClassifierNetwork(settings, classes, image_size, download)
-        self.use_channels_last()
+        self.use_fast_kernels()
 
     def forward(self, batch: ClassificationBatch) -> dict[str, Tensor]:
         assert batch.targets is not None

@@ -65,7 +65,7 @@ class MaskRcnn(Model):
             channels, classes, settings.box_head, settings.box_loss, norm, aligned
         )
         self.mask_head = MaskHead(channels, classes, settings.mask_head, norm, aligned)
-        self.use_channels_last()
+        self.use_fast_kernels()
 
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         targets = batch.targets

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, distributed, nn
 
+from anydet.models.convolution import FastConv
+
 Norm = Literal["frozen", "batch", "sync", "group"]
 
 
@@ -43,7 +45,7 @@ class FrozenNorm(nn.Module):
         return self.act(x)
 
 
-class FoldedConv(nn.Conv2d):
+class FoldedConv(FastConv):
     """Scales its weights by a frozen norm, which spares two passes over the activations.
 
     The stored weights stay unscaled, so files and gradients equal those of the unfolded pair.
@@ -60,9 +62,8 @@ class FoldedConv(nn.Conv2d):
         return self._conv_forward(x, *self._scaled())
 
     def bake(self) -> None:
-        """Become a plain convolution with the scaled weights, for a model that trains no more."""
         self.weight, self.bias = (nn.Parameter(part.detach(), False) for part in self._scaled())
-        self.__class__ = nn.Conv2d  # type: ignore[assignment]
+        super().bake()
 
 
 def fold(conv: nn.Conv2d, norm: FrozenNorm) -> None:

@@ -23,6 +23,7 @@ from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import best_detections
 from anydet.ops.slots import take, zero_padding
+from anydet.ops.sparse_tower import sparse_tower
 from anydet.structures import DetectionBatch, Detections
 
 _PRIOR = 0.01  # every class's first score, so that the background does not swamp the first steps
@@ -102,7 +103,7 @@ class RetinaNet(Model):
         self.box_head = DenseHead(*head, width=4, bias=0.0)
         if settings.loss_normalizer == "running":
             self.register_buffer("running_positives", torch.tensor(100.0))
-        self.use_channels_last()
+        self.use_fast_kernels()
 
     def _normalizer(self, positives: Tensor) -> Tensor:
         """What each image's loss is divided by, given which anchors are positive, [B, A]."""
@@ -113,6 +114,17 @@ class RetinaNet(Model):
             return total
         return self.running_positives.lerp_(total, 0.1).clone()
 
+    def _training_deltas(self, levels: list[Tensor], positives: Tensor) -> Tensor:
+        """Deltas [B, A, 4], right at least for `positives` [B, A], which alone have a loss."""
+        head, per_level = self.box_head, None
+        if not (self.fixed_shapes or self.settings.head_norm):  # a norm reads every cell
+            cells = positives.unflatten(1, (-1, self.settings.anchors.per_cell)).any(2)
+            wanted = cells.split([level.shape[2] * level.shape[3] for level in levels], 1)
+            convs = [module for module in head.modules() if isinstance(module, nn.Conv2d)]
+            per_level = sparse_tower(levels, wanted, convs)
+        per_level = per_level or [head(level) for level in levels]
+        return torch.cat([deltas.reshape(len(deltas), -1, 4) for deltas in per_level], 1)
+
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         settings, targets = self.settings, batch.targets
         assert targets is not None
@@ -121,7 +133,7 @@ class RetinaNet(Model):
         thresholds = settings.negative_iou, settings.positive_iou
         matches = match_boxes(targets.boxes, targets.valid, anchors, *thresholds, keep_best=True)
         logits = torch.cat([self.class_head(level) for level in levels], 1)
-        deltas = torch.cat([self.box_head(level) for level in levels], 1)
+        deltas = self._training_deltas(levels, matches.positive)
         labels, objects = (take(x, matches.objects) for x in (targets.labels, targets.boxes))
         classes = focal_loss(
             logits, labels, matches.positive, settings.focal_alpha, settings.focal_gamma

@@ -1,10 +1,11 @@
 """Losses per slot, in float32. Callers sum and normalise them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from anydet.bounds import at_least, positive
@@ -45,6 +46,43 @@ def box_loss(
     return settings.weight * zero_padding(loss, positives)
 
 
+def _if_absent(logits: Tensor, gamma: float) -> Tensor:
+    """The cross-entropy of a class that is not there, times sigmoid(logits) ** gamma."""
+    cross_entropy = functional.softplus(logits)
+    return cross_entropy * torch.exp(gamma * (logits - cross_entropy))
+
+
+def _parts(logits: Tensor) -> int:
+    """A CPU is fastest on pieces that stay in its cache, and an accelerator on the whole."""
+    in_pieces = logits.device.type == "cpu" and not torch.compiler.is_compiling()
+    return -(-logits.numel() // 2**17) if in_pieces else 1
+
+
+class _AllAbsent(torch.autograd.Function):
+    """`_if_absent`, from [N, K] to its sum [N]. Autograd would keep four more copies of [N, K]."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, gamma: float) -> Tensor:
+        context.save_for_backward(logits)
+        context.gamma = gamma
+        return torch.cat(
+            [_if_absent(x.float(), gamma).sum(1) for x in logits.chunk(_parts(logits))]
+        )
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (logits,), gamma = context.saved_tensors, context.gamma
+        result = torch.empty_like(logits)
+        pieces = (each.chunk(_parts(logits)) for each in (logits, gradient, result))
+        for piece, factor, place in zip(*pieces, strict=True):
+            x = piece.float()
+            cross_entropy, chance = functional.softplus(x), x.sigmoid()
+            slope = torch.addcmul(chance, 1 - chance, cross_entropy, value=gamma)
+            place.copy_(slope * torch.exp(gamma * (x - cross_entropy)) * factor[:, None])
+        return result, None
+
+
 def focal_loss(
     logits: Tensor, labels: Tensor, positives: Tensor, alpha: float, gamma: float
 ) -> Tensor:
@@ -53,12 +91,7 @@ def focal_loss(
     Every class is first scored as absent. Where `positives` [B, A] is true, the term of that one
     class in `labels` [B, A] is then replaced, so no one-hot target is built.
     """
-
-    def if_absent(x: Tensor) -> Tensor:
-        cross_entropy = functional.softplus(x)
-        return cross_entropy * torch.exp(gamma * (x - cross_entropy))  # times sigmoid(x) ** gamma
-
-    logits = logits.float()
-    own = logits.gather(2, labels[..., None])[..., 0]
-    correction = alpha * if_absent(-own) - (1 - alpha) * if_absent(own)
-    return (1 - alpha) * if_absent(logits).sum(2) + zero_padding(correction, positives)
+    own = logits.gather(2, labels[..., None])[..., 0].float()
+    correction = alpha * _if_absent(-own, gamma) - (1 - alpha) * _if_absent(own, gamma)
+    absent = _AllAbsent.apply(logits.flatten(0, 1), gamma).view_as(own)
+    return (1 - alpha) * absent + zero_padding(correction, positives)

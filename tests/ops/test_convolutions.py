@@ -1,0 +1,74 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.batches import detection_batch, gradients, narrow_model, relative_error
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
+
+from anydet.models import retinanet
+from anydet.models.convolution import bake_convs, use_fast_convs
+from anydet.ops import winograd
+from anydet.ops.sparse_tower import sparse_tower
+
+
+@settings(max_examples=40, deadline=None)
+@given(st.integers(1, 5), st.integers(1, 23), st.integers(1, 23), st.sampled_from([3, 9, 256]))
+def test_winograd_gives_torchs_values_and_gradients(batch, height, width, tiles_at_once):
+    torch.manual_seed(0)
+    shapes = (batch, 3, height, width), (5, 3, 3, 3), (5,)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    expected = torch.conv2d(*inputs, padding=1)
+    weights = torch.randn_like(expected)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(winograd, "_TILES_AT_ONCE", tiles_at_once)
+        actual = winograd.winograd_conv(*inputs)
+        assert_close(actual, expected)
+        assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))
+
+
+@pytest.mark.parametrize("frozen", ["input", "weight"])
+def test_winograd_with_a_part_frozen(frozen):
+    x = torch.randn(1, 2, 6, 7, dtype=torch.float64, requires_grad=frozen != "input")
+    weight = torch.randn(3, 2, 3, 3, dtype=torch.float64, requires_grad=frozen != "weight")
+    assert torch.autograd.gradcheck(winograd.winograd_conv, (x, weight, None))
+
+
+def test_wide_layers_need_under_half_the_work_and_keep_their_values():
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(128, 128, 3, padding=1), torch.rand(1, 128, 40, 40)
+    outputs, work = [], []
+    for change in (use_fast_convs, bake_convs):
+        change(layer)
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            outputs.append(layer(x))
+        work.append(counter.get_total_flops())
+    assert work[0] < work[1] / 2 and relative_error(*outputs) < 5e-6
+
+
+def test_a_sparse_tower_gives_the_dense_values_at_corners_and_edges():
+    torch.manual_seed(0)
+    convs = [nn.Conv2d(4, width, 3, padding=1).double() for width in (4, 4, 6)]
+    sizes = (20, 31), (5, 4), (1, 1)
+    levels = [torch.randn(2, 4, *size, dtype=torch.float64, requires_grad=True) for size in sizes]
+    wanted = [torch.zeros(2, height * width, dtype=torch.bool) for height, width in sizes]
+    wanted[0][0, [0, 30, 31, 300, -1]] = wanted[1][1, 3] = wanted[2][1] = True
+    dense = nn.Sequential(convs[0], nn.ReLU(), convs[1], nn.ReLU(), convs[2])
+    sides = sparse_tower(levels, wanted, convs), [dense(x).flatten(2).mT for x in levels]
+    values = [torch.cat([y[cells] for y, cells in zip(s, wanted, strict=True)]) for s in sides]
+    assert_close(*values)
+    inputs = [*levels, *dense.parameters()]
+    assert_close(*(torch.autograd.grad(side.square().sum(), inputs) for side in values))
+    assert sparse_tower(levels, [~cells for cells in wanted], convs) is None
+
+
+def test_retinanet_learns_the_same_through_its_sparse_tower(monkeypatch):
+    results = []
+    monkeypatch.setattr("anydet.ops.sparse_tower._LARGEST_SHARE", 1)
+    for tower in (sparse_tower, lambda *_: None):
+        monkeypatch.setattr(retinanet, "sparse_tower", tower)
+        losses = (model := narrow_model("retinanet"))(detection_batch())
+        losses["box"].backward()
+        results.append((losses, gradients(model)))
+    assert_close(*results, atol=1e-6, rtol=1e-4)
