@@ -1,12 +1,9 @@
 # Keys that train and evaluate share.
 defaults:
   - _help
+  - _process
   - _self_
 
-seed: 0
-ipex: false             # Intel's archived extension, for the CPU and XPUs
-output_dir: null        # a new folder under outputs/ by default
-fixed_shapes: false     # no host reads and no data-dependent shapes, at some cost in speed
 scorer: hotcoco         # or pycocotools
 report: true            # pictures, curves and the analysis of errors
 

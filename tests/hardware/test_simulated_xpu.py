@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.cli import MODELS, REPOSITORY, Run, tiny
+from support.cli import MODELS, REPOSITORY, Run, timed, tiny
 
 KEYS = "optimizer=sgd schedule=step schedule.drops=[] ema_decay=0.9 trainer.log_every_n_steps=1"
 
@@ -20,6 +20,7 @@ def simulated(tmp_path_factory, tracking_uri):
         commands[f"{model} resumed"] = "train", [f"resume={model}", "trainer.max_steps=3"], None
         auto = f"accelerator=auto precision=auto output_dir={model}_auto trainer.max_steps=1"
         commands[f"{model} auto"] = "train", tiny(model, auto), None
+    commands["benchmark"] = "benchmark", timed("retinanet", "accelerator=xpu output_dir=b"), None
     commands["doctor"] = "doctor", ["accelerator=xpu"], None
     commands["corrupted"] = (
         "doctor",
@@ -59,6 +60,12 @@ def test_auto_picks_the_device_and_autocasts_on_it(simulated, model):
     assert outcomes[f"{model} auto"] == {"code": 0, "convolutions": ["torch.bfloat16"]}
     config = Run(folder / f"{model}_auto").config
     assert (config["accelerator"], config["precision"]) == ("xpu", "bf16")
+
+
+def test_the_benchmark_reports_the_devices_own_memory(simulated):
+    outcomes, folder, _ = simulated
+    assert outcomes["benchmark"]["code"] == 0
+    assert Run(folder / "b").metrics["benchmark/peak_memory_megabytes"] == 7e-6
 
 
 def test_the_doctor_passes_the_device_and_catches_a_corrupted_operator(simulated):

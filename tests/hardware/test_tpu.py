@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.cli import MODELS, REPOSITORY, tiny
+from support.cli import MODELS, REPOSITORY, timed, tiny
 
 from anydet.training.learner import Learner
 
@@ -49,6 +49,12 @@ def test_fp32_losses_match_eager_ones(cli, model):
     losses = [dict(cli.history(run, "train/loss")) for run in (xla, eager)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
     assert xla.scores() == pytest.approx(eager.scores(), abs=1e-3)
+
+
+def test_the_benchmark_times_and_traces(cli):
+    run = cli.run("benchmark", timed("classifier", "accelerator=tpu profile=true"))
+    assert run.metrics["benchmark/images_per_second"] > 0
+    assert list((run.folder / "profile").rglob("*.xplane.pb"))
 
 
 def test_a_mistake_on_the_cores_ends_the_job(cli):

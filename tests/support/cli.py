@@ -49,6 +49,12 @@ def tiny(model, *overrides):
     return arguments if own_data else words(FEW_IMAGES, arguments)
 
 
+def timed(model, *overrides):
+    """The same for `benchmark`."""
+    arguments = tiny(model, "steps=3 warmup_steps=1", *overrides)
+    return [word for word in arguments if not word.startswith(("report=", "trainer.max_steps="))]
+
+
 @dataclass
 class Run:
     folder: Path

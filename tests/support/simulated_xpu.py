@@ -121,6 +121,11 @@ def register():
         def get_amp_supported_dtype(self):
             return [torch.bfloat16, torch.float16]
 
+        synchronize = staticmethod(mock.create_autospec(REAL_XPU["synchronize"]))
+        reset_peak_memory_stats = staticmethod(
+            mock.create_autospec(REAL_XPU["reset_peak_memory_stats"])
+        )
+
     backend_registration._setup_privateuseone_for_python_backend("sim", Module())
     library, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
 

@@ -9,7 +9,7 @@ from anydet.bounds import fraction, positive
 from anydet.commands.console import make_console, tidy_library_output
 from anydet.commands.data_settings import settle_data
 from anydet.commands.evaluation_record import EvaluationRecord
-from anydet.commands.jobs import Job, Outcome, detection_limit, fit_to_device, make_loaders
+from anydet.commands.jobs import Job, Outcome, fit_to_device, make_loaders
 from anydet.commands.outputs import check_output_dir
 from anydet.commands.stored_data import data_for, data_for_export
 from anydet.data.dataset import Dataset, load_dataset
@@ -92,7 +92,7 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
         model, classes, dataset, trained_in = _from_checkpoint(job, config["data"])
     else:
         model, classes, dataset, trained_in = _from_weights(job, config["data"], config["model"])
-    limit = detection_limit(model.settings)
+    limit = model.settings.detection_limit
     match_to_model(dataset, model.task, classes, limit)
     data, index = fit_to_device(dataset, hardware), dataset.splits[job.split]
     record = EvaluationRecord(job, config | {"data": asdict(data)}, dataset, job.split, trained_in)

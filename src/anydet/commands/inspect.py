@@ -20,7 +20,7 @@ from anydet.data.settings import AugmentSettings
 from anydet.errors import UserError
 from anydet.evaluation import data_pictures
 from anydet.evaluation.drawing import sheet
-from anydet.models.base import Task
+from anydet.models.base import DetectorSettings, Task
 from anydet.models.build import describe_architecture
 from anydet.settings import parse_settings
 from anydet.training.checkpoints import parse_model_settings
@@ -79,7 +79,7 @@ def run(config: dict[str, Any]) -> None:
     first = next(iter(dataset.splits.values()))
     task = task or _task_that_suits(first)
     try:
-        match_to_model(dataset, task, first.classes, getattr(model, "max_detections", 100))
+        match_to_model(dataset, task, first.classes, (model or DetectorSettings()).detection_limit)
     except UserError as error:
         dataset.stops.append(str(error))
     if job.write_coco and not first.has_boxes:

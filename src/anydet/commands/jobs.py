@@ -11,7 +11,7 @@ from anydet.evaluation.coco_scores import Scorer
 from anydet.hardware.ranks import Ranks
 from anydet.hardware.rocal import RocalLoaders
 from anydet.hardware.selection import Hardware, HardwareRequest
-from anydet.models.base import DetectorSettings, ModelSettings, Task
+from anydet.models.base import Task
 from anydet.tracking.provenance import in_sweep, provenance
 from anydet.tracking.store import TrackingSettings, open_experiment, resolve_uri
 from anydet.training.timeline import TrainerSettings
@@ -73,7 +73,3 @@ def make_loaders(
             *arguments, gpu=hardware.index if hardware.backend.name == "rocm" else None
         )
     return Loaders(*arguments)
-
-
-def detection_limit(model: ModelSettings) -> int | None:
-    return model.max_detections if isinstance(model, DetectorSettings) else None

@@ -17,11 +17,12 @@ _COMMANDS = {
     "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
     "inspect": "audit a dataset, and draw it",
     "doctor": "list the hardware, and check a device against the CPU",
+    "benchmark": "measure training speed and memory on this hardware",
 }
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in _COMMANDS.items())
     return (
         f"usage: anydet COMMAND [key=value ...]\n\n{commands}\n\n"
         "anydet COMMAND --help lists a command's keys."

@@ -1,16 +1,18 @@
 """From a training job to a run that is ready to start. Nothing is written here."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from anydet.commands.jobs import detection_limit, fit_to_device
+from anydet.commands.jobs import fit_to_device, make_loaders
 from anydet.commands.resuming import last_checkpoint
 from anydet.commands.train_job import TrainJob
 from anydet.data.canvases import shared_canvas
 from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.loaders import Loaders
 from anydet.data.matching import match_to_model
 from anydet.errors import UserError
 from anydet.evaluation.evaluators import make_evaluator
@@ -20,7 +22,7 @@ from anydet.hardware.rocal import why_rocal_missing
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.models.timm_networks import PretrainedUnavailable
-from anydet.structures import LabelMap
+from anydet.structures import Batch, LabelMap
 from anydet.training.checkpoints import Checkpoint, load_checkpoint
 from anydet.training.initial_weights import initial_model, read_stored_weights
 from anydet.training.learner import Learner, Recipe
@@ -52,6 +54,18 @@ class Prepared:
     @property
     def classes(self) -> LabelMap:
         return self.dataset.splits["train"].classes
+
+    @property
+    def loaders(self) -> Loaders:
+        job = self.job
+        return make_loaders(job.data, job.task, job.fixed_shapes, self.hardware, self.learner.ranks)
+
+    def training_batches(self) -> Iterable[Batch]:
+        """From the learner's step to the run's end."""
+        job, timeline = self.job, self.learner.recipe.timeline
+        batches = timeline.batches_from(self.learner.step)
+        train = self.dataset.splits["train"]
+        return self.loaders.training(train, job.augment, job.seed, batches, timeline.epoch_length)
 
     def blank_checkpoint(self, run_id: str | None) -> Checkpoint:
         """All that this run's checkpoints share."""
@@ -96,7 +110,7 @@ def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
     if job.data.loader == "rocal" and (cause := why_rocal_missing()):
         raise UserError(f"data.loader=rocal is not available: {cause}")
     dataset = load_dataset(job.data, job.task, ("train", "val"), extra=("test",))
-    classes, limit = dataset.splits["train"].classes, detection_limit(job.model)
+    classes, limit = dataset.splits["train"].classes, job.model.detection_limit
     if job.task == "classes" and len(classes) < 2:
         raise UserError(f"A classifier needs two classes, and there is only {classes.names[0]}.")
     match_to_model(dataset, job.task, classes, limit)

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback
 from rich.console import Console
 
 from anydet.commands.console import make_console, print_notes, tidy_library_output
-from anydet.commands.jobs import Outcome, check_store, make_loaders
+from anydet.commands.jobs import Outcome, check_store
 from anydet.commands.outputs import check_output_dir, claim_output_dir, lock_folder
 from anydet.commands.preparation import Prepared, prepare
 from anydet.commands.train_job import TrainJob, parse_train_job
@@ -41,17 +41,13 @@ def _fit(
         callbacks += [ValidationProgress(console), TrainingProgress(console, learner, monitor)]
     arguments = {"logger": record.logger if record else False, **job.lightning}
     trainer = build_trainer(run.hardware, job.trainer, callbacks, **arguments)
-    loaders = make_loaders(job.data, job.task, job.fixed_shapes, run.hardware, learner.ranks)
     if run.resumed and run.resumed.training:
         milestones.restore(run.resumed.training, trainer)
-    batches, validation = timeline.batches_from(learner.step), loaders.evaluation(splits["val"])
-    if batches and not milestones.out_of_patience:
+    validation = run.loaders.evaluation(splits["val"])
+    if learner.step < timeline.steps and not milestones.out_of_patience:
         if milestones.owes_validation:
             trainer.num_sanity_val_steps = sys.maxsize  # Lightning's way to validate first
-        stream = loaders.training(
-            splits["train"], job.augment, job.seed, batches, timeline.epoch_length
-        )
-        trainer.fit(learner, stream, validation)
+        trainer.fit(learner, run.training_batches(), validation)
     else:
         trainer.validate(learner, validation, verbose=False)
     if milestones.out_of_patience and learner.step < timeline.steps:

@@ -16,24 +16,28 @@ from anydet.tracking.run import TrackedRun
 from anydet.tracking.store import how_to_open
 
 
-def print_header(console: Console, run: Prepared) -> None:
-    job, timeline, splits = run.job, run.learner.recipe.timeline, run.dataset.splits
+def describe_run(run: Prepared) -> dict[str, object]:
+    job, splits = run.job, run.dataset.splits
     parameters = sum(parameter.numel() for parameter in run.learner.model.parameters())
     images = ", ".join(f"{len(index):,} {split}" for split, index in splits.items())
-    print_fields(
-        console,
-        {
-            "Device": run.hardware.describe(),
-            "Precision": job.precision,
-            "Model": f"{job.model.architecture}, {job.model.backbone.name}, "
-            f"{parameters / 1e6:.1f}M parameters",
-            "Classes": describe_classes(run.classes.names),
-            "Images": f"{images}{' (held out)' * run.dataset.held_out}; {run.dataset.format}",
-            "Schedule": f"{timeline.steps:,} steps ({timeline.epochs_at(timeline.steps):.1f} "
-            f"epochs) of {timeline.global_batch} images, {job.optimizer.kind} at "
-            f"{job.optimizer.lr:.2g}, {job.schedule.kind}",
-        },
+    return {
+        "Device": run.hardware.describe(),
+        "Precision": job.precision,
+        "Model": f"{job.model.architecture}, {job.model.backbone.name}, "
+        f"{parameters / 1e6:.1f}M parameters",
+        "Classes": describe_classes(run.classes.names),
+        "Images": f"{images}{' (held out)' * run.dataset.held_out}; {run.dataset.format}",
+    }
+
+
+def print_header(console: Console, run: Prepared) -> None:
+    job, timeline = run.job, run.learner.recipe.timeline
+    schedule = (
+        f"{timeline.steps:,} steps ({timeline.epochs_at(timeline.steps):.1f} epochs) of "
+        f"{timeline.global_batch} images, {job.optimizer.kind} at {job.optimizer.lr:.2g}, "
+        f"{job.schedule.kind}"
     )
+    print_fields(console, describe_run(run) | {"Schedule": schedule})
     print_notes(console, run.notes)
 
 

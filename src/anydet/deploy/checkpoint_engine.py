@@ -21,7 +21,7 @@ class CheckpointEngine(Engine):
             self.model.task,
             checkpoint.classes,
             checkpoint.data,
-            getattr(checkpoint.model, "max_detections", None),
+            checkpoint.model.detection_limit,
             getattr(checkpoint.model, "score_threshold", None),
             run_id=checkpoint.run_id,
         )

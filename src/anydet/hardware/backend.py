@@ -1,9 +1,10 @@
 """What the rest of the project needs to know about a kind of device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -65,12 +66,27 @@ class Backend(ABC):
 
     def memory(self, index: int) -> dict[str, int]:
         """The bytes that are `used` now, `reserved`, and were used at the `peak`, where known."""
-        if self.device_type == "cpu":
-            return {}
         with suppress(RuntimeError):  # a runtime without statistics
             stats = self.accelerator().get_device_stats(self.device(index))
             return {name: stats[key] for key, name in _MEMORY_STATS.items() if key in stats}
         return {}
+
+    def reset_peak_memory(self, index: int) -> None:
+        torch.get_device_module(self.device_type).reset_peak_memory_stats(index)
+
+    def synchronize(self, index: int) -> None:
+        """Wait until the device has done all that it was given."""
+        torch.get_device_module(self.device_type).synchronize(index)
+
+    @contextmanager
+    def tracing(self, folder: Path) -> Iterator[None]:
+        """Write a profiler's trace of the host and the device into a new `folder`."""
+        folder.mkdir()
+        kinds = torch.profiler.supported_activities()
+        own = [kind for kind in kinds if kind.name in ("CPU", self.device_type.upper())]
+        with torch.profiler.profile(activities=own, record_shapes=True) as profile:
+            yield
+        profile.export_chrome_trace(str(folder / "trace.json"))
 
     def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:
         return None

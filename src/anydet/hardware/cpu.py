@@ -13,6 +13,7 @@ from lightning.pytorch.plugins import Precision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anydet.hardware.backend import Backend
+from anydet.hardware.host_memory import peak_resident_bytes
 from anydet.hardware.machine import gibibytes, system_text
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 
@@ -90,6 +91,12 @@ class Cpu(Backend):
 
     def accelerator(self) -> Accelerator:
         return CPUAccelerator()
+
+    def memory(self, index: int) -> dict[str, int]:
+        return {"peak": peak_resident_bytes()}
+
+    def reset_peak_memory(self, index: int) -> None:
+        """A process keeps what it has freed, so its peak includes the warm-up."""
 
     def device(self, index: int) -> torch.device:
         return torch.device("cpu")

@@ -11,6 +11,7 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 from torch import distributed, multiprocessing
 
 from anydet.errors import UserError
+from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.membership import Membership, find_membership, given_meeting_point
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 from anydet.signals import signals_passed_to
@@ -21,6 +22,10 @@ Work = Callable[[Hardware], T]
 _OUT_OF_MEMORY = ("out of memory", "out_of_device_memory", "resource_exhausted", "allocate memory")
 
 
+class OutOfMemory(UserError):
+    """A device ran out of memory, or a rank was killed as if its machine had."""
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Lightning's own test matches CUDA's wording alone."""
     by_type = isinstance(error, torch.OutOfMemoryError | MemoryError)
@@ -28,12 +33,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _work_within_memory(work: Work[T], hardware: Hardware) -> T:
+    if hardware.backend.device_type == "cpu":
+        keep_freed_memory()
     try:
         return work(hardware)
     except (RuntimeError, MemoryError, ValueError) as error:
         if not is_out_of_memory(error):
             raise
-        raise UserError(
+        raise OutOfMemory(
             f"{hardware.describe()} ran out of memory.\nLower data.batch_size (raising "
             "trainer.accumulate_grad_batches keeps the global batch), or data.min_size and "
             "data.max_size (data.image_size for a classifier), or use precision=bf16."
@@ -109,7 +116,7 @@ def _spawn(work: Work[T], request: HardwareRequest, members: list[Membership]) -
         killed = [(n, -p.exitcode) for n, p in enumerate(children.processes) if p.exitcode < 0]
         if error.signal_name or reports.empty():
             rank = members[killed[0][0] if killed else error.error_index].rank
-            raise UserError(
+            raise OutOfMemory(
                 f"Rank {rank} ended with {error.signal_name or error.exit_code}, so the job "
                 "stopped. A SIGKILL usually means that the machine ran out of memory."
             ) from error

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Literal
 from unittest import mock
 
@@ -230,6 +231,22 @@ class Tpu(Backend):
 
     def finish_step(self) -> None:
         _xla().sync()
+
+    def synchronize(self, index: int) -> None:
+        _xla().sync(wait=True)
+
+    def reset_peak_memory(self, index: int) -> None:
+        """XLA cannot, so its peak includes the warm-up."""
+
+    @contextmanager
+    def tracing(self, folder: Path) -> Iterator[None]:
+        from torch_xla.debug import profiler
+
+        profiler.start_trace(folder)
+        try:
+            yield
+        finally:
+            profiler.stop_trace()
 
     def strategy(self, index: int, member: Membership | None, **ddp: Any) -> Strategy:
         return TpuStrategy(self.device(index), self.accelerator())

@@ -1,0 +1,48 @@
+"""This process's use of the machine's own memory."""
+
+import ctypes
+import os
+import platform
+import sys
+from pathlib import Path
+
+import psutil
+
+from anydet.hardware.machine import system_text
+
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's numbers for these settings
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and the next step then faults each page in.
+
+    That costs a CPU step about a tenth of its time. A user's own settings are left alone.
+    """
+    chosen = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not chosen:
+        library = ctypes.CDLL(None)
+        library.mallopt(_MMAP_MAX, 0)
+        library.mallopt(_TRIM_THRESHOLD, -1)
+
+
+def peak_resident_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    # On Linux, `getrusage` starts from the peak of the parent process.
+    if line := system_text(Path("/proc/self/status")).partition("VmHWM:")[2]:
+        return 1024 * int(line.split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def limit_to_available(processes: int) -> None:
+    """Make an allocation fail where Linux would swap, or kill some process to make room."""
+    if sys.platform == "linux":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        room = int(0.9 * psutil.virtual_memory().available) // processes
+        limit = psutil.Process().memory_info().data + room
+        if soft == resource.RLIM_INFINITY or limit < soft:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))

@@ -1,0 +1,81 @@
+import json
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.cli import MODELS, timed
+
+from anydet.commands.batch_search import largest_that_fits
+from anydet.data.batches import ClassificationBatches
+from anydet.training import stopwatch
+from anydet.training.learner import Learner
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_it_reports_each_figure_and_stores_no_model(cli, model):
+    run = cli.run("benchmark", timed(model))
+    figures = {key.removeprefix("benchmark/"): value for key, value in run.metrics.items()}
+    assert (
+        0
+        < figures["step_seconds_p50"]
+        <= figures["step_seconds_p90"]
+        <= figures["step_seconds_p99"]
+    )
+    assert 0 < figures["data_wait"] < 1 and figures["peak_memory_megabytes"] > 100
+    assert f"{figures['images_per_second']:,.2f} images per second" in run.text
+    assert {path.name for path in run.folder.iterdir()} == {"config.yaml", "metrics.json"}
+
+
+def test_the_figures_leave_out_the_warm_up_and_the_trace(cli, monkeypatch):
+    """On a clock that only loading (1 s a batch) and computing (3 s, or 100 at first) move."""
+    clock, load, compute = [0.0], ClassificationBatches.__getitem__, Learner.training_step
+
+    def slow_load(self, plan):
+        clock[0] += 1
+        return load(self, plan)
+
+    def slow_compute(self, batch, batch_idx):
+        clock[0] += 3 if 2 <= batch_idx < 8 else 100
+        return compute(self, batch, batch_idx)
+
+    monkeypatch.setattr(stopwatch, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(ClassificationBatches, "__getitem__", slow_load)
+    monkeypatch.setattr(Learner, "training_step", slow_compute)
+    run = cli.run(
+        "benchmark", timed("classifier", "trainer.accumulate_grad_batches=2 profile=true")
+    )
+    expected = {"images_per_second": 0.5, "step_seconds_p99": 8, "data_wait": 0.25}
+    assert {key: run.metrics[f"benchmark/{key}"] for key in expected} == expected
+    trace = json.loads((run.folder / "profile" / "trace.json").read_text(encoding="utf-8"))
+    assert any(event["name"] == "aten::convolution_backward" for event in trace["traceEvents"])
+
+
+def test_a_key_of_training_that_means_nothing_here_is_refused(cli):
+    assert "resume is not a setting" in cli.refused("benchmark", timed("classifier", "resume=auto"))
+
+
+@given(st.integers(0, 300), st.integers(1, 64), st.integers(1, 256))
+def test_the_search_finds_the_largest_size_in_few_tries(room, first, limit):
+    tried = []
+    found = largest_that_fits(lambda size: tried.append(size) or size <= room, first, limit)
+    assert found == min(room, limit) and max(tried) <= limit and len(set(tried)) == len(tried) < 17
+
+
+@pytest.mark.slow
+def test_two_devices(cli):
+    run = cli.process("benchmark", timed("retinanet", "trainer.devices=2 steps=1"))
+    images = run.metrics["benchmark/images_per_second"] * run.metrics["benchmark/step_seconds_p50"]
+    assert images == pytest.approx(4) and run.text.count("Speed") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="limits memory as Linux does")
+def test_a_batch_that_really_runs_out_of_memory_does_not_fit(cli):
+    limited = "bash", "-c", 'ulimit -d 2500000; exec "$@"', "-", sys.executable
+    keys = "data.image_size=4096 data.batch_size=1 largest_batch_up_to=1"
+    process, _ = cli.start("benchmark", timed("classifier", keys), prefix=limited)
+    text = process.communicate(timeout=600)[0]
+    assert "A batch of 1 does not fit" in text and "Not even one" in text, text
+    run = cli.run("benchmark", timed("classifier", "largest_batch_up_to=3"))
+    assert "A batch of 3 fits" in run.text and run.metrics["benchmark/batch_size"] == 3
