@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from step_time import CLASSES, coco_batch, own_model, peer_model
+from table.detectors import CLASSES, coco_batch, own_model, peer_model
 
 from anydet.data.settings import DataSettings
 from anydet.deploy import onnx_format, openvino_format

@@ -1,11 +1,16 @@
 """The accuracy peer: torchvision's detectors, trained by a plain loop and scored by pycocotools.
 
+python benchmarks/table/stock_torchvision.py maskrcnn DATA/potholes 256 320
+
 Nothing here imports anydet, so a fault in anydet's data or scoring cannot reach both sides.
 """
 
+import argparse
 import contextlib
 import io
+import json
 import random
+import time
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -90,7 +95,8 @@ def _example(truth: COCO, folder: Path, image_id: int, masks: bool) -> tuple[tor
 
 
 def _train(model: torch.nn.Module, truth: COCO, folder: Path, steps: int, batch_size: int) -> None:
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=3e-4)
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trainable, lr=3e-4, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-4, total_steps=steps)
     masks = isinstance(model, MaskRCNN)
     queue: list[int] = []
@@ -107,7 +113,7 @@ def _train(model: torch.nn.Module, truth: COCO, folder: Path, steps: int, batch_
 
 
 @torch.inference_mode()
-def _score(model: torch.nn.Module, truth: COCO, folder: Path) -> dict[str, float]:
+def score(model: torch.nn.Module, truth: COCO, folder: Path) -> dict[str, float]:
     model.eval()
     results = []
     for image_id in truth.imgs:
@@ -142,5 +148,22 @@ def train_and_score(
     with contextlib.redirect_stdout(io.StringIO()):
         truth, folder = read_split(root, "train")
         model = build_model(architecture, len(truth.cats), min_size, max_size)
+        model.to(memory_format=torch.channels_last)
         _train(model, truth, folder, steps, batch_size=2)
-        return _score(model, *read_split(root, "val"))
+        return score(model, *read_split(root, "val"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("architecture", choices=["maskrcnn", "retinanet"])
+    parser.add_argument("root", type=Path)
+    parser.add_argument("min_size", type=int)
+    parser.add_argument("max_size", type=int)
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=0)
+    scores = train_and_score(**vars(parser.parse_args()))
+    print(json.dumps({"scores": scores, "processor_seconds": time.process_time()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""anydet beside its peers. `python benchmarks/compare.py` prints the table."""

@@ -1,0 +1,43 @@
+"""The peak memory of a training step."""
+
+import multiprocessing
+import os
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import torch
+
+from anydet.hardware.host_memory import keep_freed_memory, peak_resident_bytes
+from anydet.hardware.selection import HardwareRequest, select_hardware
+from table import detectors
+from table.rows import Row
+
+
+def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float:
+    """The rise in resident memory, from before the model is built to the end of a second step."""
+    index, batch = detectors.coco_batch(root, detectors.SMALL)
+    before = psutil.Process().memory_info().rss
+    model, own = detectors.trained_pair(architecture, weights)
+    inputs = detectors.peer_inputs(index, batch)
+    if side == "anydet":
+        model, inputs = own, (batch,)
+        keep_freed_memory()
+    del own
+    torch.manual_seed(0)
+    step = detectors.stepper(model, inputs, select_hardware(HardwareRequest("cpu", "fp32")))
+    step(), step()
+    return (peak_resident_bytes() - before) / 1e6
+
+
+def memory_row(architecture: str, root: Path, weights: Path, rounds: int) -> Row:
+    """The peer has the system's default allocator, under which it needs the least."""
+    defaults = {name: value for name, value in os.environ.items() if "MALLOC_" not in name}
+    with (
+        mock.patch.dict(os.environ, defaults, clear=True),
+        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
+    ):
+        sides = ["torchvision", "anydet"] * rounds
+        sizes = [pool.apply(_megabytes, (side, architecture, root, weights)) for side in sides]
+    name = f"{detectors.NAMES[architecture]} step, peak memory"
+    return Row(name, sizes[::2], sizes[1::2], "MB", 1)
