@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -6,10 +5,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
-from support.cli import REPOSITORY
 
-from anydet.commands.hydra_errors import known_keys
-from anydet.commands.main import _COMMANDS
 from anydet.commands.overrides import prepare_override
 
 REPORT_IMPORTS = """
@@ -41,12 +37,3 @@ def test_help_and_typing_errors_do_not_wait_for_torch(arguments, text, tmp_path)
 def test_a_path_stays_the_text_that_was_typed(text):
     override = prepare_override(f"data.root=C{text}", multirun=False)
     assert OverridesParser.create().parse_override(override).value() == f"C{text}"
-
-
-def test_every_key_is_documented():
-    documented = set(
-        re.findall(r"[\w.]+", (REPOSITORY / "docs/configuration.md").read_text("utf-8"))
-    )
-    keys = set().union(*map(known_keys, _COMMANDS))
-    leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
-    assert len(leaves) > 100 and not leaves - documented

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support.cli import REPOSITORY, Run, tiny
+from support.datasets import write_image
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +19,7 @@ def call(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_outside_the_checkout(cli, tmp_path, source):
+def test_an_installed_copy_works_outside_the_checkout(cli, tmp_path, source):
     if source == "git" and not (shutil.which("git") and (REPOSITORY / ".git").exists()):
         pytest.skip("this is not a git checkout")
     pip = sys.executable, "-m", "pip"
@@ -35,6 +36,14 @@ def test_an_installed_copy_trains_outside_the_checkout(cli, tmp_path, source):
     command = shutil.which("anydet", path=tmp_path / "site" / "bin")
     call(command, "train", *tiny("maskrcnn", "output_dir=out"), env=environment)
     assert Run(cli.folder / "out").metrics["train/steps"] == 2
+    model, photo = "checkpoint=out/checkpoints/best.ckpt", write_image(cli.folder / "a.jpg")
+    for name, keys, result in (
+        ("evaluate", ["report=false"], "metrics.json"),
+        ("predict", [f"source={photo}"], "pictures/a.jpg"),
+        ("export", [f"format={'onnx' if source == 'git' else 'openvino'}"], "export.json"),
+    ):
+        call(command, name, model, *keys, f"output_dir={name}", env=environment)
+        assert (cli.folder / name / result).is_file()
 
 
 def test_the_demo_learns(cli, pretrained):

@@ -1,0 +1,94 @@
+"""Every config key is documented, and some command reads it."""
+
+import dataclasses
+import re
+import sys
+from collections import defaultdict
+from types import SimpleNamespace
+
+import pytest
+from pydantic import TypeAdapter
+from support.cli import REPOSITORY, timed
+from support.datasets import write_coco, write_image
+from support.label_writers import Saver, write_id_maps, write_via
+
+from anydet import settings
+from anydet.commands import doctor
+from anydet.commands.hydra_errors import known_keys
+from anydet.commands.main import _COMMANDS, run_command
+
+
+def every_key():
+    keys = set().union(*map(known_keys, _COMMANDS))
+    return {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
+
+
+def test_every_key_is_documented():
+    text = (REPOSITORY / "docs/configuration.md").read_text("utf-8")
+    assert len(every_key()) > 100 and not every_key() - set(re.findall(r"[\w.]+", text))
+
+
+@pytest.fixture
+def keys_read(monkeypatch):
+    """Fills with the keys whose parsed fields the source reads. Checks and copies do not count."""
+    keys, read, watched = defaultdict(set), set(), set()
+
+    def field_of(value, name):
+        owners = [
+            kind for kind in type(value).__mro__ if name in vars(kind).get("__annotations__", ())
+        ]
+        return owners and (owners[-1], name)
+
+    def spy(value, name):
+        caller = sys._getframe(1)
+        ours = caller.f_globals.get("__name__", "").startswith("anydet.")
+        if (
+            ours
+            and not caller.f_code.co_name.startswith("__p")
+            and "<" not in caller.f_code.co_filename
+        ):
+            read.add(field_of(value, name) or None)
+        return object.__getattribute__(value, name)
+
+    def watch(value, prefix):
+        if type(value) not in watched:
+            watched.add(type(value))
+            monkeypatch.setattr(type(value), "__getattribute__", spy)
+        for name, item in vars(value).items():
+            keys[field_of(value, name) or None].add(prefix + name)
+            if dataclasses.is_dataclass(item):
+                watch(item, f"{prefix}{name}.")
+
+    def adapter(kind):
+        def validate_python(values, **options):
+            section = sys._getframe(1).f_locals["section"]
+            watch(
+                parsed := TypeAdapter(kind).validate_python(values, **options),
+                f"{section}.".lstrip("."),
+            )
+            return parsed
+
+        return SimpleNamespace(validate_python=validate_python)
+
+    monkeypatch.setattr(settings, "TypeAdapter", adapter)
+    return lambda: {key for field in read - {None} for key in keys[field]}
+
+
+@pytest.mark.slow
+def test_every_key_is_read(cli, keys_read, monkeypatch):
+    coco = write_coco(cli.folder / "coco", ("train2017", "val2017", "test"))
+    cli.train("maskrcnn", "optimizer=sgd schedule=step trainer.max_steps=4")
+    run = cli.train("retinanet", "data=coco", [f"data.root={coco}"])
+    cli.evaluate(run, "split=test")
+    cli.predict(run.path(), write_image(cli.folder / "a.png"))
+    cli.export(
+        cli.train("classifier"), "format=openvino int8=true int8_max_drop=1 calibration_images=2"
+    )
+    cli.run("benchmark", timed("classifier"))
+    for write in (write_via, write_id_maps):
+        write(saver := Saver(cli.folder / write.__name__, 0))
+        cli.run("inspect", [f"data.root={saver.root}"], "samples=0")
+    cli.refused("inspect", "data=coco data.download=true data.download_from=nowhere")
+    monkeypatch.setattr(doctor, "compare_with_cpu", lambda hardware: [])
+    run_command("doctor", ["accelerator=cpu"])
+    assert every_key() - keys_read() == {"experiment", "search"}  # groups, which Hydra reads
