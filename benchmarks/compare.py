@@ -29,10 +29,6 @@ from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 
 Part = tuple[str, Hardware, Callable[[], Row | list[Row]]]
-_BARE_STEPS = {
-    "maskrcnn": ("coco", "data.min_size=512 data.max_size=672"),
-    "maskrcnn_small": ("potholes", "data.min_size=256 data.max_size=320"),
-}
 
 
 def _step_parts(options: argparse.Namespace, cpu: Hardware) -> Iterator[Part]:
@@ -71,9 +67,7 @@ def _parts(options: argparse.Namespace) -> Iterator[Part]:
             partial(time_to_ap_row, name, data / name, options.results, at_once),
         )
     yield "classifier", cpu, partial(classifier_row, data / "hand_signs", rounds)
-    for model, (folder, sizes) in _BARE_STEPS.items():
-        keys = [f"model={model}", f"data.root={data / folder}", *sizes.split()]
-        yield f"share-{model}", cpu, partial(bare_step_row, f"`{model}`", keys, rounds)
+    yield "bare-step", cpu, partial(bare_step_row, data / "potholes", rounds)
 
 
 def _measured(hardware: Hardware, measure: Callable[[], Row | list[Row]]) -> dict:

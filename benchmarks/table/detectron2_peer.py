@@ -45,6 +45,7 @@ def detectron2_stepper(
                 rois.update({2: int(count)} if int(count) else {})
                 return float(seconds)
 
+            step()  # to warm up
             yield step
 
 

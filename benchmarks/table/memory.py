@@ -15,7 +15,7 @@ from table.rows import Row
 
 
 def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float:
-    """The rise in resident memory, from before the model is built to the end of a second step."""
+    """The rise in resident memory, from before the model is built to the end of a third step."""
     index, batch = detectors.coco_batch(root, detectors.SMALL)
     before = psutil.Process().memory_info().rss
     model, own = detectors.trained_pair(architecture, weights)
@@ -26,7 +26,7 @@ def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float
     del own
     torch.manual_seed(0)
     step = detectors.stepper(model, inputs, select_hardware(HardwareRequest("cpu", "fp32")))
-    step(), step()
+    step(), step(), step()
     return (peak_resident_bytes() - before) / 1e6
 
 

@@ -39,9 +39,11 @@ def as_markdown(rows: list[Row]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
-    """Return each side's results. A first round warms up, and is not counted."""
-    results = [[side() for side in sides] for _ in range(rounds + 1)][1:]
+def take_turns(
+    sides: Sequence[Callable[[], float]], rounds: int, warm: bool = False
+) -> list[list[float]]:
+    """Return each side's results. Unless they are `warm`, a first round is not counted."""
+    results = [[side() for side in sides] for _ in range(rounds + (not warm))][-rounds:]
     return [list(column) for column in zip(*results, strict=True)]
 
 

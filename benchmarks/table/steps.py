@@ -80,7 +80,7 @@ def step_rows(
         if detectron2_python:
             second_peer = detectron2_stepper(detectron2_python, architecture, weights, inputs, rois)
             sides.append(stack.enter_context(second_peer))
-        theirs, ours, *others = take_turns(sides, rounds)
+        theirs, ours, *others = take_turns(sides, rounds, warm=True)  # by the counting
     shares = [
         f"{count / 1e9:,.0f} GFLOP at {count / statistics.median(times) / peak:.0%}"
         for count, times in zip(operations, (theirs, ours), strict=True)

@@ -52,7 +52,7 @@ def _rates_beside(
     return tuple([sum(sizes[p]) / sum(side[p]) for p in parts] for side in (theirs, ours))
 
 
-def bare_step_row(name: str, keys: list[str], rounds: int) -> Row:
+def bare_step_row(root: Path, rounds: int) -> Row:
     """The peer is a copy of the model, which gets each batch ready-made and the same weights."""
     made: list[Any] = []
 
@@ -70,8 +70,9 @@ def bare_step_row(name: str, keys: list[str], rounds: int) -> Row:
         model.load_state_dict(learner.model.state_dict())  # those that the next step will have
         return seconds
 
+    keys = ["model=maskrcnn_small", "data.min_size=256", "data.max_size=320", f"data.root={root}"]
     rates = _rates_beside(bare_step, keys, rounds)
-    return Row(f"`train.py` beside the bare step, {name}", *rates, "images/s", 0.93)
+    return Row("`train.py` beside the bare step, `maskrcnn_small`", *rates, "images/s", 0.93)
 
 
 def _timm_loop(root: Path) -> Iterator[float]:

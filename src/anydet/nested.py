@@ -1,6 +1,6 @@
-"""Nested settings under dotted keys."""
+"""Walking nested settings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
@@ -10,3 +10,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def with_texts_changed(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: with_texts_changed(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(with_texts_changed(item, change) for item in value)
+    return change(value) if isinstance(value, str) else value

@@ -1,7 +1,6 @@
 """Keeping credentials out of what is printed and stored."""
 
 import re
-from typing import Any
 
 
 def without_credentials(text: str) -> str:
@@ -11,10 +10,3 @@ def without_credentials(text: str) -> str:
         r"\1***",
         text,
     )
-
-
-def without_credentials_in(value: Any) -> Any:
-    """The same for every text in nested settings."""
-    if isinstance(value, dict):
-        return {key: without_credentials_in(item) for key, item in value.items()}
-    return without_credentials(value) if isinstance(value, str) else value

@@ -73,8 +73,8 @@ def test_two_devices(cli):
 @pytest.mark.skipif(sys.platform != "linux", reason="limits memory as Linux does")
 def test_a_batch_that_really_runs_out_of_memory_does_not_fit(cli):
     limited = "bash", "-c", 'ulimit -d 2500000; exec "$@"', "-", sys.executable
-    keys = "data.image_size=4096 data.batch_size=1 largest_batch_up_to=1"
-    process, _ = cli.start("benchmark", timed("classifier", keys), prefix=limited)
+    keys = "data.min_size=4096 data.batch_size=1 largest_batch_up_to=1"
+    process, _ = cli.start("benchmark", timed("retinanet", keys), prefix=limited)
     text = process.communicate(timeout=600)[0]
     assert "A batch of 1 does not fit" in text and "Not even one" in text, text
     run = cli.run("benchmark", timed("classifier", "largest_batch_up_to=3"))

@@ -77,14 +77,17 @@ def keys_read(monkeypatch):
 @pytest.mark.slow
 def test_every_key_is_read(cli, keys_read, monkeypatch):
     coco = write_coco(cli.folder / "coco", ("train2017", "val2017", "test"))
-    cli.train("maskrcnn", "optimizer=sgd schedule=step trainer.max_steps=4")
-    run = cli.train("retinanet", "data=coco", [f"data.root={coco}"])
+    cli.train(
+        "maskrcnn", "optimizer=sgd schedule=step schedule.warmup=0.5 model.box_loss.kind=huber"
+    )
+    run = cli.train("retinanet", "data=coco model.anchors.smallest=23", [f"data.root={coco}"])
     cli.evaluate(run, "split=test")
     cli.predict(run.path(), write_image(cli.folder / "a.png"))
     cli.export(
         cli.train("classifier"), "format=openvino int8=true int8_max_drop=1 calibration_images=2"
     )
     cli.run("benchmark", timed("classifier"))
+    cli.run("inspect", [f"data.root={write_coco(cli.folder / 'unsplit', ['train'])}"], "samples=0")
     for write in (write_via, write_id_maps):
         write(saver := Saver(cli.folder / write.__name__, 0))
         cli.run("inspect", [f"data.root={saver.root}"], "samples=0")

@@ -35,7 +35,8 @@ def explain(error: Exception, command: str) -> str:
     if match := re.match(r"Could not override '([^']+)'", text):
         key, known = match[1], known_keys(command)
         if key in known:
-            return f"{key} is not a setting of this {key.partition('.')[0]}. See --help."
+            owner = f"this {key.partition('.')[0]}" if "." in key else f"anydet {command}"
+            return f"{key} is not a setting of {owner}. See --help."
         same_ending = sorted(name for name in known if name.endswith(f".{key.split('.')[-1]}"))
         near = suggestion(key, known) or "".join(f" Did you mean {n}?" for n in same_ending[:1])
         return f"{key} is not a setting.{near or ' See --help.'}"

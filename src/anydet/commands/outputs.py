@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 
 from anydet.atomic import PARTIAL, write_text
 from anydet.errors import UserError
+from anydet.nested import with_texts_changed
 from anydet.redaction import without_credentials
 from anydet.tracking.journal import JOURNAL_FOLDER
 
@@ -113,16 +114,12 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> Path:
         return write_text(path, text + "\n")
 
 
-def _literal(value: Any) -> Any:
+def _literal(text: str) -> str:
     """Make a resolved value read back as itself."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_literal(item) for item in value]
-    return without_credentials(value).replace("${", "\\${") if isinstance(value, str) else value
+    return without_credentials(text).replace("${", "\\${")
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> Path:
-    text = OmegaConf.to_yaml(_literal(config | {"output_dir": str(folder)}))
+    text = OmegaConf.to_yaml(with_texts_changed(config | {"output_dir": str(folder)}, _literal))
     with _writing():
         return write_text(folder / "config.yaml", text)

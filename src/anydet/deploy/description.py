@@ -9,7 +9,8 @@ import anydet
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError
 from anydet.models.base import Task
-from anydet.redaction import without_credentials_in
+from anydet.nested import with_texts_changed
+from anydet.redaction import without_credentials
 from anydet.settings import parse_settings
 from anydet.structures import LabelMap
 
@@ -29,7 +30,7 @@ class Description:
 
     def to_json(self) -> str:
         versions = {"format_version": FORMAT_VERSION, "anydet_version": anydet.__version__}
-        return json.dumps(versions | without_credentials_in(asdict(self)))
+        return json.dumps(versions | with_texts_changed(asdict(self), without_credentials))
 
 
 def parse_description(text: str | None, path: Path) -> Description:

@@ -17,6 +17,7 @@ from anydet.structures import Detections, Targets
 
 _BINS = 14
 _SIDE = 2 * _BINS
+_ROIS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ class MaskHead(nn.Module):
     ) -> Tensor:
         """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
         x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
+        # The enlarged maps are the largest tensors of a step; a CPU loses nothing by parts.
+        if x.device.type != "cpu" or torch.compiler.is_compiling():
+            return self._logits(x, labels)
+        parts = zip(x.split(_ROIS_AT_ONCE), labels.split(_ROIS_AT_ONCE), strict=True)
+        return torch.cat([self._logits(*part) for part in parts])
+
+    def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
         pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)
         logits = torch.bmm(pixels, self.classes.weight.index_select(0, labels)[..., None]).float()
         return logits.view(-1, _SIDE, _SIDE) + self.classes.bias.gather(0, labels)[:, None, None]

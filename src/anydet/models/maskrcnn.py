@@ -74,6 +74,7 @@ class MaskRcnn(Model):
         table = feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        del levels  # the table has a copy, and the step's peak is still to come
         rois = self.box_head.sample(proposals, valid, targets)
         leading = TrainingRois(*(x[:, : self.settings.box_head.max_positive] for x in rois))
         return {

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -30,11 +29,13 @@ class _Transforms(NamedTuple):
 @cache
 @torch.inference_mode(False)
 def _transforms(dtype: torch.dtype) -> _Transforms:
-    def evaluation(terms: int) -> np.ndarray:  # of a polynomial, at the points and at infinity
-        return np.vstack((np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]))
+    points = torch.tensor(_POINTS, dtype=torch.float64)
 
-    per_axis = np.linalg.inv(evaluation(6)).T, evaluation(3), evaluation(4)
-    return _Transforms(*(torch.tensor(np.kron(m, m).tolist(), dtype=dtype) for m in per_axis))
+    def evaluation(terms: int) -> Tensor:  # of a polynomial, at the points and at infinity
+        return torch.cat((torch.vander(points, terms, increasing=True), torch.eye(terms)[-1:]))
+
+    per_axis = evaluation(6).inverse().T.contiguous(), evaluation(3), evaluation(4)
+    return _Transforms(*(torch.kron(matrix, matrix).to(dtype) for matrix in per_axis))
 
 
 def _tiles(side: int) -> int:

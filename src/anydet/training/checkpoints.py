@@ -16,7 +16,8 @@ from anydet.data.settings import DataSettings
 from anydet.errors import UserError, first_line
 from anydet.models.base import DetectorSettings, Model, ModelSettings
 from anydet.models.build import build_model, describe_architecture
-from anydet.redaction import without_credentials_in
+from anydet.nested import with_texts_changed
+from anydet.redaction import without_credentials
 from anydet.settings import parse_settings
 from anydet.structures import LabelMap
 
@@ -89,7 +90,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         **vars(checkpoint),
         **{key: asdict(getattr(checkpoint, key)) for key in ("model", "classes", "data")},
     }
-    content["data"] = without_credentials_in(content["data"])
+    content["data"] = with_texts_changed(content["data"], without_credentials)
     try:
         with replacing(path) as file:
             torch.save(content, file)
