@@ -15,7 +15,7 @@ from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.roi_align import Features, roi_align
 from anydet.ops.sampling import sample_balanced
-from anydet.ops.slots import take, zero_padding
+from anydet.ops.slots import parts_for_cpu, take, zero_padding
 from anydet.structures import Detections, Targets
 
 BINS = 7
@@ -121,7 +121,8 @@ class BoxHead(nn.Module):
         self, table: Features, rois: Tensor, valid: Tensor, sizes: Tensor, threshold: float
     ) -> Detections:
         """Score `rois` [B, R, 4]; a candidate is valid if its score is above `threshold`."""
-        logits, deltas = self(table, rois, valid)
+        parts = [self(table, *part) for part in parts_for_cpu(256, rois, valid, dim=1)]
+        logits, deltas = (torch.cat(field, 1) for field in zip(*parts, strict=True))
         scores = logits.softmax(-1)[..., 1:]
         # Scores sum to 1, so fewer than 1 / threshold classes of a RoI can pass.
         per_roi = min(scores.shape[-1], int(1 / max(threshold, 1e-6)))

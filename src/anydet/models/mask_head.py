@@ -12,12 +12,11 @@ from anydet.models.norms import ConvTower, Norm
 from anydet.ops.counts import global_count
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.roi_align import Features, roi_align
-from anydet.ops.slots import occupied_slots, take, zero_padding
+from anydet.ops.slots import occupied_slots, parts_for_cpu, take, zero_padding
 from anydet.structures import Detections, Targets
 
 _BINS = 14
 _SIDE = 2 * _BINS
-_ROIS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,7 @@ class MaskHead(nn.Module):
     ) -> Tensor:
         """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
         x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
-        # The enlarged maps are the largest tensors of a step; a CPU loses nothing by parts.
-        if x.device.type != "cpu" or torch.compiler.is_compiling():
-            return self._logits(x, labels)
-        parts = zip(x.split(_ROIS_AT_ONCE), labels.split(_ROIS_AT_ONCE), strict=True)
-        return torch.cat([self._logits(*part) for part in parts])
+        return torch.cat([self._logits(*part) for part in parts_for_cpu(16, x, labels)])
 
     def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
         pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)

@@ -55,7 +55,8 @@ class Pyramid(nn.Module):
         merged = self.lateral[-1](maps[-1])
         levels = [self.output[-1](merged)]
         for n in reversed(range(len(maps) - 1)):
-            merged = self.lateral[n](maps[n]) + _enlarge(merged, maps[n].shape[2:], fixed_shapes)
+            above = _enlarge(merged, maps[n].shape[2:], fixed_shapes)
+            merged = self.lateral[n](maps[n]).add_(above)
             levels.insert(0, self.output[n](merged))
         source = maps[-1] if self.extra_from == "backbone" else levels[-1]
         for layer in self.extra:

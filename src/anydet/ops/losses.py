@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from anydet.bounds import at_least, positive
 from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
-from anydet.ops.slots import zero_padding
+from anydet.ops.slots import parts_for_cpu, zero_padding
 
 
 @dataclass(frozen=True)
@@ -52,31 +52,23 @@ def _if_absent(logits: Tensor, gamma: float) -> Tensor:
     return cross_entropy * torch.exp(gamma * (logits - cross_entropy))
 
 
-def _parts(logits: Tensor) -> int:
-    """A CPU is fastest on pieces that stay in its cache, and an accelerator on the whole."""
-    in_pieces = logits.device.type == "cpu" and not torch.compiler.is_compiling()
-    return -(-logits.numel() // 2**17) if in_pieces else 1
-
-
 class _AllAbsent(torch.autograd.Function):
     """`_if_absent`, from [N, K] to its sum [N]. Autograd would keep four more copies of [N, K]."""
 
     @staticmethod
     def forward(context: Any, logits: Tensor, gamma: float) -> Tensor:
         context.save_for_backward(logits)
-        context.gamma = gamma
-        return torch.cat(
-            [_if_absent(x.float(), gamma).sum(1) for x in logits.chunk(_parts(logits))]
-        )
+        context.gamma, context.rows = gamma, max(1, 2**17 // logits.shape[1])
+        parts = parts_for_cpu(context.rows, logits)
+        return torch.cat([_if_absent(part.float(), gamma).sum(1) for (part,) in parts])
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (logits,), gamma = context.saved_tensors, context.gamma
         result = torch.empty_like(logits)
-        pieces = (each.chunk(_parts(logits)) for each in (logits, gradient, result))
-        for piece, factor, place in zip(*pieces, strict=True):
-            x = piece.float()
+        for part, factor, place in parts_for_cpu(context.rows, logits, gradient, result):
+            x = part.float()
             cross_entropy, chance = functional.softplus(x), x.sigmoid()
             slope = torch.addcmul(chance, 1 - chance, cross_entropy, value=gamma)
             place.copy_(slope * torch.exp(gamma * (x - cross_entropy)) * factor[:, None])

@@ -5,6 +5,8 @@ kernels do not use this. The result differs from theirs by about 2e-6 of its siz
 suits float32 and nothing coarser. T counts tiles.
 """
 
+import math
+import threading
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,10 +14,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)  # these round less than the usual 0, 1, -1, 2, -2
 _TILES_AT_ONCE = 256  # so that each stage finds the last one's result in the cache
+_PER_THREAD = threading.local()
 
 _Band = tuple[slice, int, int]  # some images, and their rows from and to
 
@@ -52,41 +54,58 @@ def _bands(x: Tensor) -> Iterator[_Band]:
             yield slice(first, first + images), top, min(top + rows, height)
 
 
-def _each(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """[m, n] times each of [T, n, C]. `matmul` would copy the tiles to make one product."""
-    return torch.bmm(matrix.expand(len(tiles), -1, -1), tiles)
+def _scratch(name: str, like: Tensor, *shape: int) -> Tensor:
+    """Memory that the next call reuses, where fresh blocks would fragment the heap."""
+    held, key, size = vars(_PER_THREAD), f"{name} {like.dtype}", math.prod(shape)
+    if key not in held or len(held[key]) < size:
+        with torch.inference_mode(False):
+            held[key] = torch.empty(size, dtype=like.dtype)
+    return held[key][:size].view(shape)
+
+
+def _product(first: Tensor, second: Tensor, name: str) -> Tensor:
+    """[n, a, b] or [a, b], times [n, b, c], in the scratch memory of that name."""
+    out = _scratch(name, second, len(second), first.shape[-2], second.shape[2])
+    return torch.bmm(first.expand(len(second), -1, -1), second, out=out)
 
 
 def _transformed(x: Tensor, band: _Band, matrix: Tensor) -> Tensor:
     """Cut a band of `x` [N, C, h, w] into the squares that `matrix` takes. Returns [36, T, C]."""
     (images, top, bottom), (_, channels, height, width) = band, x.shape
-    margin = 1 if matrix.shape[1] == 36 else 0
+    side = math.isqrt(matrix.shape[1])
+    margin = (side - 4) // 2
     first, last = top - margin, top + 4 * _tiles(bottom - top) + margin
-    cells = x.permute(0, 2, 3, 1)[images, max(first, 0) : last]
-    padding = 0, 0, margin, -width % 4 + margin, max(-first, 0), max(last - height, 0)
-    cells = functional.pad(cells, padding) if any(padding) else cells
-    side = 4 + 2 * margin
+    cells, above = x.permute(0, 2, 3, 1)[images, max(first, 0) : last], max(-first, 0)
+    shape = len(cells), last - first, 4 * _tiles(width) + 2 * margin, channels
+    if cells.shape != shape:
+        padded = _scratch("products", x, *shape).zero_()
+        padded[:, above : height - first, margin : margin + width] = cells
+        cells = padded
     squares = cells.unfold(1, side, 4).unfold(2, side, 4).permute(0, 1, 2, 4, 5, 3)
-    return _each(matrix, squares.reshape(-1, side * side, channels)).transpose(0, 1)
+    squares = _scratch("squares", x, *squares.shape).copy_(squares)
+    return _product(matrix, squares.view(-1, side * side, channels), f"from {side}").transpose(0, 1)
 
 
-def _write(products: Tensor, bias: Tensor | None, out: Tensor, band: _Band) -> None:
-    """Turn `products` [36, T, C] into a band of `out` [N, C, h, w]."""
+def _write(windows: Tensor, kernels: Tensor, bias: Tensor | None, out: Tensor, band: _Band) -> None:
+    """Turn `windows` [36, T, a] and `kernels` [36, a, b] into a band of `out` [N, b, h, w]."""
     (images, top, bottom), (_, channels, _, width) = band, out.shape
-    tiles = _each(_transforms(out.dtype).tile.T, products.transpose(0, 1))
+    products = _product(windows, kernels, "products").transpose(0, 1)
+    tiles = _product(_transforms(out.dtype).tile.T, products, "squares")
     if bias is not None:
         tiles += bias
     tiles = tiles.view(-1, _tiles(bottom - top), _tiles(width), 4, 4, channels).transpose(2, 3)
     place = out.permute(0, 2, 3, 1)[images, top:bottom]
     if (bottom - top) % 4 or width % 4:
-        place.copy_(tiles.flatten(3, 4).flatten(1, 2)[:, : bottom - top, :width])
+        cells = _scratch("products", out, *tiles.shape).copy_(tiles).flatten(3, 4).flatten(1, 2)
+        place.copy_(cells[:, : bottom - top, :width])
     else:
         place.view(tiles.shape).copy_(tiles)
 
 
 def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
     """[a, b, 3, 3] -> [36, a, b], contiguous, which halves the time of the products."""
-    return (matrix @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2])
+    taps = weight.permute(2, 3, 0, 1).reshape(1, 9, -1)
+    return _product(matrix, taps, "kernels").view(36, *weight.shape[:2])
 
 
 def _empty_maps(like: Tensor, channels: int) -> Tensor:
@@ -101,7 +120,7 @@ class _Convolution(torch.autograd.Function):
         transforms, out = _transforms(x.dtype), _empty_maps(x, len(weight))
         kernels = _kernels(weight.transpose(0, 1), transforms.kernel)
         for band in _bands(x):
-            _write(torch.bmm(_transformed(x, band, transforms.window), kernels), bias, out, band)
+            _write(_transformed(x, band, transforms.window), kernels, bias, out, band)
         return out
 
     @staticmethod
@@ -121,7 +140,7 @@ class _Convolution(torch.autograd.Function):
         for band in _bands(x):
             windows = _transformed(gradient, band, transforms.window)
             if x_gradient is not None:
-                _write(torch.bmm(windows, kernels), None, x_gradient, band)
+                _write(windows, kernels, None, x_gradient, band)
             if sums is not None:
                 sums.baddbmm_(windows.mT, _transformed(x, band, transforms.tile))
         if sums is not None:
