@@ -7,7 +7,6 @@ Delete a part's file to measure it again.
 """
 
 import argparse
-import os
 import platform
 import sys
 from collections.abc import Callable, Iterator
@@ -17,15 +16,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
+from table.allocator import share_our_settings
 from table.detectors import LARGE, NAMES, SMALL, trained_weights
 from table.memory import memory_row
 from table.rows import Row, as_markdown, kept
 from table.steps import step_rows
 from table.throughput import bare_step_row, classifier_row
 from table.time_to_ap import JOBS, time_to_ap_row
-from table.validation import validation_row
+from table.validation import validation_rows
 
-from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 
 Part = tuple[str, Hardware, Callable[[], Row | list[Row]]]
@@ -58,7 +57,7 @@ def _parts(options: argparse.Namespace) -> Iterator[Part]:
     yield from _step_parts(options, cpu)
     for model in NAMES:
         yield f"memory-{model}", cpu, lambda m=model: memory_row(m, coco, weights(m), rounds)
-    yield "validation", cpu, lambda: validation_row(coco, weights("maskrcnn"), rounds)
+    yield "validation", cpu, lambda: validation_rows(coco, weights("maskrcnn"), rounds)
     at_once = min(2, torch.get_num_threads())
     for name in JOBS:
         yield (
@@ -89,8 +88,7 @@ def main() -> None:
     parser.add_argument("--detectron2", type=Path, help="a Python that has it installed")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
-    keep_freed_memory()  # the peers gain from it too, here and in their own processes
-    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34))
+    share_our_settings()
     results = []
     for name, hardware, measure in _parts(options):
         if name.startswith(tuple(options.only)):

@@ -1,9 +1,6 @@
 """The peak memory of a training step."""
 
-import multiprocessing
-import os
 from pathlib import Path
-from unittest import mock
 
 import psutil
 import torch
@@ -11,6 +8,7 @@ import torch
 from anydet.hardware.host_memory import keep_freed_memory, peak_resident_bytes
 from anydet.hardware.selection import HardwareRequest, select_hardware
 from table import detectors
+from table.allocator import process_with_defaults
 from table.rows import Row
 
 
@@ -32,11 +30,7 @@ def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float
 
 def memory_row(architecture: str, root: Path, weights: Path, rounds: int) -> Row:
     """The peer has the system's default allocator, under which it needs the least."""
-    defaults = {name: value for name, value in os.environ.items() if "MALLOC_" not in name}
-    with (
-        mock.patch.dict(os.environ, defaults, clear=True),
-        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
-    ):
+    with process_with_defaults(tasks=1) as pool:
         sides = ["torchvision", "anydet"] * rounds
         sizes = [pool.apply(_megabytes, (side, architecture, root, weights)) for side in sides]
     name = f"{detectors.NAMES[architecture]} step, peak memory"

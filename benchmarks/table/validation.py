@@ -6,19 +6,24 @@ import json
 import tempfile
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
+import torch
 from pycocotools.coco import COCO
 
 from anydet.data.dataset import load_dataset
 from anydet.data.loaders import Loaders
 from anydet.data.settings import DataSettings, SplitPaths
 from anydet.evaluation.evaluators import make_evaluator
+from anydet.models.base import Model
 from table import stock_torchvision
+from table.allocator import process_with_defaults
 from table.detectors import CLASSES, SMALL, coco_batch, trained_pair
 from table.rows import Row, take_turns
 
 _IMAGES = 8
+_SIZES = {"min_size": SMALL[0], "max_size": SMALL[1]}
 
 
 def _write_subset(root: Path, path: Path) -> None:
@@ -36,30 +41,46 @@ def _write_subset(root: Path, path: Path) -> None:
     path.write_text(json.dumps(subset), encoding="utf-8")
 
 
-def validation_row(root: Path, weights: Path, rounds: int) -> Row:
-    sizes, images = {"min_size": SMALL[0], "max_size": SMALL[1]}, root / "train2017"
-    (peer, own), notes = trained_pair("maskrcnn", weights, **sizes), {}
+@cache
+def _models(weights: Path) -> tuple[torch.nn.Module, Model]:
+    return trained_pair("maskrcnn", weights, **_SIZES)
 
-    def theirs(labels: Path) -> float:
-        with contextlib.redirect_stdout(io.StringIO()):
-            return stock_torchvision.score(peer, COCO(labels), images)["val/segm/AP"]
 
-    def ours(labels: Path) -> float:
-        settings = DataSettings(val=SplitPaths(str(labels), str(images)), **sizes)
-        index = load_dataset(settings, "masks", ("val",)).splits["val"]
-        evaluator = make_evaluator(index, "masks", 100, "hotcoco")
-        for batch in Loaders(settings, masks=True).evaluation(index):
-            evaluator.add(batch, own.eval().predict(batch))
-        notes["detections"] = sum(map(len, evaluator.outputs.values())) / len(index)
-        return evaluator.score()["segm/AP"]
+def _theirs(weights: Path, labels: Path, images: Path) -> str:
+    with contextlib.redirect_stdout(io.StringIO()):
+        scores = stock_torchvision.score(_models(weights)[0], COCO(labels), images)
+    return f"mask AP {scores['val/segm/AP']:.3f}"
 
-    def timed(side: Callable[[Path], float], labels: Path) -> float:
+
+def _ours(weights: Path, labels: Path, images: Path) -> str:
+    settings = DataSettings(val=SplitPaths(str(labels), str(images)), **_SIZES)
+    index = load_dataset(settings, "masks", ("val",)).splits["val"]
+    model, evaluator = _models(weights)[1].eval(), make_evaluator(index, "masks", 100, "hotcoco")
+    for batch in Loaders(settings, masks=True).evaluation(index):
+        evaluator.add(batch, model.predict(batch))
+    detections = sum(map(len, evaluator.outputs.values())) / len(index)
+    return f"{evaluator.score()['segm/AP']:.3f}; {detections:.0f} detections an image"
+
+
+def validation_rows(root: Path, weights: Path, rounds: int) -> list[Row]:
+    notes = {}
+
+    def timed(name: str, side: Callable[[], str]) -> float:
         started = time.perf_counter()
-        notes[side.__name__] = side(labels)
+        notes[name] = side()
         return time.perf_counter() - started
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, process_with_defaults() as pool:
         _write_subset(root, labels := Path(folder, "instances_val.json"))
-        times = take_turns([lambda: timed(theirs, labels), lambda: timed(ours, labels)], rounds)
-    note = "{detections:.0f} detections an image; mask AP {theirs:.3f} and {ours:.3f}"
-    return Row(f"Validation with masks, {_IMAGES} images", *times, "s", 2, note.format(**notes))
+        files = weights, labels, root / "train2017"
+        sides = {
+            "installed": partial(pool.apply, _theirs, files),
+            "ours": partial(_ours, *files),
+            "tuned": partial(_theirs, *files),
+        }
+        installed, ours, tuned = take_turns([partial(timed, *s) for s in sides.items()], rounds)
+    note = "{installed} and {ours}".format(**notes)
+    return [
+        Row(f"Validation with masks, {_IMAGES} images", installed, ours, "s", 2, note),
+        Row("The same, if the peer gets our allocator settings", tuned, ours, "s"),
+    ]

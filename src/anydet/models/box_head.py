@@ -121,7 +121,7 @@ class BoxHead(nn.Module):
         self, table: Features, rois: Tensor, valid: Tensor, sizes: Tensor, threshold: float
     ) -> Detections:
         """Score `rois` [B, R, 4]; a candidate is valid if its score is above `threshold`."""
-        parts = [self(table, *part) for part in parts_for_cpu(256, rois, valid, dim=1)]
+        parts = [self(table, *part) for part in parts_for_cpu(512, rois, valid, dim=1)]
         logits, deltas = (torch.cat(field, 1) for field in zip(*parts, strict=True))
         scores = logits.softmax(-1)[..., 1:]
         # Scores sum to 1, so fewer than 1 / threshold classes of a RoI can pass.

@@ -1,0 +1,27 @@
+"""Which allocator settings a peer gets. anydet's own make torchvision faster too."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.pool import Pool
+from unittest import mock
+
+from anydet.hardware.host_memory import keep_freed_memory
+
+
+def share_our_settings() -> None:
+    """With the peers in this process, and in those that it starts."""
+    keep_freed_memory()
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34))
+
+
+@contextmanager
+def process_with_defaults(tasks: int | None = None) -> Iterator[Pool]:
+    """A worker with the system's settings, which is replaced after so many `tasks`."""
+    defaults = {name: value for name, value in os.environ.items() if "MALLOC_" not in name}
+    with (
+        mock.patch.dict(os.environ, defaults, clear=True),
+        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=tasks) as pool,
+    ):
+        yield pool
