@@ -63,7 +63,7 @@ def _parts(options: argparse.Namespace) -> Iterator[Part]:
         yield (
             f"ap-{name}",
             cpu,
-            partial(time_to_ap_row, name, data / name, options.results, at_once),
+            partial(time_to_ap_row, name, data / name, options.results, options.seeds, at_once),
         )
     yield "classifier", cpu, partial(classifier_row, data / "hand_signs", rounds)
     yield "bare-step", cpu, partial(bare_step_row, data / "potholes", rounds)
@@ -85,6 +85,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--only", nargs="+", default=[""], help="the starts of parts' names")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=3, help="of the times to AP")
     parser.add_argument("--detectron2", type=Path, help="a Python that has it installed")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)

@@ -18,8 +18,6 @@ from mlflow import MlflowClient
 from table import stock_torchvision
 from table.rows import Row, kept
 
-_SEEDS = (0, 1, 2)
-
 
 class Job(NamedTuple):
     architecture: str
@@ -71,13 +69,13 @@ def _medians(runs: list[dict[str, float]], names: list[str]) -> dict[str, float]
     return {name: statistics.median(run[name] for run in runs) for name in names}
 
 
-def time_to_ap_row(name: str, root: Path, folder: Path, at_once: int) -> Row:
+def time_to_ap_row(name: str, root: Path, folder: Path, seeds: int, at_once: int) -> Row:
     def run(side: Any, label: str, seed: int) -> Any:
         return kept(folder / f"{name}-{label}-{seed}.json", partial(side, JOBS[name], root, seed))
 
     with ThreadPoolExecutor(at_once) as pool:
         sides = (_stock_run, "stock"), (_own_run, "anydet")
-        started = [pool.submit(run, *side, seed) for seed in _SEEDS for side in sides]
+        started = [pool.submit(run, *side, seed) for seed in range(seeds) for side in sides]
     stock, own = ([each.result() for each in started[side::2]] for side in (0, 1))
     kinds = list(stock[0]["scores"])
     target = _medians([each["scores"] for each in stock], kinds)

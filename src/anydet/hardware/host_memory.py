@@ -16,7 +16,7 @@ _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's numbers for these settings
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the system, and the next step then faults each page in.
 
-    That costs a CPU step about a tenth of its time. A user's own settings are left alone.
+    That costs a CPU step 5 to 15% of its time. A user's own settings are left alone.
     """
     chosen = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not chosen:
