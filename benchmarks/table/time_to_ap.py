@@ -29,7 +29,7 @@ class Job(NamedTuple):
 
 JOBS = {
     "potholes": Job("maskrcnn", 256, 320, 400, 100),
-    "bccd": Job("retinanet", 320, 448, 100, 100),
+    "bccd": Job("retinanet", 320, 448, 200, 100),
 }
 
 
