@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.batches import detection_batch, gradients, narrow_model, relative_error
 from torch import nn
@@ -9,12 +9,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from anydet.models import retinanet
 from anydet.models.convolution import bake_convs, use_fast_convs
-from anydet.ops import winograd
+from anydet.ops import winograd, winograd_tiles
 from anydet.ops.sparse_tower import sparse_tower
 
 
 @settings(max_examples=40, deadline=None)
 @given(st.integers(1, 5), st.integers(1, 23), st.integers(1, 23), st.sampled_from([3, 9, 256]))
+@example(16, 14, 14, 256)  # RoIs have tiles of their own
+@example(51, 14, 14, 256)
 def test_winograd_gives_torchs_values_and_gradients(batch, height, width, tiles_at_once):
     torch.manual_seed(0)
     shapes = (batch, 3, height, width), (5, 3, 3, 3), (5,)
@@ -22,7 +24,7 @@ def test_winograd_gives_torchs_values_and_gradients(batch, height, width, tiles_
     expected = torch.conv2d(*inputs, padding=1)
     weights = torch.randn_like(expected)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_TILES_AT_ONCE", tiles_at_once)
+        patch.setattr(winograd_tiles._MapTiling, "_TILES_AT_ONCE", tiles_at_once)
         actual = winograd.winograd_conv(*inputs)
         assert_close(actual, expected)
         assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))
@@ -35,9 +37,10 @@ def test_winograd_with_a_part_frozen(frozen):
     assert torch.autograd.gradcheck(winograd.winograd_conv, (x, weight, None))
 
 
-def test_wide_layers_need_under_half_the_work_and_keep_their_values():
+@pytest.mark.parametrize(("batch", "side"), [(1, 40), (32, 14)])
+def test_wide_layers_need_under_half_the_work_and_keep_their_values(batch, side):
     torch.manual_seed(0)
-    layer, x = nn.Conv2d(128, 128, 3, padding=1), torch.rand(1, 128, 40, 40)
+    layer, x = nn.Conv2d(128, 128, 3, padding=1), torch.rand(batch, 128, side, side)
     outputs, work = [], []
     for change in (use_fast_convs, bake_convs):
         change(layer)

@@ -40,10 +40,11 @@ def compress(runs: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
 def encode_window(window: np.ndarray, top: int, left: int, size: tuple[int, int]) -> np.ndarray:
     """Return the runs of an image of `size` that is empty outside the boolean `window`."""
     height, width = size
-    columns = np.zeros((window.shape[1], window.shape[0] + 2), bool)
-    columns[:, 1:-1] = window.T
-    x, y = np.nonzero(columns[:, 1:] != columns[:, :-1])
-    edges = (x + left) * height + y + top
+    rows = np.zeros((len(window) + 2, window.shape[1]), bool)
+    rows[1:-1] = window
+    # Runs go down the columns. Sorting their few edges is faster than transposing the window.
+    y, x = np.divmod(np.flatnonzero(rows[1:] != rows[:-1]), max(window.shape[1], 1))
+    edges = np.sort((x + left) * height + y + top)
     # A run that ends one column and starts the next is one run.
     joined = np.flatnonzero(edges[1:] == edges[:-1])
     edges = np.delete(edges, np.concatenate((joined, joined + 1)))

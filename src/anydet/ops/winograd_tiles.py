@@ -1,0 +1,158 @@
+"""Two ways to cut maps [N, C, h, w] into tiles, and to take those to Winograd's domain and back.
+
+In that domain a tile has P values per channel. T counts the tiles of a band, which is as much as
+lets each stage find the last one's result in the cache.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from anydet.ops.scratch import product, scratch
+
+Band = tuple[slice, int, int]  # some images, and their rows from and to
+
+_ROI_SIDE = 14
+_MIN_ROIS = 16  # fewer would leave a band's products too thin
+
+
+def _per_axis(*points: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The transforms of a tile's inputs with their margin, of a kernel, and of a bare tile."""
+    values = torch.tensor(points, dtype=torch.float64)
+
+    def evaluation(terms: int) -> Tensor:  # of a polynomial, at the points and at infinity
+        return torch.cat((torch.vander(values, terms, increasing=True), torch.eye(terms)[-1:]))
+
+    window = evaluation(len(points) + 1).inverse().T.contiguous()
+    return window, evaluation(3), evaluation(len(points) - 1)
+
+
+def _store(place: Tensor, cells: Tensor, bias: Tensor | None) -> None:
+    if bias is None:
+        place.copy_(cells)
+    else:
+        torch.add(cells, bias, out=place)
+
+
+class Tiling(ABC):
+    kernel: Tensor  # [P, 9]
+    window: Tensor  # for `transform`, to take tiles with their margins
+    tile: Tensor  # the same, without them
+
+    @abstractmethod
+    def bands(self, x: Tensor) -> Iterator[Band]: ...
+
+    @abstractmethod
+    def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
+        """Return [P, T, C], in the scratch memory of that name."""
+
+    @abstractmethod
+    def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
+        """Turn `products` [P, T, C], in the scratch memory "products", into a band of `out`."""
+
+
+def _fours(side: int) -> int:
+    return -(-side // 4)
+
+
+class _MapTiling(Tiling):
+    """Tiles of 4 x 4, for maps of any size."""
+
+    _TILES_AT_ONCE = 256
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        matrices = _per_axis(0, 0.625, -0.625, 1.5, -1.5)  # these round less than 0, 1, -1, 2, -2
+        self.window, self.kernel, self.tile = (torch.kron(m, m).to(dtype) for m in matrices)
+
+    def bands(self, x: Tensor) -> Iterator[Band]:
+        batch, _, height, width = x.shape
+        tiles = _fours(height) * _fours(width)
+        rows = 4 * math.ceil(_fours(height) / math.ceil(tiles / self._TILES_AT_ONCE))
+        images = max(1, self._TILES_AT_ONCE // tiles)
+        for first in range(0, batch, images):
+            for top in range(0, height, rows):
+                yield slice(first, first + images), top, min(top + rows, height)
+
+    def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
+        (images, top, bottom), (_, channels, height, width) = band, x.shape
+        side = math.isqrt(matrix.shape[1])
+        margin = (side - 4) // 2
+        first, last = top - margin, top + 4 * _fours(bottom - top) + margin
+        cells, above = x.permute(0, 2, 3, 1)[images, max(first, 0) : last], max(-first, 0)
+        shape = len(cells), last - first, 4 * _fours(width) + 2 * margin, channels
+        if cells.shape != shape:
+            padded = scratch("products", x, *shape).zero_()
+            padded[:, above : height - first, margin : margin + width] = cells
+            cells = padded
+        squares = cells.unfold(1, side, 4).unfold(2, side, 4).permute(0, 1, 2, 4, 5, 3)
+        squares = scratch("squares", x, *squares.shape).copy_(squares)
+        return product(matrix, squares.view(-1, side * side, channels), name).transpose(0, 1)
+
+    def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
+        (images, top, bottom), (_, channels, _, width) = band, out.shape
+        tiles = product(self.tile.T, products.transpose(0, 1), "squares")
+        tiles = tiles.view(-1, _fours(bottom - top), _fours(width), 4, 4, channels).transpose(2, 3)
+        place = out.permute(0, 2, 3, 1)[images, top:bottom]
+        if (bottom - top) % 4 or width % 4:
+            cells = scratch("products", out, *tiles.shape).copy_(tiles).flatten(3, 4).flatten(1, 2)
+            _store(place, cells[:, : bottom - top, :width], bias)
+        else:
+            _store(place.view(tiles.shape), tiles, bias)
+
+
+class _RoiTiling(Tiling):
+    """Tiles of 5 x 5, which cover a mask's RoI with 441 values where those of 4 x 4 need 576.
+
+    A band is one row of tiles from many RoIs. Rows are so short that one matrix pads, cuts and
+    transforms a whole one.
+    """
+
+    _ROIS_AT_ONCE = 50
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        window, kernel, tile = _per_axis(0.25, -0.25, 0.8125, -0.8125, 2, -2)
+        self.kernel = torch.kron(kernel, kernel).to(dtype)
+        self.window, self.tile = (self._along_a_side(matrix).to(dtype) for matrix in (window, tile))
+
+    @staticmethod
+    def _along_a_side(matrix: Tensor) -> Tensor:
+        """[7, cells of a tile] -> [7, 3 tiles, cells of a side]."""
+        margin = (matrix.shape[1] - 5) // 2
+        shifted = [functional.pad(matrix, (start, 10 - start)) for start in (0, 5, 10)]
+        return torch.stack(shifted, 1)[..., margin : margin + _ROI_SIDE].contiguous()
+
+    def bands(self, x: Tensor) -> Iterator[Band]:
+        rois = math.ceil(len(x) / math.ceil(len(x) / self._ROIS_AT_ONCE))
+        for first in range(0, len(x), rois):
+            for top in range(0, _ROI_SIDE, 5):
+                yield slice(first, first + rois), top, min(top + 5, _ROI_SIDE)
+
+    def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
+        images, top, bottom = band
+        rows = slice(max(top - 1, 0), bottom + 1)
+        cells = x[images, :, rows].permute(2, 3, 0, 1)
+        cells = scratch("products", x, *cells.shape).copy_(cells).view(1, len(cells), -1)
+        down = product(matrix[:, top // 5, rows], cells, "squares").view(7, _ROI_SIDE, -1)
+        return product(matrix.flatten(0, 1), down, name).view(49, -1, x.shape[1])
+
+    def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
+        images, top, bottom = band
+        across = product(self.tile.flatten(0, 1).T, products.view(7, 7 * 3, -1), "squares")
+        cells = product(self.tile[:, top // 5, top:bottom].T, across.view(1, 7, -1), "products")
+        place = out[images, :, top:bottom].permute(2, 3, 0, 1)
+        _store(place, cells.view(place.shape), bias)
+
+
+@cache
+@torch.inference_mode(False)
+def _tiling(for_rois: bool, dtype: torch.dtype) -> Tiling:
+    return _RoiTiling(dtype) if for_rois else _MapTiling(dtype)
+
+
+def tiling_for(x: Tensor) -> Tiling:
+    return _tiling(x.shape[2:] == (_ROI_SIDE, _ROI_SIDE) and len(x) >= _MIN_ROIS, x.dtype)
