@@ -13,7 +13,7 @@ from table.rows import Row
 
 
 def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float:
-    """The rise in resident memory, from before the model is built to the end of a third step."""
+    """The rise in resident memory, from before the model is built to the end of a fifth step."""
     index, batch = detectors.coco_batch(root, detectors.SMALL)
     before = psutil.Process().memory_info().rss
     model, own = detectors.trained_pair(architecture, weights)
@@ -24,7 +24,8 @@ def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float
     del own
     torch.manual_seed(0)
     step = detectors.stepper(model, inputs, select_hardware(HardwareRequest("cpu", "fp32")))
-    step(), step(), step()
+    for _ in range(5):  # the heap goes on growing for some steps
+        step()
     return (peak_resident_bytes() - before) / 1e6
 
 

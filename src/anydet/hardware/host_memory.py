@@ -10,7 +10,7 @@ import psutil
 
 from anydet.hardware.machine import system_text
 
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's numbers for these settings
+_MXFAST, _TRIM_THRESHOLD, _MMAP_MAX = 1, -1, -4  # glibc's numbers for these settings
 
 
 def keep_freed_memory() -> None:
@@ -23,6 +23,7 @@ def keep_freed_memory() -> None:
         library = ctypes.CDLL(None)
         library.mallopt(_MMAP_MAX, 0)
         library.mallopt(_TRIM_THRESHOLD, -1)
+        library.mallopt(_MXFAST, 0)  # small freed blocks would keep large ones from merging
 
 
 def peak_resident_bytes() -> int:

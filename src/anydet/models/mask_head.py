@@ -1,10 +1,12 @@
 """The mask branch. It runs on occupied slots only, and computes one class per RoI."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from anydet.bounds import at_least
 from anydet.models.box_head import TrainingRois
@@ -47,7 +49,11 @@ class MaskHead(nn.Module):
     ) -> Tensor:
         """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
         x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
-        return torch.cat([self._logits(*part) for part in parts_for_cpu(16, x, labels)])
+        logits, parts = self._logits, parts_for_cpu(16, x, labels)
+        if len(parts) > 1 and x.requires_grad:
+            # The enlarged maps are as big as all the tower's together, and cheap to compute again.
+            logits = partial(checkpoint, logits, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat([logits(*part) for part in parts])
 
     def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
         pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)

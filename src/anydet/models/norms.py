@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from anydet.models.convolution import FastConv
 
@@ -59,7 +60,16 @@ class FoldedConv(FastConv):
         return self.weight * scale[:, None, None, None], bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._conv_forward(x, *self._scaled())
+        weight, bias = self._scaled()
+        if not weight.requires_grad or x.device.type != "cpu" or torch.compiler.is_compiling():
+            return self._conv_forward(x, weight, bias)
+        # The backward pass scales the weights again, or a step would hold the backbone twice.
+        scaled = id(weight)
+        with saved_tensors_hooks(
+            lambda saved: None if id(saved) == scaled else saved,
+            lambda saved: self._scaled()[0] if saved is None else saved,
+        ):
+            return self._conv_forward(x, weight, bias)
 
     def bake(self) -> None:
         self.weight, self.bias = (nn.Parameter(part.detach(), False) for part in self._scaled())
