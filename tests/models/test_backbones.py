@@ -5,7 +5,9 @@ from support.batches import batch_for, detection_batch, model_settings, narrow_m
 from torch.testing import assert_close
 
 from anydet.errors import UserError
+from anydet.hardware.launch import is_out_of_memory
 from anydet.models.backbone import Backbone
+from anydet.models.build import build_model
 from anydet.models.norms import BatchNorm, FrozenNorm, GroupNorm
 from anydet.models.transfer import load_backbone
 from anydet.training.freezing import frozen_parameters, set_trainable
@@ -115,3 +117,10 @@ def test_a_timm_state_dict_fills_the_backbone(backbone):
 def test_unusable_names_are_explained(name, message):
     with pytest.raises(UserError, match=message):
         narrow_model("maskrcnn", f"model.backbone.name={name}")
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_image_size():
+    settings = model_settings("classifier", "model.backbone.name=test_resnet")
+    with pytest.raises(RuntimeError) as caught:
+        build_model(settings, 2, image_size=2**28)
+    assert is_out_of_memory(caught.value)

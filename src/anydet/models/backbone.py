@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from anydet.errors import UserError, first_line
+from anydet.errors import UserError
 from anydet.models.norms import Norm
-from anydet.models.probing import probe
+from anydet.models.probing import WrongSize, probe
 from anydet.models.timm_networks import (
     PixelNormalizer,
     constructor_takes,
@@ -37,9 +37,9 @@ class Backbone(nn.Module):
         self.channels_last_axis = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
         try:
             stages, foldable = probe(self.body, side=160)
-        except (RuntimeError, AssertionError) as error:
+        except WrongSize as error:
             raise UserError(
-                f"{name} takes images of one size only ({first_line(error)}), and detectors vary "
+                f"{name} takes images of one size only ({error}), and detectors vary "
                 "it. Choose another model.backbone.name."
             ) from error
         replace_norms(self.body, norm, foldable)

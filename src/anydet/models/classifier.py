@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anydet.bounds import between, fraction
-from anydet.errors import UserError, first_line
+from anydet.errors import UserError
 from anydet.models.base import ClassRows, Model, ModelSettings
-from anydet.models.probing import probe
+from anydet.models.probing import WrongSize, probe
 from anydet.models.timm_networks import (
     PixelNormalizer,
     constructor_takes,
@@ -42,9 +42,9 @@ class ClassifierNetwork(nn.Module):
         self.normalizer = PixelNormalizer(self.body.pretrained_cfg)
         try:
             (used,), foldable = probe(self.body, image_size)
-        except (RuntimeError, AssertionError) as error:
+        except WrongSize as error:
             raise UserError(
-                f"{name} cannot take images of {image_size} pixels ({first_line(error)}). "
+                f"{name} cannot take images of {image_size} pixels ({error}). "
                 f"Set data.image_size={self.body.pretrained_cfg['input_size'][-1]}."
             ) from error
         replace_norms(self.body, settings.backbone_norm, foldable)

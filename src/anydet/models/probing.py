@@ -7,6 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from anydet.errors import first_line
+
+
+class WrongSize(Exception):
+    """The network does not take an image of the probe's size."""
+
 
 def _edges(outputs: Sequence[Tensor], seen: set[Any]) -> Iterator[Any]:
     """Yield an autograd node once per use, without descending into the nodes in `seen`."""
@@ -45,7 +51,12 @@ def probe(network: nn.Module, side: int) -> tuple[list[list[str]], dict[str, str
     hooks += [
         m.register_forward_pre_hook(before_norm) for m in names if isinstance(m, nn.BatchNorm2d)
     ]
-    outputs = network.eval()(torch.zeros(1, 3, side, side))
+    try:
+        outputs = network.eval()(torch.zeros(1, 3, side, side))
+    except (RuntimeError, AssertionError) as error:
+        if "allocate memory" in str(error):
+            raise
+        raise WrongSize(first_line(error)) from error
     network.train()
     for hook in hooks:
         hook.remove()
