@@ -1,23 +1,23 @@
 """`anydet evaluate`: score a checkpoint, an export, torchvision's weights, or a results file."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from anydet.bounds import fraction, positive
 from anydet.commands.console import make_console, tidy_library_output
 from anydet.commands.data_settings import settle_data
+from anydet.commands.evaluate_job import EvaluateJob, model_to_score
 from anydet.commands.evaluation_record import EvaluationRecord
-from anydet.commands.jobs import Job, Outcome, fit_to_device, make_loaders
+from anydet.commands.jobs import Outcome, fit_to_device, make_loaders
 from anydet.commands.outputs import check_output_dir
 from anydet.commands.stored_data import data_for, data_for_export
-from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.dataset import load_dataset
 from anydet.data.loaders import Loaders
 from anydet.data.matching import match_to_model
 from anydet.deploy.opening import device_for, is_export, open_engine
 from anydet.deploy.scoring import score_engine
-from anydet.errors import UserError, first_few
+from anydet.errors import UserError
 from anydet.evaluation.coco_results import read_results
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluators import make_evaluator
@@ -25,56 +25,10 @@ from anydet.hardware import ipex
 from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware
 from anydet.meter import Meter
-from anydet.models.base import Model
-from anydet.models.build import describe_architecture
 from anydet.settings import parse_settings
-from anydet.structures import LabelMap
-from anydet.training.checkpoints import load_checkpoint, parse_model_settings, with_limits
-from anydet.training.initial_weights import initial_model, read_stored_weights
 from anydet.training.progress import ValidationProgress
 from anydet.training.trainers import build_trainer, interruptible, quieten_lightning
 from anydet.training.validator import Validator
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateJob(Job):
-    checkpoint: str | None
-    predictions: str | None
-    split: Literal["val", "test"]
-    openvino_device: str | None = None
-    max_detections: int | None = positive(None)
-    score_threshold: float | None = fraction(None)
-
-
-Loaded = tuple[Model, LabelMap, Dataset, str | None]  # the last is the training's MLflow run
-
-
-def _from_checkpoint(job: EvaluateJob, data: dict[str, Any]) -> Loaded:
-    assert job.checkpoint
-    checkpoint = load_checkpoint(Path(job.checkpoint).expanduser())
-    task = describe_architecture(checkpoint.model.architecture)[1]
-    settings = settle_data(data_for(data, checkpoint.data), task)
-    limited = checkpoint.with_limits(job.score_threshold, job.max_detections)
-    model = replace(limited, data=settings).build_model(job.fixed_shapes)
-    return model, checkpoint.classes, load_dataset(settings, task, (job.split,)), checkpoint.run_id
-
-
-def _from_weights(job: EvaluateJob, data: dict[str, Any], values: dict[str, Any]) -> Loaded:
-    settings = with_limits(parse_model_settings(values), job.score_threshold, job.max_detections)
-    task = describe_architecture(settings.architecture)[1]
-    dataset = load_dataset(settle_data(data_for(data, None), task), task, (job.split,))
-    stored = read_stored_weights(settings)
-    assert stored
-    classes = stored.classes or dataset.splits[job.split].classes
-    settings = settings.with_norms(1, stored.settings)
-    size = dataset.settings.image_size
-    model, report = initial_model(settings, classes, stored, size, job.fixed_shapes)
-    if report and report.not_loaded:
-        raise UserError(
-            f"{stored.path} has no fitting weights for {first_few(report.not_loaded)}. Choose the "
-            f"model= that it was trained as, and data with its {stored.class_count} classes."
-        )
-    return model.eval(), classes, dataset, None
 
 
 @interruptible()
@@ -88,10 +42,7 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
     if job.ipex:
         ipex.check_ipex(hardware)
     job = replace(job, fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape)
-    if job.checkpoint:
-        model, classes, dataset, trained_in = _from_checkpoint(job, config["data"])
-    else:
-        model, classes, dataset, trained_in = _from_weights(job, config["data"], config["model"])
+    model, classes, dataset, trained_in = model_to_score(job, config)
     limit = model.settings.detection_limit
     match_to_model(dataset, model.task, classes, limit)
     data, index = fit_to_device(dataset, hardware), dataset.splits[job.split]
