@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -128,6 +129,13 @@ def trained_pair(architecture: str, weights: Path, **sizes: int) -> tuple[torch.
     return peer, own_model(architecture, peer)
 
 
+def seconds_of(work: Callable[[], object], hardware: Hardware) -> float:
+    started = time.perf_counter()
+    work()
+    hardware.backend.synchronize(hardware.index)
+    return time.perf_counter() - started
+
+
 def stepper(model: torch.nn.Module, inputs: tuple, hardware: Hardware) -> Callable[[], float]:
     """Return a function that times a step. Its rate is 0, so the counts of RoIs stay equal."""
     device = hardware.device
@@ -137,14 +145,11 @@ def stepper(model: torch.nn.Module, inputs: tuple, hardware: Hardware) -> Callab
     ]
     optimizer = torch.optim.SGD(trainable, lr=0.0, momentum=0.9, weight_decay=1e-4, fused=True)
 
-    def step() -> float:
-        started = time.perf_counter()
+    def step() -> None:
         with torch.autocast(device.type, torch.bfloat16, enabled=hardware.precision == "bf16"):
             loss = sum(model(*inputs).values())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        hardware.backend.synchronize(hardware.index)
-        return time.perf_counter() - started
 
-    return step
+    return partial(seconds_of, step, hardware)

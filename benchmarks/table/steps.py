@@ -1,16 +1,16 @@
 """The time of a training step, and its share of the machine's peak."""
 
 import statistics
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from anydet.hardware.selection import Hardware
-from table.detectors import NAMES, SMALL, coco_batch, peer_inputs, stepper, trained_pair
+from table.detectors import NAMES, SMALL, coco_batch, peer_inputs, seconds_of, stepper, trained_pair
 from table.detectron2_peer import detectron2_stepper
 from table.rows import Row, take_turns
 
@@ -44,12 +44,7 @@ def peak_rate(hardware: Hardware) -> float:
         return torch.randn(shape, dtype=dtype, device=hardware.device)
 
     def rate(work: Callable[[], object]) -> float:
-        def timed() -> float:
-            started = time.perf_counter()
-            work()
-            hardware.backend.synchronize(hardware.index)
-            return time.perf_counter() - started
-
+        timed = partial(seconds_of, work, hardware)
         return _operations(work) / min(*take_turns([timed], 8)[0])
 
     matrix = values(2048 * scale, 2048 * scale)

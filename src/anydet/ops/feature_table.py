@@ -18,9 +18,14 @@ class FeatureTable(NamedTuple):
     fixed_shapes: bool  # read it with operators that every compiler has
 
 
+def cell_rows(level: Tensor) -> Tensor:
+    """[B, C, h, w] -> [B * h * w, C], without a copy if it is channels-last."""
+    return level.permute(0, 2, 3, 1).flatten(0, 2)
+
+
 def feature_table(levels: list[Tensor], fixed_shapes: bool = False) -> FeatureTable:
     """Flatten `levels` [B, C, h, w]. Rows are float32, as many gradients add up in each."""
-    rows = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in levels]).float()
+    rows = torch.cat([cell_rows(level) for level in levels]).float()
     shapes = tuple((level.shape[0], level.shape[2], level.shape[3]) for level in levels)
     starts, heights, widths, scales = _layout(shapes, rows.device)
     return FeatureTable(rows, starts, heights, widths, scales, fixed_shapes)
