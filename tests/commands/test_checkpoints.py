@@ -1,37 +1,14 @@
 import errno
 import json
-import lzma
-import shutil
 from pathlib import Path
 
-import pytest
 import torch
 from support.cli import Run, tiny
-from support.datasets import write_image
 
-from anydet import Predictor
 from anydet.commands import remote_outputs
 from anydet.commands.main import run_command
 from anydet.data.buckets import open_bucket
-from anydet.training import checkpoints, milestones
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
-def test_a_stored_run_of_each_format_version_predicts_and_resumes(cli, version):
-    run = Run(shutil.copytree(FIXTURES / f"run_format_{version}", cli.folder / "stored"))
-    run.path().parent.mkdir()
-    run.path().write_bytes(lzma.decompress((run.folder / "last.ckpt.xz").read_bytes()))
-    assert run.checkpoint()["format_version"] == version
-    photo = write_image(cli.folder / "photo.png", boxes=[(6, 8, 18, 20), (36, 14, 20, 22)])
-    found, expected = Predictor(run.path()).predict(photo), run.read("expected.json")
-    assert found.names == expected["names"] and found.scores == pytest.approx(
-        expected["scores"], abs=1e-4
-    )
-    assert found.boxes.ravel() == pytest.approx(expected["boxes"], abs=0.01)
-    run_command("train", ["resume=stored", "trainer.max_steps=4"])
-    assert run.metrics["train/steps"] == 4
+from anydet.training import milestones
 
 
 def test_a_checkpoint_cannot_name_code_or_come_from_a_later_format(cli):

@@ -1,0 +1,76 @@
+"""What a release has promised: its keys and Python names, and the files that it wrote."""
+
+import inspect
+import lzma
+import shutil
+from pathlib import Path
+
+import pytest
+from support.cli import Run
+from support.datasets import write_image
+
+import anydet
+from anydet.commands.hydra_errors import CONF, known_keys
+from anydet.commands.main import _COMMANDS, run_command
+from anydet.deploy import description
+from anydet.hardware import xpu
+from anydet.training import checkpoints
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def unpacked(name, folder):
+    stored = shutil.copytree(FIXTURES / name, folder / "stored")
+    for packed in stored.glob("*.xz"):
+        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+    return stored
+
+
+def assert_predicts_as_then(model, version):
+    photo = write_image(model.with_name("photo.png"), boxes=[(6, 8, 18, 20), (36, 14, 20, 22)])
+    found = anydet.Predictor(model).predict(photo)
+    expected = Run(FIXTURES / f"run_format_{version}").read("expected.json")
+    assert found.names == expected["names"]
+    assert found.scores == pytest.approx(expected["scores"], abs=1e-4)
+    assert found.boxes.ravel() == pytest.approx(expected["boxes"], abs=0.01)
+
+
+@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
+def test_a_stored_run_of_each_format_version_predicts_and_resumes(cli, version):
+    run = Run(unpacked(f"run_format_{version}", cli.folder))
+    run.path().parent.mkdir()
+    (run.folder / "last.ckpt").rename(run.path())
+    assert run.checkpoint()["format_version"] == version
+    assert_predicts_as_then(run.path(), version)
+    run_command("train", ["resume=stored", "trainer.max_steps=4"])
+    assert run.metrics["train/steps"] == 4
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
+@pytest.mark.parametrize("version", range(1, description.FORMAT_VERSION + 1))
+def test_a_stored_export_of_each_format_version_predicts(tmp_path, version, name):
+    """Each was exported from the first stored run."""
+    assert_predicts_as_then(unpacked(f"export_format_{version}", tmp_path) / name, 1)
+
+
+def public_names():
+    names = {
+        f"{path.parent.name}={path.stem}"
+        for path in CONF.glob("*/*.yaml")
+        if not path.stem.startswith("_")
+    }
+    names |= {f"anydet {command}" for command in _COMMANDS}
+    names |= {key for command in _COMMANDS for key in known_keys(command)}
+    for module in (anydet, xpu):
+        names |= {f"{module.__name__}.{name}" for name in module.__all__}
+    for kind in (anydet.Predictor, anydet.Prediction):
+        names |= {f"{kind.__name__}.{name}" for name in vars(kind) if not name.startswith("_")}
+    for name in ("__init__", "predict", "predict_many"):
+        parameters = list(inspect.signature(getattr(anydet.Predictor, name)).parameters)[1:]
+        names |= {f"Predictor.{name}({parameter})" for parameter in parameters}
+    return names
+
+
+def test_public_names_change_only_on_purpose():
+    """A name may be added to the list, and never taken from it."""
+    assert public_names() == set((FIXTURES / "public_names.txt").read_text("utf-8").splitlines())
