@@ -52,7 +52,11 @@ def detectron2_stepper(
 def _model(architecture: str, weights: Path) -> torch.nn.Module:
     from detectron2 import model_zoo
     from detectron2.modeling import build_model
+    from detectron2.utils.file_io import PathManager
+    from iopath.common.file_io import g_pathmgr
 
+    for manager in (PathManager, g_pathmgr):
+        manager.set_logging(False)  # iopath's telemetry
     masks = architecture == "maskrcnn"
     recipe = "InstanceSegmentation/mask_rcnn" if masks else "Detection/retinanet"
     config = model_zoo.get_config(f"COCO-{recipe}_R_50_FPN_1x.yaml")
