@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.batches import detection_batch, gradients, narrow_model, relative_error
+from support.batches import detection_batch, gradients, narrow_model, random_boxes, relative_error
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from anydet.models import retinanet
 from anydet.models.convolution import bake_convs, use_fast_convs
 from anydet.ops import winograd, winograd_tiles
+from anydet.ops.feature_table import feature_table
 from anydet.ops.sparse_tower import sparse_tower
 
 
@@ -27,6 +28,7 @@ def test_winograd_gives_torchs_values_and_gradients(batch, height, width, tiles_
         patch.setattr(winograd_tiles._MapTiling, "_TILES_AT_ONCE", tiles_at_once)
         actual = winograd.winograd_conv(*inputs)
         assert_close(actual, expected)
+        assert_close(torch.no_grad()(winograd.winograd_conv)(*inputs), expected)
         assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))
 
 
@@ -44,10 +46,25 @@ def test_wide_layers_need_under_half_the_work_and_keep_their_values(batch, side)
     outputs, work = [], []
     for change in (use_fast_convs, bake_convs):
         change(layer)
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
-            outputs.append(layer(x))
+        with FlopCounterMode(display=False) as counter:
+            outputs.append(layer(x).detach())
         work.append(counter.get_total_flops())
     assert work[0] < work[1] / 2 and relative_error(*outputs) < 5e-6
+
+
+@pytest.mark.parametrize("count", [16, 101])
+def test_the_larger_tiles_of_prediction_keep_a_mask_to_four_decimals(count):
+    torch.manual_seed(0)
+    head = narrow_model("maskrcnn", "model.channels=128").mask_head
+    nn.init.normal_(head.classes.weight, std=0.5)  # logits as wide as a trained head's
+    table = feature_table([torch.randn(1, 128, 64 >> n, 64 >> n) for n in range(4)])
+    zeros = torch.zeros(count, dtype=torch.int64)
+    inputs = table, random_boxes(count), zeros, zeros, zeros == 0
+    with torch.no_grad():
+        fast = head(*inputs).sigmoid()
+        bake_convs(head)
+        plain = head(*inputs).sigmoid()
+    assert plain.std() > 0.1 and 0 < (fast - plain).abs().max() < 1e-4
 
 
 def test_a_sparse_tower_gives_the_dense_values_at_corners_and_edges():

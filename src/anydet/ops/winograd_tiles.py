@@ -86,8 +86,10 @@ class _MapTiling(Tiling):
         cells, above = x.permute(0, 2, 3, 1)[images, max(first, 0) : last], max(-first, 0)
         shape = len(cells), last - first, 4 * _fours(width) + 2 * margin, channels
         if cells.shape != shape:
-            padded = scratch("products", x, *shape).zero_()
-            padded[:, above : height - first, margin : margin + width] = cells
+            padded, below = scratch("products", x, *shape), height - first
+            padded[:, above:below, margin : margin + width] = cells
+            padded[:, :above] = padded[:, below:] = 0
+            padded[:, :, :margin] = padded[:, :, margin + width :] = 0
             cells = padded
         squares = cells.unfold(1, side, 4).unfold(2, side, 4).permute(0, 1, 2, 4, 5, 3)
         squares = scratch("squares", x, *squares.shape).copy_(squares)
@@ -106,53 +108,60 @@ class _MapTiling(Tiling):
 
 
 class _RoiTiling(Tiling):
-    """Tiles of 5 x 5, which cover a mask's RoI with 441 values where those of 4 x 4 need 576.
+    """Larger tiles for a mask's RoI, which takes 576 values in tiles of 4 x 4.
 
     A band is one row of tiles from many RoIs. Rows are so short that one matrix pads, cuts and
     transforms a whole one.
     """
 
-    _ROIS_AT_ONCE = 50
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        window, kernel, tile = _per_axis(0.25, -0.25, 0.8125, -0.8125, 2, -2)
+    def __init__(self, dtype: torch.dtype, points: tuple[float, ...], at_once: int) -> None:
+        self._at_once = at_once
+        window, kernel, tile = _per_axis(*points, *(-point for point in points))
         self.kernel = torch.kron(kernel, kernel).to(dtype)
+        self._side = tile.shape[1]
+        self._starts = range(0, _ROI_SIDE, self._side)
         self.window, self.tile = (self._along_a_side(matrix).to(dtype) for matrix in (window, tile))
 
-    @staticmethod
-    def _along_a_side(matrix: Tensor) -> Tensor:
-        """[7, cells of a tile] -> [7, 3 tiles, cells of a side]."""
-        margin = (matrix.shape[1] - 5) // 2
-        shifted = [functional.pad(matrix, (start, 10 - start)) for start in (0, 5, 10)]
+    def _along_a_side(self, matrix: Tensor) -> Tensor:
+        """[values, cells of a tile] -> [values, tiles of a side, cells of a side]."""
+        margin, last = (matrix.shape[1] - self._side) // 2, self._starts[-1]
+        shifted = [functional.pad(matrix, (start, last - start)) for start in self._starts]
         return torch.stack(shifted, 1)[..., margin : margin + _ROI_SIDE].contiguous()
 
     def bands(self, x: Tensor) -> Iterator[Band]:
-        rois = math.ceil(len(x) / math.ceil(len(x) / self._ROIS_AT_ONCE))
+        rois = math.ceil(len(x) / math.ceil(len(x) / self._at_once))
         for first in range(0, len(x), rois):
-            for top in range(0, _ROI_SIDE, 5):
-                yield slice(first, first + rois), top, min(top + 5, _ROI_SIDE)
+            for top in self._starts:
+                yield slice(first, first + rois), top, min(top + self._side, _ROI_SIDE)
 
     def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
         images, top, bottom = band
         rows = slice(max(top - 1, 0), bottom + 1)
         cells = x[images, :, rows].permute(2, 3, 0, 1)
         cells = scratch("products", x, *cells.shape).copy_(cells).view(1, len(cells), -1)
-        down = product(matrix[:, top // 5, rows], cells, "squares").view(7, _ROI_SIDE, -1)
-        return product(matrix.flatten(0, 1), down, name).view(49, -1, x.shape[1])
+        down = product(matrix[:, top // self._side, rows], cells, "squares")
+        across = product(matrix.flatten(0, 1), down.view(len(matrix), _ROI_SIDE, -1), name)
+        return across.view(len(self.kernel), -1, x.shape[1])
 
     def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
-        images, top, bottom = band
-        across = product(self.tile.flatten(0, 1).T, products.view(7, 7 * 3, -1), "squares")
-        cells = product(self.tile[:, top // 5, top:bottom].T, across.view(1, 7, -1), "products")
+        (images, top, bottom), (values, tiles, _) = band, self.tile.shape
+        rows = products.view(values, values * tiles, -1)
+        across = product(self.tile.flatten(0, 1).T, rows, "squares").view(1, values, -1)
+        cells = product(self.tile[:, top // self._side, top:bottom].T, across, "products")
         place = out[images, :, top:bottom].permute(2, 3, 0, 1)
         _store(place, cells.view(place.shape), bias)
 
 
 @cache
 @torch.inference_mode(False)
-def _tiling(for_rois: bool, dtype: torch.dtype) -> Tiling:
-    return _RoiTiling(dtype) if for_rois else _MapTiling(dtype)
+def _tiling(rois: bool, learning: bool, dtype: torch.dtype) -> Tiling:
+    if not rois:
+        return _MapTiling(dtype)
+    if learning:  # tiles of 5 x 5: 441 values
+        return _RoiTiling(dtype, (0.25, 0.8125, 2), at_once=50)
+    # Tiles of 7 x 7: 324 values. They round five times as much, which is kept from the gradients.
+    return _RoiTiling(dtype, (0.25, 0.6875, 1.125, 2.25), at_once=100)
 
 
-def tiling_for(x: Tensor) -> Tiling:
-    return _tiling(x.shape[2:] == (_ROI_SIDE, _ROI_SIDE) and len(x) >= _MIN_ROIS, x.dtype)
+def tiling_for(x: Tensor, learning: bool) -> Tiling:
+    return _tiling(x.shape[2:] == (_ROI_SIDE,) * 2 and len(x) >= _MIN_ROIS, learning, x.dtype)
