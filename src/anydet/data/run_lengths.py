@@ -47,8 +47,10 @@ def encode_window(window: np.ndarray, top: int, left: int, size: tuple[int, int]
     edges = np.sort((x + left) * height + y + top)
     # A run that ends one column and starts the next is one run.
     joined = np.flatnonzero(edges[1:] == edges[:-1])
-    edges = np.delete(edges, np.concatenate((joined, joined + 1)))
-    runs = np.diff(edges, prepend=0, append=height * width)
+    if len(joined):
+        edges = np.delete(edges, np.concatenate((joined, joined + 1)))
+    bounds = np.concatenate(([0], edges, [height * width]))
+    runs = bounds[1:] - bounds[:-1]
     return runs[:-1] if runs[-1] == 0 else runs
 
 

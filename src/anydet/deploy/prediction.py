@@ -7,7 +7,7 @@ from torch import Tensor
 
 from anydet.data.canvases import Size
 from anydet.evaluation.coco_results import class_result, image_results
-from anydet.evaluation.pasting import paste_in_box
+from anydet.evaluation.pasting import paste_in_boxes
 from anydet.structures import Detections, LabelMap
 
 
@@ -48,8 +48,8 @@ class Prediction:
         if not isinstance(found, Detections) or found.masks is None:
             return None
         masks = np.zeros((len(self), *self.size), bool)
-        for whole, mask, box in zip(masks, found.masks, found.boxes, strict=True):
-            window, top, left = paste_in_box(mask, box, self.size)
+        windows = paste_in_boxes(found.masks, found.boxes, self.size)
+        for whole, (window, top, left) in zip(masks, windows, strict=True):
             whole[top : top + window.shape[0], left : left + window.shape[1]] = window
         return masks
 

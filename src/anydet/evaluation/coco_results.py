@@ -19,7 +19,7 @@ from anydet.data.index import Index
 from anydet.data.run_lengths import compress, encode_window
 from anydet.data.text_files import located_errors, read_json
 from anydet.errors import UserError
-from anydet.evaluation.pasting import paste_in_box
+from anydet.evaluation.pasting import paste_in_boxes
 from anydet.structures import Detections, LabelMap
 
 Result = dict[str, Any]
@@ -33,17 +33,19 @@ def at_original_size(found: Detections, resized: Sequence[int], size: Size) -> D
 
 def image_results(found: Detections, size: Size) -> list[Result]:
     """What `at_original_size` gave, in our own category ids."""
-    results = []
-    for slot, (x1, y1, x2, y2) in enumerate(found.boxes.tolist()):
-        result = {
-            "category_id": int(found.labels[slot]) + 1,
+    fields = found.labels.tolist(), found.boxes.tolist(), found.scores.tolist()
+    results: list[Result] = [
+        {
+            "category_id": label + 1,
             "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
-            "score": float(found.scores[slot]),
+            "score": score,
         }
-        if found.masks is not None:
-            window = paste_in_box(found.masks[slot], found.boxes[slot], size)
+        for label, (x1, y1, x2, y2), score in zip(*fields, strict=True)
+    ]
+    if found.masks is not None:
+        windows = paste_in_boxes(found.masks, found.boxes, size)
+        for result, window in zip(results, windows, strict=True):
             result["segmentation"] = compress(encode_window(*window, size), size)
-        results.append(result)
     return results
 
 
