@@ -9,10 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from anydet.data.plans import PADDING_ROW
-from anydet.evaluation.coco_results import (
-    Result,
-    class_result,
-)
+from anydet.evaluation.coco_results import Result, class_result
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.confusion import write_confusion
 from anydet.evaluation.evaluator import Evaluator

@@ -9,12 +9,7 @@ from PIL import Image
 from anydet.data.index import Index
 from anydet.data.plans import PADDING_ROW
 from anydet.evaluation import detection_report
-from anydet.evaluation.coco_results import (
-    Result,
-    at_original_size,
-    image_results,
-    with_user_ids,
-)
+from anydet.evaluation.coco_results import Result, at_original_size, image_results, with_user_ids
 from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise
 from anydet.evaluation.confusion import write_confusion
 from anydet.evaluation.error_analysis import Analysis, analyse

@@ -7,9 +7,7 @@ from typing import Any
 from PIL import Image
 
 from anydet.data.index import Index
-from anydet.evaluation.coco_results import (
-    Result,
-)
+from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scores
 
 
