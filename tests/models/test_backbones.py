@@ -4,8 +4,7 @@ import torch
 from support.batches import batch_for, detection_batch, model_settings, narrow_model
 from torch.testing import assert_close
 
-from anydet.errors import UserError
-from anydet.hardware.launch import is_out_of_memory
+from anydet.errors import UserError, is_out_of_memory
 from anydet.models.backbone import Backbone
 from anydet.models.build import build_model
 from anydet.models.norms import BatchNorm, FrozenNorm, GroupNorm

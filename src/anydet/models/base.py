@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from anydet.bounds import between, fraction, positive
 from anydet.models.convolution import use_fast_convs
+from anydet.models.narrow_maps import widen_narrow_maps
 from anydet.models.norms import Norm, suitable_norm
 from anydet.models.timm_networks import BackboneSettings
 from anydet.ops.anchors import AnchorSettings
 from anydet.ops.losses import BoxLossSettings
+from anydet.ops.roi_align import RoiAlignRoute
 
 Task = Literal["boxes", "masks", "classes"]
 
@@ -31,6 +33,11 @@ class ModelSettings:
     @property
     def detection_limit(self) -> int | None:
         return self.max_detections if isinstance(self, DetectorSettings) else None
+
+    @property
+    def mask_slots(self) -> int:
+        """The most RoIs of an image that a training step computes a mask for."""
+        return 0
 
     def with_norms(self, batch_size: int, inherited: "ModelSettings | None" = None) -> Self:
         """Settle each norm left at `auto`. `inherited` describes the weights to be loaded."""
@@ -70,6 +77,7 @@ class Model(nn.Module, ABC):
 
     task: ClassVar[Task]
     settings: ModelSettings
+    roi_align: RoiAlignRoute = "gather"  # for a model that pools RoIs; it changes only the speed
 
     @abstractmethod
     def forward(self, batch: Any) -> dict[str, Tensor]: ...
@@ -88,4 +96,5 @@ class Model(nn.Module, ABC):
 
     def use_fast_kernels(self) -> None:
         use_fast_convs(self)
+        widen_narrow_maps(self)
         self.to(memory_format=torch.channels_last)

@@ -11,11 +11,12 @@ from anydet.bounds import at_least, between, fraction, positive
 from anydet.models.norms import ConvTower, Norm
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
+from anydet.ops.devices import parts_for_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.roi_align import Features, roi_align
 from anydet.ops.sampling import sample_balanced
-from anydet.ops.slots import parts_for_cpu, take, zero_padding
+from anydet.ops.slots import take, zero_padding
 from anydet.structures import Detections, Targets
 
 BINS = 7

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from anydet.ops.devices import is_eager_cpu
 from anydet.ops.winograd import winograd_conv
 
 # Below these, transforming the maps or the kernels costs more than the products save.
@@ -21,8 +22,7 @@ class FastConv(nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if (
-            not torch.compiler.is_compiling()
-            and input.device.type == "cpu"
+            is_eager_cpu(input)
             and input.dtype.itemsize >= 4
             and not torch.is_autocast_enabled("cpu")
             and _is_wide_3x3(self)

@@ -12,9 +12,10 @@ from anydet.bounds import at_least
 from anydet.models.box_head import TrainingRois
 from anydet.models.norms import ConvTower, Norm
 from anydet.ops.counts import global_count
+from anydet.ops.devices import parts_for_cpu
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.roi_align import Features, roi_align
-from anydet.ops.slots import occupied_slots, parts_for_cpu, take, zero_padding
+from anydet.ops.slots import occupied_slots, take, zero_padding
 from anydet.structures import Detections, Targets
 
 _BINS = 14

@@ -29,6 +29,10 @@ class MaskRcnnSettings(DetectorSettings):
     box_head: BoxHeadSettings = BoxHeadSettings()
     mask_head: MaskHeadSettings = MaskHeadSettings()
 
+    @property
+    def mask_slots(self) -> int:
+        return self.box_head.max_positive
+
     def with_norms(self, batch_size: int, inherited: ModelSettings | None = None) -> Self:
         settled = super().with_norms(batch_size, inherited)
         if self.head_norm != "auto":
@@ -67,28 +71,35 @@ class MaskRcnn(Model):
         self.mask_head = MaskHead(channels, classes, settings.mask_head, norm, aligned)
         self.use_fast_kernels()
 
+    @property
+    def _pools_with_kernel(self) -> bool:
+        return self.roi_align == "torchvision" or torch.compiler.is_exporting()
+
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         targets = batch.targets
         assert targets is not None
         levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         table = feature_table(levels, self.fixed_shapes)
+        features = mosaic(levels[:-1]) if self._pools_with_kernel else table
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
         del levels  # the table has a copy, and the step's peak is still to come
+        rpn_losses = self.rpn.losses(table, anchors, targets)
+        del table
         rois = self.box_head.sample(proposals, valid, targets)
-        leading = TrainingRois(*(x[:, : self.settings.box_head.max_positive] for x in rois))
+        leading = TrainingRois(*(x[:, : self.settings.mask_slots] for x in rois))
         return {
-            **self.rpn.losses(table, anchors, targets),
-            **self.box_head.losses(table, rois, targets),
-            "mask": self.mask_head.loss(table, leading, targets, self.fixed_shapes),
+            **rpn_losses,
+            **self.box_head.losses(features, rois, targets),
+            "mask": self.mask_head.loss(features, leading, targets, self.fixed_shapes),
         }
 
     @torch.no_grad()
     def predict(self, batch: DetectionBatch) -> Detections:
         settings = self.settings
         levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
-        exporting = torch.compiler.is_exporting()
-        table = mosaic(levels[:-1]) if exporting else feature_table(levels, self.fixed_shapes)
+        packed = self._pools_with_kernel
+        table = mosaic(levels[:-1]) if packed else feature_table(levels, self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
         candidates = self.box_head.candidates(

@@ -1,13 +1,14 @@
 """Normalisation layers, and the convolution block that uses them."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from anydet.models.convolution import FastConv
+from anydet.ops.devices import is_eager_cpu, is_traced
 
 Norm = Literal["frozen", "batch", "sync", "group"]
 
@@ -17,6 +18,12 @@ def suitable_norm(pretrained: bool, batch_size: int) -> Norm:
     if pretrained:
         return "batch" if batch_size >= 16 else "frozen"
     return "batch" if batch_size >= 8 else "group"
+
+
+class _Cached(NamedTuple):
+    scale_and_shift: tuple[Tensor, Tensor]
+    stamps: list[tuple[int, int]]  # the identity and the version of each buffer
+    buffers: tuple[Tensor, ...]  # held, so that no other tensor can take their identities
 
 
 class FrozenNorm(nn.Module):
@@ -31,13 +38,25 @@ class FrozenNorm(nn.Module):
         super().__init__()
         self.eps = eps
         self.folded = False
+        self._cached: _Cached | None = None
         self.act: nn.Module = nn.Identity()
         for name, value in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
             self.register_buffer(name, torch.full((channels,), float(value)))
 
-    def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+    def _compute(self) -> tuple[Tensor, Tensor]:
         scale = self.weight * (self.running_var + self.eps).rsqrt()
         return scale, self.bias - self.running_mean * scale
+
+    def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        """Both [C]. They are computed once, and again after a buffer is loaded into or moved."""
+        buffers = self.weight, self.bias, self.running_mean, self.running_var
+        if is_traced(self.weight) or self.weight.is_inference():  # no count of their changes
+            return self._compute()
+        stamps = [(id(buffer), buffer._version) for buffer in buffers]
+        if self._cached is None or self._cached.stamps != stamps:
+            with torch.inference_mode(False):  # values made in validation also serve training
+                self._cached = _Cached(self._compute(), stamps, buffers)
+        return self._cached.scale_and_shift
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.folded:
@@ -61,7 +80,7 @@ class FoldedConv(FastConv):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self._scaled()
-        if not weight.requires_grad or x.device.type != "cpu" or torch.compiler.is_compiling():
+        if not (weight.requires_grad and is_eager_cpu(x)):
             return self._conv_forward(x, weight, bias)
         # The backward pass scales the weights again, or a step would hold the backbone twice.
         scaled = id(weight)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anydet.errors import first_line
+from anydet.errors import first_line, is_out_of_memory
 
 
 class WrongSize(Exception):
@@ -54,7 +54,7 @@ def probe(network: nn.Module, side: int) -> tuple[list[list[str]], dict[str, str
     try:
         outputs = network.eval()(torch.zeros(1, 3, side, side))
     except (RuntimeError, AssertionError) as error:
-        if "allocate memory" in str(error):
+        if is_out_of_memory(error):
             raise
         raise WrongSize(first_line(error)) from error
     network.train()

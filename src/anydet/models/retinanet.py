@@ -19,6 +19,7 @@ from anydet.models.pyramid import Pyramid
 from anydet.ops.anchors import AnchorSettings, anchors_for
 from anydet.ops.boxes import clip_boxes, decode_boxes
 from anydet.ops.counts import global_count
+from anydet.ops.devices import is_eager_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import best_detections
@@ -117,7 +118,8 @@ class RetinaNet(Model):
     def _training_deltas(self, levels: list[Tensor], positives: Tensor) -> Tensor:
         """Deltas [B, A, 4], right at least for `positives` [B, A], which alone have a loss."""
         head, per_level = self.box_head, None
-        if not (self.fixed_shapes or self.settings.head_norm):  # a norm reads every cell
+        # A norm reads every cell. An accelerator would wait for the count of cells at each layer.
+        if is_eager_cpu(positives) and not (self.fixed_shapes or self.settings.head_norm):
             cells = positives.unflatten(1, (-1, self.settings.anchors.per_cell)).any(2)
             wanted = cells.split([level.shape[2] * level.shape[3] for level in levels], 1)
             convs = [module for module in head.modules() if isinstance(module, nn.Conv2d)]
@@ -133,12 +135,13 @@ class RetinaNet(Model):
         thresholds = settings.negative_iou, settings.positive_iou
         matches = match_boxes(targets.boxes, targets.valid, anchors, *thresholds, keep_best=True)
         logits = torch.cat([self.class_head(level) for level in levels], 1)
-        deltas = self._training_deltas(levels, matches.positive)
         labels, objects = (take(x, matches.objects) for x in (targets.labels, targets.boxes))
         classes = focal_loss(
             logits, labels, matches.positive, settings.focal_alpha, settings.focal_gamma
         )
         classes = zero_padding(classes, matches.positive | matches.negative)
+        # Last, so that the backward pass frees the box tower before it makes the logits' gradient.
+        deltas = self._training_deltas(levels, matches.positive)
         boxes = box_loss(deltas, anchors, objects, matches.positive, settings.box_loss)
         normalizer = self._normalizer(matches.positive)
         return {

@@ -10,7 +10,11 @@ from torch.nn import functional
 
 from anydet.bounds import at_least, positive
 from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
-from anydet.ops.slots import parts_for_cpu, zero_padding
+from anydet.ops.devices import split_alike
+from anydet.ops.slots import zero_padding
+
+# Logits that the focal loss takes at once: what a CPU's cache holds, and 200 MB on an accelerator.
+_CPU_LOGITS, _ACCELERATOR_LOGITS = 2**17, 50_000_000
 
 
 @dataclass(frozen=True)
@@ -52,27 +56,41 @@ def _if_absent(logits: Tensor, gamma: float) -> Tensor:
     return cross_entropy * torch.exp(gamma * (logits - cross_entropy))
 
 
+def _slope_if_absent(logits: Tensor, gamma: float) -> Tensor:
+    """The derivative of `_if_absent`."""
+    cross_entropy, chance = functional.softplus(logits), logits.sigmoid()
+    slope = chance.addcmul_(1 - chance, cross_entropy, value=gamma)
+    return slope.mul_(cross_entropy.sub_(logits).mul_(-gamma).exp_())
+
+
 class _AllAbsent(torch.autograd.Function):
-    """`_if_absent`, from [N, K] to its sum [N]. Autograd would keep four more copies of [N, K]."""
+    """From logits [N, K] and labels [N] to the sum of `_if_absent` [N], and the label's logit [N].
+
+    Autograd would keep four more copies of [N, K], and make a second gradient of that size.
+    """
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, gamma: float) -> Tensor:
-        context.save_for_backward(logits)
-        context.gamma, context.rows = gamma, max(1, 2**17 // logits.shape[1])
-        parts = parts_for_cpu(context.rows, logits)
-        return torch.cat([_if_absent(part.float(), gamma).sum(1) for (part,) in parts])
+    def forward(
+        context: Any, logits: Tensor, labels: Tensor, gamma: float
+    ) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(logits, labels)
+        at_once = _CPU_LOGITS if logits.device.type == "cpu" else _ACCELERATOR_LOGITS
+        context.gamma, context.rows = gamma, max(1, at_once // logits.shape[1])
+        parts = split_alike(context.rows, logits)
+        absent = torch.cat([_if_absent(part.float(), gamma).sum(1) for (part,) in parts])
+        return absent, logits.gather(1, labels[:, None])[:, 0].float()
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        (logits,), gamma = context.saved_tensors, context.gamma
+    def backward(context: Any, gradient: Tensor, own_gradient: Tensor) -> tuple[Tensor, None, None]:
+        (logits, labels), gamma = context.saved_tensors, context.gamma
         result = torch.empty_like(logits)
-        for part, factor, place in parts_for_cpu(context.rows, logits, gradient, result):
-            x = part.float()
-            cross_entropy, chance = functional.softplus(x), x.sigmoid()
-            slope = torch.addcmul(chance, 1 - chance, cross_entropy, value=gamma)
-            place.copy_(slope * torch.exp(gamma * (x - cross_entropy)) * factor[:, None])
-        return result, None
+        columns = (values[:, None] for values in (gradient, labels, own_gradient))
+        for part, place, factor, label, own in split_alike(context.rows, logits, result, *columns):
+            place.copy_(
+                _slope_if_absent(part.float(), gamma).mul_(factor).scatter_add_(1, label, own)
+            )
+        return result, None, None
 
 
 def focal_loss(
@@ -83,7 +101,7 @@ def focal_loss(
     Every class is first scored as absent. Where `positives` [B, A] is true, the term of that one
     class in `labels` [B, A] is then replaced, so no one-hot target is built.
     """
-    own = logits.gather(2, labels[..., None])[..., 0].float()
+    flat = _AllAbsent.apply(logits.flatten(0, 1), labels.flatten(), gamma)
+    absent, own = (values.view_as(labels) for values in flat)
     correction = alpha * _if_absent(-own, gamma) - (1 - alpha) * _if_absent(own, gamma)
-    absent = _AllAbsent.apply(logits.flatten(0, 1), gamma).view_as(own)
     return (1 - alpha) * absent + zero_padding(correction, positives)

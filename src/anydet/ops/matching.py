@@ -7,8 +7,10 @@ from torch import Tensor
 
 from anydet.ops.boxes import pairwise_iou
 
-# Overlaps held at once: 16 MB, where a crowded image's whole matrix would take a gigabyte.
+# Overlaps held at once, where a crowded image's whole matrix would take a gigabyte. A CPU takes
+# 16 MB for the batch. An accelerator takes 32 MB an image, so a larger batch adds no launches.
 _CHUNK_ELEMENTS = 2**22
+_ACCELERATOR_ELEMENTS_PER_IMAGE = 2**23
 
 
 class Matches(NamedTuple):
@@ -38,7 +40,9 @@ def match_boxes(
     best_slot = torch.zeros_like(best_iou, dtype=torch.int64)
     rescued = torch.zeros_like(best_iou, dtype=torch.bool)
     objects = objects * valid[..., None]  # an empty box overlaps nothing
-    chunk = max(1, _CHUNK_ELEMENTS // (batch * count))
+    on_cpu = objects.device.type == "cpu"
+    per_image = _CHUNK_ELEMENTS // batch if on_cpu else _ACCELERATOR_ELEMENTS_PER_IMAGE
+    chunk = max(1, per_image // count)
     for start in range(0, objects.shape[1], chunk):
         iou = pairwise_iou(objects[:, start : start + chunk], candidates)
         chunk_iou, chunk_slot = iou.max(1)

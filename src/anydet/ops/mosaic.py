@@ -1,5 +1,6 @@
-"""A feature pyramid packed into one map, so that an exported graph needs one standard RoiAlign."""
+"""A feature pyramid packed into one map, so that one standard RoIAlign serves all its levels."""
 
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -27,11 +28,21 @@ def mosaic(levels: list[Tensor]) -> Mosaic:
     cells = torch.cat([functional.pad(x, (0, width - x.shape[3])) for x in (first, strip)], 2)
     lefts = accumulate((x.shape[3] for x in others[:-1]), initial=0)
     corners = [(0, 0), *((left, first.shape[2]) for left in lefts)]
-    places = [
+    places = tuple(
         (left + _MARGIN, top + _MARGIN, level.shape[3], level.shape[2], 0.5**n)
         for n, ((left, top), level) in enumerate(zip(corners, levels, strict=True))
-    ]
-    return Mosaic(cells, torch.tensor(places, device=cells.device))
+    )
+    if torch.compiler.is_exporting():
+        return Mosaic(cells, torch.tensor(places, device=cells.device))
+    # The kernel would make this copy for each of its callers.
+    cells = cells.to(torch.float32, memory_format=torch.contiguous_format)
+    return Mosaic(cells, _on_device(places, cells.device))
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # an entry made in validation also serves training
+def _on_device(places: tuple[tuple[float, ...], ...], device: torch.device) -> Tensor:
+    return torch.tensor(places).to(device)
 
 
 def pool_mosaic(

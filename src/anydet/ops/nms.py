@@ -5,6 +5,8 @@ size depends on the data. With `fixed_shapes`, plain tensor operations take its 
 gets `padded_nms`, which becomes the runtime's own operator.
 """
 
+import math
+
 import torch
 import torchvision
 from torch import Tensor
@@ -14,7 +16,7 @@ from anydet.ops.slots import take, zero_padding
 from anydet.structures import Detections
 
 _TILE = 128
-_BOXES_PER_ACCELERATOR_CALL = 16384
+_BOXES_PER_ACCELERATOR_CALL = 40_000  # the kernel holds a bit for each pair: 200 MB
 
 
 @torch.library.custom_op("anydet::padded_nms", mutates_args=())
@@ -42,19 +44,31 @@ def suppress(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool)
     if fixed_shapes:
         return _suppress_in_tiles(boxes, valid, threshold)
     # The kernel's work is quadratic, which a CPU feels; an accelerator feels each call's wait.
-    on_cpu = boxes.device.type == "cpu"
-    rows_per_call = 1 if on_cpu else max(1, _BOXES_PER_ACCELERATOR_CALL // boxes.shape[1])
+    if boxes.device.type == "cpu":
+        return _suppress_row_by_row(boxes, valid, threshold)
+    rows_per_call = max(1, _BOXES_PER_ACCELERATOR_CALL // boxes.shape[1])
     calls = zip(boxes.split(rows_per_call), valid.split(rows_per_call), strict=True)
     return torch.cat([_suppress_with_kernel(*call, threshold) for call in calls])
 
 
-def _suppress_with_kernel(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
-    rows, slots = valid.nonzero(as_tuple=True)
-    apart = boxes[rows, slots] + (rows * (boxes.max() - boxes.min() + 1))[:, None]
-    kept = torchvision.ops.nms(apart, -slots.float(), threshold)
+def _suppress_row_by_row(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
     survivors = torch.zeros_like(valid)
-    survivors[rows[kept], slots[kept]] = True
+    for row in range(len(boxes)):
+        slots = valid[row].nonzero()[:, 0]
+        kept = torchvision.ops.nms(boxes[row, slots], -slots.float(), threshold)
+        survivors[row, slots[kept]] = True
     return survivors
+
+
+def _suppress_with_kernel(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
+    """One call, and one wait, for all rows. Padding stays in, as empty boxes that beat nothing."""
+    # Rows move apart on a grid, since a long line would cost float32 its precision.
+    rows, side = torch.arange(len(boxes), device=boxes.device), math.isqrt(len(boxes) - 1) + 1
+    cell = torch.stack((rows % side, rows // side) * 2, -1)[:, None]
+    apart = zero_padding(boxes, valid) + cell * (boxes.max() - boxes.min() + 1)
+    ranks = torch.arange(valid.numel(), 0, -1, device=boxes.device, dtype=boxes.dtype)
+    kept = torchvision.ops.nms(apart.flatten(0, 1), ranks, threshold)
+    return valid & torch.zeros_like(valid).flatten().index_fill_(0, kept, True).view_as(valid)
 
 
 def _suppress_padded(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:

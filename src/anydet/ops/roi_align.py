@@ -1,7 +1,11 @@
-"""RoIAlign over all pyramid levels as one weighted gather.
+"""RoIAlign over all pyramid levels at once, by one of two routes.
 
-An output bin is the mean of 2 x 2 bilinear samples, which is a weighted sum of 16 table rows.
+An output bin is the mean of 2 x 2 bilinear samples, which is a weighted sum of 16 table rows. So
+one route is a gather. The other is torchvision's kernel, on the levels packed into one map. On a
+GPU the gather's backward pass sorts its indices and the kernel's adds atomically: either may win.
 """
+
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,6 +16,7 @@ from anydet.ops.feature_table import FeatureTable
 from anydet.ops.mosaic import Mosaic, pool_mosaic
 
 Features = FeatureTable | Mosaic
+RoiAlignRoute = Literal["gather", "torchvision"]
 
 _SAMPLES = 2  # per bin and axis
 _FINEST, _COARSEST = 2, 5  # the levels that are pooled; the table starts at the finest
@@ -47,7 +52,7 @@ def _gather_in_parts(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
 
 
 def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned: bool) -> Tensor:
-    """Pool finite `boxes` [R, 4] of `images` [R] into [R, C, bins, bins], channels-last.
+    """Pool finite `boxes` [R, 4] of `images` [R] into [R, C, bins, bins].
 
     `aligned` removes the half-cell offset that torchvision's weights were trained with.
     """

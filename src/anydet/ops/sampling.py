@@ -34,6 +34,11 @@ def sample_balanced(
 
     `positive` and `negative` are disjoint [B, N] masks, `seeds` is [B], and n is min(count, N).
     """
+    if positive.device.type == "mps":  # several of its int64 kernels keep only 24 or 32 bits
+        drawn_on_host = sample_balanced(
+            positive.cpu(), negative.cpu(), seeds.cpu(), count, max_positive
+        )
+        return Samples(*(field.to(positive.device) for field in drawn_on_host))
     total = positive.shape[1]
     positions = _scramble(torch.arange(total, device=positive.device))
     keys = _scramble(positions ^ _scramble(seeds)[:, None])

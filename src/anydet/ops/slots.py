@@ -36,10 +36,3 @@ def occupied_slots(valid: Tensor, fixed_shapes: bool) -> Tensor:
     # A CPU pays for each slot; an accelerator searches for kernels at each new count.
     step = max(4, 2 ** (count.bit_length() - (4 if valid.device.type == "cpu" else 2)))
     return order[: -(-count // step) * step]
-
-
-def parts_for_cpu(size: int, *tensors: Tensor, dim: int = 0) -> list[tuple[Tensor, ...]]:
-    """Split `tensors` alike. A CPU is fastest on what its cache holds; others, on the whole."""
-    if tensors[0].device.type != "cpu" or torch.compiler.is_compiling():
-        return [tensors]
-    return list(zip(*(tensor.split(size, dim) for tensor in tensors), strict=True))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from anydet.models.base import Model
+from anydet.ops.devices import is_traced
 
 
 def _floating(model: Model) -> list[Tensor]:
@@ -22,8 +23,10 @@ class WeightAverage:
         # A short memory at first, or a short run's average would hold mostly its initial values.
         decay = min(self.decay, step / (step + 9))
         averages = _floating(self.model)
-        # As a tensor, the changing weight does not become a constant of a compiled graph.
-        weight = torch.tensor(1 - decay).to(averages[0].device)
+        weight: float | Tensor = 1 - decay
+        if is_traced(averages[0]):
+            # A changing number would become a constant of the graph. A GPU would wait for the copy.
+            weight = torch.tensor(weight).to(averages[0].device)
         changes = torch._foreach_sub(_floating(model), averages)
         torch._foreach_mul_(changes, weight)
         torch._foreach_add_(averages, changes)
