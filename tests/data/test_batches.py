@@ -1,3 +1,4 @@
+import math
 import pickle
 from itertools import chain
 
@@ -17,7 +18,14 @@ from anydet.data.findings import Findings
 from anydet.data.fitting import fit_square
 from anydet.data.image_cache import ImageSource
 from anydet.data.images import as_pixels, decode
-from anydet.data.plans import PADDING_ROW, BatchPlan, TrainingPlans, evaluation_plans
+from anydet.data.placement import random_placement
+from anydet.data.plans import (
+    PADDING_ROW,
+    BatchPlan,
+    TrainingPlans,
+    batches_per_epoch,
+    evaluation_plans,
+)
 from anydet.data.run_lengths import compress, encode_window
 from anydet.data.settings import AugmentSettings, DataSettings, Preprocessing, SyntheticSettings
 from anydet.data.synthetic import synthetic_index
@@ -50,7 +58,8 @@ def test_there_are_few_canvases():
 def test_plans_cover_every_image_on_any_number_of_ranks(count, batch_size, ranks):
     index, rules = index_of_sizes([(48, 64), (64, 48), (50, 50)] * 14), Preprocessing(64)
     index = index.select_images(np.arange(count))
-    length = -(-count // (batch_size * ranks))
+    length = batches_per_epoch(index, rules, batch_size * ranks)
+    assert 0 <= length - math.ceil(count / (batch_size * ranks)) <= 1
 
     def plans(size, *rank, first=0):
         batches = range(first, 2 * length)
@@ -79,6 +88,27 @@ def test_a_training_batch_keeps_to_one_aspect_ratio():
     index = index_of_sizes([(48, 64), (64, 48)] * 8)
     plans = TrainingPlans(index, Preprocessing(96), (1.0,), 4, 0, range(4), 4)
     assert sorted(plan.canvas for plan in plans) == [(96, 128)] * 2 + [(128, 96)] * 2
+
+
+@given(st.integers(0, 12), st.integers(0, 12), st.integers(1, 3), st.integers(1, 8))
+def test_leftover_batches_keep_one_orientation(wide, tall, square, batch_size):
+    sizes = (
+        ([(48, 64), (36, 64)] * 6)[:wide] + ([(64, 48), (64, 36)] * 6)[:tall] + [(50, 50)] * square
+    )
+    index, rules = index_of_sizes(sizes), Preprocessing(96)
+    length = batches_per_epoch(index, rules, batch_size)
+    plans = list(TrainingPlans(index, rules, (1.0,), batch_size, 0, range(length), length))
+    assert {row for plan in plans for row in plan.rows} == set(range(len(sizes)))
+    for plan in plans:
+        assert min(plan.canvas) == 96
+        orientations = {np.sign(sizes[row][0] - sizes[row][1]) for row in plan.rows} - {0}
+        assert len(orientations) < 2 or 2 * min(wide, tall) < batch_size
+
+
+def test_a_rare_portrait_shrinks_onto_a_landscape_canvas_and_is_not_cropped():
+    rng = np.random.default_rng(0)
+    placement = random_placement((64, 48), Preprocessing(96), AugmentSettings(), 1, (96, 128), rng)
+    assert placement.resized == placement.visible == (96, 72)
 
 
 @pytest.fixture(scope="module")

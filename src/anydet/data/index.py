@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
+from anydet.data.mapped_arrays import for_pickling
 from anydet.data.ragged import Ragged, offsets_of, spans
 from anydet.structures import LabelMap
 
@@ -51,6 +52,9 @@ class Index:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: for_pickling(value) for name, value in vars(self).items()}
 
     def file(self, row: int) -> str:
         return self.files.text(row)

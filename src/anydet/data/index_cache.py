@@ -14,6 +14,7 @@ import numpy as np
 from anydet.data.cache import CacheUnusable, cache_entry, short_hash
 from anydet.data.findings import Finding, Findings
 from anydet.data.index import Index
+from anydet.data.mapped_arrays import map_array
 from anydet.data.ragged import Ragged
 from anydet.structures import LabelMap
 
@@ -43,7 +44,7 @@ def _save(folder: Path, index: Index, findings: Findings) -> None:
 
 def _load(folder: Path) -> Audited:
     def array(name: str) -> np.ndarray:
-        return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
+        return map_array(folder / f"{name}.npy")
 
     about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
     values: dict[str, Any] = about["plain"]

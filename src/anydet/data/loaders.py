@@ -1,5 +1,6 @@
 """Data loaders that deliver whole batches."""
 
+import multiprocessing
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,12 @@ from anydet.signals import leave_signals_to_parent
 from anydet.structures import Batch
 
 
+def _workers_fork() -> bool:
+    """False on Windows and macOS, and from Python 3.14 on."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return (chosen or multiprocessing.get_all_start_methods()[0]) == "fork"
+
+
 @dataclass(frozen=True)
 class Loaders:
     """Makes the loaders of one process."""
@@ -26,13 +33,16 @@ class Loaders:
     on_accelerator: bool = False
     rank: int = 0
     ranks: int = 1
+    cores: int = 1  # this process's share of the machine
+    pins_memory: bool = False
 
     def _workers(self) -> int:
         if self.settings.num_workers is not None:
             return self.settings.num_workers
-        cores = torch.get_num_threads()
-        # On a CPU, workers take their cores from the model.
-        return min(8, max(1, cores - 1)) if self.on_accelerator else min(4, cores // 8)
+        if not self.on_accelerator:  # workers take their cores from the model
+            return min(4, torch.get_num_threads() // 8)
+        # A worker that is not forked imports torch for itself, in seconds and 700 MB.
+        return min(8 if _workers_fork() else 4, max(1, self.cores - 1))
 
     def batches(self, images: ImageSource, augment: AugmentSettings) -> Dataset:
         rules = self.settings.preprocessing
@@ -49,7 +59,8 @@ class Loaders:
             collate_fn=_unchanged,
             num_workers=self._workers(),
             worker_init_fn=leave_signals_to_parent,
-            pin_memory=self.on_accelerator and torch.accelerator.is_available(),
+            persistent_workers=self._workers() > 0 and not _workers_fork(),
+            pin_memory=self.pins_memory and torch.accelerator.is_available(),
             generator=torch.Generator(),  # or each pass would draw from the global one
         )
 

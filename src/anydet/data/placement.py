@@ -83,6 +83,8 @@ def random_placement(
     rng: np.random.Generator,
 ) -> Placement:
     target = resized(size, rules, scale)
+    # An image of the other orientation than its batch shrinks to fit.
+    target = scaled(target, min(1, canvas[0] / target[0], canvas[1] / target[1]))
     if augment.scale_jitter:
         target = scaled(target, rng.uniform(*augment.scale_jitter))
     visible = min(target[0], canvas[0]), min(target[1], canvas[1])

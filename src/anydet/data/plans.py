@@ -4,6 +4,7 @@ A training plan is a function of the seed and its number alone, made for the glo
 cut by rank. So neither the worker count nor the device count changes what is trained on.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -27,8 +28,15 @@ class BatchPlan(NamedTuple):
 
 
 def canvas_of_rows(index: Index, rows: Iterable[int], rules: Preprocessing, scale: float) -> Size:
-    height, width = map(max, zip(*(_canvas(index, row, rules, scale) for row in rows), strict=True))
-    return height, width
+    """The smallest canvas for the images of the more common orientation; the others shrink onto it.
+
+    One that held both a portrait and a landscape image would be a square of the long side, with
+    two thirds more pixels than any other batch has.
+    """
+    canvases = [_canvas(index, row, rules, scale) for row in rows]
+    portrait = sum(h > w for h, w in canvases) > sum(h < w for h, w in canvases)
+    fitting = [(h, w) for h, w in canvases if h == w or (h > w) == portrait]
+    return max(h for h, _ in fitting), max(w for _, w in fitting)
 
 
 def _canvas(index: Index, row: int, rules: Preprocessing, scale: float = 1.0) -> Size:
@@ -43,6 +51,26 @@ def _rows_by_canvas(index: Index, rules: Preprocessing) -> dict[Size, list[int]]
     for row in range(len(index)):
         groups[_canvas(index, row, rules)].append(row)
     return dict(sorted(groups.items(), key=lambda group: (group[0][0] / group[0][1], group[0])))
+
+
+def _orientations(index: Index, rules: Preprocessing, global_batch: int) -> list[list[np.ndarray]]:
+    """The rows of each canvas, in one list for landscape images and one for portraits.
+
+    Each list fills its last batch with repeats. So that no image is seen more than twice an epoch
+    for that reason, an orientation that cannot fill half a batch stays with the other.
+    """
+    by_canvas = {canvas: np.array(rows) for canvas, rows in _rows_by_canvas(index, rules).items()}
+    wide = [rows for (height, width), rows in by_canvas.items() if height < width]
+    tall = [rows for (height, width), rows in by_canvas.items() if height > width]
+    groups = list(by_canvas.values())
+    if 2 * min(sum(map(len, wide)), sum(map(len, tall))) < global_batch:
+        return [groups]
+    return [groups[: -len(tall)], tall]  # squares fit on either, and go with the first
+
+
+def batches_per_epoch(index: Index, rules: Preprocessing, global_batch: int) -> int:
+    images = (sum(map(len, groups)) for groups in _orientations(index, rules, global_batch))
+    return sum(math.ceil(count / global_batch) for count in images)
 
 
 class TrainingPlans(Sampler[BatchPlan]):
@@ -68,26 +96,27 @@ class TrainingPlans(Sampler[BatchPlan]):
         self.batches, self.epoch_length = batches, epoch_length
         self.global_batch = batch_size * ranks
         self.share = slice(rank * batch_size, (rank + 1) * batch_size)
-        self.groups = [np.array(rows) for rows in _rows_by_canvas(index, rules).values()]
+        self.orientations = _orientations(index, rules, self.global_batch)
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def _batches(self, rng: np.random.Generator) -> np.ndarray:
+    def _batches(self, groups: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
         """Rows [batches, global batch]. What the groups leave over is mixed with its neighbours."""
-        groups = [rng.permutation(rows) for rows in self.groups]
+        groups = [rng.permutation(rows) for rows in groups]
         cuts = [len(rows) - len(rows) % self.global_batch for rows in groups]
         whole = [rows[:cut] for rows, cut in zip(groups, cuts, strict=True)]
         rest = [rows[cut:] for rows, cut in zip(groups, cuts, strict=True)]
         order = np.concatenate(whole + rest)
         # The last batch repeats images, starting with those nearest in shape.
         filler = np.resize(np.concatenate(groups)[::-1], -len(order) % self.global_batch)
-        return rng.permutation(np.concatenate((order, filler)).reshape(-1, self.global_batch))
+        return np.concatenate((order, filler)).reshape(-1, self.global_batch)
 
     def __iter__(self) -> Iterator[BatchPlan]:
         for epoch, numbers in groupby(self.batches, lambda number: number // self.epoch_length):
             rng = np.random.default_rng([self.seed, epoch])
-            rows = self._batches(rng)
+            batches = [self._batches(groups, rng) for groups in self.orientations]
+            rows = rng.permutation(np.concatenate(batches))
             seeds = rng.integers(2**32, size=rows.shape)
             scales = rng.choice(self.scales, len(rows)).tolist()
             for number in numbers:

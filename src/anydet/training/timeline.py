@@ -66,11 +66,15 @@ def plan_timeline(
     val_images: int,
     images_per_batch: int,
     run_images: int | None = None,
+    epoch_length: int | None = None,
 ) -> Timeline:
-    """`images_per_batch` counts all devices. `run_images` is a recipe's length, in images seen."""
+    """`images_per_batch` counts all devices. `run_images` is a recipe's length, in images seen.
+
+    `epoch_length` is the number of batches that hold every image; by default, the fewest.
+    """
     accumulation = trainer.accumulate_grad_batches
     global_batch = images_per_batch * accumulation
-    epoch_length = math.ceil(train_images / images_per_batch)
+    epoch_length = epoch_length or math.ceil(train_images / images_per_batch)
     epoch_length = min(epoch_length, _batches(trainer.limit_train_batches or 1.0, epoch_length))
     epoch_steps = epoch_length / accumulation
 
