@@ -5,3 +5,4 @@ base_batch_size: 16
 weight_decay: 0.0001
 momentum: 0.9
 nesterov: false
+fused: null           # one kernel for the update; by default wherever the device can

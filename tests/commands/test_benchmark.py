@@ -5,9 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.cli import MODELS, timed
+from support.datasets import write_coco
 
+from anydet.commands import benchmark
 from anydet.commands.batch_search import largest_that_fits
 from anydet.data.batches import ClassificationBatches
+from anydet.models.mask_head import MaskHead
 from anydet.training import stopwatch
 from anydet.training.learner import Learner
 
@@ -60,6 +63,25 @@ def test_the_search_finds_the_largest_size_in_few_tries(room, first, limit):
     tried = []
     found = largest_that_fits(lambda size: tried.append(size) or size <= room, first, limit)
     assert found == min(room, limit) and max(tried) <= limit and len(set(tried)) == len(tried) < 17
+
+
+@pytest.mark.parametrize(("drawn", "canvas"), [(True, (128, 224)), (False, (128, 192))])
+def test_a_try_takes_the_largest_canvas_with_every_mask_slot_full(cli, monkeypatch, drawn, canvas):
+    """Drawn images are 5:4, and stand in for any. The photos are 4:3."""
+    seen, forward = set(), MaskHead.forward
+
+    def watch(self, table, rois, images, labels, valid):
+        seen.add((4 * int(table.heights[0]), 4 * int(table.widths[0]), int(valid.sum())))
+        return forward(self, table, rois, images, labels, valid)
+
+    monkeypatch.setattr(MaskHead, "forward", watch)
+    monkeypatch.setattr(benchmark, "limit_to_available", lambda processes: None)
+    monkeypatch.setattr(benchmark, "completes", lambda trial: trial() or True)
+    monkeypatch.setattr(benchmark, "_measure_on", lambda *arguments: None)
+    keys = "largest_batch_up_to=2 augment.scales=[1,2] model.box_head.samples=80 data.max_size=224"
+    data = [] if drawn else ["data=custom", f"data.root={write_coco(cli.folder / 'photos')}"]
+    cli.run("benchmark", timed("maskrcnn", keys, data))
+    assert seen == {(*canvas, 2 * 20)}
 
 
 @pytest.mark.slow

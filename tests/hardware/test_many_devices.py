@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
-from support.cli import tiny
+from support.cli import tiny, words
 from torch.testing import assert_close
 
 # Plain SGD at a constant rate, so that the weights' change is the gradients' sum.
@@ -79,6 +79,35 @@ def test_two_nodes_on_loopback(cli):
     run.text = "".join(process.communicate(timeout=300)[0] for process, _ in nodes)
     assert [process.returncode for process, _ in nodes] == [0, 0], run.text
     assert_like_one_process(cli, run, "classifier", KEYS)
+
+
+def run_on_two_nodes(cli, own_arguments):
+    """Each node has its own cache. Returns what they printed."""
+    point = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(find_free_network_port())}
+    nodes = []
+    for node, arguments in enumerate(own_arguments):
+        own = {"NODE_RANK": str(node), "ANYDET_CACHE": str(cli.folder.parent / f"cache{node}")}
+        arguments = words("trainer.num_nodes=2 data.batch_size=1", arguments)
+        nodes.append(cli.start("train", arguments, env=os.environ | point | own)[0])
+    texts = [process.communicate(timeout=400)[0] for process in nodes]
+    assert [process.returncode for process in nodes] == [0, 0], texts
+    return texts
+
+
+@pytest.mark.slow
+def test_a_node_without_the_folder_resumes_where_the_first_one_does(cli):
+    keys = f"{KEYS} schedule=step schedule.drops=[] schedule.warmup=0"
+    run, whole = cli.train("classifier", keys), cli.train("classifier", keys, "trainer.max_steps=4")
+    again = "resume=auto trainer.max_steps=4 accelerator=cpu precision=fp32"
+    run_on_two_nodes(cli, [words(again, [f"output_dir={at}"]) for at in (run.folder, "elsewhere")])
+    assert_close(run.weights(), whole.weights(), atol=2e-5, rtol=1e-3)
+    assert not (cli.folder / "elsewhere").exists()
+
+
+@pytest.mark.slow
+def test_only_the_first_node_writes_to_a_bucket(cli, bucket):
+    arguments = tiny("classifier", KEYS, f"output_dir={bucket}/run data.batch_size=1")
+    assert ["Copied to" in text for text in run_on_two_nodes(cli, [arguments] * 2)] == [True, False]
 
 
 @pytest.mark.slow

@@ -8,13 +8,15 @@ from unittest import mock
 import pytest
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.pytorch import Trainer
 from support.cli import tiny
 from support.simulated_xpu import declared_properties, mock_xpu
 
 from anydet.errors import UserError
-from anydet.hardware import machine, xpu
+from anydet.hardware import ddp, machine, xpu
 from anydet.hardware.ipex import why_ipex_missing
+from anydet.hardware.launch import launch
 from anydet.hardware.membership import Membership, find_membership
 from anydet.hardware.rocm import ROCmAccelerator
 from anydet.hardware.selection import HardwareRequest, all_backends, select_hardware
@@ -59,7 +61,13 @@ def mock_gpu(monkeypatch, hip=None, **properties):
 
 @pytest.mark.parametrize(
     ("name", "cure"),
-    [("xpu", "whl/xpu"), ("rocm", "whl/rocm"), ("cuda", "Install"), ("tpu", "[tpu]")],
+    [
+        ("xpu", "whl/xpu"),
+        ("rocm", "whl/rocm"),
+        ("cuda", "Install"),
+        ("tpu", "[tpu]"),
+        ("mps", "Mac"),
+    ],
 )
 def test_an_absent_accelerator_says_what_was_found_and_what_to_install(cli, name, cure):
     if next(backend for backend in all_backends() if backend.name == name).why_missing() is None:
@@ -76,22 +84,36 @@ def test_one_xpu_is_the_root_device_and_the_autocast_device(two_xpus):
     assert trainer.accelerator.get_device_stats("xpu:1") == {"allocated_bytes.all.peak": 7}
 
 
-def test_many_xpus_talk_through_xccl_and_make_no_cuda_stream(two_xpus, monkeypatch):
+def test_many_xpus_talk_through_xccl(two_xpus):
     hardware = select("xpu", "bf16", member=SECOND_OF_TWO)
     strategy = build_trainer(hardware, TrainerSettings(), []).strategy
     assert (strategy.root_device, strategy.world_size) == (torch.device("xpu", 1), 2)
     assert strategy._get_process_group_backend() == "xccl"
-    wrapper, join = (
-        mock.create_autospec(f)
-        for f in (xpu.DistributedDataParallel, xpu.distributed.init_process_group)
-    )
-    monkeypatch.setattr(xpu, "DistributedDataParallel", wrapper)
-    monkeypatch.setattr(xpu.distributed, "init_process_group", join)
-    strategy._setup_model(torch.nn.Identity())
-    assert wrapper.call_args.args[1] == [1]
-    hardware.backend.join(SECOND_OF_TWO, hardware.index)
-    assert (join.call_args.args, join.call_args.kwargs["device_id"]) == (("xccl",), hardware.device)
-    torch.xpu.set_device.assert_called_with(hardware.device)
+
+
+def test_an_xpu_group_is_bound_to_no_device_in_anyones_trainer_either(two_xpus, monkeypatch):
+    """torch would pass the device on to each later group, and gloo knows no XPU."""
+    join = mock.create_autospec(torch.distributed.init_process_group)
+    monkeypatch.setattr(torch.distributed, "init_process_group", join)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: join.called)
+    monkeypatch.setattr(xpu.atexit, "register", mock.Mock())
+    devices = [torch.device("xpu", n) for n in (0, 1)]
+    strategy = xpu.XPUDDPStrategy(None, devices, SECOND_OF_TWO)
+    with mock.patch.object(rank_zero_only, "rank", 0):
+        strategy.setup_environment()
+    assert join.call_args.args == ("xccl",) and "device_id" not in join.call_args.kwargs
+    torch.xpu.set_device.assert_called_with(devices[1])
+
+
+@pytest.mark.parametrize("hip", [None, "7.2"])
+def test_ddp_on_a_gpu_is_built_on_the_current_stream(monkeypatch, hip):
+    mock_gpu(monkeypatch, hip, major=8, gcnArchName="gfx90a")
+    monkeypatch.setattr(ddp, "DistributedDataParallel", wrapper := mock.Mock())
+    monkeypatch.setattr(torch.cuda, "Stream", stream := mock.Mock())
+    strategy = select().backend.strategy(1, SECOND_OF_TWO)
+    strategy.parallel_devices = [torch.device("cuda", n) for n in (0, 1)]
+    strategy._setup_model(model := torch.nn.Identity())
+    assert wrapper.call_args.args == (model, [1]) and not stream.called
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -146,11 +168,39 @@ def test_rocm_reads_bf16_from_the_architecture(monkeypatch, architecture, precis
     hardware = select("auto", "auto")
     assert (hardware.backend.name, hardware.precision) == ("rocm", precision)
     assert hardware.device == torch.device("cuda", 0) and "MIOpen" in hardware.notices[0]
-    assert (os.environ["MIOPEN_FIND_MODE"], os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC"]) == (
-        "NORMAL",
-        "1",
-    )
+    assert os.environ["MIOPEN_FIND_MODE"] == "NORMAL"
+    instinct = architecture.startswith("gfx90a")
+    assert os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") == ("1" if instinct else None)
     assert isinstance(build_trainer(hardware, TrainerSettings(), []).accelerator, ROCmAccelerator)
+
+
+@pytest.mark.parametrize(
+    ("hip", "precision", "tf32", "expected"),
+    [
+        (None, "bf16", None, (True, True, True)),
+        (None, "fp32", None, (False, False, False)),
+        (None, "fp32", True, (True, True, False)),
+        (None, "fp16", False, (False, False, True)),
+        ("7.2", "bf16", None, (True, True, False)),
+    ],
+)
+def test_tf32_and_autotuning_follow_the_precision(monkeypatch, hip, precision, tf32, expected):
+    def flags(hardware=None):
+        cudnn = torch.backends.cudnn
+        return torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+
+    mock_gpu(monkeypatch, hip, major=8, gcnArchName="gfx942")
+    before = flags()
+    assert launch(flags, HardwareRequest("auto", precision, tf32=tf32)) == expected
+    assert flags() == before
+
+
+@pytest.mark.parametrize(
+    ("keys", "fused"), [("", True), ("optimizer.fused=false", False), ("precision=fp16", False)]
+)
+def test_the_optimiser_is_fused_unless_that_is_turned_off_or_cannot_work(cli, keys, fused):
+    groups = cli.train("classifier", keys).checkpoint()["training"]["optimizer"]["param_groups"]
+    assert {bool(group["fused"]) for group in groups} == {fused}
 
 
 def test_rocm_and_cuda_builds_are_not_taken_for_each_other(monkeypatch):

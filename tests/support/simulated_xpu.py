@@ -1,26 +1,35 @@
 """A stand-in for an Intel GPU: a real torch device named `sim` that computes on the CPU.
 
-Like an Arc card, it rejects float64 and tensors from another device. Registering it changes the
-whole process, so it runs in one of its own:
+Like an Arc A-series card, it rejects float64, the fused optimisers, which use float64 inside, and
+tensors from another device. Registering it changes the whole process, so it runs in its own:
 
     python -m support.simulated_xpu COMMANDS.json
 
-Only the device's name and `torch.xpu` are replaced; anydet's XPU classes run as they are.
+Each entry is a command, its arguments, and a fault to plant: an operator that is 1% off, or
+"always fused".
+
+There are two such devices. Like xccl, their collectives are a back end of their own, which takes no
+CPU tensor; gloo carries the values. Only the names of the device and of that back end, and
+`torch.xpu`, are replaced. anydet's XPU classes, torch's process groups and DDP run as they are.
 """
 
 import ast
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
+from torch import distributed
 from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 REAL_XPU = dict(vars(torch.xpu))
 SEEN = {"convolutions": set(), "corrupted": None}
+PROCESS = SimpleNamespace(device=0, carrier=None)
+FUSED_OPTIMIZERS = (aten._fused_adam_, aten._fused_adamw_, aten._fused_sgd_)
 
 
 def declared_properties(class_name, **values):
@@ -57,6 +66,24 @@ def mock_xpu(patch, count=1, **changes):
         patch(torch.xpu, name, mock.create_autospec(REAL_XPU[name], return_value=result))
 
 
+def is_group(value):
+    return isinstance(value, torch.ScriptObject) and value._type().name() == "ProcessGroup"
+
+
+def check_device(device):
+    """A rank must make its tensors on the device that it has selected."""
+    if device and device.type == "sim" and device.index not in (None, PROCESS.device):
+        raise RuntimeError(f"{device} was used while sim:{PROCESS.device} is the current device")
+
+
+def make_collectives(store, rank, size, timeout):
+    gloo = distributed.ProcessGroupGloo(store, rank, size, timeout)
+    PROCESS.carrier = distributed.ProcessGroup(store, rank, size)
+    kind = distributed.ProcessGroup.BackendType.GLOO
+    PROCESS.carrier._register_backend(torch.device("cpu"), kind, gloo)
+    return gloo
+
+
 class SimTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -66,7 +93,7 @@ class SimTensor(torch.Tensor):
             raise RuntimeError("float64 reached the device")
         layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset()}
         tensor = cls._make_wrapper_subclass(
-            cls, inner.shape, **layout, dtype=inner.dtype, device="sim:0"
+            cls, inner.shape, **layout, dtype=inner.dtype, device=f"sim:{PROCESS.device}"
         )
         tensor.held = inner
         return tensor
@@ -90,11 +117,17 @@ class SimTensor(torch.Tensor):
         if not crosses and any(not isinstance(x, cls) and x.ndim for x in tensors):
             raise RuntimeError(f"{func} got tensors of two devices")
 
+        if func.overloadpacket in FUSED_OPTIMIZERS:
+            raise RuntimeError("Required aspect fp64 is not supported on the device")
+        if func.namespace == "c10d":
+            args = [PROCESS.carrier.boxed() if is_group(x) else x for x in args]
+
         def unwrap(x):
             if isinstance(x, torch.Tensor):
                 wrappers[id(getattr(x, "held", x))] = x
             return x.held if isinstance(x, cls) else x
 
+        check_device(kwargs.get("device"))
         leaves = (kwargs.get("device") or torch.device("sim")).type == "cpu"
         if kwargs.get("device"):
             kwargs["device"] = torch.device("cpu")
@@ -121,6 +154,12 @@ def register():
         def get_amp_supported_dtype(self):
             return [torch.bfloat16, torch.float16]
 
+        def current_device(self):
+            return PROCESS.device
+
+        def device_count(self):
+            return 2
+
         synchronize = staticmethod(mock.create_autospec(REAL_XPU["synchronize"]))
         reset_peak_memory_stats = staticmethod(
             mock.create_autospec(REAL_XPU["reset_peak_memory_stats"])
@@ -131,6 +170,7 @@ def register():
 
     def factory(func):
         def make(*args, **kwargs):
+            check_device(kwargs.get("device"))
             return SimTensor(func(*args, **kwargs | {"device": torch.device("cpu")}))
 
         return make
@@ -165,20 +205,36 @@ def register():
     return library, everything
 
 
-if __name__ == "__main__":
-    from anydet.commands.main import run_command
+def select_device(device):
+    PROCESS.device = device.index
+
+
+# The ranks that anydet spawns import this module under the second name.
+if __name__ in ("__main__", "__mp_main__"):
+    from torch.optim import optimizer
+
     from anydet.hardware.cpu import WidenProducts
     from anydet.hardware.xpu import Xpu
 
     WIDEN, LIBRARIES = WidenProducts(torch.bfloat16), register()
-    Xpu.device_type = "sim"
-    mock_xpu(setattr)
+    torch.autograd.set_multithreading_enabled(False)  # its threads know one such device only
+    optimizer._foreach_supported_types.append(SimTensor)  # the route that a real XPU takes
+    distributed.Backend.register_backend("simccl", make_collectives, devices=["sim"])
+    Xpu.device_type, Xpu.collectives = "sim", "simccl"
+    mock_xpu(setattr, count=2)
+    torch.xpu.set_device.side_effect = select_device
     mock.patch("torch.accelerator.is_available", return_value=False).start()  # no pinned memory
+
+if __name__ == "__main__":
+    from anydet.commands.main import run_command
+
     path, outcomes = Path(sys.argv[1]), {}
-    for name, (command, arguments, corrupted) in json.loads(path.read_text("utf-8")).items():
-        SEEN.update(convolutions=set(), corrupted=corrupted)
+    for name, (command, arguments, fault) in json.loads(path.read_text("utf-8")).items():
+        SEEN.update(convolutions=set(), corrupted=fault)
+        always_fused = mock.patch.object(Xpu, "why_not_fused", return_value=None)
         try:
-            run_command(command, arguments)
+            with always_fused if fault == "always fused" else nullcontext():
+                run_command(command, arguments)
             code = 0
         except SystemExit as stop:
             code = stop.code

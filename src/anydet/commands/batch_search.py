@@ -2,20 +2,35 @@
 
 import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection
 
-from anydet.hardware.launch import OutOfMemory
+from anydet.errors import UserError
+from anydet.hardware.launch import OutOfMemory, why_it_ended
+
+
+def _run_and_report(trial: Callable[[], object], report: Connection) -> None:
+    try:
+        trial()
+    except UserError as error:
+        report.send(error)
+    else:
+        report.send(None)
 
 
 def completes(trial: Callable[[], object]) -> bool:
-    """Run `trial` in a process of its own: few devices recover from running out of memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            pool.submit(trial).result()
-        except (OutOfMemory, BrokenProcessPool):
-            return False
-    return True
+    """Whether `trial` stays within memory. Any other failure, a crash included, is raised.
+
+    It runs in a process of its own, because few devices recover from running out of memory.
+    """
+    context = multiprocessing.get_context("spawn")
+    inbox, report = context.Pipe(duplex=False)
+    process = context.Process(target=_run_and_report, args=(trial, report))
+    process.start()
+    process.join()
+    error = inbox.recv() if inbox.poll() else why_it_ended("A try", process.exitcode or 0)
+    if error and not isinstance(error, OutOfMemory):
+        raise error
+    return error is None
 
 
 def largest_that_fits(fits: Callable[[int], bool], first: int, limit: int) -> int:

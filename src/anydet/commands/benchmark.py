@@ -1,7 +1,9 @@
 """`anydet benchmark`: time the steps that `train` would take, and keep nothing that they learn."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from anydet.commands.outputs import check_output_dir, create_output_dir, write_j
 from anydet.commands.preparation import Prepared, prepare
 from anydet.commands.train_job import TrainJob, parse_train_job
 from anydet.commands.training_record import describe_run
+from anydet.data.largest_batch import largest_batch
 from anydet.errors import UserError
 from anydet.hardware.host_memory import limit_to_available
 from anydet.hardware.launch import launch
 from anydet.hardware.membership import find_membership
 from anydet.hardware.selection import Hardware
 from anydet.settings import parse_settings
+from anydet.structures import Batch
 from anydet.training.stopwatch import TRACED_STEPS, Stopwatch
 from anydet.training.trainers import build_trainer, interruptible, quieten_lightning
 
@@ -46,11 +50,13 @@ def _prepare(job: TrainJob, plan: Measurement, hardware: Hardware) -> Prepared:
 
 
 @interruptible()
-def _take_steps(run: Prepared, plan: Measurement, trace: Path | None) -> Stopwatch:
+def _take_steps(
+    run: Prepared, batches: Iterable[Batch], plan: Measurement, trace: Path | None
+) -> Stopwatch:
     per_step = run.job.trainer.accumulate_grad_batches
     watch = Stopwatch(run.hardware, plan.warmup_steps * per_step, plan.steps * per_step, trace)
     trainer = build_trainer(run.hardware, run.job.trainer, [watch], **run.job.lightning)
-    trainer.fit(run.learner, run.training_batches())
+    trainer.fit(run.learner, batches)
     return watch
 
 
@@ -94,19 +100,30 @@ def _measure_on(
     print_fields(console, describe_run(run) | {"Batch": batch, "Steps": steps})
     print_notes(console, run.notes)
     trace = folder / "profile" if plan.profile and ranks.rank == 0 else None
-    figures = _figures(run, _take_steps(run, plan, trace))
+    figures = _figures(run, _take_steps(run, run.training_batches(), plan, trace))
     ranks.on_first(lambda: write_json(folder / "metrics.json", figures))
     console.print()
     print_fields(console, _summary(figures) | {"Outputs": folder})
     return _SPEED, figures[_SPEED]
 
 
+def _worst_batches(run: Prepared) -> Iterable[Batch]:
+    job, index = run.job, run.dataset.splits["train"]
+    if not index.has_boxes:  # all batches are alike
+        return run.training_batches()
+    batch = largest_batch(index, job.data, job.augment, job.model.mask_slots)
+    return repeat(batch, len(run.learner.recipe.timeline.batches_from(0)))
+
+
 def _try_on(job: TrainJob, hardware: Hardware) -> None:
-    """Three steps at the largest scale. The second is the first with the optimiser's state."""
+    """Three steps of the worst case. The second is the first with the optimiser's state."""
     if hardware.backend.device_type == "cpu":
         limit_to_available(len(hardware.indices))
-    plan, augment = Measurement(2, 1), replace(job.augment, scales=(max(job.augment.scales),))
-    _take_steps(_prepare(replace(job, augment=augment), plan, hardware), plan, None)
+    if job.finetune.unfreeze_at is not None:
+        job = replace(job, finetune=replace(job.finetune, unfreeze_at=0))
+    plan = Measurement(2, 1)
+    run = _prepare(job, plan, hardware)
+    _take_steps(run, _worst_batches(run), plan, None)
 
 
 def _with_batch(job: TrainJob, size: int) -> TrainJob:

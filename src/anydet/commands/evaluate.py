@@ -43,6 +43,7 @@ def _score_model(job: EvaluateJob, config: dict[str, Any], hardware: Hardware) -
         ipex.check_ipex(hardware)
     job = replace(job, fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape)
     model, classes, dataset, trained_in = model_to_score(job, config)
+    model.roi_align = job.roi_align_on(hardware)
     limit = model.settings.detection_limit
     match_to_model(dataset, model.task, classes, limit)
     data, index = fit_to_device(dataset, hardware), dataset.splits[job.split]

@@ -39,8 +39,12 @@ def local_outputs(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield config | files
         return
     from anydet.commands.remote_outputs import mirrored
+    from anydet.hardware.membership import given_node
 
     url = config[keys[-1]]
-    with mirrored(url, continues=bool(config.get("resume"))) as folder:
+    # A resumed run's count of nodes is in its stored config, which has yet to be fetched.
+    by_name = config.get("resume") not in (None, "auto")
+    alone = (config.get("trainer") or {}).get("num_nodes", 1) == 1 and not by_name
+    with mirrored(url, bool(config.get("resume")), None if alone else given_node()) as folder:
         same = [key for key in keys if config[key].rstrip("/") == url.rstrip("/")]
         yield config | files | dict.fromkeys(same, str(folder))

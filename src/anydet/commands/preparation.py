@@ -14,6 +14,7 @@ from anydet.data.canvases import shared_canvas
 from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.loaders import Loaders
 from anydet.data.matching import match_to_model
+from anydet.data.plans import batches_per_epoch
 from anydet.errors import UserError
 from anydet.evaluation.evaluators import make_evaluator
 from anydet.hardware.ipex import check_ipex
@@ -100,8 +101,25 @@ def _timeline(job: TrainJob, dataset: Dataset, ranks: int) -> Timeline:
     batch, images = job.data.batch_size * ranks, job.schedule.images
     if job.data.format == "synthetic":
         images = images or _DEMO_STEPS * batch * job.trainer.accumulate_grad_batches
-    train, val = len(dataset.splits["train"]), len(dataset.splits["val"])
-    return plan_timeline(job.trainer, train, val, batch, images)
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    epoch_length = batches_per_epoch(train, job.data.preprocessing, batch)
+    return plan_timeline(job.trainer, len(train), len(val), batch, images, epoch_length)
+
+
+def _read_last_checkpoint(job: TrainJob) -> Checkpoint | None:
+    if not (job.resume and (path := last_checkpoint(job.resume)).is_file()):
+        return None
+    checkpoint = load_checkpoint(path)
+    if not checkpoint.training:
+        raise UserError(f"{path} has no training state to resume from.")
+    return checkpoint
+
+
+def _checkpoint_to_resume(job: TrainJob, ranks: Ranks) -> Checkpoint | None:
+    """The first rank's. Another node may lack the folder, or have an older copy of it."""
+    own = _read_last_checkpoint(job)
+    stamps = ranks.exchange(own and (own.run_id, own.global_step))
+    return own if len(set(stamps)) == 1 else ranks.share(own)
 
 
 def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
@@ -121,14 +139,12 @@ def prepare(job: TrainJob, hardware: Hardware, ranks: Ranks) -> Prepared:
         data=fit_to_device(dataset, hardware),
         fixed_shapes=job.fixed_shapes or hardware.backend.compiles_per_shape,
     )
-    resumed, notes = None, list[str]()
-    if job.resume and last_checkpoint(job.resume).is_file():
-        resumed = load_checkpoint(last_checkpoint(job.resume))
-        if not resumed.training:
-            raise UserError(f"{last_checkpoint(job.resume)} has no training state to resume from.")
+    resumed, notes = _checkpoint_to_resume(job, ranks), list[str]()
+    if resumed:
         model = restored_model(resumed, job.model, classes, job.fixed_shapes)
     else:
         model, notes = _starting_model(job, classes)
+    model.roi_align = job.roi_align_on(hardware)
     timeline = _timeline(job, dataset, ranks.count)
     rate = job.optimizer.peak_rate(timeline.global_batch, job.model.adamw_lr_factor)
     optimizer = replace(job.optimizer, lr=rate)

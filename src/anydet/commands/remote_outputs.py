@@ -109,13 +109,17 @@ def _repeat(action: Callable[[], None], done: threading.Event, url: str) -> None
 
 
 @contextmanager
-def mirrored(url: str, continues: bool) -> Iterator[Path]:
-    """Yield the local folder. With `continues`, it starts as a copy of what the bucket holds."""
+def mirrored(url: str, continues: bool, node: int | None = None) -> Iterator[Path]:
+    """Yield the local folder. With `continues`, it starts as a copy of what the bucket holds.
+
+    Only a job's first process writes to the bucket. `node` is this one's NODE_RANK, if it has one.
+    """
     if not is_bucket(url):
         raise UserError(f"output_dir={url} is neither a folder nor an s3:// or gs:// address.")
-    mirror, done, member = _Mirror(url), threading.Event(), find_membership()
-    if member and member.rank:  # it only reads the checkpoint, and may be on another machine
-        mirror.folder = mirror.home.with_name(f"{mirror.home.name}-{member.rank}")
+    mirror, done = _Mirror(url), threading.Event()
+    member = find_membership()
+    if rank := member.rank if member else node:  # it only reads, and may be on another machine
+        mirror.folder = mirror.home.with_name(f"{mirror.home.name}-{rank}")
         with bucket_errors(url, "read"):
             mirror.download(continues=True, trust_local=False)
         yield mirror.folder
@@ -124,7 +128,7 @@ def mirrored(url: str, continues: bool) -> Iterator[Path]:
     try:
         with bucket_errors(url, "used"):
             mirror.check_idle()
-            mirror.download(continues, trust_local=member is None)
+            mirror.download(continues, trust_local=member is None and node is None)
             mirror.beat()
         actions = mirror.beat, mirror.upload
         threads = [

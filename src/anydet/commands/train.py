@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from anydet.commands.outputs import check_output_dir, claim_output_dir, lock_fol
 from anydet.commands.preparation import Prepared, prepare
 from anydet.commands.train_job import TrainJob, parse_train_job
 from anydet.commands.training_record import TrainingRecord, print_header
+from anydet.data.settings import SPLITS
 from anydet.hardware.launch import launch
+from anydet.hardware.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.milestones import Milestones, Saving
 from anydet.training.monitor import LossMonitor
@@ -24,7 +27,7 @@ from anydet.training.trainers import build_trainer, interruptible, quieten_light
 
 
 @interruptible()
-def _fit(
+def fit(
     run: Prepared, console: Console, folder: Path, record: TrainingRecord | None
 ) -> dict[str, Any]:
     """Train, and return the figures of metrics.json. Only the first rank has a `record`."""
@@ -62,12 +65,21 @@ def _fit(
     }
 
 
+def _job_of_first_rank(job: TrainJob, ranks: Ranks) -> TrainJob:
+    """With resume=auto, a node that lacks the folder takes the config that the first one found."""
+    first = ranks.share(job)
+    if bool(first.resume) == bool(job.resume):
+        return job
+    own = {key: getattr(job.data, key) for key in ("root", *SPLITS)}
+    return replace(first, data=replace(first.data, **own)) if any(job.data.places) else first
+
+
 def _train_on(job: TrainJob, hardware: Hardware) -> Outcome:
     """The work of one rank."""
     tidy_library_output()
     quieten_lightning()
     ranks = hardware.backend.ranks()
-    console = make_console(quiet=ranks.rank > 0)
+    job, console = _job_of_first_rank(job, ranks), make_console(quiet=ranks.rank > 0)
     with ExitStack() as held:
 
         def check_destinations() -> None:
@@ -90,10 +102,10 @@ def _train_on(job: TrainJob, hardware: Hardware) -> Outcome:
         print_header(console, run)
         if ranks.rank == 0:
             with TrainingRecord(run, folder) as record:
-                metrics = record.finish(_fit(run, console, folder, record))
+                metrics = record.finish(fit(run, console, folder, record))
             record.print_summary(console, metrics)
         else:
-            metrics = _fit(run, console, folder, None)
+            metrics = fit(run, console, folder, None)
     headline = f"best/{run.learner.evaluator.headline}"
     return headline, metrics[headline]
 

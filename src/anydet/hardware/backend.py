@@ -13,6 +13,7 @@ from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from torch import distributed
 
+from anydet.hardware.ddp import CurrentStreamDDPStrategy
 from anydet.hardware.membership import Membership
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 from anydet.hardware.ranks import Ranks
@@ -26,15 +27,17 @@ _MEMORY_STATS = {
     "peak_bytes_used": "peak",
 }
 
+Flag = tuple[object, str, bool]  # a part of `torch.backends`, its attribute, and the value
+
 
 class Backend(ABC):
     name: ClassVar[str]
     device_type: ClassVar[str]
     collectives: ClassVar[str]
     compiles_per_shape: ClassVar[bool] = False  # then shapes are fixed, on one canvas
-    has_fused_optimizers: ClassVar[bool] = True
+    pins_memory: ClassVar[bool] = True  # batches reach the device faster from pinned memory
     single_strategy: ClassVar[type[SingleDeviceStrategy]] = SingleDeviceStrategy
-    ddp_strategy: ClassVar[type[DDPStrategy]] = DDPStrategy
+    ddp_strategy: ClassVar[type[DDPStrategy]] = CurrentStreamDDPStrategy
 
     @abstractmethod
     def why_missing(self) -> str | None:
@@ -91,6 +94,14 @@ class Backend(ABC):
     def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:
         return None
 
+    def why_not_fused(self, index: int) -> str | None:
+        """Return why torch's fused optimisers cannot run on this device, or None if they can."""
+        return None
+
+    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
+        """The flags that allow TF32, and that time a convolution's kernels to pick one."""
+        return []
+
     def why_not_many(self) -> str | None:
         """Return why this back end cannot use several devices here, or None if it can."""
         if distributed.is_available() and distributed.is_backend_available(self.collectives):
@@ -118,7 +129,8 @@ class Backend(ABC):
             rank=member.rank,
             world_size=member.count,
             timeout=timedelta(minutes=30),
-            device_id=None if device.type == "cpu" else device,
+            # Later groups inherit this device, and gloo, which `Ranks` uses, knows only CUDA's.
+            device_id=device if device.type == "cuda" else None,
         )
 
     def ranks(self) -> Ranks:

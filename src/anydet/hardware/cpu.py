@@ -66,6 +66,7 @@ def _cpu_info(field: str) -> str:
 class Cpu(Backend):
     name = device_type = "cpu"
     collectives = "gloo"
+    pins_memory = False
 
     def why_missing(self) -> str | None:
         return None

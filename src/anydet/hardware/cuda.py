@@ -6,8 +6,13 @@ from typing import Literal
 import torch
 from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 
-from anydet.hardware.backend import Backend
+from anydet.hardware.backend import Backend, Flag
 from anydet.hardware.machine import gibibytes, has_gpu_from, system_text, torch_build
+
+
+def tf32_flags(allowed: bool) -> list[Flag]:
+    libraries = torch.backends.cudnn, torch.backends.cuda.matmul
+    return [(library, "allow_tf32", allowed) for library in libraries]
 
 
 class Cuda(Backend):
@@ -42,6 +47,9 @@ class Cuda(Backend):
 
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
         return torch.cuda.get_device_properties(index).major >= (8 if precision == "bf16" else 7)
+
+    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
+        return [*tf32_flags(tf32), (torch.backends.cudnn, "benchmark", autotune)]
 
     def accelerator(self) -> Accelerator:
         return CUDAAccelerator()

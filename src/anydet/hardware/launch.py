@@ -2,6 +2,8 @@
 
 import functools
 import os
+import signal
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,33 +12,45 @@ import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from torch import distributed, multiprocessing
 
-from anydet.errors import UserError
+from anydet.errors import UserError, is_out_of_memory
 from anydet.hardware.host_memory import keep_freed_memory
-from anydet.hardware.membership import Membership, find_membership, given_meeting_point
+from anydet.hardware.membership import (
+    Membership,
+    cores_of_rank,
+    find_membership,
+    given_meeting_point,
+    given_node,
+)
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 from anydet.signals import signals_passed_to
 
 T = TypeVar("T")
 Work = Callable[[Hardware], T]
 
-_OUT_OF_MEMORY = ("out of memory", "out_of_device_memory", "resource_exhausted", "allocate memory")
-
 
 class OutOfMemory(UserError):
-    """A device ran out of memory, or a rank was killed as if its machine had."""
+    """A device ran out of memory, or a process was killed as if its machine had."""
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Lightning's own test matches CUDA's wording alone."""
-    by_type = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return by_type or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+def why_it_ended(process: str, exit_code: int) -> UserError:
+    """The error for a `process` that ended without a report. A negative code is a signal."""
+    if exit_code >= 0:
+        return UserError(f"{process} ended with exit code {exit_code}, so the job stopped.")
+    name = signal.Signals(-exit_code).name
+    what = f"{process} ended with {name}, so the job stopped."
+    if name == "SIGKILL":
+        return OutOfMemory(f"{what} That usually means that the machine ran out of memory.")
+    if name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE"):
+        return UserError(f"{what} A driver or a library has crashed. Run anydet doctor.")
+    return UserError(what)
 
 
 def _work_within_memory(work: Work[T], hardware: Hardware) -> T:
     if hardware.backend.device_type == "cpu":
         keep_freed_memory()
     try:
-        return work(hardware)
+        with hardware.kernel_settings():
+            return work(hardware)
     except (RuntimeError, MemoryError, ValueError) as error:
         if not is_out_of_memory(error):
             raise
@@ -50,11 +64,7 @@ def _work_within_memory(work: Work[T], hardware: Hardware) -> T:
 def _share_cores(member: Membership) -> None:
     chosen = os.environ.get("OMP_NUM_THREADS")
     if chosen is None or (chosen == "1" and member.launcher == "torchrun"):  # its own default
-        own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        cores = os.cpu_count() or 1
-        if member.launcher in ("anydet", "torchrun"):  # the others pin each rank to its own cores
-            cores = own or cores
-        share = max(1, min(own or cores, cores // member.count_on_node))
+        share = cores_of_rank(member)
         share = share if chosen else min(share, torch.get_num_threads())
         os.environ["OMP_NUM_THREADS"] = str(share)  # or Lightning sets its own
         torch.set_num_threads(share)
@@ -88,44 +98,54 @@ def _run_child(
 
 
 def _local_members(per_node: int, nodes: int) -> list[Membership]:
-    node, point = os.environ.get("NODE_RANK"), given_meeting_point()
+    node, point = given_node(), given_meeting_point()
     if nodes == 1:
-        node, point = "0", ("127.0.0.1", find_free_network_port())
+        node, point = 0, ("127.0.0.1", find_free_network_port())
     if node is None or point is None:
         raise UserError(
             f"trainer.num_nodes={nodes} needs MASTER_ADDR, MASTER_PORT and NODE_RANK on each "
             "node. Set them, or start the job with torchrun, srun or mpirun."
         )
-    first = int(node) * per_node
+    first = node * per_node
     return [
         Membership("anydet", first + n, nodes * per_node, n, per_node, *point)
         for n in range(per_node)
     ]
 
 
-def _spawn(work: Work[T], request: HardwareRequest, members: list[Membership]) -> T:
+def _wait_for(children: multiprocessing.ProcessContext, seconds: float | None) -> None:
+    started = time.monotonic()
+    # The grace period is for the first rank to close its run.
+    while not children.join(timeout=seconds, grace_period=30):
+        if seconds and time.monotonic() - started >= seconds:
+            for process in children.processes:
+                process.kill()
+            raise UserError(f"The ranks had not finished after {seconds:g} seconds.")
+
+
+def _spawn(
+    work: Work[T], request: HardwareRequest, members: list[Membership], seconds: float | None
+) -> T:
     """Lightning's launcher would replay the command line, and with it a whole sweep, per rank."""
     reports = multiprocessing.get_context("spawn").SimpleQueue()
     arguments = (work, request, members, reports)
     children = multiprocessing.start_processes(_run_child, arguments, len(members), join=False)
     try:
         with signals_passed_to(children.pids()):
-            while not children.join(grace_period=30):  # time for the first rank to close its run
-                pass
+            _wait_for(children, seconds)
     except multiprocessing.ProcessExitedException as error:
-        killed = [(n, -p.exitcode) for n, p in enumerate(children.processes) if p.exitcode < 0]
         if error.signal_name or reports.empty():
-            rank = members[killed[0][0] if killed else error.error_index].rank
-            raise OutOfMemory(
-                f"Rank {rank} ended with {error.signal_name or error.exit_code}, so the job "
-                "stopped. A SIGKILL usually means that the machine ran out of memory."
-            ) from error
+            first = f"Rank {members[error.error_index].rank}"
+            raise why_it_ended(first, error.exit_code) from error
         raise reports.get() from None  # the first report is the cause; later ones lost a peer
     return reports.get()
 
 
-def launch(work: Work[T], request: HardwareRequest) -> T:
-    """Call `work` once per device, and return the first rank's result. It must be picklable."""
+def launch(work: Work[T], request: HardwareRequest, timeout: float | None = None) -> T:
+    """Call `work` once per device, and return the first rank's result. It must be picklable.
+
+    Ranks that anydet itself starts are killed after `timeout` seconds.
+    """
     if member := find_membership():
         return _run_rank(work, request, member)
     hardware = select_hardware(request)
@@ -133,4 +153,4 @@ def launch(work: Work[T], request: HardwareRequest) -> T:
         return _work_within_memory(work, hardware)
     if launcher := hardware.backend.own_launcher():
         return launcher(functools.partial(_run_rank, work, request))
-    return _spawn(work, request, _local_members(len(hardware.indices), request.nodes))
+    return _spawn(work, request, _local_members(len(hardware.indices), request.nodes), timeout)

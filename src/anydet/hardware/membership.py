@@ -72,6 +72,23 @@ class Membership(ClusterEnvironment):
         pass
 
 
+def cores_of_rank(member: Membership | None) -> int:
+    """This process's share of the machine's cores, whatever its thread count is set to."""
+    total = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    if member is None:
+        return allowed
+    pinned = member.launcher in ("SLURM", "mpirun")  # these may give each rank cores of its own
+    return max(1, min(allowed, (total if pinned else allowed) // member.count_on_node))
+
+
+def given_node() -> int | None:
+    """The number of this node, in a launch by NODE_RANK and MASTER_ADDR."""
+    if "NODE_RANK" in os.environ and given_meeting_point():
+        return int(os.environ["NODE_RANK"])
+    return None
+
+
 def given_meeting_point() -> tuple[str, int] | None:
     if "MASTER_ADDR" not in os.environ:
         return None

@@ -14,6 +14,8 @@ T = TypeVar("T")
 class Ranks:
     """Works on any device, and alone. The values go over gloo, so no device waits for them."""
 
+    waits_for_device = False  # whether passing a value waits for all work on the device
+
     def __init__(self) -> None:
         joined = distributed.is_available() and distributed.is_initialized()
         # Long enough for the others to wait while the first rank scores a large set.

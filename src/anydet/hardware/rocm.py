@@ -1,6 +1,7 @@
 """AMD GPUs. ROCm builds of torch call their devices `cuda`, and RCCL `nccl`."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,8 @@ import torch
 from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 
 from anydet.errors import first_line
-from anydet.hardware.backend import Backend
+from anydet.hardware.backend import Backend, Flag
+from anydet.hardware.cuda import tf32_flags
 from anydet.hardware.machine import (
     gibibytes,
     has_gpu_from,
@@ -17,13 +19,15 @@ from anydet.hardware.machine import (
     torch_build,
 )
 
-_NATIVE_BF16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-_MIOPEN_DEFAULTS = {
-    "PYTORCH_MIOPEN_SUGGEST_NHWC": "1",  # or channels-last never reaches the convolutions
-    "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM": "1",
-    "MIOPEN_FIND_MODE": "FAST",  # a heuristic, where the default times kernels for each new shape
-}
+_CDNA = ("gfx908", "gfx90a", "gfx94", "gfx95")  # Instinct cards
+_NATIVE_BF16 = (*_CDNA, "gfx11", "gfx12")
+_FIND_MODE = "MIOPEN_FIND_MODE"
+_CHANNELS_LAST = ("PYTORCH_MIOPEN_SUGGEST_NHWC", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM")
+_WINDOWS_INSTALL = (  # pytorch.org has no ROCm wheels for Windows
+    '\n  pip install --force-reinstall "torch[device-all]" "torchvision[device-all]" '
+    "--index-url https://stable.repo.amd.com/rocm/whl-next/"
+)
 
 
 def _visibility() -> str:
@@ -49,7 +53,8 @@ class Rocm(Backend):
 
     def why_missing(self) -> str | None:
         if not torch.version.hip:
-            return f"{torch_build()}. Install a ROCm build:{install_command('rocm7.2')}"
+            command = _WINDOWS_INSTALL if sys.platform == "win32" else install_command("rocm7.2")
+            return f"{torch_build()}. Install a ROCm build:{command}"
         try:
             if torch.cuda.device_count() and torch.cuda.is_available():
                 return None
@@ -66,12 +71,15 @@ class Rocm(Backend):
 
     def details(self) -> dict[str, str]:
         driver = system_text(Path("/sys/module/amdgpu/version")) or "the kernel's own"
-        settings = {name: os.environ.get(name, "unset") for name in _MIOPEN_DEFAULTS}
+        settings = {name: os.environ.get(name, "unset") for name in (_FIND_MODE, *_CHANNELS_LAST)}
         return {"driver": driver, "visibility": _visibility() or "all devices", **settings}
 
     def prepare(self) -> list[str]:
-        for name, value in _MIOPEN_DEFAULTS.items():
-            os.environ.setdefault(name, value)
+        os.environ.setdefault(_FIND_MODE, "FAST")  # a heuristic; the default times each new shape
+        # MIOpen's channels-last kernels are the faster ones on CDNA, and far slower on Radeon.
+        if all(self._architecture(n).startswith(_CDNA) for n in range(self.device_count())):
+            for name in _CHANNELS_LAST:
+                os.environ.setdefault(name, "1")
         return [
             "MIOpen prepares kernels for each new image shape, so the first steps can take "
             "minutes. It caches them for later runs; data.canvas=[H,W] leaves one shape."
@@ -91,6 +99,9 @@ class Rocm(Backend):
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
         # torch.cuda.is_bf16_supported() is always true on ROCm.
         return precision == "fp16" or self._architecture(index).startswith(_NATIVE_BF16)
+
+    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
+        return tf32_flags(tf32)  # MIOpen's search would take minutes for each shape
 
     def accelerator(self) -> Accelerator:
         return ROCmAccelerator()

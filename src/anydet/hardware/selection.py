@@ -1,5 +1,7 @@
 """From the `accelerator`, `precision` and `trainer.devices` keys to what will run."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +11,7 @@ from anydet.hardware.backend import Backend
 from anydet.hardware.cpu import Cpu
 from anydet.hardware.cuda import Cuda
 from anydet.hardware.membership import Membership
+from anydet.hardware.mps import Mps
 from anydet.hardware.precision import PrecisionName
 from anydet.hardware.rocm import Rocm
 from anydet.hardware.tpu import Tpu
@@ -17,7 +20,7 @@ from anydet.hardware.xpu import Xpu
 
 def all_backends() -> list[Backend]:
     """Best first."""
-    return [Tpu(), Cuda(), Rocm(), Xpu(), Cpu()]
+    return [Tpu(), Cuda(), Rocm(), Xpu(), Mps(), Cpu()]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class HardwareRequest:
     precision: str = "auto"
     devices: int | str | tuple[int, ...] = 1
     nodes: int = 1
+    tf32: bool | None = None  # None follows the precision
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Hardware:
     precision: PrecisionName
     notices: list[str]
     member: Membership | None = None  # None for a job of one process
+    tf32: bool | None = None
 
     @property
     def index(self) -> int:
@@ -49,6 +54,21 @@ class Hardware:
         if self.member:
             text = f"{self.member.count} x {text}, started by {self.member.launcher}"
         return text
+
+    @contextmanager
+    def kernel_settings(self) -> Iterator[None]:
+        """Set torch's flags for this precision, and put them back afterwards.
+
+        fp32 stays exact and repeatable. A 16-bit run has chosen speed, so it may round its
+        remaining float32 products to TF32, and time the kernels of each convolution.
+        """
+        mixed = self.precision != "fp32"
+        tf32 = mixed if self.tf32 is None else self.tf32
+        with ExitStack() as restore:
+            for owner, name, value in self.backend.kernel_flags(tf32, autotune=mixed):
+                restore.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+            yield
 
 
 def select_backend(name: str) -> tuple[Backend, list[str]]:
@@ -91,6 +111,8 @@ def _indices(backend: Backend, request: HardwareRequest, member: Membership | No
             f"{member.launcher} started {member.count_on_node} ranks on each of {member.nodes} "
             "node(s), which trainer.devices and trainer.num_nodes contradict. Leave them out."
         )
+    if (member or len(indices) * request.nodes > 1) and (cause := backend.why_not_many()):
+        raise UserError(f"Only one {backend.name} device can be used: {cause}")
     if max(indices) >= present and not isinstance(backend, Cpu):
         raise UserError(
             f"The job needs {backend.name} device {max(indices)}, counting from 0, and there are "
@@ -98,8 +120,6 @@ def _indices(backend: Backend, request: HardwareRequest, member: Membership | No
         )
     if backend.own_launcher() and len(indices) not in (1, present):
         raise UserError(f"A job takes one {backend.name} device or all. Use trainer.devices=auto.")
-    if (member or len(indices) * request.nodes > 1) and (cause := backend.why_not_many()):
-        raise UserError(f"Only one {backend.name} device can be used: {cause}")
     return indices
 
 
@@ -122,4 +142,4 @@ def select_hardware(request: HardwareRequest, member: Membership | None = None) 
     precision = _precision(backend, request.precision, indices)
     if precision != "fp32" and not backend.runs_natively(precision, indices[0]):
         notices.append(f"This device emulates {precision}, so precision=fp32 is faster on it.")
-    return Hardware(backend, indices, precision, notices, member)
+    return Hardware(backend, indices, precision, notices, member, request.tf32)

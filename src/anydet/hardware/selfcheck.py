@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from lightning.fabric.utilities import move_data_to_device
@@ -14,6 +14,7 @@ from anydet.data.loaders import Loaders
 from anydet.data.settings import AugmentSettings, DataSettings, SyntheticSettings
 from anydet.data.synthetic import synthetic_index
 from anydet.errors import first_line
+from anydet.hardware.comparison import Comparison, relative_error
 from anydet.hardware.selection import Hardware
 from anydet.models.box_head import BoxHeadSettings
 from anydet.models.build import build_model
@@ -26,18 +27,21 @@ from anydet.ops.feature_table import feature_table
 from anydet.ops.losses import focal_loss
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.matching import match_boxes
+from anydet.ops.mosaic import mosaic
 from anydet.ops.nms import suppress
 from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
 
 _BACKBONE = BackboneSettings("resnet10t", pretrained=False, norm="group")
+SMALL_MASK_RCNN = MaskRcnnSettings(
+    backbone=_BACKBONE,
+    channels=32,
+    max_detections=10,
+    rpn=RpnSettings(train_candidates=32, test_candidates=32),
+    box_head=BoxHeadSettings(hidden_width=64, samples=32),
+)
 _MODELS = (
-    MaskRcnnSettings(
-        backbone=_BACKBONE,
-        channels=32,
-        rpn=RpnSettings(train_candidates=32),
-        box_head=BoxHeadSettings(hidden_width=64, samples=32),
-    ),
+    SMALL_MASK_RCNN,
     RetinaNetSettings(backbone=_BACKBONE, channels=32),
     ClassifierSettings(backbone=_BACKBONE),
 )
@@ -45,17 +49,6 @@ _MODELS = (
 _PRODUCTS, _GEOMETRY, _EXACT = 2e-2, 1e-4, 0.0
 # Rounding reorders proposals, so a model's losses agree far less closely than its operators.
 _LOSSES = 0.1
-
-
-class Comparison(NamedTuple):
-    name: str
-    error: float  # relative; NaN if the device gave NaN, or raised
-    limit: float
-    failure: str = ""
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.limit
 
 
 def _with_gradients(function: Callable[..., Tensor], *inputs: Tensor) -> list[Tensor]:
@@ -83,6 +76,10 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
         table = feature_table([level[:, :, ::n, ::n] for n in (1, 2, 4, 8)], fixed)
         return roi_align(table, rois, images, 7, aligned=True)
 
+    def pool_by_kernel(level: Tensor, rois: Tensor, images: Tensor) -> Tensor:
+        packed = mosaic([level[:, :, ::n, ::n] for n in (1, 2, 4, 8)])
+        return roi_align(packed, rois, images, 7, aligned=True)
+
     def match(objects: Tensor, valid: Tensor) -> Any:
         return match_boxes(objects[:, :8], valid[:, :8], objects, 0.3001, 0.6001, False)[1:]
 
@@ -103,6 +100,9 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
         ("focal loss", _GEOMETRY, focal, (boxes / 40 - 2, flags.long(), flags)),
     ):
         yield name, limit, _with_gradients, (function, *inputs)
+    if not fixed:  # XLA has no such kernel
+        inputs = pool_by_kernel, maps, rois, flags[0].long()
+        yield "RoIAlign kernel", _GEOMETRY, _with_gradients, inputs
     yield "NMS", _EXACT, suppression, (boxes, flags)
     yield "matching", _EXACT, match, (boxes, flags)
     yield "sampling", _EXACT, sample, (flags, torch.tensor([1, 2**32 - 1]))
@@ -116,11 +116,6 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
         yield settings.architecture, _LOSSES, _model_step, (model, batch)
 
 
-def _error(actual: Tensor, expected: Tensor) -> Tensor:
-    actual, expected = actual.detach().cpu().float(), expected.detach().float()
-    return (actual - expected).norm() / expected.norm().clamp(min=1e-12)
-
-
 def compare_with_cpu(hardware: Hardware) -> Iterator[Comparison]:
     """Run each operator and model, forward and backward, in the hardware's precision."""
     plugin = hardware.backend.precision_plugin(hardware.precision, hardware.index)
@@ -128,10 +123,10 @@ def compare_with_cpu(hardware: Hardware) -> Iterator[Comparison]:
         expected = function(*copy.deepcopy(inputs))
         try:
             moved = move_data_to_device(inputs, hardware.device)
-            with plugin.forward_context():
+            with hardware.kernel_settings(), plugin.forward_context():
                 actual = list(function(*moved))
             hardware.backend.finish_step()
-            errors = [_error(*pair) for pair in zip(actual, expected, strict=True)]
-            yield Comparison(name, float(torch.stack(errors).max()), limit)
+            errors = [relative_error(*pair) for pair in zip(actual, expected, strict=True)]
+            yield Comparison(name, float(torch.tensor(errors).max()), limit)
         except Exception as error:  # the report is the place for whatever a driver raises
             yield Comparison(name, float("nan"), limit, first_line(error))

@@ -102,6 +102,8 @@ class TpuMixedPrecision(TpuPrecision, AutocastPrecision):
 class TpuRanks(Ranks):
     """Passes values through the runtime, since ranks that are threads cannot open a gloo group."""
 
+    waits_for_device = True
+
     def __init__(self) -> None:
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
 
@@ -153,7 +155,7 @@ class Tpu(Backend):
     name = "tpu"
     device_type = collectives = "xla"
     compiles_per_shape = True
-    has_fused_optimizers = False
+    pins_memory = False
 
     def why_missing(self) -> str | None:
         try:
@@ -198,6 +200,9 @@ class Tpu(Backend):
 
     def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:
         return "TPUs have no fp16. Use precision=bf16." if precision == "fp16" else None
+
+    def why_not_fused(self, index: int) -> str | None:
+        return "XLA has no such kernels, and fuses the plain ones itself."
 
     def why_not_many(self) -> str | None:
         return None

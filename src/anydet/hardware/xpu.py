@@ -10,15 +10,16 @@ from typing import Any, Literal
 
 import torch
 from lightning.fabric.plugins import ClusterEnvironment
-from lightning.fabric.utilities.distributed import _destroy_dist_connection
+from lightning.fabric.utilities.distributed import _destroy_dist_connection, _init_dist_connection
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.plugins import Precision
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
-from torch import Tensor, distributed, nn
+from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
+from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from anydet.hardware.backend import Backend
+from anydet.hardware.backend import Backend, Flag
+from anydet.hardware.ddp import CurrentStreamDDPStrategy
 from anydet.hardware.machine import gibibytes, has_gpu_from, install_command, torch_build
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 
@@ -109,7 +110,7 @@ class SingleXPUStrategy(_KeepsRandomState, SingleDeviceStrategy):
         super().__init__(device, accelerator or XPUAccelerator())
 
 
-class XPUDDPStrategy(_KeepsRandomState, DDPStrategy):
+class XPUDDPStrategy(_KeepsRandomState, CurrentStreamDDPStrategy):
     """Takes the arguments of Lightning's DDPStrategy, and communicates through xccl."""
 
     def __init__(
@@ -125,12 +126,17 @@ class XPUDDPStrategy(_KeepsRandomState, DDPStrategy):
 
     def setup_distributed(self) -> None:
         if not distributed.is_initialized():
+            # Lightning would bind the group to the XPU, after which no gloo group can be made.
+            assert self.cluster_environment
+            self.set_world_ranks()
+            backend = self._get_process_group_backend()
+            _init_dist_connection(self.cluster_environment, backend, timeout=self._timeout)
             atexit.register(_destroy_dist_connection)  # Lightning does this for nccl alone
         super().setup_distributed()
 
-    def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
-        # Lightning's version makes a CUDA stream for any device but the CPU.
-        return DistributedDataParallel(model, self.determine_ddp_device_ids(), **self._ddp_kwargs)
+    def barrier(self, *args: Any, **kwargs: Any) -> None:
+        if distributed.is_initialized():  # an unbound group would guess its device from the rank
+            distributed.barrier(device_ids=self.determine_ddp_device_ids())
 
     def _register_ddp_hooks(self) -> None:
         if self._ddp_comm_hook:  # Lightning drops it on any device but CUDA
@@ -186,6 +192,14 @@ class Xpu(Backend):
     def why_not_precision(self, precision: PrecisionName, index: int) -> str | None:
         lacks = precision == "fp16" and not torch.xpu.get_device_properties(index).has_fp64
         return _NO_FP64 if lacks else None
+
+    def why_not_fused(self, index: int) -> str | None:
+        if torch.xpu.get_device_properties(index).has_fp64:
+            return None
+        return "its kernels compute in float64, which this GPU lacks."
+
+    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
+        return [(torch.backends.mkldnn, "allow_tf32", tf32)] if torch.version.xpu else []
 
     def accelerator(self) -> Accelerator:
         return XPUAccelerator()

@@ -9,6 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from anydet.errors import UserError
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.ranks import Ranks
@@ -39,6 +40,18 @@ class Recipe:
         return peak * rate_factor(self.schedule, step, self.timeline.steps)
 
 
+def _fuses(wanted: bool | None, hardware: Hardware, use_ipex: bool) -> bool:
+    """Settle `optimizer.fused`."""
+    obstacle = hardware.backend.why_not_fused(hardware.index)
+    if hardware.precision == "fp16":
+        obstacle = "in fp16 its gradients stay scaled, which clipping cannot use."
+    if use_ipex:
+        obstacle = "IPEX brings its own optimisers."
+    if wanted and obstacle:
+        raise UserError(f"optimizer.fused=true cannot be used: {obstacle} Leave the key out.")
+    return wanted is not False and not obstacle
+
+
 class Learner(Validator):
     """Rates, samples and dropout all derive from the step's number, and keep no state."""
 
@@ -60,10 +73,9 @@ class Learner(Validator):
         frozen = frozen_parameters(model, finetune.train)
         late = frozen if finetune.unfreeze_at is not None else []
         set_trainable(model, frozen, False)
-        # Lightning leaves a fused optimiser's fp16 gradients scaled, which clipping cannot use.
-        fused = hardware.backend.has_fused_optimizers and hardware.precision != "fp16"
+        fused = _fuses(recipe.optimizer.fused, hardware, use_ipex)
         self.optimizer = build_optimizer(
-            model, recipe.optimizer, late, finetune.backbone_lr_factor, fused and not use_ipex
+            model, recipe.optimizer, late, finetune.backbone_lr_factor, fused
         )
         if use_ipex:  # which may replace the parameters, so the late ones are looked up again
             set_trainable(model, late, True)

@@ -81,6 +81,10 @@ class Milestones(Callback):
         )
         return any(stops), any(clocks)
 
+    def _confers_after(self, count: int) -> bool:
+        """Where asking the other ranks would stall the device, ask once per logging interval."""
+        return not self.learner.ranks.waits_for_device or count % self.monitor.every == 0
+
     def _stop(self) -> None:
         if self._saved_step != self.learner.step:
             self._save_last()
@@ -100,7 +104,8 @@ class Milestones(Callback):
         validates = ends_step and self.learner.recipe.timeline.validates_at(step)
         # Lightning validates after each batch whose count is a multiple of this.
         trainer.val_check_batch = 1 if validates else batch_idx + 2
-        stops, overdue = self._agreed() if ends_step else (False, False)
+        confers = ends_step and self._confers_after(step)
+        stops, overdue = self._agreed() if confers else (False, False)
         # Before validation too, which can take long and can fail.
         if validates or stops or (ends_step and every and step % every == 0):
             self.monitor.flush()
@@ -119,8 +124,16 @@ class Milestones(Callback):
         self._stops_now = trainer.should_stop  # as trainer.max_time does, after one more validation
         self.monitor.flush()
 
-    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        if self._agreed()[0]:
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._confers_after(batch_idx) and self._agreed()[0]:
             self._stop()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -19,6 +19,7 @@ class OptimizerSettings:
     weight_decay: float = at_least(0, 0.05)
     momentum: float = between(0, 0.999, 0.9)  # AdamW's first beta
     nesterov: bool = False  # sgd
+    fused: bool | None = None  # None: wherever it can run
 
     def peak_rate(self, global_batch: int, adamw_factor: float = 1.0) -> float:
         """SGD's rate follows the batch size, and AdamW's its square root."""

@@ -17,6 +17,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from anydet.errors import UserError, suggestion
 from anydet.hardware.backend import Backend
+from anydet.hardware.ddp import own_buffers
 from anydet.hardware.selection import Hardware
 from anydet.hardware.tpu import without_lightnings_tpu_probe
 from anydet.signals import handlers_restored
@@ -61,6 +62,7 @@ def quieten_lightning() -> None:
     for category in (FutureWarning, DeprecationWarning):
         warnings.filterwarnings("ignore", ".*LeafSpec", category)
     warnings.filterwarnings("ignore", r".*GPU available but not used")
+    warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context")
 
 
 class StepBoundary(Callback):
@@ -103,11 +105,9 @@ def build_trainer(
     **arguments: Any,
 ) -> Trainer:
     backend = hardware.backend
-    strategy = backend.strategy(
-        hardware.index,
-        hardware.member,
-        broadcast_buffers=False,
-    )
+    strategy = backend.strategy(hardware.index, hardware.member, **own_buffers())
+    # Left at "auto", the Trainer would refuse every parallel strategy on a Mac.
+    accelerator, strategy.accelerator = backend.accelerator(), None  # type: ignore[assignment]
     plugins: list[Any] = [backend.precision_plugin(hardware.precision, hardware.index)]
     member = hardware.member if isinstance(strategy, DDPStrategy) else None
     defaults: dict[str, Any] = {
@@ -118,6 +118,7 @@ def build_trainer(
     try:
         with without_lightnings_tpu_probe():
             trainer = Trainer(
+                accelerator=accelerator,
                 strategy=strategy,
                 plugins=plugins if member else [*plugins, LightningEnvironment()],
                 devices=1,

@@ -1,8 +1,11 @@
 """Running a model over a split, and scoring it."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
+import torch
+from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import LightningModule
 
 from anydet.evaluation.coco_scores import Scores
@@ -21,6 +24,8 @@ class Validator(LightningModule):
         super().__init__()
         self.model, self.evaluator, self.ranks, self.split = model, evaluator, ranks, split
         self.scores: Scores = {}
+        self._encoder = ThreadPoolExecutor(1)
+        self._encoding: Future[None] | None = None
 
     @property
     def evaluated(self) -> Model:
@@ -33,9 +38,22 @@ class Validator(LightningModule):
         return self.evaluated.predict(batch)
 
     def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:
-        self.evaluator.add(batch, outputs)
+        """Beside an accelerator, a thread pastes and encodes masks while the next batch runs."""
+        if self.device.type == "cpu":
+            self.evaluator.add(batch, outputs)
+            return
+        without_pixels = batch._replace(images=torch.empty(0))
+        on_host = move_data_to_device((without_pixels, outputs), "cpu")
+        self._finish_encoding()  # so that at most one batch waits
+        self._encoding = self._encoder.submit(self.evaluator.add, *on_host)
+
+    def _finish_encoding(self) -> None:
+        encoding, self._encoding = self._encoding, None
+        if encoding:
+            encoding.result()
 
     def on_validation_epoch_end(self) -> None:
+        self._finish_encoding()
         parts = self.ranks.gather(self.evaluator.outputs)
         self.evaluator.outputs = dict(chain.from_iterable(part.items() for part in parts))
         scores = self.ranks.share(self.evaluator.score() if parts else {})

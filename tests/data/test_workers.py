@@ -1,0 +1,62 @@
+"""Loader workers where they are not forked: on Windows and macOS, and from Python 3.14 on."""
+
+import multiprocessing
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from support.cli import tiny
+from support.datasets import load, write_coco
+
+from anydet.commands import jobs
+from anydet.data.settings import DataSettings
+from anydet.hardware import membership
+from anydet.hardware.ranks import Ranks
+from anydet.hardware.selection import Hardware
+from anydet.hardware.xpu import Xpu
+from anydet.training.validator import Validator
+
+
+@pytest.fixture
+def spawning():
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
+
+
+def test_a_worker_maps_the_cached_index_instead_of_copying_it(tmp_path):
+    index = load(write_coco(tmp_path)).splits["train"]
+    copied = pickle.loads(pickle.dumps(index))
+    assert copied.fingerprint() == index.fingerprint() and len(copied.vertices.values)
+    assert isinstance(copied.vertices.values.base, np.memmap)
+    assert copied.vertices.values.base.filename == index.vertices.values.base.filename
+    part = index.select_images(np.array([1]))
+    assert pickle.loads(pickle.dumps(part)).fingerprint() == part.fingerprint()
+
+
+def test_a_gpu_gets_workers_by_its_share_of_the_cores_whatever_the_threads(spawning, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(membership.os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(membership.os, "sched_getaffinity", lambda _: range(16), raising=False)
+    one_of_four = membership.Membership("torchrun", 0, 4, 0, 4, "127.0.0.1", 1)
+    for member, workers in ((None, 4), (one_of_four, 3)):
+        hardware = Hardware(Xpu(), [0], "bf16", [], member)
+        loaders = jobs.make_loaders(DataSettings(), "masks", False, hardware, Ranks())
+        assert loaders._workers() == workers
+
+
+@pytest.mark.slow
+def test_workers_outlast_a_validation(spawning, cli, monkeypatch, recwarn):
+    seen, start = [], Validator.on_validation_epoch_end
+
+    def note_workers(self):
+        seen.append({child.pid for child in multiprocessing.active_children()})
+        start(self)
+
+    monkeypatch.setattr(Validator, "on_validation_epoch_end", note_workers)
+    keys = "data.num_workers=1 trainer.max_steps=3 trainer.val_check_interval=1"
+    cli.run("train", tiny("classifier", keys))
+    assert len(seen) == 3 and len(seen[0]) == 2 and seen[0] == seen[1]
+    assert not [warning for warning in recwarn if "persistent_workers" in str(warning.message)]

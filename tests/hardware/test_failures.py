@@ -1,0 +1,55 @@
+"""Telling a lack of memory from a crash."""
+
+import os
+import signal
+import sys
+from functools import partial
+
+import pytest
+
+from anydet.commands.batch_search import completes
+from anydet.errors import UserError
+from anydet.hardware.launch import OutOfMemory, launch, why_it_ended
+from anydet.hardware.selection import HardwareRequest
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "level_zero backend failed with error: 40 (UR_RESULT_ERROR_OUT_OF_RESOURCES)",
+        "Native API failed. Native API returns: 38 (UR_RESULT_ERROR_OUT_OF_HOST_MEMORY)",
+        "MPS backend out of memory (MPS allocated: 9.02 GB)",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "DefaultCPUAllocator: not enough memory: you tried to allocate 8 bytes.",
+    ],
+)
+def test_each_runtimes_wording_is_seen_as_out_of_memory(message):
+    def work(hardware):
+        raise RuntimeError(message)
+
+    with pytest.raises(OutOfMemory, match=r"Lower data\.batch_size"):
+        launch(work, HardwareRequest("cpu"))
+
+
+@posix
+def test_only_a_kill_is_taken_for_a_lack_of_memory():
+    assert isinstance(why_it_ended("Rank 1", -signal.SIGKILL), OutOfMemory)
+    for code in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGHUP, 3):
+        error = why_it_ended("Rank 1", code)
+        assert not isinstance(error, OutOfMemory) and "memory" not in str(error)
+
+
+@posix
+@pytest.mark.slow
+def test_a_crash_ends_the_batch_search_where_a_kill_is_a_batch_too_large():
+    assert not completes(partial(signal.raise_signal, signal.SIGKILL))
+    with pytest.raises(UserError, match=r"SIGABRT.*crashed"):
+        completes(os.abort)
+
+
+@pytest.mark.slow
+def test_ranks_that_overrun_their_time_are_stopped():
+    with pytest.raises(UserError, match="had not finished after"):
+        launch(print, HardwareRequest("cpu", devices=2), timeout=0.05)
