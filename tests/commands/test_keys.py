@@ -15,7 +15,7 @@ from support.label_writers import Saver, write_id_maps, write_via
 from anydet import settings
 from anydet.commands import doctor
 from anydet.commands.hydra_errors import known_keys
-from anydet.commands.main import _COMMANDS, run_command
+from anydet.commands.main import _COMMANDS
 
 
 def every_key():
@@ -93,5 +93,5 @@ def test_every_key_is_read(cli, keys_read, monkeypatch):
         cli.run("inspect", [f"data.root={saver.root}"], "samples=0")
     cli.refused("inspect", "data=coco data.download=true data.download_from=nowhere")
     monkeypatch.setattr(doctor, "compare_with_cpu", lambda hardware: [])
-    run_command("doctor", ["accelerator=cpu"])
+    cli.run("doctor", "accelerator=cpu precision=fp32 timed_steps=1 timed_size=64")
     assert every_key() - keys_read() == {"experiment", "search"}  # groups, which Hydra reads

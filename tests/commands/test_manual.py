@@ -22,6 +22,8 @@ SIZES = "data.min_size=64 data.max_size=96 data.image_size=32 data.batch_size=2"
 def shrunk(command, arguments):
     arguments = [word.replace("accelerator=xpu", "accelerator=cpu") for word in arguments]
     chosen = " ".join(word for word in arguments if word.startswith(("model=", "experiment=")))
+    if command == "doctor":
+        return [*arguments, "timed_steps=0"]
     if command not in ("train", "benchmark") or any(
         re.match("resume=(?!auto)", a) for a in arguments
     ):

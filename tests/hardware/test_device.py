@@ -3,17 +3,14 @@
 import pytest
 from support.cli import MODELS
 
-from anydet.commands.main import run_command
-
 
 @pytest.fixture
 def accelerator(request):
     return f"accelerator={request.config.getoption('--accelerator')}"
 
 
-def test_the_doctor_finds_no_mismatch(accelerator, capsys):
-    run_command("doctor", [accelerator])
-    assert "Every check passed" in capsys.readouterr().out
+def test_the_doctor_finds_no_mismatch(cli, accelerator):
+    assert "Every check passed" in cli.run("doctor", accelerator, "timed_steps=0").text
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -1,13 +1,15 @@
-"""`anydet doctor`: what this machine has, and whether its device computes what the CPU does."""
+"""`anydet doctor`: what this machine has, and whether its devices can do a whole training job."""
 
 import math
 import platform
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
-from rich.console import Console
-
-from anydet.commands.console import make_console, print_fields, print_notes
+from anydet.bounds import at_least, between
+from anydet.commands.doctor_jobs import OptimizerKind, check_ranks, check_training
+from anydet.commands.doctor_report import Report
+from anydet.data.canvases import round_up
 from anydet.errors import UserError, first_line
 from anydet.hardware import rocal_check
 from anydet.hardware.backend import Backend
@@ -15,12 +17,20 @@ from anydet.hardware.ipex import why_ipex_missing
 from anydet.hardware.machine import torch_build
 from anydet.hardware.precision import PrecisionName
 from anydet.hardware.rocal import why_rocal_missing
-from anydet.hardware.selection import HardwareRequest, all_backends, select_hardware
+from anydet.hardware.selection import Hardware, HardwareRequest, all_backends, select_hardware
 from anydet.hardware.selfcheck import compare_with_cpu
+from anydet.models.maskrcnn import MaskRcnnSettings
+from anydet.peers.pairs import make_pair, random_inputs
+from anydet.peers.timing import StepTimer, describe_times
 from anydet.settings import parse_settings
 from anydet.tracking.provenance import library_versions
 
-_PRECISIONS: tuple[PrecisionName, ...] = ("fp32", "bf16", "fp16")
+_PRECISIONS: tuple[PrecisionName, ...] = get_args(PrecisionName)
+
+
+@dataclass(frozen=True)
+class JointDevices:
+    devices: int | str | tuple[int, ...] = "auto"
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,10 @@ class DoctorJob:
     accelerator: str
     precision: str
     device: int
+    output_dir: str | None = None
+    timed_steps: int = at_least(0, 5)
+    timed_size: int | None = between(64, 4096, None)
+    trainer: JointDevices = JointDevices()
 
 
 def _precision_support(backend: Backend, precision: PrecisionName, index: int) -> str:
@@ -37,24 +51,64 @@ def _precision_support(backend: Backend, precision: PrecisionName, index: int) -
     return f"{precision} {'native' if native else 'emulated'}"
 
 
-def _print_backend(console: Console, backend: Backend) -> None:
+def _describe_backend(report: Report, backend: Backend) -> None:
     if cause := backend.why_missing():
         fitted = "present but unusable" if backend.is_fitted() else "not available"
-        console.print(f"\n{backend.name}: {fitted}: {cause}", soft_wrap=True)
+        report.say(f"\n{backend.name}: {fitted}: {cause}")
         return
     backend.prepare()
-    console.print(f"\n{backend.name}: ready")
+    report.say(f"\n{backend.name}: ready")
     fields = dict(backend.details())
     for index in range(backend.device_count()):
         support = ", ".join(_precision_support(backend, name, index) for name in _PRECISIONS)
         fields[f"device {index}"] = f"{backend.describe(index)}; {support}"
     fields["collectives"] = backend.why_not_many() or backend.collectives
-    print_fields(console, {f"  {name}": value for name, value in fields.items()})
+    report.fields(fields, indent="  ")
 
 
-def _check_rocal(console: Console, gpu: int | None) -> list[str]:
-    console.print("\nrocAL against our own loader:")
-    failed = []
+def _describe_machine(report: Report) -> None:
+    report.fields(
+        {
+            "System": platform.platform(),
+            "Versions": ", ".join(map(" ".join, library_versions().items())),
+            "Build": torch_build(),
+            "IPEX": (why_ipex_missing() or "ready").partition(". ")[0],
+            "rocAL": "not installed" if why_rocal_missing() else "ready",
+        }
+    )
+    for backend in all_backends():
+        report.attempt(backend.name, partial(_describe_backend, report, backend))
+
+
+def _check_several_devices(report: Report, job: DoctorJob, backend: Backend) -> None:
+    if job.trainer.devices == "auto" and backend.why_not_many():
+        return
+    request = HardwareRequest(backend.name, job.precision, job.trainer.devices)
+    if (count := len(select_hardware(request).indices)) > 1:
+        report.say(f"\nA collective and a DDP job over {backend.collectives}:")
+        report.check(f"{count} devices", partial(check_ranks, request))
+
+
+def _compare_operators(report: Report, job: DoctorJob, hardware: Hardware) -> list[str]:
+    """Return the names of those that disagree."""
+    report.say(f"\n{hardware.describe()} against the CPU's float32:")
+    for notice in hardware.notices:
+        report.say(f"Note: {notice}")
+    mismatches = []
+    for precision in _PRECISIONS if job.precision == "auto" else (hardware.precision,):
+        if hardware.backend.why_not_precision(precision, job.device):
+            continue
+        for result in compare_with_cpu(replace(hardware, precision=precision)):
+            verdict = "ok" if result.passed else "MISMATCH"
+            report.say(f"  {precision}  {result.name:<17}{verdict:<9}{result.outcome}")
+            if not result.passed:
+                mismatches.append(f"{result.name} in {precision}")
+    return mismatches
+
+
+def _compare_rocal(report: Report, gpu: int | None) -> list[str]:
+    report.say("\nrocAL against our own loader:")
+    mismatches = []
     for device in dict.fromkeys((None, gpu)):
         name = "rocAL on the CPU" if device is None else f"rocAL on GPU {device}"
         try:
@@ -63,40 +117,72 @@ def _check_rocal(console: Console, gpu: int | None) -> list[str]:
         except Exception as error:  # another version's API, which is a result too
             difference, outcome = math.inf, f"{type(error).__name__}: {first_line(error)}"
         passed = difference <= rocal_check.LIMIT
-        console.print(f"  {name}  {'ok' if passed else 'MISMATCH'}  {outcome}", soft_wrap=True)
-        failed += [] if passed else [name]
-    return failed
+        report.say(f"  {name}  {'ok' if passed else 'MISMATCH'}  {outcome}")
+        if not passed:
+            mismatches.append(name)
+    return mismatches
+
+
+def _time_a_step(report: Report, job: DoctorJob, hardware: Hardware) -> None:
+    backend, index, on_cpu = hardware.backend, hardware.index, hardware.device.type == "cpu"
+    if backend.compiles_per_shape:
+        report.say("\nNo step is timed, since torchvision's would compile anew each time.")
+        return
+    side = job.timed_size or (128 if on_cpu else 800)
+    canvas, count = round_up((side, side * 5 // 3)), 1 if on_cpu else 2
+    report.say(
+        f"\nA step of Mask R-CNN R50-FPN in {hardware.precision}, at batch {count} and "
+        f"{canvas[0]} x {canvas[1]}:"
+    )
+    timer = StepTimer(
+        backend.precision_plugin(hardware.precision, index).forward_context,
+        partial(backend.synchronize, index),
+        fused=not backend.why_not_fused(index),
+        rounds=job.timed_steps,
+        warmup=min(job.timed_steps, 1 if on_cpu else 3),
+    )
+    pair = make_pair(MaskRcnnSettings(), hardware.device)
+    with hardware.kernel_settings():
+        seconds = timer.measure(pair, random_inputs(count, canvas, 8, hardware.device))
+    report.fields(describe_times(seconds), indent="  ")
+
+
+def _examine(report: Report, job: DoctorJob) -> None:
+    _describe_machine(report)
+    hardware = select_hardware(HardwareRequest(job.accelerator, job.precision, (job.device,)))
+    backend = hardware.backend
+    # First, because this process could not hand a TPU on once it had used it.
+    _check_several_devices(report, job, backend)
+    backend.accelerator().setup_device(hardware.device)
+    mismatches = _compare_operators(report, job, hardware)
+    if not why_rocal_missing():
+        mismatches += _compare_rocal(report, job.device if backend.name == "rocm" else None)
+    report.say(
+        f"\nTraining with clipping and EMA, validating and resuming, in {hardware.precision}:"
+    )
+    for kind in get_args(OptimizerKind):
+        report.check(f"optimizer={kind}", partial(check_training, hardware, kind))
+    if job.timed_steps:
+        report.attempt("the timed step", partial(_time_a_step, report, job, hardware))
+
+    problems = []
+    if mismatches:
+        problems.append(f"The device disagrees with the CPU on {', '.join(mismatches)}.")
+    if report.failed:
+        problems.append(f"These checks failed: {', '.join(report.failed)}.")
+    if problems:
+        raise UserError(
+            f"{' '.join(problems)}\nUpdate the driver and torch, or use a precision that passed."
+        )
 
 
 def run(config: dict[str, Any]) -> None:
-    job, console = parse_settings(DoctorJob, config), make_console()
-    versions = ", ".join(f"{name} {version}" for name, version in library_versions().items())
-    ipex = (why_ipex_missing() or "ready").partition(". ")[0]
-    system = {"System": platform.platform(), "Versions": versions, "Build": torch_build()}
-    print_fields(
-        console,
-        {**system, "IPEX": ipex, "rocAL": "not installed" if why_rocal_missing() else "ready"},
-    )
-    for backend in all_backends():
-        _print_backend(console, backend)
-
-    hardware = select_hardware(HardwareRequest(job.accelerator, job.precision, (job.device,)))
-    console.print(f"\n{hardware.describe()} against the CPU's float32:", soft_wrap=True)
-    print_notes(console, hardware.notices)
-    failed = []
-    for precision in _PRECISIONS if job.precision == "auto" else (hardware.precision,):
-        if hardware.backend.why_not_precision(precision, job.device):
-            continue
-        for result in compare_with_cpu(replace(hardware, precision=precision)):
-            outcome = result.failure or f"error {result.error:.1e}, limit {result.limit:.0e}"
-            verdict = "ok" if result.passed else "MISMATCH"
-            console.print(f"  {precision}  {result.name:<13}{verdict:<9}{outcome}", soft_wrap=True)
-            failed += [] if result.passed else [f"{result.name} in {precision}"]
-    if not why_rocal_missing():
-        failed += _check_rocal(console, job.device if hardware.backend.name == "rocm" else None)
-    if failed:
-        raise UserError(
-            f"The device disagrees with the CPU on {', '.join(failed)}.\nUpdate the driver and "
-            "torch, or use a precision that passed. The text above is what a bug report needs."
-        )
-    console.print("\nEvery check passed.")
+    job = parse_settings(DoctorJob, config)
+    report = Report(config, job.output_dir)
+    try:
+        _examine(report, job)
+    except UserError as error:
+        report.keep(f"\nError: {error}")
+        raise UserError(f"{error}\nAttach {report.path} to a bug report.") from error
+    report.say("\nEvery check passed.")
+    report.console.print(f"The report is in {report.path}", soft_wrap=True)

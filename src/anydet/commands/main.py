@@ -16,7 +16,7 @@ _COMMANDS = {
     "predict": "run a checkpoint or an export on images",
     "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
     "inspect": "audit a dataset, and draw it",
-    "doctor": "list the hardware, and check a device against the CPU",
+    "doctor": "list the hardware, and check that it can do a whole training job",
     "benchmark": "measure training speed and memory on this hardware",
 }
 

@@ -1,0 +1,1 @@
+"""Our detectors beside torchvision's, on any device. It needs only torch, torchvision and timm."""

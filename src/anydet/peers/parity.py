@@ -1,0 +1,80 @@
+"""Whether our detectors give torchvision's detections, losses and gradients on a device."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+from torchvision.models.detection.roi_heads import paste_masks_in_image
+
+from anydet.hardware.comparison import Comparison, relative_error
+from anydet.models.maskrcnn import MaskRcnnSettings
+from anydet.models.retinanet import RetinaNetSettings
+from anydet.models.rpn import RpnSettings
+from anydet.models.torchvision_weights import convert_layouts
+from anydet.ops.roi_align import RoiAlignRoute
+from anydet.peers.pairs import NAMES, TEST_CANVAS, Inputs, Pair, make_pair, random_inputs
+
+# The sides draw their samples differently, so both get room for every anchor and every proposal.
+_ANCHORS, _PROPOSALS = 2**14, 100
+
+
+def _share_unmatched(pair: Pair, inputs: Inputs) -> float:
+    """The share of torchvision's detections that ours lack, or have with another score or mask."""
+    with torch.no_grad():
+        theirs, ours = pair.theirs.eval()(inputs.images), pair.ours.eval().predict(inputs.batch)
+    matched = []
+    for n, on_device in enumerate(theirs):
+        expected = {name: values.cpu() for name, values in on_device.items()}
+        found = ours.of_image(n)
+        boxes, scores, labels = (field.cpu() for field in found[:3])
+        apart = (expected["boxes"][:, None] - boxes).abs().amax(2)
+        apart, nearest = apart.masked_fill(expected["labels"][:, None] != labels + 1, 1e9).min(1)
+        alike = (apart < 0.05) & ((scores[nearest] - expected["scores"]).abs() < 1e-3)
+        if found.masks is not None:
+            masks = paste_masks_in_image(
+                found.masks.cpu()[nearest, None], expected["boxes"], TEST_CANVAS
+            )
+            alike &= (masks - expected["masks"]).abs().amax((1, 2, 3)) < 1e-2
+        matched.append(alike)
+    return 1 - float(torch.cat(matched).float().mean())
+
+
+def _step(model: torch.nn.Module, *arguments: Any) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss and its gradients, without the mask's term: each side crops its own targets."""
+    model.train().zero_grad()
+    losses = model(*arguments)
+    loss = torch.stack([value for name, value in losses.items() if "mask" not in name]).sum()
+    loss.backward()
+    return loss, {name: p.grad.cpu() for name, p in model.named_parameters() if p.grad is not None}
+
+
+def _compare(name: str, pair: Pair, inputs: Inputs) -> Iterator[Comparison]:
+    # Rounding may tip a few boxes over a threshold, and flip a few ReLUs.
+    yield Comparison(f"{name}: detections", _share_unmatched(pair, inputs), 0.05)
+    loss, gradients = _step(pair.ours, inputs.batch)
+    their_loss, their_gradients = _step(pair.theirs, inputs.images, inputs.targets)
+    yield Comparison(f"{name}: loss", relative_error(loss, their_loss), 1e-2)
+    converted = convert_layouts(their_gradients)
+    flat = (
+        torch.cat([side[key].flatten() for key in converted]) for side in (gradients, converted)
+    )
+    yield Comparison(f"{name}: gradients", relative_error(*flat), 5e-2)
+
+
+def compare_with_torchvision(device: Any) -> Iterator[Comparison]:
+    """In float32, on two small images. TF32 must be off."""
+    inputs = random_inputs(2, TEST_CANVAS, 4, device)
+    rpn = RpnSettings(samples=_ANCHORS, train_proposals=_PROPOSALS, test_proposals=_PROPOSALS)
+    pair = make_pair(
+        MaskRcnnSettings(rpn=rpn, max_detections=20),
+        device,
+        rpn_batch_size_per_image=_ANCHORS,
+        rpn_post_nms_top_n_train=_PROPOSALS,
+        rpn_post_nms_top_n_test=_PROPOSALS,
+        box_detections_per_img=20,
+    )
+    for route in get_args(RoiAlignRoute):
+        pair.ours.roi_align = route
+        yield from _compare(f"{NAMES['maskrcnn']}, roi_align={route}", pair, inputs)
+    yield from _compare(NAMES["retinanet"], make_pair(RetinaNetSettings(), device), inputs)
