@@ -85,9 +85,10 @@ def _scale_weights(model: nn.Module) -> None:
     def scale(module: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
         if module not in pending:
             return output
-        without_bias = output - module.forward(torch.zeros_like(inputs[0][:1]))
-        module.weight.mul_(pending.pop(module) / without_bias.std())
-        return module.forward(*inputs)
+        bias = module.forward(torch.zeros_like(inputs[0][:1]))
+        factor = pending.pop(module) / (output - bias).std()
+        module.weight.mul_(factor)
+        return (output - bias) * factor + bias
 
     hooks = [module.register_forward_hook(scale) for module in pending]
     model.eval()(random_inputs(1, TEST_CANVAS, 1, "cpu").images)
