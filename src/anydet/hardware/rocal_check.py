@@ -1,24 +1,26 @@
 """The doctor's comparison of rocAL with our own loader."""
 
-from itertools import islice
+from dataclasses import replace
 
-import numpy as np
-
-from anydet.data.images import read_image
-from anydet.data.settings import DataSettings, SyntheticSettings
+from anydet.data.loaders import Loaders
+from anydet.data.settings import AugmentSettings, DataSettings, SyntheticSettings
 from anydet.data.synthetic import synthetic_index
-from anydet.hardware.rocal import RocalImages
+from anydet.hardware.rocal import RocalLoaders
 
 LIMIT = 4.0  # grey levels; decoders and filters differ by one or two
 
 
 def rocal_difference(gpu: int | None) -> float:
-    """The largest mean difference of an image, over two shards. Infinite if one is never seen."""
-    settings = DataSettings(min_size=960, synthetic=SyntheticSettings(train_images=8))
-    index, differences = synthetic_index(settings, "train", classify=False), dict[int, float]()
-    for rank in (0, 1):
-        for batch in islice(RocalImages(index, 400, 2, gpu=gpu, rank=rank, ranks=2), 3):
-            for row, image in batch:
-                own = np.asarray(read_image(index, row).resize(image.size), float)
-                differences[row] = max(differences.get(row, 0), abs(own - np.asarray(image)).mean())
-    return max(differences.values()) if len(differences) == len(index) else np.inf
+    """The largest mean difference of an image between the two loaders' training batches."""
+    drawn = DataSettings(min_size=960, synthetic=SyntheticSettings(train_images=6))
+    index = synthetic_index(drawn, "train", classify=False)
+    # rocAL gets files past its default limit of 1,000 pixels, and shrinks them to about half.
+    settings = replace(drawn, min_size=512, batch_size=2, num_workers=0)
+    ours, theirs = (
+        loaders.training(index, AugmentSettings(), 0, range(3), 3)
+        for loaders in (Loaders(settings, False), RocalLoaders(settings, False, gpu=gpu))
+    )
+    return max(
+        float((own.images.float() - other.images).abs().mean((1, 2, 3)).max())
+        for own, other in zip(ours, theirs, strict=True)
+    )
