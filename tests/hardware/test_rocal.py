@@ -13,7 +13,6 @@ from support.cli import tiny
 from support.datasets import load, write_class_folders, write_coco, write_image, write_json
 
 from anydet.commands import doctor
-from anydet.commands.main import run_command
 from anydet.data.loaders import Loaders
 from anydet.data.settings import AugmentSettings, DataSettings, SyntheticSettings
 from anydet.data.synthetic import synthetic_index
@@ -306,12 +305,10 @@ def test_its_absence_and_its_failures_are_errors(cli, monkeypatch):
     assert "could not build" in cli.refused("train", arguments)
 
 
-def test_the_doctor_compares_it_with_our_loader(rocal, monkeypatch, capsys):
+def test_the_doctor_compares_it_with_our_loader(rocal, cli, monkeypatch):
     monkeypatch.setattr(doctor, "compare_with_cpu", lambda hardware: [])
-    run_command("doctor", ["accelerator=cpu"])
-    assert "rocAL on the CPU  ok" in capsys.readouterr().out
+    monkeypatch.setattr(doctor, "check_training", lambda hardware, kind: "left out")
+    assert "rocAL on the CPU  ok" in cli.run("doctor", "accelerator=cpu timed_steps=0").text
     resize = rocal.resize
     rocal.resize = lambda *images, scaling_mode, **options: resize(*images, **options)
-    with pytest.raises(SystemExit):
-        run_command("doctor", ["accelerator=cpu"])
-    assert "rocAL on the CPU  MISMATCH" in capsys.readouterr().out
+    assert "on rocAL on the CPU" in cli.refused("doctor", "accelerator=cpu timed_steps=0")

@@ -132,7 +132,7 @@ class _Stream:
                 num_workers=self.workers,
                 worker_init_fn=leave_signals_to_parent,
                 multiprocessing_context=None if gpu is None else "spawn",  # HIP cannot be forked
-                pin_memory=self.loaders.on_accelerator and torch.accelerator.is_available(),
+                pin_memory=self.loaders.pins_memory and torch.accelerator.is_available(),
                 generator=torch.Generator(),  # or it would draw from the global one
             )
             with _only_visible(gpu):
