@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 import torch
 
@@ -17,7 +19,7 @@ def without_operators(monkeypatch):
     ("owner", "name", "cause"),
     [
         (WeightAverage, "update", "average unchanged"),
-        (torch.optim.SGD, "step", "weights unchanged"),
+        (import_module("torch.optim.sgd"), "sgd", "weights unchanged"),
     ],
 )
 def test_an_update_that_does_nothing_fails_and_is_in_the_report(

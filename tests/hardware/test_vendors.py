@@ -91,7 +91,7 @@ def test_many_xpus_talk_through_xccl(two_xpus):
     assert strategy._get_process_group_backend() == "xccl"
 
 
-def test_an_xpu_group_is_bound_to_no_device_in_anyones_trainer_either(two_xpus, monkeypatch):
+def test_an_xpu_group_is_bound_to_no_device_in_anyones_trainer_or_in_ours(two_xpus, monkeypatch):
     """torch would pass the device on to each later group, and gloo knows no XPU."""
     join = mock.create_autospec(torch.distributed.init_process_group)
     monkeypatch.setattr(torch.distributed, "init_process_group", join)
@@ -103,6 +103,8 @@ def test_an_xpu_group_is_bound_to_no_device_in_anyones_trainer_either(two_xpus, 
         strategy.setup_environment()
     assert join.call_args.args == ("xccl",) and "device_id" not in join.call_args.kwargs
     torch.xpu.set_device.assert_called_with(devices[1])
+    xpu.Xpu().join(SECOND_OF_TWO, 1)
+    assert join.call_count == 2 and join.call_args.kwargs["device_id"] is None
 
 
 @pytest.mark.parametrize("hip", [None, "7.2"])
