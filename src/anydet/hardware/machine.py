@@ -1,9 +1,13 @@
 """Facts about the machine and the installed torch that hold for every vendor."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import torch
+
+from anydet.hardware.windows_devices import pci_identifiers
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DISPLAY_OR_ACCELERATOR = ("0x03", "0x12")
@@ -16,12 +20,20 @@ def system_text(path: Path) -> str:
     return ""
 
 
+def _pci_devices() -> Iterator[tuple[str, str]]:
+    """Yield vendors and classes, as Linux spells them. Linux and Windows list their PCI bus."""
+    for device in PCI_DEVICES.glob("*"):
+        yield system_text(device / "vendor"), system_text(device / "class")
+    for identifier in pci_identifiers():
+        if found := re.search(r"ven_(\w{4}).*&cc_(\w+)", identifier.lower()):
+            yield f"0x{found[1]}", f"0x{found[2]}"
+
+
 def has_gpu_from(vendor_id: str) -> bool:
-    """Only Linux shows its PCI bus this way."""
+    """Whether one is fitted, with or without its driver. `vendor_id` is as in "0x8086"."""
     return any(
-        system_text(device / "vendor") == vendor_id
-        and system_text(device / "class").startswith(_DISPLAY_OR_ACCELERATOR)
-        for device in PCI_DEVICES.glob("*")
+        vendor == vendor_id and kind.startswith(_DISPLAY_OR_ACCELERATOR)
+        for vendor, kind in _pci_devices()
     )
 
 
