@@ -18,6 +18,12 @@ def make_console(quiet: bool = False) -> Console:
     return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
 
 
+def escape_what_cannot_be_printed() -> None:
+    """A Windows pipe or file has a code page, which lacks most of the world's letters."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def tidy_library_output() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -25,8 +31,7 @@ def tidy_library_output() -> None:
     for name in ("timm", "huggingface_hub", "matplotlib"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"PIL\.")  # odd EXIF data and palettes
-    if hasattr(sys.stdout, "reconfigure"):  # a Windows pipe cannot encode every class name
-        sys.stdout.reconfigure(errors="replace")
+    escape_what_cannot_be_printed()
 
 
 def print_fields(console: Console, fields: Mapping[str, object]) -> None:
