@@ -39,7 +39,9 @@ def run_config(name: str, config: dict[str, Any]) -> Any:
 def run_command(name: str, arguments: Sequence[str]) -> None:
     """Run a command as if `arguments` had followed it on the command line."""
     from anydet.commands.composition import compose_and_run
+    from anydet.commands.console import escape_what_cannot_be_printed
 
+    escape_what_cannot_be_printed()
     with mistakes_reported():
         compose_and_run(name, arguments, partial(run_config, name))
 
