@@ -1,13 +1,18 @@
 import csv
+import io
+import os
 import shutil
 import signal
+import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 from support.cli import Run, tiny
 from support.servers import free_port, mlflow_server, wait_until
+from support.sweeps import assert_a_trial_stops_with_its_sweep
 
+from anydet.commands import sweep as sweep_module
 from anydet.commands import trial
 
 
@@ -113,6 +118,51 @@ def test_an_interrupted_sweep_goes_on_with_two_ranks_a_trial(cli):
         and "seed=-1 is not valid" in text
     )
     assert statuses(cli) == {"seed=1": "FINISHED", "seed=-1": "FAILED"}
+
+
+@pytest.mark.slow
+def test_a_trial_saves_and_stops_when_its_sweep_is_killed(cli):
+    keys = "seed=1,2 trainer.max_steps=100000 trainer.val_check_interval=100000 data.num_workers=1"
+    assert_a_trial_stops_with_its_sweep(cli, sweep(cli, "classifier", keys))
+
+
+STAND_IN_TRIAL = """
+import json, sys, threading
+sys.stdin.readline()
+(reader := threading.Thread(target=sys.stdin.read, daemon=True)).start()
+reader.join(3)
+with open(sys.argv[1], "w") as answer:
+    json.dump({"score": float(not reader.is_alive())}, answer)
+"""
+
+
+@pytest.fixture
+def stand_in_trial(tmp_path, monkeypatch):
+    """It scores 1 if its standard input ends after the order."""
+    popen = subprocess.Popen
+
+    def start(command, **options):
+        return popen([sys.executable, "-c", STAND_IN_TRIAL, command[-1]], **options)
+
+    monkeypatch.setattr(subprocess, "Popen", start)
+    return sweep_module.SweepTrial("train", tmp_path, {}, {"name": "猫"}, ["name"], False)
+
+
+def test_nothing_in_a_trial_can_block_on_standard_input(stand_in_trial):
+    """On Windows, a thread that does so keeps the loader's workers from starting."""
+    assert stand_in_trial.run() == 1
+
+
+def test_a_trials_name_is_printed_in_any_code_page(stand_in_trial, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe := io.BytesIO(), "cp1252"))
+    stand_in_trial.run()
+    assert rb"Trial 0: name=\u732b" in pipe.getvalue()
+
+
+def test_a_config_is_printed_in_any_code_page(tmp_path):
+    line = [sys.executable, "-m", "anydet", "train", "output_dir=猫", "--cfg", "job"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert rb"output_dir: \u732b" in subprocess.check_output(line, cwd=tmp_path, env=environment)
 
 
 @pytest.mark.slow

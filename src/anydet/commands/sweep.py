@@ -13,6 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from anydet.commands.console import escape_what_cannot_be_printed
 from anydet.commands.sweep_book import Book, Trial, opened_book
 from anydet.data.cache import short_hash
 from anydet.redaction import without_credentials
@@ -29,12 +30,13 @@ def _in_own_process(order: dict[str, Any], parent_run: str | None) -> dict[str, 
         answer = Path(scratch, "answer.json")
         command = [sys.executable, "-P", "-m", "anydet.commands.trial", str(answer)]
         environment = os.environ | {SWEEP_RUN: parent_run or ""}
-        with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
-            assert process.stdin
-            with signals_passed_to([process.pid]) as received:
-                process.stdin.write(f"{json.dumps(order)}\n".encode())
-                process.stdin.flush()  # it stays open: its end tells the trial that we have gone
-                code = process.wait()
+        with (
+            subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process,
+            signals_passed_to([process.pid]) as received,
+        ):
+            # In a Windows venv the trial's parent is a launcher, so the order names this process.
+            process.communicate(json.dumps(order | {"sweep": os.getpid()}).encode())
+        code = process.returncode
         if code == 0 or (answer.exists() and code == 1):
             return json.loads(answer.read_text(encoding="utf-8")) | {"stop": bool(received)}
     if received or code == 130:
@@ -88,6 +90,7 @@ class SweepTrial:
 
     def run(self) -> float:
         """Return the objective. A failed trial counts as 0, which steers a search away from it."""
+        escape_what_cannot_be_printed()  # this may be a launcher's process
         key = short_hash(
             without_credentials(json.dumps(self.config | {"output_dir": None}, sort_keys=True))
         )

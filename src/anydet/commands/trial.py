@@ -5,11 +5,13 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from time import sleep
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
 from anydet.commands.main import run_config
@@ -20,12 +22,33 @@ from anydet.hardware.membership import find_membership
 from anydet.hardware.selection import select_backend
 from anydet.redaction import without_credentials
 
+_SECONDS_TO_SAVE = 60
 
-def _stop_with_the_sweep(pipe: int) -> None:
-    """A trial that outlived a killed sweep would keep its folder locked."""
-    while os.read(pipe, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+
+def _interrupt_on_windows() -> None:
+    """There `os.kill` would end this process unsaved, and leave its workers and ranks running."""
+    signal.raise_signal(signal.SIGTERM)
+    sleep(_SECONDS_TO_SAVE)  # no signal reaches a trial's ranks, so it may still be here
+    own = psutil.Process()
+    for process in (*own.children(recursive=True), own):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def _stop_with_the_sweep(pid: int) -> None:
+    """A trial that outlived a killed sweep would keep its folder locked.
+
+    It does not wait for the end of standard input: on Windows, a loader's worker inherits that
+    pipe, and cannot start while a thread is reading it (python/cpython#78961).
+    """
+    with suppress(psutil.NoSuchProcess):
+        sweep = psutil.Process(pid)
+        while sweep.is_running() and sweep.status() != psutil.STATUS_ZOMBIE:
+            sleep(0.5)
+    if sys.platform == "win32":
+        _interrupt_on_windows()
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def take_devices(config: dict[str, Any], sweep: Path) -> FileLock | None:
@@ -64,8 +87,8 @@ def _run(command: str, config: dict[str, Any], shares_devices: bool) -> dict[str
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    order, answer = json.loads(sys.stdin.readline()), Path(sys.argv[1])
-    threading.Thread(target=_stop_with_the_sweep, args=(os.dup(0),), daemon=True).start()
+    order, answer = json.load(sys.stdin), Path(sys.argv[1])
+    threading.Thread(target=_stop_with_the_sweep, args=(order.pop("sweep"),), daemon=True).start()
     with mistakes_reported():
         try:
             answer.write_text(json.dumps(_run(**order)), encoding="utf-8")
