@@ -8,6 +8,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL = ".partial"
+_RETRIES = 240 if os.name == "nt" else 0
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder, over any file at `target`.
+
+    Windows refuses while either is open, as it is in a viewer, or in a virus scanner when new.
+    """
+    for _ in range(_RETRIES):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.25)
+    source.replace(target)
 
 
 @contextmanager
@@ -19,12 +33,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        for _ in range(60 * (os.name == "nt")):  # Windows refuses while someone reads the old one
-            with suppress(PermissionError):
-                partial.replace(path)
-                return
-            time.sleep(1)
-        partial.replace(path)
+        move(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -14,12 +14,13 @@ from anydet.commands.console import describe_classes, make_console, print_fields
 from anydet.commands.data_settings import settle_data
 from anydet.commands.outputs import check_output_dir, create_output_dir, write_json
 from anydet.commands.stored_data import data_for, data_for_export
+from anydet.data.path_lengths import check_length
 from anydet.deploy.engine import Engine
 from anydet.deploy.inputs import load_image
 from anydet.deploy.opening import device_for, is_export, open_engine
 from anydet.deploy.predictor import predict_images
 from anydet.deploy.sources import find_images
-from anydet.errors import UserError, first_few
+from anydet.errors import UserError, first_few, first_line
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.drawing import Mark, draw, scored_name
 from anydet.meter import Meter
@@ -91,10 +92,17 @@ def _picture(
 
 def _save_picture(picture: Image.Image, path: Path) -> None:
     # The old suffix stays in the name, so that a.png and a.jpg do not meet.
-    while path.suffix.lower() not in (".jpg", ".jpeg") or path.exists():
-        path = path.with_name(f"{path.name}.jpg")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    picture.save(path, "JPEG", quality=90)
+    try:
+        while path.suffix.lower() not in (".jpg", ".jpeg") or path.exists():
+            path = path.with_name(f"{path.name}.jpg")
+        check_length(path, "Choose a shorter output_dir, or set pictures=false")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture.save(path, "JPEG", quality=90)
+    except OSError as error:
+        raise UserError(
+            f"{path} cannot be written: {error.strerror or first_line(error)}. Choose another "
+            "output_dir, or set pictures=false."
+        ) from error
 
 
 def run(config: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
+from anydet.data.file_names import local_paths
 from anydet.data.limits import MAX_ARCHIVE_RATIO
 from anydet.errors import UserError, first_line
 from anydet.meter import Meter, side_console
@@ -48,15 +49,17 @@ def unpack(archive: Path, target: Path) -> None:
         with zipfile.ZipFile(archive) as opened:
             members = [m for m in opened.infolist() if not m.filename.endswith(("/", "\\"))]
             _check_size(archive, members, target)
-            places = [safe_parts(_name(member)) for member in members]
-            if None in places:
-                raise UserError(
-                    f"{archive} holds {members[places.index(None)].filename}, which would land "
-                    "outside its folder. Pack the data again."
-                )
-            with Meter(side_console(), f"unpacking {archive.name}", len(members)) as meter:
-                for done, (member, parts) in enumerate(zip(members, places, strict=True), 1):
-                    path = target.joinpath(*parts or ())
+            names = {}
+            for member in members:
+                if (parts := safe_parts(_name(member))) is None:
+                    raise UserError(
+                        f"{archive} holds {member.filename}, which would land outside its "
+                        "folder. Pack the data again."
+                    )
+                names[member] = parts
+            places = local_paths(archive, names, target)
+            with Meter(side_console(), f"unpacking {archive.name}", len(places)) as meter:
+                for done, (member, path) in enumerate(places.items(), 1):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     with opened.open(member) as packed, path.open("wb") as file:
                         shutil.copyfileobj(packed, file)

@@ -10,8 +10,10 @@ from typing import Any
 
 import fsspec
 
+from anydet.atomic import move
 from anydet.data.archives import safe_parts
 from anydet.data.cache import cache_entry
+from anydet.data.file_names import local_name, local_paths
 from anydet.errors import UserError, first_line
 from anydet.extras import require
 from anydet.meter import Meter, side_console
@@ -73,23 +75,24 @@ def mirror(url: str, pattern: str | None = None) -> Path:
             files = _listing(system, path, pattern)
         # The copy keeps the last folder's name, which may say what split it is.
         top, record = entry / "files", entry / "versions.jsonl"
-        base = top.joinpath(*(safe_parts(path) or ("data",))[-1:])
+        base = top / local_name(path, "data")
         held = {}
         with suppress(OSError, ValueError):
             for line in record.read_text(encoding="utf-8").splitlines():
                 held.update(json.loads(line))
         versions = {key: [info.get(f) for f in _VERSION_FIELDS] for key, info in files.items()}
-        places = {}
+        names = {}
         for key in files:
             if (parts := safe_parts(key.removeprefix(path).lstrip("/"))) is None:
                 raise UserError(
                     f"{url} holds {key}, which would land outside its folder. Rename it."
                 )
-            places[key] = base.joinpath(*parts)
+            names[key] = parts
+        places = local_paths(url, names, base, all_needed=bool(pattern))
         for gone in {file for file in top.rglob("*") if file.is_file()} - set(places.values()):
             gone.unlink()
         needed = [
-            key for key in files if held.get(key) != versions[key] or not places[key].exists()
+            key for key in places if held.get(key) != versions[key] or not places[key].exists()
         ]
 
         def fetch(key: str) -> str:
@@ -97,7 +100,7 @@ def mirror(url: str, pattern: str | None = None) -> Path:
             system.get_file(key, str(partial := places[key].with_name(f".{places[key].name}")))
             if partial.stat().st_size != files[key]["size"]:
                 raise OSError(f"{key} arrived with the wrong size")
-            partial.replace(places[key])
+            move(partial, places[key])
             return key
 
         pool = ThreadPoolExecutor(16)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import requests
 
+from anydet.atomic import move
 from anydet.data.archives import unpack
 from anydet.data.cache import cache_entry
+from anydet.data.path_lengths import SHORTER_DATA_FOLDER, check_length
 from anydet.errors import UserError, first_line
 from anydet.meter import Meter, side_console
 
@@ -45,12 +47,13 @@ def _continue(url: str, partial: Path) -> None:
 def download(url: str, path: Path) -> None:
     """`path` appears only when it is whole."""
     partial, failures = path.with_name(f"{path.name}.partial"), 0
+    check_length(partial, SHORTER_DATA_FOLDER)
     partial.touch()
     while True:
         before = partial.stat().st_size
         try:
             _continue(url, partial)
-            partial.replace(path)
+            move(partial, path)
             return
         except OSError as error:  # which includes all of requests' errors
             failures = 0 if partial.stat().st_size > before else failures + 1
@@ -83,7 +86,7 @@ def download_coco(site: str, root: Path, splits: Iterable[str]) -> None:
                 if not archive.exists():
                     download(f"{site.rstrip('/')}/{address}", archive)
                 unpack(archive, scratch)
-                (scratch / folder).replace(root / folder)
+                move(scratch / folder, root / folder)
             except OSError as error:
                 raise UserError(
                     f"COCO cannot be put in {root}: {first_line(error)}. Choose another data.root."

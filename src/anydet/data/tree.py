@@ -12,12 +12,15 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from anydet.data.path_lengths import SHORTER_DATA_FOLDER, check_length, paths_are_limited
+
 _FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff gif avif ppm pgm jp2"
 IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _FORMATS.split())
 RECORDS = ".tfrecord"
 _LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", ".pbtxt", RECORDS}
 _RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|records?)(-\d+-of-\d+)?(\.gz)?$|-\d{5}-of-\d{5}$")
 _OUR_OUTPUTS = {"metrics.json", "audit.json", "export.json"}
+_LITTER = {"__MACOSX", "$RECYCLE.BIN", "$Recycle.Bin"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset", "eval"), "val"),
@@ -42,6 +45,23 @@ def suffix_of(file: str) -> str:
     suffix = file[file.rfind(".") :].lower()
     known = suffix in IMAGE_SUFFIXES or suffix in _LABEL_SUFFIXES
     return suffix if known or not _RECORD_NAME.search(file.lower()) else RECORDS
+
+
+def is_image_or_labels(file: str) -> bool:
+    return (suffix := suffix_of(file)) in IMAGE_SUFFIXES or suffix in _LABEL_SUFFIXES
+
+
+def is_hidden(name: str) -> bool:
+    return name[0] == "." or name in _LITTER
+
+
+def _check_lengths(folder: Path, subfolders: Iterable[str], files: Iterable[str]) -> None:
+    """A walk would pass over such a folder in silence, and such labels would count as absent."""
+    if paths_are_limited():
+        for name in subfolders:
+            check_length(folder / name, SHORTER_DATA_FOLDER, room=len(r"\*.*"))
+        for name in files:
+            check_length(folder / name, SHORTER_DATA_FOLDER)
 
 
 class Source(NamedTuple):
@@ -77,15 +97,18 @@ class Tree:
         for name, subfolders, files in os.walk(self.root, followlinks=True):
             folder = Path(name)
             if self.pattern:
-                return {folder: sorted(file for file in files if fnmatchcase(file, self.pattern))}
+                matches = sorted(file for file in files if fnmatchcase(file, self.pattern))
+                _check_lengths(folder, (), matches)
+                return {folder: matches}
             above, real = ancestry.get(folder.parent, ()), folder.resolve()
             is_run = "config.yaml" in files and not _OUR_OUTPUTS.isdisjoint(files)
             if real in above or (is_run and above):  # a link that leads back up, or our outputs
                 subfolders.clear()
                 continue
             ancestry[folder] = (*above, real)
-            subfolders[:] = sorted(s for s in subfolders if s[0] != "." and s != "__MACOSX")
+            subfolders[:] = sorted(s for s in subfolders if not is_hidden(s))
             folders[folder] = sorted(file for file in files if file[0] != ".")
+            _check_lengths(folder, subfolders, filter(is_image_or_labels, folders[folder]))
         return folders
 
     @cached_property

@@ -9,12 +9,14 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from anydet.data.path_lengths import check_length
 from anydet.errors import UserError, first_line
 from anydet.redaction import without_credentials
 from anydet.tracking.moved_store import point_artifacts_to
 
 _BESIDE = "anydet.artifacts_beside_store"
 _SQLITE = "sqlite:///"
+_ROOM_FOR_ARTIFACTS = 100  # characters, for mlruns/RUN_ID/artifacts and the paths in there
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,12 @@ def how_to_open(uri: str) -> str:
     return f"mlflow ui --backend-store-uri {quoted}"
 
 
+def _database(uri: str) -> Path:
+    return Path(uri.removeprefix(_SQLITE).partition("?")[0])
+
+
 def _experiment(client: MlflowClient, uri: str, name: str) -> str:
-    database = Path(uri.removeprefix(_SQLITE).partition("?")[0])
+    database = _database(uri)
     # MLflow's default for artifacts is relative to the working folder of whoever asks.
     beside = (database.parent / "mlruns").as_uri() if uri.startswith(_SQLITE) else None
     if found := client.get_experiment_by_name(name):
@@ -66,6 +72,9 @@ def _experiment(client: MlflowClient, uri: str, name: str) -> str:
 
 def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
     """Return a client, and the experiment's id."""
+    if uri.startswith(_SQLITE):
+        cure = "Put MLflow's store in a shorter folder, with tracking.uri=FOLDER/mlflow.db"
+        check_length(_database(uri).parent, cure, _ROOM_FOR_ARTIFACTS)
     for logger in ("mlflow", "alembic", "urllib3.connectionpool"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     # By default MLflow retries a dead server for minutes.
