@@ -5,8 +5,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+from anydet.atomic import move
 from anydet.data import archives, buckets, downloads
 from anydet.data.cache import cache_entry, short_hash
+from anydet.data.file_names import local_name
+from anydet.data.path_lengths import SHORTER_DATA_FOLDER, check_length
 from anydet.data.tree import Tree, file_stamp
 from anydet.errors import UserError
 
@@ -18,15 +21,13 @@ def _unpacked(archive: Path) -> Path:
             for outdated in entry.iterdir():
                 shutil.rmtree(outdated, ignore_errors=True)
             archives.unpack(archive, entry / "partial")
-            (entry / "partial").replace(whole)
+            move(entry / "partial", whole)
     return whole
 
 
 def _downloaded(url: str) -> Path:
     with cache_entry("downloads", url) as entry:
-        path = entry.joinpath(
-            *(archives.safe_parts(unquote(urlsplit(url).path).strip("/")) or ("data",))[-1:]
-        )
+        path = entry / local_name(unquote(urlsplit(url).path), "data")
         if not path.exists():
             downloads.download(url, path)
     return path
@@ -57,6 +58,7 @@ def local_tree(key: str, value: str, root: Path | None = None) -> Tree:
     for path in map(Path.absolute, tried):
         if path.exists() and (not pattern or any(Tree(path, pattern).folders.values())):
             return Tree(_unpacked(path) if _is_zip(path) else path, pattern)
+    check_length(tried[0], SHORTER_DATA_FOLDER)
     raise UserError(
         f"{key}: {tried[0].absolute() / (pattern or '')} does not exist. Check the path."
     )
