@@ -15,6 +15,7 @@ from anydet.commands.outputs import in_use, lock_folder
 from anydet.data.archives import safe_parts
 from anydet.data.buckets import bucket_errors, is_bucket, open_bucket
 from anydet.data.cache import cache_root, short_hash
+from anydet.data.file_names import local_name
 from anydet.data.tree import file_stamp
 from anydet.errors import UserError, first_line
 from anydet.hardware.membership import find_membership
@@ -31,7 +32,7 @@ class _Mirror:
         self.url = url.rstrip("/")
         self.system, self.prefix = open_bucket(url)
         self.home = cache_root() / "outputs" / short_hash(self.url)
-        self.folder = self.home.joinpath(*(safe_parts(self.prefix) or ("run",))[-1:])
+        self.folder = self.home / local_name(self.prefix, "run")
         self._owner = f"{platform.node()} {self.home}"
         self._copied: dict[str, object] = {}
 
