@@ -11,12 +11,14 @@ from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
 from anydet.atomic import PARTIAL, write_text
+from anydet.data.path_lengths import check_length
 from anydet.errors import UserError
 from anydet.nested import with_texts_changed
 from anydet.redaction import without_credentials
 from anydet.tracking.journal import JOURNAL_FOLDER
 
 _LOCK = ".lock"
+_ROOM_FOR_OUTPUTS = 80  # characters; it includes the name of a new folder in `outputs`
 
 
 def _holds_results(path: Path) -> bool:
@@ -34,6 +36,7 @@ def in_use(output_dir: object) -> UserError:
 def check_output_dir(output_dir: str | None, protected: Iterable[str | None] = ()) -> None:
     """Refuse a folder that holds files, or that lies in one of the `protected` datasets."""
     path = Path(output_dir or "outputs").expanduser().resolve()
+    check_length(path, "Choose a shorter output_dir", _ROOM_FOR_OUTPUTS)
     if output_dir and path.exists() and (not path.is_dir() or _holds_results(path)):
         raise in_use(output_dir)
     for dataset in filter(None, protected):
