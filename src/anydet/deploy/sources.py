@@ -4,6 +4,7 @@ import glob
 import os
 from pathlib import Path
 
+from anydet.data.path_lengths import check_length
 from anydet.data.tree import IMAGE_SUFFIXES, Tree, suffix_of
 from anydet.errors import UserError
 
@@ -30,7 +31,10 @@ def find_images(source: str) -> tuple[Path, list[str]]:
         if not any(character in pattern for character in "*?["):
             raise UserError(f"source={source} does not exist. Give an image, a folder or a glob.")
         matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-        files = [file for file in matches if suffix_of(file.name) in _SUFFIXES and file.is_file()]
+        images = [file for file in matches if suffix_of(file.name) in _SUFFIXES]
+        for file in images:
+            check_length(file, "Move the images to a shorter folder")
+        files = [file for file in images if file.is_file()]
     if not files:
         raise UserError(f"source={source} holds no images. Check the path.")
     names = (str(file.relative_to(root)).replace(os.sep, "/") for file in files)
