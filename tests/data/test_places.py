@@ -1,6 +1,5 @@
 """Archives, buckets and downloads."""
 
-import io
 import shutil
 import threading
 import zipfile
@@ -9,19 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from support.archives import zipped
 from support.datasets import load, write_coco, write_image
 
 from anydet import extras
 from anydet.data import archives, downloads
 from anydet.data.buckets import open_bucket
 from anydet.errors import UserError
-
-
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
 
 
 def files_of(folder, root=None):
