@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from anydet.data.batches import ClassificationBatches, DetectionBatches
 from anydet.data.image_cache import CachedImages, ImageSource
 from anydet.data.index import Index
+from anydet.data.patient_loader import PatientLoader
 from anydet.data.plans import TrainingPlans, evaluation_plans
 from anydet.data.settings import AugmentSettings, DataSettings
 from anydet.signals import leave_signals_to_parent
@@ -52,7 +53,7 @@ class Loaders:
 
     def _loader(self, index: Index, augment: AugmentSettings, plans: Any) -> DataLoader:
         cached = self.settings.cache_images and index.digests.all()
-        return DataLoader(
+        return PatientLoader(
             self.batches(CachedImages(index) if cached else ImageSource(index), augment),
             batch_size=None,
             sampler=plans,
