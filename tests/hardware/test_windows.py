@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.archives import zipped
 from support.cli import Cli, Run, tiny
 from support.datasets import load, write_class_folders, write_coco, write_image
@@ -37,6 +38,16 @@ CLASSES = "café", "猫"  # the second is not in Western code pages
 STEPS = 60
 
 
+def write_coloured_classes(folder, shades):
+    """Red photos, and blue ones."""
+    for name, colour in zip(CLASSES, ((1, 0, 0), (0, 0, 1)), strict=True):
+        (folder / name).mkdir(parents=True)
+        for shade in shades:
+            photo = Image.new("RGB", (64, 48), tuple(shade * part for part in colour))
+            photo.save(folder / name / f"{shade}.jpg")
+    return folder
+
+
 @pytest.fixture(scope="module", params=["maskrcnn", "classifier"])
 def job(request, tmp_path_factory, tracking_uri):
     """A model, its keys, and a folder of six photos. Paths have a drive, a space and an accent."""
@@ -44,11 +55,11 @@ def job(request, tmp_path_factory, tracking_uri):
     if request.param == "maskrcnn":
         photos = write_coco(folder / "data", names=CLASSES) / "val"
     else:
-        write_class_folders(folder / "data/train", dict.fromkeys(CLASSES, 6))
-        photos = write_class_folders(folder / "data/val", dict.fromkeys(CLASSES, 3))
+        write_coloured_classes(folder / "data/train", range(100, 250, 25))
+        photos = write_coloured_classes(folder / "data/val", (130, 180, 230))
     keys = (
         f"data=custom trainer.max_steps={STEPS} trainer.val_check_interval={STEPS} "
-        "optimizer.lr=0.004 checkpoint_every_steps=20"
+        "optimizer.lr=0.004 checkpoint_every_steps=20 augment.trivial_augment=false"
     )
     places = [f"data.root={folder / 'data'}", f"tracking.uri={tracking_uri}"]
     return Cli(folder, tracking_uri), tiny(request.param, keys, places), photos
