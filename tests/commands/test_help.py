@@ -1,3 +1,4 @@
+import argparse
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 
+from anydet.commands.composition import compose_and_run
 from anydet.commands.overrides import prepare_override
 
 REPORT_IMPORTS = """
@@ -37,3 +39,26 @@ def test_help_and_typing_errors_do_not_wait_for_torch(arguments, text, tmp_path)
 def test_a_path_stays_the_text_that_was_typed(text):
     override = prepare_override(f"data.root=C{text}", multirun=False)
     assert OverridesParser.create().parse_override(override).value() == f"C{text}"
+
+
+def test_commands_compose_where_argparse_checks_help_texts(monkeypatch):
+    """Python 3.14 formats each help text as it is added. Earlier ones are made to do so too."""
+    container = argparse._ActionsContainer
+    if not hasattr(container, "_check_help"):
+        add_argument = container.add_argument
+
+        def add_and_check(self, *names, **options):
+            self._check_help(action := add_argument(self, *names, **options))
+            return action
+
+        def check(self, action):
+            if action.help and hasattr(self, "_get_formatter"):
+                self._get_formatter()._expand_help(action)
+
+        monkeypatch.setattr(container, "add_argument", add_and_check)
+        monkeypatch.setattr(container, "_check_help", check, raising=False)
+    composed = []
+    compose_and_run("doctor", ["accelerator=cpu"], composed.append)
+    assert composed[0]["accelerator"] == "cpu"
+    with pytest.raises((ValueError, TypeError)):  # other parsers are checked as before
+        argparse.ArgumentParser().add_argument("--share", help="100% wrong")

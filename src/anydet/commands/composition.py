@@ -1,5 +1,6 @@
 """Composing a command's config with Hydra."""
 
+import argparse
 import os
 import shlex
 import sys
@@ -49,6 +50,17 @@ def _variable(name: str, value: str | None) -> Iterator[None]:
         put(before)
 
 
+@contextmanager
+def _help_texts_unchecked() -> Iterator[None]:
+    """From Python 3.14, argparse refuses a help text that is no string, and Hydra 1.3 has one."""
+    parser: Any = argparse.ArgumentParser
+    parser._check_help = lambda *_: None  # hides the inherited method
+    try:
+        yield
+    finally:
+        del parser._check_help
+
+
 def _hydra_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return the overrides, and the flags."""
     multirun, given = is_multirun(arguments), {argument.split("=")[0] for argument in arguments}
@@ -73,7 +85,8 @@ def _hydra_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 def _call_hydra(command: str, arguments: list[str], task: Callable[[DictConfig], object]) -> None:
     argv, sys.argv = sys.argv, [f"anydet {command}", *arguments]
     try:
-        with _variable("HYDRA_FULL_ERROR", "1"):  # makes Hydra raise, where it would print
+        # The variable makes Hydra raise, where it would print.
+        with _variable("HYDRA_FULL_ERROR", "1"), _help_texts_unchecked():
             hydra.main(str(CONF), command, version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(explain(error, command)) from error
