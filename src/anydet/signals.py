@@ -1,10 +1,12 @@
 """Passing Ctrl-C and SIGTERM on to the processes that do the work."""
 
+import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
 
 
 @contextmanager
@@ -40,12 +42,20 @@ def handlers_restored() -> Iterator[tuple[signal.Signals, ...]]:
 def leave_signals_to_parent(_: int) -> None:
     """For a loader's worker, which must outlive a signal to the whole job until that has saved."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "sigwaitinfo"):
+    parent = multiprocessing.parent_process()  # `os.getppid()` may be a fork server
+    if parent and hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=_end_when_parent_says, args=(os.getppid(),), daemon=True).start()
+        for watch in (_end_when_parent_says, _end_with_parent):
+            threading.Thread(target=watch, args=(parent,), daemon=True).start()
 
 
-def _end_when_parent_says(parent: int) -> None:
-    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent and os.getppid() == parent:
+def _end_when_parent_says(parent: BaseProcess) -> None:
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent.pid:
         pass
+    os._exit(0)
+
+
+def _end_with_parent(parent: BaseProcess) -> None:
+    """torch's own watch would wait for a fork server, which in turn waits for its workers."""
+    parent.join()
     os._exit(0)
