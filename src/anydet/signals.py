@@ -39,6 +39,26 @@ def handlers_restored() -> Iterator[tuple[signal.Signals, ...]]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def start_fork_server(module: str) -> None:
+    """Where workers come from a fork server, start one that imports `module` and ignores SIGTERM.
+
+    That is Linux's default from Python 3.14. A signal to the whole job would otherwise end the
+    server, and torch's workers with it. It still ends with this process.
+    """
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    if (chosen or multiprocessing.get_all_start_methods()[0]) != "forkserver":
+        return
+    from multiprocessing import forkserver, resource_tracker
+
+    forkserver.set_forkserver_preload(["__main__", module])
+    resource_tracker.ensure_running()  # starting it can unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def leave_signals_to_parent(_: int) -> None:
     """For a loader's worker, which must outlive a signal to the whole job until that has saved."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
