@@ -61,3 +61,30 @@ def test_a_worker_ends_with_a_killed_parent(family):
     parent, worker = family
     parent.kill()
     wait_until(lambda: has_ended(worker), 20)
+
+
+LOADING = """
+import multiprocessing, signal, subprocess, sys, time
+from anydet.data.loaders import Loaders
+from anydet.data.settings import DataSettings, SyntheticSettings
+from anydet.data.synthetic import synthetic_index
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("forkserver")
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    many = SyntheticSettings(val_images=12)
+    data = DataSettings(image_size=32, batch_size=1, num_workers=1, synthetic=many)
+    batches = iter(Loaders(data, False).evaluation(synthetic_index(data, "val", classify=True)))
+    next(batches)
+    subprocess.run([sys.executable, "-c", "import os; os.killpg(0, 15)"])  # not from the parent
+    time.sleep(3)  # for a server that does not survive to be gone
+    print(1 + sum(1 for _ in batches))
+"""
+
+
+@pytest.mark.slow
+def test_a_fork_servers_workers_load_on_after_a_signal_to_the_whole_job(tmp_path):
+    (script := tmp_path / "loading.py").write_text(LOADING, encoding="utf-8")
+    options = {"capture_output": True, "encoding": "utf-8", "start_new_session": True}
+    done = subprocess.run([sys.executable, script], timeout=600, **options)
+    assert (done.returncode, done.stdout) == (0, "12\n"), done.stderr

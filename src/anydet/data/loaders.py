@@ -14,7 +14,7 @@ from anydet.data.index import Index
 from anydet.data.patient_loader import PatientLoader
 from anydet.data.plans import TrainingPlans, evaluation_plans
 from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.signals import leave_signals_to_parent
+from anydet.signals import leave_signals_to_parent, start_fork_server
 from anydet.structures import Batch
 
 
@@ -52,6 +52,8 @@ class Loaders:
         return ClassificationBatches(images, rules, augment)
 
     def _loader(self, index: Index, augment: AugmentSettings, plans: Any) -> DataLoader:
+        if self._workers():
+            start_fork_server(__name__)
         cached = self.settings.cache_images and index.digests.all()
         return PatientLoader(
             self.batches(CachedImages(index) if cached else ImageSource(index), augment),
