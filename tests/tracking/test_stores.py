@@ -12,6 +12,7 @@ from mlflow.tracking._tracking_service import utils
 from support.cli import tiny
 from support.servers import free_port, mlflow_server, wait_until
 
+from anydet import extras
 from anydet.commands.main import run_command
 from anydet.redaction import without_credentials
 from anydet.tracking import run as tracking
@@ -122,6 +123,17 @@ def test_a_project_that_moved_keeps_its_runs_and_their_artifacts(cli, monkeypatc
     assert len(client.get_metric_history(tracked.info.run_id, "train/loss")) == 12
     assert len(client.list_artifacts(tracked.info.run_id, "progress")) == 3
     assert not (cli.folder / "old").exists()
+
+
+def test_artifacts_in_s3_need_boto3(cli, bucket, monkeypatch):
+    cli.client.create_experiment("in-s3", f"{bucket}/artifacts")
+    keys = "tracking.experiment=in-s3"
+    with monkeypatch.context() as patch:
+        patch.setattr(extras, "find_spec", lambda name: name != "boto3" or None)
+        message = cli.refused("train", tiny("classifier", keys))
+    assert "needs boto3" in message and "anydet[s3]" in message and not list(cli.folder.iterdir())
+    run_id = cli.tracked(cli.train("classifier", keys)).info.run_id
+    assert "metrics.json" in [each.path for each in cli.client.list_artifacts(run_id)]
 
 
 def test_a_run_says_what_made_it(cli):

@@ -11,12 +11,15 @@ from mlflow.exceptions import MlflowException
 
 from anydet.data.path_lengths import check_length
 from anydet.errors import UserError, first_line
+from anydet.extras import require
 from anydet.redaction import without_credentials
 from anydet.tracking.moved_store import point_artifacts_to
 
 _BESIDE = "anydet.artifacts_beside_store"
 _SQLITE = "sqlite:///"
 _ROOM_FOR_ARTIFACTS = 100  # characters, for mlruns/RUN_ID/artifacts and the paths in there
+# The extra, and a module of it. gcsfs brings the client that MLflow uses.
+_ARTIFACT_CLIENTS = {"s3": ("s3", "boto3"), "gs": ("gcs", "gcsfs")}
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,15 @@ def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     try:
         client = MlflowClient(uri)
-        return client, _experiment(client, uri, name)
+        experiment_id = _experiment(client, uri, name)
+        artifacts = client.get_experiment(experiment_id).artifact_location or ""
     except Exception as error:  # each kind of store has errors of its own
         raise UserError(
             f"The MLflow store at {without_credentials(uri)} cannot be used: "
             f"{without_credentials(first_line(error))}.\n"
             "Start its server, or set tracking.uri, such as tracking.uri=sqlite:///mlflow.db."
         ) from error
+    if client_library := _ARTIFACT_CLIENTS.get(scheme := artifacts.partition("://")[0]):
+        extra, module = client_library
+        require(extra, f"The MLflow experiment {name}, whose artifacts go to {scheme}://,", module)
+    return client, experiment_id
