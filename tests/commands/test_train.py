@@ -57,7 +57,7 @@ def test_predictions_carry_the_users_ids_and_pycocotools_agrees(cli, tmp_path):
     )
     before = {path: path.stat().st_mtime_ns for path in root.rglob("*")}
     run = cli.train(
-        "maskrcnn", "data=custom trainer.max_steps=40 optimizer.lr=3e-3", [f"data.root={root}"]
+        "maskrcnn", "data=custom trainer.max_steps=60 optimizer.lr=3e-3", [f"data.root={root}"]
     )
     scored = cli.evaluate(run, "split=test")
     predictions = scored.read("predictions.json")
