@@ -285,7 +285,7 @@ def test_files_that_are_not_ours_get_a_cause(cli, trained, exports):
 def test_options_that_an_export_cannot_follow_are_refused(cli, trained, exports):
     onnx_file, xml = ([f"checkpoint={run.model}"] for run in exports.values())
     for arguments, cure in (
-        ((xml, "openvino_device=NPU.7"), "no device NPU.7"),
+        ((xml, "openvino_device=GPU.7"), "no device GPU.7"),
         ((xml, "accelerator=xpu"), "openvino_device="),
         ((xml, "data.canvas=[320,320]"), "Export again"),
         ((onnx_file, "score_threshold=0.01"), "export again"),

@@ -6,6 +6,9 @@ They must stay in float32 when the networks around them run in int8, bf16 or fp1
 from collections.abc import Iterable
 from typing import NamedTuple
 
+FP16_TOO_NARROW = (
+    "a detector's ranks and box offsets need float32: fp16 has whole numbers up to 2,048 only"
+)
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Convolution", "ConvolutionBackpropData"}
 
 

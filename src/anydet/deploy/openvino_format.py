@@ -1,6 +1,7 @@
 """OpenVINO IR files, and their runtime."""
 
 import io
+import re
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from openvino import opset13
 
 from anydet.deploy.description import METADATA_KEY, Description, parse_description
 from anydet.deploy.engine import Arrays, ExportEngine
-from anydet.deploy.geometry import Node, geometry_nodes
+from anydet.deploy.geometry import FP16_TOO_NARROW, Node, geometry_nodes
 from anydet.errors import UserError
 
 if TYPE_CHECKING:
@@ -83,6 +84,12 @@ class OpenVinoEngine(ExportEngine):
             graph.get_rt_info(METADATA_KEY).astype(str) if graph.has_rt_info(METADATA_KEY) else None
         )
         self.description = parse_description(text, path)
+        # Also within a list such as AUTO:NPU,CPU, where a minus sign leaves a device out.
+        if self.description.task != "classes" and re.search(r"(^|[:,])\s*NPU", device):
+            raise UserError(
+                f"{path.name} is a detector, which an NPU cannot run. NPUs compute in fp16, and "
+                f"{FP16_TOO_NARROW}. They also need static shapes, which NMS lacks. Use CPU or GPU."
+            )
         present = ["CPU"] if device == "CPU" else core.available_devices
         if device not in present and f"{device}.0" not in present:
             raise UserError(
