@@ -42,6 +42,10 @@ def _padded_nms(boxes, scores, threshold: float, limit: int):  # type: ignore[no
     def integers(*values: int) -> object:
         return op.Constant(value_ints=list(values))
 
+    # MIGraphX pads the result with index 0. A first box that is never kept makes that padding too.
+    nothing = op.Unsqueeze(op.Constant(value_floats=[0.0] * 4), integers(0))
+    boxes = op.Concat(nothing, boxes, axis=0)
+    scores = op.Concat(op.Constant(value_floats=[-1.0]), scores, axis=0)
     selected = op.NonMaxSuppression(
         op.Unsqueeze(boxes, integers(0)),
         op.Unsqueeze(scores, integers(0, 1)),
@@ -50,9 +54,9 @@ def _padded_nms(boxes, scores, threshold: float, limit: int):  # type: ignore[no
         op.Constant(value_floats=[-0.5]),
     )
     kept = op.Gather(selected, op.Constant(value_int=2), axis=1)
-    padded = op.Concat(kept, integers(*[-1] * limit), axis=0)
+    padded = op.Concat(kept, integers(*[0] * limit), axis=0)
     # Unlike a slice, a gather shows every runtime that the result has a fixed length.
-    return op.Gather(padded, integers(*range(limit)))
+    return op.Sub(op.Gather(padded, integers(*range(limit))), integers(1))
 
 
 def _without_python_traces(graph: onnx.GraphProto) -> None:
