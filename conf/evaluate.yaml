@@ -11,6 +11,7 @@ defaults:
 checkpoint: null                # a checkpoint, a model.onnx or a model.xml
 predictions: null               # a COCO results file, instead of a checkpoint
 split: val                      # or test
+onnx_provider: null             # for a model.onnx: cpu, cuda, tensorrt, migraphx, directml or coreml
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
 
 trainer:

@@ -8,6 +8,7 @@ defaults:
 checkpoint: null
 output_dir: null                # a new folder under outputs/ by default
 format: onnx                    # or openvino
+onnx_provider: null             # where the check runs: cpu, cuda, tensorrt, migraphx, directml or coreml
 fixed_shapes: false             # run the mask head on every slot, for runtimes that need that
 fp16: false                     # openvino: store the weights at half their size
 int8: false

@@ -12,3 +12,8 @@ def require(extra: str, purpose: str, *modules: str) -> None:
             f"{purpose} needs {' and '.join(missing)}. Install the {extra} extra: "
             f'pip install "anydet[{extra}]", or pip install -e ".[{extra}]" in a clone.'
         )
+
+
+def require_for_exports(purpose: str, *modules: str) -> None:
+    """The export extra would install the CPU's ONNX Runtime over a build for a GPU."""
+    require("export-tools" if find_spec("onnxruntime") else "export", purpose, *modules)

@@ -23,6 +23,7 @@ class EvaluateJob(Job):
     predictions: str | None
     split: Literal["val", "test"]
     openvino_device: str | None = None
+    onnx_provider: str | None = None
     max_detections: int | None = positive(None)
     score_threshold: float | None = fraction(None)
 

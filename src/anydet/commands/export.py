@@ -66,10 +66,10 @@ class _Export:
         path, weights = scratch / description.weights / self.format.FILE_NAME, description.weights
         path.parent.mkdir()
         self.format.save(graph, description, path)
-        engine = open_export(path)
+        engine = open_export(path, self.job.onnx_provider or "auto")
         result = compare(self.reference, engine, self.images)
         size = sum(file.stat().st_size for file in path.parent.iterdir())
-        self.report[weights] = {**result.report(weights), "bytes": size}
+        self.report[weights] = {**result.report(weights), "bytes": size, "device": engine.device}
         self.report["verdict"] = result.verdict(weights)
         own, theirs = result.milliseconds["export"], result.milliseconds["pytorch"]
         speed = f"{own:.0f} ms an image in {engine.device}; {theirs:.0f} ms in PyTorch"
@@ -78,8 +78,9 @@ class _Export:
         print_fields(self.console, {"Weights": f"{weights}, {size / 1e6:.1f} MB", **lines})
         if faults := result.faults(weights):
             raise UserError(
-                f"The export does not match PyTorch: {'; '.join(faults)}.\nNo model was written. "
-                "Try the other format=, or other versions of the runtime and torch."
+                f"In {engine.device}, the export does not match PyTorch: {'; '.join(faults)}.\n"
+                "No model was written. Try the other format=, another onnx_provider=, or other "
+                "versions of the runtime and torch."
             )
         return engine
 

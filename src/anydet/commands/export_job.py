@@ -11,9 +11,10 @@ from anydet.data.canvases import canvas_for
 from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.matching import match_to_model
 from anydet.deploy.description import Description
+from anydet.deploy.onnx_providers import provider_named
 from anydet.deploy.opening import is_export
 from anydet.errors import UserError, first_line
-from anydet.extras import require
+from anydet.extras import require_for_exports
 from anydet.models.build import describe_architecture
 from anydet.settings import parse_settings
 from anydet.training.checkpoints import Checkpoint, load_checkpoint
@@ -28,6 +29,7 @@ class ExportJob:
     int8: bool
     fixed_shapes: bool
     data: dict[str, Any]
+    onnx_provider: str | None = None
     calibration_images: int = positive(300)
     int8_max_drop: float = fraction(0.02)
     score_threshold: float | None = fraction(None)
@@ -40,8 +42,12 @@ def parse_export_job(config: dict[str, Any]) -> ExportJob:
         raise UserError("export needs checkpoint=FILE, such as OUTPUT_DIR/checkpoints/best.ckpt.")
     if job.fp16 and (job.int8 or job.format != "openvino"):
         raise UserError("fp16=true needs format=openvino, and goes without int8=true.")
+    if job.onnx_provider and job.format != "onnx":
+        raise UserError("onnx_provider is for format=onnx. Drop one of them.")
+    if job.onnx_provider and job.onnx_provider.lower() != "auto":
+        provider_named(job.onnx_provider.lower())  # a slip shows before the long trace
     runtime = "onnxruntime" if job.format == "onnx" else "openvino"
-    require("export", "Exporting", "onnx", "onnxscript", runtime, *["nncf"] * job.int8)
+    require_for_exports("Exporting", "onnx", "onnxscript", runtime, *["nncf"] * job.int8)
     return job
 
 

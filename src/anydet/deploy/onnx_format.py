@@ -1,22 +1,34 @@
-"""ONNX files, run by ONNX Runtime on the CPU."""
+"""ONNX files, run by ONNX Runtime."""
 
+import logging
+import threading
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnxruntime
-import torch
 
 from anydet.deploy.description import METADATA_KEY, Description, parse_description
 from anydet.deploy.engine import Arrays, ExportEngine
-from anydet.deploy.geometry import Node, geometry_nodes
+from anydet.deploy.geometry import FP16_TOO_NARROW, Node, geometry_nodes
+from anydet.deploy.onnx_providers import (
+    AUTOMATIC,
+    CPU,
+    DIRECTML,
+    MIGRAPHX,
+    Provider,
+    provider_named,
+)
+from anydet.deploy.onnx_sessions import cpu_session, is_installed, node_counts, provider_session
 from anydet.errors import UserError, first_line
 
 if TYPE_CHECKING:  # running a file needs the runtime alone
     from onnx import ModelProto
 
-FILE_NAME = "model.onnx"
+log = logging.getLogger(__name__)
 
-onnxruntime.disable_telemetry_events()  # Windows builds do not read the variable
+FILE_NAME = "model.onnx"
+_PADDED_NMS_KEY = "anydet.allows_padded_nms"  # the first release's files lack it
 
 
 def convert(traced: "ModelProto") -> "ModelProto":
@@ -34,32 +46,73 @@ def geometry(graph: "ModelProto") -> set[str]:
 def save(graph: "ModelProto", description: Description, path: Path) -> None:
     graph.ClearField("metadata_props")
     graph.metadata_props.add(key=METADATA_KEY, value=description.to_json())
+    graph.metadata_props.add(key=_PADDED_NMS_KEY, value="true")
     path.write_bytes(graph.SerializeToString())
+
+
+def _check_precision(path: Path, provider: Provider, precision: str, detects: bool) -> None:
+    if precision in ("auto", "fp32"):
+        return
+    if precision != "fp16" or not provider.fp16_option:
+        raise UserError(
+            f"{path.name} does not run in {precision} on {provider.title}. Use precision=fp32, "
+            "or the checkpoint, or export with format=openvino."
+        )
+    if detects:
+        raise UserError(
+            f"In fp16, {provider.title} would round the whole graph, and {FP16_TOO_NARROW}. "
+            "Use precision=fp32."
+        )
 
 
 class OnnxEngine(ExportEngine):
     def __init__(self, path: Path, device: str = "auto", precision: str = "auto") -> None:
-        if device.lower() not in ("auto", "cpu") or precision not in ("auto", "fp32"):
-            raise UserError(
-                f"anydet runs {path.name} on the CPU in fp32. For another device or precision, "
-                "use the checkpoint, or export with format=openvino."
-            )
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = torch.get_num_threads()
-        # Spinning threads would take the cores from decoding and drawing.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors share no base class
-            raise UserError(
-                f"{path} is truncated, or is not an ONNX model ({first_line(error)}). "
-                "Copy it again, or export it again."
-            ) from error
+        automatic = device.lower() == "auto"
+        provider = CPU if automatic else provider_named(device.lower())
+        # The CPU comes first, which tells a damaged file from a provider that fails.
+        self._session, self._provider = cpu_session(path), CPU
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.description = parse_description(metadata.get(METADATA_KEY), path)
-        self.device = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
+        detects = self.description.task != "classes"
+        _check_precision(path, provider, precision, detects)
+        if provider is MIGRAPHX and detects and _PADDED_NMS_KEY not in metadata:
+            raise UserError(
+                f"MIGraphX pads the result of NMS with zeros, which {path} would take for "
+                "detections. Export it again with this version of anydet."
+            )
+        if automatic:
+            self._take_an_installed_provider(path)
+        elif provider is not CPU:
+            self._session = provider_session(path, provider, precision == "fp16")
+            self._provider = provider
+        # DirectML allows one run at a time.
+        self._turn = threading.Lock() if self._provider is DIRECTML else nullcontext()
+        self.device = self._describe("fp16" if precision == "fp16" else "fp32")
+
+    def _take_an_installed_provider(self, path: Path) -> None:
+        for provider in filter(is_installed, AUTOMATIC):
+            try:
+                self._session, self._provider = provider_session(path, provider, False), provider
+                return
+            except UserError as error:
+                log.warning(f"{path.name} does not run on {provider.title}. {error}")
+
+    def _describe(self, precision: str) -> str:
+        text = f"ONNX Runtime {onnxruntime.__version__} on {self._provider.title}"
+        if self._provider is CPU:
+            return text
+        if counts := node_counts(self._session):
+            text += f" ({counts[self._provider.runtime_name]} of {counts.total()} nodes)"
+        return f"{text}, {precision}"
 
     def run(self, inputs: Arrays) -> Arrays:
         names = [output.name for output in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(names, inputs), strict=True))
+        try:
+            with self._turn:
+                return dict(zip(names, self._session.run(names, inputs), strict=True))
+        except Exception as error:  # its errors share no base class
+            if self._provider is CPU:
+                raise
+            raise UserError(
+                f"{self.device} has failed: {first_line(error)}. Set another onnx_provider."
+            ) from error

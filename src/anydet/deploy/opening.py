@@ -4,7 +4,7 @@ from pathlib import Path
 
 from anydet.deploy.engine import Engine, ExportEngine
 from anydet.errors import UserError
-from anydet.extras import require
+from anydet.extras import require_for_exports
 from anydet.training.checkpoints import load_checkpoint
 
 
@@ -12,12 +12,18 @@ def is_export(path: Path) -> bool:
     return path.suffix.lower() in (".onnx", ".xml")
 
 
-def device_for(path: Path, accelerator: str, openvino_device: str | None) -> str:
-    """Of a command's two keys, return the one that applies to this file."""
+def device_for(
+    path: Path, accelerator: str, openvino_device: str | None, onnx_provider: str | None
+) -> str:
+    """Of a command's three keys, return the one that applies to this file."""
+    if onnx_provider and path.suffix.lower() != ".onnx":
+        raise UserError(f"onnx_provider is for a model.onnx, and not for {path.name}. Drop it.")
+    if onnx_provider and accelerator != "auto":
+        raise UserError("accelerator and onnx_provider both name the device. Drop one of them.")
     if path.suffix.lower() != ".xml":
         if openvino_device:
             raise UserError("openvino_device is for a model.xml. Use accelerator=, or drop it.")
-        return accelerator
+        return onnx_provider or accelerator
     if accelerator not in ("auto", "cpu"):
         raise UserError(f"{path.name} takes openvino_device=CPU, GPU or NPU. Drop accelerator=.")
     return openvino_device or accelerator
@@ -27,11 +33,11 @@ def open_export(path: Path, device: str = "auto", precision: str = "auto") -> Ex
     if not path.is_file():
         raise UserError(f"{path} does not exist. Give the file that anydet export wrote.")
     if path.suffix.lower() == ".onnx":
-        require("export", f"Running {path.name}", "onnxruntime")
+        require_for_exports(f"Running {path.name}", "onnxruntime")
         from anydet.deploy.onnx_format import OnnxEngine
 
         return OnnxEngine(path, device, precision)
-    require("export", f"Running {path.name}", "openvino")
+    require_for_exports(f"Running {path.name}", "openvino")
     from anydet.deploy.openvino_format import OpenVinoEngine
 
     return OpenVinoEngine(path, device, precision)
@@ -44,7 +50,7 @@ def open_engine(
     score_threshold: float | None = None,
     max_detections: int | None = None,
 ) -> Engine:
-    """`device` is an accelerator for a checkpoint, and OpenVINO's name of one for its files."""
+    """`device` is an accelerator for a checkpoint, a provider for ONNX, or an OpenVINO device."""
     if is_export(path):
         engine = open_export(path, device, precision)
         engine.tighten(score_threshold, max_detections)

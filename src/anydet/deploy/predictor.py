@@ -45,7 +45,8 @@ class Predictor:
     """Runs a checkpoint, a `model.onnx` or a `model.xml`. Bad input raises `anydet.UserError`.
 
     Args:
-        device: for a checkpoint, an accelerator such as "xpu"; for OpenVINO, "CPU", "GPU" or "NPU"
+        device: for a checkpoint, an accelerator such as "xpu"; for ONNX, a provider such as
+            "cuda" or "directml"; for OpenVINO, "CPU", "GPU" or "NPU"
         precision: "fp32", "bf16", "fp16" or "auto"
         score_threshold, max_detections: replace a detector's own; an export's can only tighten
     """
@@ -61,6 +62,11 @@ class Predictor:
     ) -> None:
         file = Path(path).expanduser()
         self._engine = open_engine(file, device, precision, score_threshold, max_detections)
+
+    @property
+    def device(self) -> str:
+        """What really runs the model, in words."""
+        return self._engine.device
 
     @property
     def class_names(self) -> tuple[str, ...]:
