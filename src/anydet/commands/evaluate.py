@@ -109,7 +109,7 @@ def run(config: dict[str, Any]) -> Outcome:
             "model.weights=. A checkpoint needs no model=."
         )
     path = Path(next(filter(None, sources))).expanduser()
-    device = device_for(path, job.accelerator, job.openvino_device)
+    device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
     if job.predictions:
         return _score_file(job, config, path)
     if job.checkpoint and is_export(path):

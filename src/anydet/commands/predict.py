@@ -37,13 +37,14 @@ class PredictJob:
     openvino_device: str | None
     pictures: bool
     data: dict[str, Any]
+    onnx_provider: str | None = None
     picture_threshold: float = fraction(0.3)
     score_threshold: float | None = fraction(None)
     max_detections: int | None = positive(None)
 
 
 def _open(job: PredictJob, path: Path) -> Engine:
-    device = device_for(path, job.accelerator, job.openvino_device)
+    device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
     engine = open_engine(path, device, job.precision, job.score_threshold, job.max_detections)
     own = engine.description
     if is_export(path):
