@@ -39,14 +39,19 @@ def handlers_restored() -> Iterator[tuple[signal.Signals, ...]]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def start_method() -> str:
+    """How `multiprocessing` will start a process. Asking it directly would fix the choice."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
+
+
 def start_fork_server(module: str) -> None:
     """Where workers come from a fork server, start one that imports `module` and ignores SIGTERM.
 
     That is Linux's default from Python 3.14. A signal to the whole job would otherwise end the
     server, and torch's workers with it. It still ends with this process.
     """
-    chosen = multiprocessing.get_start_method(allow_none=True)
-    if (chosen or multiprocessing.get_all_start_methods()[0]) != "forkserver":
+    if start_method() != "forkserver":
         return
     from multiprocessing import forkserver, resource_tracker
 

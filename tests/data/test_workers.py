@@ -1,4 +1,4 @@
-"""Loader workers where they are not forked: on Windows and macOS, and from Python 3.14 on."""
+"""Loader workers where they are spawned, as on Windows and macOS."""
 
 import multiprocessing
 import pickle

@@ -1,6 +1,5 @@
 """Data loaders that deliver whole batches."""
 
-import multiprocessing
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +13,8 @@ from anydet.data.index import Index
 from anydet.data.patient_loader import PatientLoader
 from anydet.data.plans import TrainingPlans, evaluation_plans
 from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.signals import leave_signals_to_parent, start_fork_server
+from anydet.signals import leave_signals_to_parent, start_fork_server, start_method
 from anydet.structures import Batch
-
-
-def _workers_fork() -> bool:
-    """False on Windows and macOS, and from Python 3.14 on."""
-    chosen = multiprocessing.get_start_method(allow_none=True)
-    return (chosen or multiprocessing.get_all_start_methods()[0]) == "fork"
 
 
 @dataclass(frozen=True)
@@ -42,8 +35,8 @@ class Loaders:
             return self.settings.num_workers
         if not self.on_accelerator:  # workers take their cores from the model
             return min(4, torch.get_num_threads() // 8)
-        # A worker that is not forked imports torch for itself, in seconds and 700 MB.
-        return min(8 if _workers_fork() else 4, max(1, self.cores - 1))
+        # On Windows and macOS each worker imports torch for itself, in seconds and 700 MB.
+        return min(4 if start_method() == "spawn" else 8, max(1, self.cores - 1))
 
     def batches(self, images: ImageSource, augment: AugmentSettings) -> Dataset:
         rules = self.settings.preprocessing
@@ -62,7 +55,7 @@ class Loaders:
             collate_fn=_unchanged,
             num_workers=self._workers(),
             worker_init_fn=leave_signals_to_parent,
-            persistent_workers=self._workers() > 0 and not _workers_fork(),
+            persistent_workers=self._workers() > 0 and start_method() != "fork",
             pin_memory=self.pins_memory and torch.accelerator.is_available(),
             generator=torch.Generator(),  # or each pass would draw from the global one
         )
