@@ -6,6 +6,7 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -115,8 +116,11 @@ def _local_members(per_node: int, nodes: int) -> list[Membership]:
 
 def _wait_for(children: multiprocessing.ProcessContext, seconds: float | None) -> None:
     started = time.monotonic()
-    # The grace period is for the first rank to close its run.
-    while not children.join(timeout=seconds, grace_period=30):
+    while True:
+        with suppress(InterruptedError):  # a Ctrl-C on Windows; the ranks get it too
+            # The grace period is for the first rank to close its run.
+            if children.join(timeout=seconds, grace_period=30):
+                return
         if seconds and time.monotonic() - started >= seconds:
             for process in children.processes:
                 process.kill()

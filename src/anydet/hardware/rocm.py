@@ -61,10 +61,10 @@ class Rocm(Backend):
         except RuntimeError as error:  # a HIP list that is longer than the ROCR list
             return f"{first_line(error)} ({_visibility()}). Correct these variables."
         hidden = f" Check {_visibility()}." if _visibility() else ""
-        return (
-            f"{torch_build()}, and sees no AMD GPU.{hidden} Install the amdgpu driver, and join "
-            "the render and video groups to reach /dev/kfd."
-        )
+        cure = "Install the amdgpu driver, and join the render and video groups to reach /dev/kfd."
+        if sys.platform == "win32":
+            cure = "Install AMD's Adrenalin driver."
+        return f"{torch_build()}, and sees no AMD GPU.{hidden} {cure}"
 
     def is_fitted(self) -> bool:
         return has_gpu_from("0x1002")
