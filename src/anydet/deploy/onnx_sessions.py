@@ -16,8 +16,6 @@ import torch
 from anydet.deploy.onnx_providers import COREML, CPU, CUDA, DIRECTML, TENSORRT, Provider
 from anydet.errors import UserError, first_line
 
-Session = onnxruntime.InferenceSession
-
 onnxruntime.disable_telemetry_events()  # Windows builds do not read the variable
 
 
@@ -35,7 +33,7 @@ def _options(provider: Provider) -> onnxruntime.SessionOptions:
     return options
 
 
-def cpu_session(path: Path) -> Session:
+def cpu_session(path: Path) -> onnxruntime.InferenceSession:
     try:
         return onnxruntime.InferenceSession(path, _options(CPU), [CPU.runtime_name])
     except Exception as error:  # its errors share no base class
@@ -72,7 +70,7 @@ def _why_absent(provider: Provider) -> str:
     )
 
 
-def node_counts(session: Session) -> Counter[str] | None:
+def node_counts(session: onnxruntime.InferenceSession) -> Counter[str] | None:
     """How many nodes each provider took. Older runtimes do not tell."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
         return None
@@ -80,7 +78,7 @@ def node_counts(session: Session) -> Counter[str] | None:
     return Counter(part.ep_name for part in parts for _ in part.get_nodes())
 
 
-def provider_session(path: Path, provider: Provider, fp16: bool) -> Session:
+def provider_session(path: Path, provider: Provider, fp16: bool) -> onnxruntime.InferenceSession:
     """The CPU still runs the nodes that `provider` lacks. For TensorRT, CUDA is asked first."""
     if not _in_build(provider):
         raise UserError(_why_absent(provider))
