@@ -9,7 +9,12 @@ import sys
 import pytest
 from support.cli import MODELS, REPOSITORY, Run, timed, tiny
 from torch.testing import assert_close
+from torch.utils import backend_registration
 
+pytestmark = pytest.mark.skipif(
+    not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this torch cannot register a device from Python",
+)
 KEYS = "optimizer=sgd schedule=step schedule.drops=[] ema_decay=0.9 trainer.log_every_n_steps=1"
 
 

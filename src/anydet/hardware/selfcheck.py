@@ -101,8 +101,8 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
     ):
         yield name, limit, _with_gradients, (function, *inputs)
     if not fixed:  # XLA has no such kernel
-        inputs = pool_by_kernel, maps, rois, flags[0].long()
-        yield "RoIAlign kernel", _GEOMETRY, _with_gradients, inputs
+        arguments = pool_by_kernel, maps, rois, flags[0].long()
+        yield "RoIAlign kernel", _GEOMETRY, _with_gradients, arguments
     yield "NMS", _EXACT, suppression, (boxes, flags)
     yield "matching", _EXACT, match, (boxes, flags)
     yield "sampling", _EXACT, sample, (flags, torch.tensor([1, 2**32 - 1]))

@@ -36,7 +36,7 @@ class StepTimer:
             self.synchronize()
             started = time.perf_counter()
             with self.autocast():
-                loss = sum(model(*arguments).values())
+                loss = torch.stack(list(model(*arguments).values())).sum()
             loss.backward()
             optimizer.step()
             self.synchronize()
