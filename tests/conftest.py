@@ -37,10 +37,12 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one worker."""
+    """Tests that share a costly fixture go to one worker, and are slow if it takes minutes."""
     for item in items:
-        if "trained" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("trained"))
+        if {"exports", "simulated"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+        if shared := {"trained", "simulated"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(shared.pop()))
         elif not item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
 

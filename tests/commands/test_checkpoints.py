@@ -62,6 +62,7 @@ def test_checkpoints_are_saved_by_the_clock(cli, monkeypatch):
     assert sorted(set(saved)) == [4, 8, 9]
 
 
+@pytest.mark.slow
 def test_a_run_lives_in_a_bucket_and_resumes_on_another_machine(cli, bucket, monkeypatch):
     url, (system, path) = f"{bucket}/runs/one", open_bucket(f"{bucket}/runs/one")
     first = cli.train("classifier", [f"output_dir={url}"])

@@ -46,6 +46,7 @@ def test_a_split_that_lacks_a_class_keeps_the_category_ids(cli, tmp_path):
         assert entry["category_id"] == " abc".index(entry["top"][0]["name"])
 
 
+@pytest.mark.slow
 def test_no_command_changes_a_read_only_dataset(cli, tmp_path):
     def state():
         stats = {path: path.stat() for path in (root, *root.rglob("*"))}

@@ -65,12 +65,13 @@ def test_a_killed_run_resumes_bit_for_bit(cli, model, keys):
     assert [step for step, _ in cli.history(cut, "train/loss")] == list(range(1, 31))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
         ("SIGINT", ""),
-        pytest.param("SIGTERM", "trainer.accumulate_grad_batches=3", marks=pytest.mark.slow),
-        pytest.param("SIGTERM", "trainer.devices=2 data.batch_size=1", marks=pytest.mark.slow),
+        ("SIGTERM", "trainer.accumulate_grad_batches=3"),
+        ("SIGTERM", "trainer.devices=2 data.batch_size=1"),
     ],
 )
 def test_a_signal_saves_the_step_that_it_falls_in(cli, name, keys):

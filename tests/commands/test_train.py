@@ -39,6 +39,7 @@ def test_a_run_leaves_its_files_and_evaluate_repeats_its_scores(cli, model):
     assert not {item["image_id"] % 3 for item in test.read("predictions.json")} - {0}
 
 
+@pytest.mark.slow
 def test_a_real_process_prints_plain_lines_and_no_warnings(cli, monkeypatch):
     """With the default store, and the hub out of reach."""
     monkeypatch.delenv("MLFLOW_TRACKING_URI")

@@ -205,7 +205,7 @@ def test_real_data_without_a_split(real_data):
 def test_the_fast_route_reads_what_the_careful_one_does(real_data, tmp_path, monkeypatch):
     def train(cache):
         monkeypatch.setenv("ANYDET_CACHE", str(tmp_path / cache))
-        return pickle.dumps(load(real_data / "coco", ("train",)).splits)
+        return pickle.dumps(vars(load(real_data / "coco", ("train",)).splits["train"]))
 
     monkeypatch.setattr(coco, "_CHUNK", 50)  # so that both routes take turns
     mixed = train("first")

@@ -54,6 +54,7 @@ def test_an_archive_that_would_swell_is_refused(tmp_path):
         load(tmp_path / "a.zip")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bucket", ["s3", "gs"], indirect=True)
 def test_training_reads_from_a_bucket(cli, tmp_path, bucket):
     system, path = open_bucket(f"{bucket}/sets/one")

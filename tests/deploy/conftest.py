@@ -27,7 +27,9 @@ def exports(shared_cli, trained):
     }
 
 
-@pytest.fixture(params=["checkpoint", "onnx", "openvino"])
+@pytest.fixture(
+    params=["checkpoint", *(pytest.param(f, marks=pytest.mark.slow) for f in ("onnx", "openvino"))]
+)
 def model_file(request, trained):
     if request.param == "checkpoint":
         return trained.path("best")

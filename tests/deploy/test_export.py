@@ -196,6 +196,7 @@ def test_proposals_that_tie_are_the_same_in_openvino(cli):
     assert report["verdict"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_check_without_detections_does_not_pass(cli):
     checkpoint = fresh_checkpoint(cli.folder, "retinanet", "model.tower_convs=0")
     assert "data.root=FOLDER" in cli.refused("export", checkpoint, "int8=true")

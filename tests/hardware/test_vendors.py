@@ -21,6 +21,7 @@ from anydet.hardware.membership import Membership, find_membership
 from anydet.hardware.rocm import ROCmAccelerator
 from anydet.hardware.selection import HardwareRequest, all_backends, select_hardware
 from anydet.models.classifier import Classifier
+from anydet.training.learner import _fuses
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainers import build_trainer
 
@@ -139,6 +140,12 @@ def test_a_sanity_check_leaves_the_xpus_generator_as_it_was(two_xpus):
     strategy.connect(mock.Mock(trainer=mock.Mock(sanity_checking=True)))
     strategy.on_validation_start(), strategy.on_validation_end()
     torch.xpu.set_rng_state.assert_called_once_with(torch.xpu.get_rng_state(), strategy.root_device)
+
+
+@pytest.mark.parametrize("has_fp64", [False, True])
+def test_an_xpu_gets_fused_optimisers_only_with_float64(monkeypatch, has_fp64):
+    mock_xpu(monkeypatch.setattr, has_fp64=has_fp64)
+    assert _fuses(None, select("xpu", "bf16"), use_ipex=False) == has_fp64
 
 
 def test_what_an_xpu_cannot_do_is_refused(monkeypatch):

@@ -87,6 +87,7 @@ def test_a_wrong_hash_or_a_missing_file_caches_nothing(publish, tmp_path):
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_coco_weights_are_scored_and_fine_tuned_by_class_name(publish, cli, tmp_path):
     oracle = lively_oracle("retinanet_v2", 90)
     publish("retinanet_v2", oracle.state_dict())

@@ -66,6 +66,7 @@ def test_a_mask_target_is_the_mean_of_the_pixels_under_each_bin(seed):
     assert_close(actual, torch.nn.functional.avg_pool2d(window, (height, width)), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_patch_targets_agree_with_full_image_targets(real_data):
     """The reference is drawn by pycocotools at the training size, and pooled by torchvision."""
     settings = DataSettings(root=str(real_data / "coco"))
