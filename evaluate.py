@@ -2,7 +2,7 @@
 
 import sys
 
-from anydet.commands.main import run_command
+from anydet.cli.main import run_command
 
 if __name__ == "__main__":
     run_command("evaluate", sys.argv[1:])

@@ -14,14 +14,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from anydet.data.batches import DetectionBatches
+from anydet.data.audit.findings import Findings
 from anydet.data.builder import IndexBuilder
-from anydet.data.findings import Findings
-from anydet.data.image_cache import ImageSource
-from anydet.data.plans import BatchPlan
-from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.data.synthetic import synthetic_index
-from anydet.models.build import build_model, describe_architecture
+from anydet.data.loading.batches import DetectionBatches
+from anydet.data.loading.image_cache import ImageSource
+from anydet.data.loading.plans import BatchPlan
+from anydet.data.settings import NO_AUGMENTATION, DataSettings
+from anydet.data.sources.synthetic import synthetic_index
+from anydet.models.registry import build_model, model_class
 from anydet.structures import DetectionBatch
 from anydet.training.freezing import frozen_parameters, set_trainable
 
@@ -38,7 +38,7 @@ def crowded_batch(objects: int) -> DetectionBatch:
     settings = DataSettings(canvas=CANVAS, max_size=CANVAS[1])
     index = replace(builder.build(), open_image=synthetic_index(settings, "val", False).open_image)
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, AugmentSettings(), masks=True
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, masks=True
     )
     return batches[BatchPlan([row], CANVAS, seeds=[0])]
 
@@ -48,7 +48,7 @@ def step_megabytes(architecture: str, objects: int) -> float:
     torch.manual_seed(0)
     batch = crowded_batch(objects)
     assert int(batch.targets.valid.sum()) == objects
-    model = build_model(describe_architecture(architecture)[0](), classes=80)
+    model = build_model(model_class(architecture).settings_class(), classes=80)
     set_trainable(model, frozen_parameters(model, 3), False)
     loss = sum(model(batch).values())
     loss.backward()

@@ -18,14 +18,14 @@ import torch
 from table.detectors import CLASSES, coco_batch, own_model, peer_model
 
 from anydet.data.settings import DataSettings
-from anydet.deploy import onnx_format, openvino_format
-from anydet.deploy.description import Description
-from anydet.deploy.engine import Engine
-from anydet.deploy.opening import open_export
-from anydet.deploy.prediction import Prediction
-from anydet.deploy.quantization import quantize
-from anydet.deploy.tracing import trace
-from anydet.hardware.cpu import Cpu
+from anydet.deploy.export import onnx_file, openvino_file
+from anydet.deploy.export.quantization import quantize
+from anydet.deploy.export.tracing import trace
+from anydet.deploy.runtime.description import Description
+from anydet.deploy.runtime.engine import Engine
+from anydet.deploy.runtime.opening import open_export
+from anydet.deploy.runtime.prediction import Prediction
+from anydet.hardware.backends.cpu import Cpu
 from anydet.structures import DetectionBatch, LabelMap
 
 CANDIDATES = 500
@@ -57,7 +57,7 @@ def make_lively(peer: torch.nn.Module, image: torch.Tensor) -> None:
 
 def runner(engine: Engine, batch: DetectionBatch) -> Callable[[], int]:
     def run() -> int:
-        found = engine(batch).of_image(0).without_padding()
+        found = engine.predict(batch).of_image(0).without_padding()
         prediction = Prediction(found, tuple(batch.sizes[0].tolist()), engine.description.classes)
         return len(prediction if (masks := prediction.masks) is None else masks)
 
@@ -87,10 +87,10 @@ def compare(
     description = Description(model.task, classes, data, 100, 0.05)
 
     traced = trace(model, description)
-    onnx_format.save(traced, description, folder / "model.onnx")
-    openvino_format.save(graph := openvino_format.convert(traced), description, folder / "a.xml")
-    graph = quantize(graph, openvino_format.geometry(graph), index, description, 4)
-    openvino_format.save(graph, replace(description, weights="int8"), folder / "int8.xml")
+    onnx_file.save(traced, description, folder / "model.onnx")
+    openvino_file.save(graph := openvino_file.convert(traced), description, folder / "a.xml")
+    graph = quantize(graph, openvino_file.geometry(graph), index, description, 4)
+    openvino_file.save(graph, replace(description, weights="int8"), folder / "int8.xml")
     sides = {
         "torchvision": peer_runner(peer, image),
         "ONNX Runtime": runner(open_export(folder / "model.onnx"), batch),

@@ -18,7 +18,7 @@ os.environ.setdefault("MIOPEN_FIND_MODE", "FAST")
 
 import torch
 
-from anydet.models.build import describe_architecture
+from anydet.models.registry import model_class
 from anydet.peers.pairs import NAMES, make_pair, random_inputs
 from anydet.peers.parity import compare_with_torchvision
 from anydet.peers.timing import StepTimer, describe_times
@@ -67,7 +67,7 @@ def main() -> None:
     )
     height, width = arguments.canvas
     for architecture, title in NAMES.items():
-        pair = make_pair(describe_architecture(architecture)[0](), device)
+        pair = make_pair(model_class(architecture).settings_class(), device)
         for size in arguments.batches:
             print(f"\n{title} R50-FPN, {arguments.precision}, batch {size}, {height} x {width}:")
             seconds = timer.measure(pair, random_inputs(size, (height, width), OBJECTS, device))

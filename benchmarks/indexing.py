@@ -23,8 +23,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from anydet.data.dataset import load_dataset
-from anydet.data.loaders import Loaders
-from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.data.loading.loaders import Loaders
+from anydet.data.settings import NO_AUGMENTATION, DataSettings
+from anydet.tasks import BOXES, MASKS
 
 IMAGES, OBJECTS = 118_000, 860_000
 
@@ -53,7 +54,7 @@ def measure(root: Path, side: str) -> tuple[float, float]:
         with contextlib.redirect_stdout(io.StringIO()):
             kept = COCO(root / "train.json")
     else:
-        kept = load_dataset(DataSettings(root=str(root)), "masks", ("train",), side != "labels")
+        kept = load_dataset(DataSettings(root=str(root)), MASKS, ("train",), side != "labels")
     figures = time.perf_counter() - started, (psutil.Process().memory_info().rss - before) / 1e6
     del kept
     return figures
@@ -62,10 +63,10 @@ def measure(root: Path, side: str) -> tuple[float, float]:
 def worker_memory(root: Path) -> list[int]:
     """The megabytes that two workers hold for themselves, at each fifth of an epoch."""
     settings = DataSettings(root=str(root), min_size=32, batch_size=16, num_workers=2)
-    index = load_dataset(settings, "masks", ("train",)).splits["train"]
+    index = load_dataset(settings, MASKS, ("train",)).splits["train"]
     length, figures = len(index) // 16, []
     for n, _ in enumerate(
-        Loaders(settings, False).training(index, AugmentSettings(), 0, range(length), length)
+        Loaders(settings, BOXES).training(index, NO_AUGMENTATION, 0, range(length), length)
     ):
         if n % (length // 5) == 20:
             workers = psutil.Process().children()

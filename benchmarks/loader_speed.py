@@ -10,6 +10,7 @@ import contextlib
 import io
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,8 +19,9 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 from anydet.data.dataset import load_dataset
-from anydet.data.loaders import Loaders
-from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.data.loading.loaders import Loaders
+from anydet.data.settings import NO_AUGMENTATION, DataSettings
+from anydet.tasks import MASKS
 
 
 def peer_loader(root: Path) -> DataLoader:
@@ -38,9 +40,9 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     settings, peer = DataSettings(root=str(options.root), num_workers=0), peer_loader(options.root)
-    index = load_dataset(settings, "masks", ("train",)).splits["train"]
-    own = Loaders(settings, True).training(
-        index, AugmentSettings(hflip=0.5), 0, range(len(peer)), len(peer)
+    index = load_dataset(settings, MASKS, ("train",)).splits["train"]
+    own = Loaders(settings, MASKS).training(
+        index, replace(NO_AUGMENTATION, hflip=0.5), 0, range(len(peer)), len(peer)
     )
 
     def rate(loader) -> float:

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from anydet.data.patches import PATCH
-from anydet.models.build import build_model, describe_architecture
+from anydet.data.transforms.patches import PATCH
+from anydet.models.registry import build_model, model_class
 from anydet.structures import DetectionBatch, Targets
 from anydet.training.freezing import frozen_parameters, set_trainable
 
@@ -92,7 +92,7 @@ def meta_batch(size: int) -> DetectionBatch:
 
 def count_step(architecture: str, batch_size: int, roi_align: str = "gather") -> Counts:
     """Count the second step, since the first also fills caches."""
-    model = build_model(describe_architecture(architecture)[0](), classes=80).to("meta")
+    model = build_model(model_class(architecture).settings_class(), classes=80).to("meta")
     model.roi_align = roi_align
     set_trainable(model, frozen_parameters(model, 3), False)
     batch = meta_batch(batch_size)

@@ -12,10 +12,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from anydet.commands import train
-from anydet.commands.main import run_command
-from anydet.commands.training_record import TrainingRecord
-from anydet.tracking.callbacks import ProgressPictures, RunLogger
+from anydet.cli.main import run_command
+from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
+from anydet.tracking.run import TrackedRun
+from anydet.workflows import train
 
 SECONDS: Counter[str] = Counter()
 
@@ -40,14 +40,14 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--steps", type=int, default=300)
     options = parser.parse_args()
-    timed(train, "_train_on", "the run")
+    timed(train, "train_on", "the run")
     timed(train, "check_store", "opening the store and the run")
-    for name in ("__init__", "__enter__"):
-        timed(TrainingRecord, name, "opening the store and the run")
-    timed(RunLogger, "log_metrics", "logging between steps")
+    for name in ("start_tracking", "_log_start"):
+        timed(train, name, "opening the store and the run")
+    timed(TrackerLogger, "log_metrics", "logging between steps")
     timed(ProgressPictures, "on_validation_end", "logging between steps")
-    timed(TrainingRecord, "finish", "the final report")
-    timed(TrainingRecord, "__exit__", "sending what is left")
+    timed(train, "_write_results", "the final report")
+    timed(TrackedRun, "__exit__", "sending what is left")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         keys = f"data=custom data.min_size=256 data.max_size=320 trainer.max_steps={options.steps}"
         places = [

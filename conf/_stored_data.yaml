@@ -6,6 +6,3 @@ data:
   image_size: null
   resize: null
   batch_size: null
-
-max_detections: null            # these two replace the model's own
-score_threshold: null

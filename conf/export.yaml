@@ -5,10 +5,14 @@ defaults:
   - _stored_splits
   - _self_
 
-checkpoint: null
-output_dir: null                # a new folder under outputs/ by default
+# Generated from anydet.workflows.export.ExportJob, without: data
+output_dir: null                # by default a new folder under outputs/
+imports: []                     # modules that register models, formats or datasets
+checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml
+onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or coreml
+max_detections: null            # these two replace the model's own
+score_threshold: null
 format: onnx                    # or openvino
-onnx_provider: null             # where the check runs: cpu, cuda, tensorrt, migraphx, directml or coreml
 fixed_shapes: false             # run the mask head on every slot, for runtimes that need that
 fp16: false                     # openvino: store the weights at half their size
 int8: false

@@ -1,10 +1,22 @@
 defaults:
   - _help
-  - _augment
   - data: custom
   - model: null                 # by default, the kind that suits the labels
   - _self_
 
-output_dir: null                # a new folder under outputs/ by default
+# Generated from anydet.workflows.inspect.InspectJob, without: data model
+output_dir: null                # by default a new folder under outputs/
+imports: []                     # modules that register models, formats or datasets
 samples: 12                     # images drawn per split
 write_coco: false               # also write the cleaned labels as COCO JSON
+augment:
+  hflip: 0.5                    # a probability
+  vflip: 0.0
+  color_jitter: 0.0             # a strength, such as 0.3
+  scales: [0.8, 0.9, 1.0]       # detectors: factors on min_size, one per batch
+  scale_jitter: null            # detectors: [low, high] factors, then a crop
+  trivial_augment: true         # classifiers, like the next three
+  erasing: 0.1
+  mixup: 0.0
+  cutmix: 0.0
+  transforms: []                # torchvision v2 transforms, each with _target_

@@ -5,10 +5,14 @@ defaults:
   - precision: fp32
   - _self_
 
-checkpoint: null                # a checkpoint, a model.onnx or a model.xml
+# Generated from anydet.workflows.predict.PredictJob, without: data accelerator precision
+output_dir: null                # by default a new folder under outputs/
+imports: []                     # modules that register models, formats or datasets
+checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml
+onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or coreml
+max_detections: null            # these two replace the model's own
+score_threshold: null
 source: null                    # an image, a folder or a glob
-output_dir: null                # a new folder under outputs/ by default
-onnx_provider: null             # for a model.onnx: cpu, cuda, tensorrt, migraphx, directml or coreml
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
 pictures: true
 picture_threshold: 0.3          # the lowest score that is drawn

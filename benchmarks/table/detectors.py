@@ -16,19 +16,20 @@ from torchvision.models import detection
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from anydet.data.batches import DetectionBatches
 from anydet.data.dataset import load_dataset
-from anydet.data.image_cache import ImageSource
 from anydet.data.index import Index
-from anydet.data.plans import BatchPlan
-from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.data.loading.batches import DetectionBatches
+from anydet.data.loading.image_cache import ImageSource
+from anydet.data.loading.plans import BatchPlan
+from anydet.data.settings import NO_AUGMENTATION, DataSettings
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
-from anydet.models.build import build_model, describe_architecture
-from anydet.models.torchvision_weights import convert_layouts, convert_state, rename
-from anydet.models.transfer import transfer_weights
+from anydet.models.registry import build_model, model_class
 from anydet.structures import DetectionBatch
+from anydet.tasks import MASKS
 from anydet.training.freezing import frozen_parameters, set_trainable
+from anydet.weights.torchvision_weights import convert_layouts, convert_state, rename
+from anydet.weights.transfer import transfer_weights
 
 CLASSES = 90
 NAMES = {"maskrcnn": "Mask R-CNN", "retinanet": "RetinaNet"}
@@ -50,7 +51,7 @@ def peer_model(architecture: str, **sizes: int) -> torch.nn.Module:
 
 
 def own_model(architecture: str, peer: torch.nn.Module) -> Model:
-    model = build_model(describe_architecture(architecture)[0](), CLASSES)
+    model = build_model(model_class(architecture).settings_class(), CLASSES)
     names = [str(label) for label in range(CLASSES)]
     assert not transfer_weights(model, names, convert_state(peer.state_dict())[0], names).not_loaded
     set_trainable(model, frozen_parameters(model, 3), False)
@@ -60,11 +61,11 @@ def own_model(architecture: str, peer: torch.nn.Module) -> Model:
 def coco_batch(root: Path, canvas: tuple[int, int]) -> tuple[Index, DetectionBatch]:
     """The two 4:3 images whose object counts are nearest to COCO's mean of 7."""
     settings = DataSettings(root=str(root), min_size=canvas[0], canvas=canvas)
-    index = load_dataset(settings, "masks", ("train",)).splits["train"]
+    index = load_dataset(settings, MASKS, ("train",)).splits["train"]
     rows = [row for row in range(len(index)) if index.size(row) == (480, 640)]
     rows = sorted(rows, key=lambda row: abs(len(index.objects(row)) - 7))[:2]
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, AugmentSettings(), masks=True
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, masks=True
     )
     batch = batches[BatchPlan(rows, canvas, seeds=[0, 1])]
     labels = torch.tensor(index.classes.ids)[batch.targets.labels] - 1  # torchvision's numbering

@@ -35,7 +35,7 @@ def _operations(work: Callable[[], object]) -> float:
     return count.get_total_flops()
 
 
-def peak_rate(hardware: Hardware) -> float:
+def peak_lr(hardware: Hardware) -> float:
     """Operations per second: the better of a large matrix product and a large convolution."""
     dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
     scale = 1 if hardware.device.type == "cpu" else 4
@@ -70,7 +70,7 @@ def step_rows(
     if architecture == "maskrcnn":
         for n, head in enumerate((peer.roi_heads.mask_head, own.mask_head.tower)):
             head.register_forward_pre_hook(lambda _, x, n=n: rois.update({n: len(x[0])}))
-    operations, peak = [_operations(side) for side in sides], peak_rate(hardware)
+    operations, peak = [_operations(side) for side in sides], peak_lr(hardware)
     with ExitStack() as stack:
         if detectron2_python:
             second_peer = detectron2_stepper(detectron2_python, architecture, weights, inputs, rois)

@@ -17,16 +17,16 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-from anydet.commands.main import run_command
-from anydet.training.learner import Learner
-from anydet.training.monitor import LossMonitor
+from anydet.cli.main import run_command
+from anydet.training.callbacks.monitor import LossMonitor
+from anydet.training.module import TrainingModule
 from table.rows import Row
 
 _STEPS_PER_ROUND = 10  # as many as lie between two loggings
 
 
 def _rates_beside(
-    peer: Callable[[Learner, Any], float], keys: list[str], rounds: int
+    peer: Callable[[TrainingModule, Any], float], keys: list[str], rounds: int
 ) -> tuple[list[float], list[float]]:
     """Images per second by round. Ours count all the time between two of the peer's steps."""
     end_batch, theirs, ours, sizes, clock = LossMonitor.on_train_batch_end, [], [], [], [0.0]
@@ -35,7 +35,7 @@ def _rates_beside(
         end_batch(monitor, *arguments)
         ours.append(time.perf_counter() - clock[0])
         sizes.append(len((batch := arguments[3]).images))
-        theirs.append(peer(monitor.learner, batch))
+        theirs.append(peer(monitor.module, batch))
         clock[0] = time.perf_counter()
 
     steps = 2 + rounds * _STEPS_PER_ROUND
@@ -56,9 +56,9 @@ def bare_step_row(root: Path, rounds: int) -> Row:
     """The peer is a copy of the model, which gets each batch ready-made and the same weights."""
     made: list[Any] = []
 
-    def bare_step(learner: Learner, batch: Any) -> float:
+    def bare_step(module: TrainingModule, batch: Any) -> float:
         if not made:
-            made.append(copy.deepcopy(learner.model))
+            made.append(copy.deepcopy(module.model))
             trainable = [p for p in made[0].parameters() if p.requires_grad]
             made.append(torch.optim.AdamW(trainable, fused=True))
         model, optimizer = made
@@ -67,7 +67,7 @@ def bare_step_row(root: Path, rounds: int) -> Row:
         optimizer.step()
         optimizer.zero_grad()
         seconds = time.perf_counter() - started
-        model.load_state_dict(learner.model.state_dict())  # those that the next step will have
+        model.load_state_dict(module.model.state_dict())  # those that the next step will have
         return seconds
 
     keys = ["model=maskrcnn_small", "data.min_size=256", "data.max_size=320", f"data.root={root}"]

@@ -13,10 +13,10 @@ import torch
 from pycocotools.coco import COCO
 
 from anydet.data.dataset import load_dataset
-from anydet.data.loaders import Loaders
+from anydet.data.loading.loaders import Loaders
 from anydet.data.settings import DataSettings, SplitPaths
-from anydet.evaluation.evaluators import make_evaluator
 from anydet.models.base import Model
+from anydet.tasks import MASKS
 from table import stock_torchvision
 from table.allocator import process_with_defaults
 from table.detectors import CLASSES, SMALL, coco_batch, trained_pair
@@ -54,9 +54,9 @@ def _theirs(weights: Path, labels: Path, images: Path) -> str:
 
 def _ours(weights: Path, labels: Path, images: Path) -> str:
     settings = DataSettings(val=SplitPaths(str(labels), str(images)), **_SIZES)
-    index = load_dataset(settings, "masks", ("val",)).splits["val"]
-    model, evaluator = _models(weights)[1].eval(), make_evaluator(index, "masks", 100, "hotcoco")
-    for batch in Loaders(settings, masks=True).evaluation(index):
+    index = load_dataset(settings, MASKS, ("val",)).splits["val"]
+    model, evaluator = _models(weights)[1].eval(), MASKS.evaluator(index, 100, "hotcoco")
+    for batch in Loaders(settings, MASKS).evaluation(index):
         evaluator.add(batch, model.predict(batch))
     detections = sum(map(len, evaluator.outputs.values())) / len(index)
     return f"{evaluator.score()['segm/AP']:.3f}; {detections:.0f} detections an image"

@@ -1,17 +1,27 @@
 # ResNet-50 FPN, with the architecture and the defaults of torchvision's maskrcnn_resnet50_fpn.
+# Generated from anydet.models.maskrcnn.MaskRcnnSettings
 architecture: maskrcnn
-weights: null         # a checkpoint, a torchvision state dict, or torchvision for its COCO weights
+weights: null                   # a checkpoint or a state dict; torchvision for its COCO weights
+adamw_lr_factor: 1.0            # on AdamW's default learning rate, not on optimizer.lr
 backbone:
   name: resnet50.a1_in1k
   pretrained: true
-  weights: null       # a timm file or a classifier checkpoint
-  norm: auto          # frozen, batch, sync or group
-adamw_lr_factor: 1.0  # on AdamW's default rate; optimizer.lr is used as given
-channels: 256
-head_norm: null       # auto, frozen, batch, sync or group
+  weights: null                 # a timm file, or a checkpoint whose backbone is taken
+  norm: auto
+score_threshold: 0.05
+max_detections: 100
+channels: 256                   # of the FPN and of every head's convolutions
+anchors:
+  smallest: 32                  # side on the finest level; it doubles with each level
+  scales_per_octave: 1
+  ratios: [0.5, 1.0, 2.0]       # height over width
+box_loss:
+  kind: huber
+  delta: 0.1111111111111111     # where Huber turns from a parabola into a line of slope 1
+  weight: 1.0
+nms_iou: 0.5
+head_norm: null
 aligned_rois: false
-anchors: {smallest: 32, scales_per_octave: 1, ratios: [0.5, 1.0, 2.0]}
-box_loss: {kind: huber, delta: 0.1111111111111111, weight: 1.0}
 rpn:
   convs: 1
   negative_iou: 0.3
@@ -19,8 +29,8 @@ rpn:
   samples: 256
   positive_fraction: 0.5
   nms_iou: 0.7
-  train_candidates: 2000
-  train_proposals: 2000
+  train_candidates: 2000        # per level, before NMS
+  train_proposals: 2000         # per image, after NMS
   test_candidates: 1000
   test_proposals: 1000
 box_head:
@@ -32,6 +42,3 @@ box_head:
   positive_fraction: 0.25
 mask_head:
   convs: 4
-score_threshold: 0.05
-nms_iou: 0.5
-max_detections: 100

@@ -1,8 +1,12 @@
+# The learning rate follows the global batch.
 kind: sgd
-lr: null              # the peak rate, used as given
-base_lr: 0.02         # without lr: this, times global batch / base_batch_size
-base_batch_size: 16
+base_lr: 0.02
 weight_decay: 0.0001
-momentum: 0.9
+
+# Generated from anydet.training.optim.OptimizerSettings
+lr: null                        # the peak learning rate, used as given
+base_batch_size: 16
+layer_decay: null               # a layer's learning rate over the next's
+momentum: 0.9                   # or the first beta
 nesterov: false
-fused: null           # one kernel for the update; by default wherever the device can
+fused: null                     # one kernel for the update; by default wherever the device can

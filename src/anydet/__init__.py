@@ -1,28 +1,86 @@
-"""Train Mask R-CNN, RetinaNet and image classifiers with one command."""
+"""Train, score and export detectors, instance segmenters and classifiers."""
 
 import os
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+from anydet.api import evaluate, export, train
 from anydet.errors import UserError
+from anydet.results import EvaluateResult, ExportResult, TrainResult
 
 if TYPE_CHECKING:
-    from anydet.deploy.prediction import Prediction
-    from anydet.deploy.predictor import Predictor
+    from anydet.bounds import at_least, between, fraction, positive
+    from anydet.data.discovery.tree import Source, Tree
+    from anydet.data.formats import LabelFormat, Reading, register_format
+    from anydet.data.sources.torch_dataset import register_dataset
+    from anydet.deploy.runtime.prediction import Prediction
+    from anydet.deploy.runtime.predictor import Predictor
+    from anydet.models.base import ClassRows, DetectorSettings, Model, ModelContext, ModelSettings
+    from anydet.models.registry import register_model
+    from anydet.ops.counts import global_count
+    from anydet.ops.nms import best_detections
+    from anydet.structures import ClassificationBatch, DetectionBatch, Detections, Targets
 
 __version__ = "0.1.0"
-__all__ = ["Prediction", "Predictor", "UserError"]
+__all__ = [
+    "ClassRows",
+    "ClassificationBatch",
+    "DetectionBatch",
+    "Detections",
+    "DetectorSettings",
+    "EvaluateResult",
+    "ExportResult",
+    "LabelFormat",
+    "Model",
+    "ModelContext",
+    "ModelSettings",
+    "Prediction",
+    "Predictor",
+    "Reading",
+    "Source",
+    "Targets",
+    "TrainResult",
+    "Tree",
+    "UserError",
+    "at_least",
+    "best_detections",
+    "between",
+    "evaluate",
+    "export",
+    "fraction",
+    "global_count",
+    "positive",
+    "register_dataset",
+    "register_format",
+    "register_model",
+    "train",
+]
+
+# Most of these need torch, which `anydet --help` must not wait for.
+_IMPORTED_AT_FIRST_USE = {
+    "deploy.runtime.prediction": ("Prediction",),
+    "deploy.runtime.predictor": ("Predictor",),
+    "models.base": ("ClassRows", "DetectorSettings", "Model", "ModelContext", "ModelSettings"),
+    "models.registry": ("register_model",),
+    "structures": ("ClassificationBatch", "DetectionBatch", "Detections", "Targets"),
+    "ops.nms": ("best_detections",),
+    "ops.counts": ("global_count",),
+    "bounds": ("at_least", "between", "fraction", "positive"),
+    "data.formats": ("LabelFormat", "Reading", "register_format"),
+    "data.discovery.tree": ("Source", "Tree"),
+    "data.sources.torch_dataset": ("register_dataset",),
+}
 
 # These libraries read their switches on import, which may come through Lightning or timm.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 
-def __getattr__(name: str) -> type:
-    """These two need torch, which `anydet --help` must not wait for."""
-    if name not in __all__:
-        raise AttributeError(f"module 'anydet' has no attribute {name!r}")
-    from anydet.deploy import predictor
-
-    return getattr(predictor, name)
+def __getattr__(name: str) -> Any:
+    for module, names in _IMPORTED_AT_FIRST_USE.items():
+        if name in names:
+            return getattr(import_module(f"anydet.{module}"), name)
+    raise AttributeError(f"module 'anydet' has no attribute {name!r}")

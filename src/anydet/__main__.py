@@ -1,4 +1,4 @@
-from anydet.commands.main import main
+from anydet.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from anydet.bounds import OutOfBounds
 from anydet.errors import UserError
 
 T = TypeVar("T")
@@ -28,6 +29,9 @@ def parse_settings(kind: type[T], values: Mapping[str, Any], section: str = "") 
                 causes[f"{key} is not a setting"] = ["remove it or correct its spelling"]
             elif problem["type"] == "missing":
                 causes[f"{key} is missing"] = ["give it a value"]
+            elif isinstance(cause := problem.get("ctx", {}).get("error"), OutOfBounds):
+                key = ".".join([*path, cause.name])
+                causes[f"{key}={cause.value} is not valid"] = [cause.cause]
             else:
                 message = problem["msg"].replace("Input should", "it should")
                 causes.setdefault(f"{key}={node} is not valid", []).append(message)

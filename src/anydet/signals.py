@@ -1,12 +1,16 @@
-"""Passing Ctrl-C and SIGTERM on to the processes that do the work."""
+"""Ctrl-C and SIGTERM: passing them on to the processes that do the work, and putting them off."""
 
 import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
+from types import FrameType
+
+_ECHO_SECONDS = 2  # a terminal and a launcher both pass the same Ctrl-C on
 
 
 @contextmanager
@@ -84,3 +88,25 @@ def _end_with_parent(parent: BaseProcess) -> None:
     """torch's own watch would wait for a fork server, which in turn waits for its workers."""
     parent.join()
     os._exit(0)
+
+
+class StopRequest:
+    """SIGTERM or Ctrl-C, put off until the step that it falls in can be saved."""
+
+    def __init__(self) -> None:
+        self._first_at: float | None = None
+
+    def __bool__(self) -> bool:
+        return self._first_at is not None
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self._first_at is None:
+            self._first_at = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._first_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+
+    def listen(self) -> None:
+        """From now on a signal is only noted, but a second Ctrl-C stops at once."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._note)

@@ -12,6 +12,7 @@ Boxes are float32 (x1, y1, x2, y2) in canvas pixels. Labels run from 0 to K - 1;
 never a label. A slot whose `valid` is false is padding, and holds zeros.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,9 +82,25 @@ class Detections(NamedTuple):
     valid: Tensor  # [B, D] bool
     masks: Tensor | None = None  # [B, D, M, M] float32 probabilities; a mask spans its box
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
+        """These detections with `change` applied to each field that is present."""
+        present = {name: field for name, field in self._asdict().items() if field is not None}
+        return Detections(**{name: change(field) for name, field in present.items()})
+
     def of_image(self, n: int) -> "Detections":
-        """Fields of [D, ...]."""
-        return Detections(*(field[n] for field in self if field is not None))
+        """The detections of one image, with fields of [D, ...]."""
+        return self.map(lambda field: field[n])
 
     def without_padding(self) -> "Detections":
-        return Detections(*(field[self.valid] for field in self if field is not None))
+        """The valid slots alone."""
+        return self.map(lambda field: field[self.valid])
+
+
+Output = Detections | Tensor  # what a model predicts; a classifier gives probabilities [B, K]
+
+
+class Limits(NamedTuple):
+    """The lowest score and the most detections that are reported for an image."""
+
+    score_threshold: float | None = None
+    max_detections: int | None = None

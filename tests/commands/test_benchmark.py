@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from support.cli import MODELS, timed
 from support.datasets import write_coco
 
-from anydet.commands import benchmark
-from anydet.commands.batch_search import largest_that_fits
-from anydet.data.batches import ClassificationBatches
-from anydet.models.mask_head import MaskHead
-from anydet.training import stopwatch
-from anydet.training.learner import Learner
+from anydet.data.loading.batches import ClassificationBatches
+from anydet.models.heads.mask_head import MaskHead
+from anydet.training.callbacks import stopwatch
+from anydet.training.module import TrainingModule
+from anydet.workflows import benchmark
+from anydet.workflows.batch_search import largest_that_fits
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -27,24 +27,29 @@ def test_it_reports_each_figure_and_stores_no_model(cli, model):
     )
     assert 0 < figures["data_wait"] < 1 and figures["peak_memory_megabytes"] > 100
     assert f"{figures['images_per_second']:,.2f} images per second" in run.text
-    assert {path.name for path in run.folder.iterdir()} == {"config.yaml", "metrics.json"}
+    assert {path.name for path in run.folder.iterdir()} == {
+        "config.yaml",
+        "metrics.json",
+        "benchmark.log",
+        ".hydra",
+    }
 
 
 def test_the_figures_leave_out_the_warm_up_and_the_trace(cli, monkeypatch):
     """On a clock that only loading (1 s a batch) and computing (3 s, or 100 at first) move."""
-    clock, load, compute = [0.0], ClassificationBatches.__getitem__, Learner.training_step
+    clock, load, compute = [0.0], ClassificationBatches.__getitem__, TrainingModule.training_step
 
     def slow_load(self, plan):
         clock[0] += 1
         return load(self, plan)
 
     def slow_compute(self, batch, batch_idx):
-        clock[0] += 3 if 2 <= batch_idx < 8 else 100
+        clock[0] += 3 if 1 <= self.global_step < 4 else 100
         return compute(self, batch, batch_idx)
 
     monkeypatch.setattr(stopwatch, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(ClassificationBatches, "__getitem__", slow_load)
-    monkeypatch.setattr(Learner, "training_step", slow_compute)
+    monkeypatch.setattr(TrainingModule, "training_step", slow_compute)
     run = cli.run(
         "benchmark", timed("classifier", "trainer.accumulate_grad_batches=2 profile=true")
     )

@@ -6,10 +6,10 @@ import pytest
 import torch
 from support.cli import Run, tiny
 
-from anydet.commands import remote_outputs
-from anydet.commands.main import run_command
-from anydet.data.buckets import open_bucket
-from anydet.training import milestones
+from anydet.cli.main import run_command
+from anydet.storage import remote_outputs
+from anydet.storage.buckets import open_bucket
+from anydet.training.callbacks import checkpointing
 
 
 def test_a_checkpoint_cannot_name_code_or_come_from_a_later_format(cli):
@@ -51,13 +51,15 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(cli, monkeypatch):
 
 def test_checkpoints_are_saved_by_the_clock(cli, monkeypatch):
     """On this clock, a step takes four minutes."""
-    now, saved, step = [0], [], milestones.Learner.training_step
-    monkeypatch.setattr(milestones, "monotonic", lambda: now[-1])
+    now, saved, step = [0], [], checkpointing.TrainingModule.training_step
+    monkeypatch.setattr(checkpointing, "monotonic", lambda: now[-1])
     monkeypatch.setattr(
-        milestones, "save_checkpoint", lambda each, _: saved.append(each.global_step)
+        checkpointing, "save_checkpoint", lambda each, _: saved.append(each.global_step)
     )
     monkeypatch.setattr(
-        milestones.Learner, "training_step", lambda *a: now.append(now[-1] + 240) or step(*a)
+        checkpointing.TrainingModule,
+        "training_step",
+        lambda *a: now.append(now[-1] + 240) or step(*a),
     )
     cli.train("classifier", "trainer.max_steps=9 trainer.val_check_interval=100")
     assert sorted(set(saved)) == [4, 8, 9]

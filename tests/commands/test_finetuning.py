@@ -7,7 +7,7 @@ from support.datasets import write_class_folders, write_coco
 from support.oracles import lively_oracle
 from torch.testing import assert_close
 
-from anydet.commands.hydra_errors import CONF
+from anydet.config.hydra_errors import CONF
 from anydet.evaluation.classification import ClassificationEvaluator
 
 BODY = "backbone.body."

@@ -7,13 +7,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anydet.commands.composition import compose_and_run
-from anydet.commands.overrides import prepare_override
+from anydet.cli.main import run_command
+from anydet.config.overrides import prepare_override
 
 REPORT_IMPORTS = """
 import atexit, sys
 atexit.register(lambda: print("torch imported:", "torch" in sys.modules))
-from anydet.commands.main import main
+from anydet.cli.main import main
 main()
 """
 
@@ -26,6 +26,7 @@ main()
         ("evaluate --help", "predictions"),
         ("doctor --help", "accelerator"),
         ("train data.bach_size=2", "data.batch_size"),
+        ("train model=maskrcn", "Did you mean maskrcnn"),
     ],
 )
 def test_help_and_typing_errors_do_not_wait_for_torch(arguments, text, tmp_path):
@@ -41,7 +42,7 @@ def test_a_path_stays_the_text_that_was_typed(text):
     assert OverridesParser.create().parse_override(override).value() == f"C{text}"
 
 
-def test_commands_compose_where_argparse_checks_help_texts(monkeypatch):
+def test_commands_compose_where_argparse_checks_help_texts(monkeypatch, capsys):
     """Python 3.14 formats each help text as it is added. Earlier ones are made to do so too."""
     container = argparse._ActionsContainer
     if not hasattr(container, "_check_help"):
@@ -57,8 +58,7 @@ def test_commands_compose_where_argparse_checks_help_texts(monkeypatch):
 
         monkeypatch.setattr(container, "add_argument", add_and_check)
         monkeypatch.setattr(container, "_check_help", check, raising=False)
-    composed = []
-    compose_and_run("doctor", ["accelerator=cpu"], composed.append)
-    assert composed[0]["accelerator"] == "cpu"
+    run_command("doctor", ["accelerator=cpu", "--cfg", "job"])
+    assert "accelerator: cpu" in capsys.readouterr().out
     with pytest.raises((ValueError, TypeError)):  # other parsers are checked as before
         argparse.ArgumentParser().add_argument("--share", help="100% wrong")

@@ -5,9 +5,9 @@ from pycocotools.coco import COCO
 from support.datasets import bitmap, load, write_class_folders, write_coco
 from support.label_writers import Saver, write_labelme
 
-from anydet.data import image_cache
+from anydet.data.loading import image_cache
 from anydet.data.settings import SplitPaths
-from anydet.training import monitor
+from anydet.training.callbacks import monitor
 
 
 def test_inspect_reports_draws_and_converts(cli, tmp_path):

@@ -31,7 +31,7 @@ def test_an_installed_copy_works_outside_the_checkout(cli, tmp_path, source):
         *pip, "install", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site", package
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = "from anydet.commands.hydra_errors import CONF; print(CONF)"
+    where = "from anydet.config.hydra_errors import CONF; print(CONF)"
     assert str(tmp_path / "site") in call(sys.executable, "-c", where, env=environment)
     command = shutil.which("anydet", path=tmp_path / "site" / "bin")
     call(command, "train", *tiny("maskrcnn", "output_dir=out"), env=environment)

@@ -13,9 +13,9 @@ from support.datasets import write_coco, write_image
 from support.label_writers import Saver, write_id_maps, write_via
 
 from anydet import settings
-from anydet.commands import doctor
-from anydet.commands.hydra_errors import known_keys
-from anydet.commands.main import _COMMANDS
+from anydet.cli.main import _COMMANDS
+from anydet.config.hydra_errors import known_keys
+from anydet.workflows.doctor import examine as doctor
 
 
 def every_key():

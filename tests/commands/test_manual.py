@@ -10,8 +10,8 @@ from support.cli import FEW_IMAGES, MODELS, REPOSITORY, words
 from support.datasets import write_class_folders, write_coco, write_image
 from support.label_writers import record
 
-from anydet.commands.main import run_command
-from anydet.data.buckets import open_bucket
+from anydet.cli.main import run_command
+from anydet.storage.buckets import open_bucket
 
 pytestmark = pytest.mark.slow
 

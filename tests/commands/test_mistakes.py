@@ -8,9 +8,9 @@ import torch
 from support.cli import Run, tiny
 from support.datasets import write_coco, write_json
 
-from anydet.commands.main import run_command
+from anydet.cli.main import run_command
 from anydet.errors import UserError
-from anydet.training.learner import Learner
+from anydet.training.module import TrainingModule
 
 
 @pytest.mark.parametrize(
@@ -146,17 +146,17 @@ def test_results_for_other_images(cli, tmp_path):
 def test_divergence_is_named_and_leaves_the_last_good_checkpoint(
     cli, tmp_path, monkeypatch, spoiled
 ):
-    start, files = Learner.on_train_batch_start, []
+    start, files = TrainingModule.on_train_batch_start, []
 
     def spoil(self, batch, batch_idx):
         start(self, batch, batch_idx)
-        if self.step == 2 and spoiled == "loss":
+        if self.global_step == 2 and spoiled == "loss":
             self.model.mask_head.classes.bias.data.fill_(torch.nan)
             files.extend(f"0_{row}.png" for row in batch.rows.tolist())
-        if self.step == 3 and spoiled == "weights":
+        if self.global_step == 3 and spoiled == "weights":
             self.optimizer.param_groups[0]["lr"] = torch.inf
 
-    monkeypatch.setattr(Learner, "on_train_batch_start", spoil)
+    monkeypatch.setattr(TrainingModule, "on_train_batch_start", spoil)
     keys = "data=custom trainer.max_steps=6 checkpoint_every_steps=2"
     error = cli.refused(
         "train", tiny("maskrcnn", keys, [f"data.root={write_coco(tmp_path / 'd')}"])

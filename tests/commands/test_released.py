@@ -1,5 +1,6 @@
 """What a release has promised: its keys and Python names, and the files that it wrote."""
 
+import dataclasses
 import inspect
 import lzma
 import shutil
@@ -10,11 +11,11 @@ from support.cli import Run
 from support.datasets import write_image
 
 import anydet
-from anydet.commands.hydra_errors import CONF, known_keys
-from anydet.commands.main import _COMMANDS, run_command
-from anydet.deploy import description
+from anydet.cli.main import _COMMANDS, run_command
+from anydet.config.hydra_errors import CONF, known_keys
+from anydet.deploy.runtime import description
 from anydet.hardware import xpu
-from anydet.training import checkpoints
+from anydet.weights import checkpoints
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -68,6 +69,11 @@ def public_names():
     for name in ("__init__", "predict", "predict_many"):
         parameters = list(inspect.signature(getattr(anydet.Predictor, name)).parameters)[1:]
         names |= {f"Predictor.{name}({parameter})" for parameter in parameters}
+    for function in (anydet.train, anydet.evaluate, anydet.export):
+        parameters = inspect.signature(function).parameters
+        names |= {f"anydet.{function.__name__}({parameter})" for parameter in parameters}
+    for kind in (anydet.TrainResult, anydet.EvaluateResult, anydet.ExportResult):
+        names |= {f"{kind.__name__}.{field.name}" for field in dataclasses.fields(kind)}
     return names
 
 

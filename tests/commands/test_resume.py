@@ -2,8 +2,8 @@ import pytest
 from support.cli import Run, tiny
 from torch.testing import assert_close
 
-from anydet.commands.main import run_command
-from anydet.training.learner import Learner
+from anydet.cli.main import run_command
+from anydet.training.module import TrainingModule
 
 KEYS = (
     "trainer.max_steps=8 trainer.val_check_interval=4 checkpoint_every_steps=3 ema_decay=0.9 "
@@ -12,13 +12,13 @@ KEYS = (
 
 
 def crash(cli, monkeypatch, hook, step, *arguments):
-    original = getattr(Learner, hook)
+    original = getattr(TrainingModule, hook)
 
     def crashing(self, *args):
-        return 1 / 0 if self.step == step else original(self, *args)
+        return 1 / 0 if self.global_step == step else original(self, *args)
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Learner, hook, crashing)
+        patch.setattr(TrainingModule, hook, crashing)
         run_command("train", tiny(*arguments, [f"output_dir={cli.folder / 'cut'}"]))
     return Run(cli.folder / "cut")
 

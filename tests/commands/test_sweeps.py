@@ -12,8 +12,8 @@ from support.cli import Run, tiny
 from support.servers import free_port, mlflow_server, wait_until
 from support.sweeps import assert_a_trial_stops_with_its_sweep
 
-from anydet.commands import sweep as sweep_module
-from anydet.commands import trial
+from anydet.cli import worker
+from anydet.sweeps.runner import SweepTrial
 
 
 def sweep(cli, model, *overrides):
@@ -145,7 +145,7 @@ def stand_in_trial(tmp_path, monkeypatch):
         return popen([sys.executable, "-c", STAND_IN_TRIAL, command[-1]], **options)
 
     monkeypatch.setattr(subprocess, "Popen", start)
-    return sweep_module.SweepTrial("train", tmp_path, {}, {"name": "猫"}, ["name"], False)
+    return SweepTrial("train", tmp_path, {}, ["name=猫"], ["name"], False)
 
 
 def test_nothing_in_a_trial_can_block_on_standard_input(stand_in_trial):
@@ -190,11 +190,11 @@ def test_submitits_local_executor(cli):
 
 def test_trials_at_the_same_time_get_different_devices(tmp_path, monkeypatch):
     backend = SimpleNamespace(name="xpu", device_count=lambda: 5)
-    monkeypatch.setattr(trial, "select_backend", lambda name: (backend, []))
+    monkeypatch.setattr(worker, "select_backend", lambda name: (backend, []))
     configs = [{"accelerator": "auto", "trainer": {"devices": 2}} for _ in range(3)]
-    locks = [trial.take_devices(config, tmp_path) for config in configs[:2]]
-    monkeypatch.setattr(trial, "sleep", lambda _: locks[1].release())  # the third has to wait
-    trial.take_devices(configs[2], tmp_path)
+    locks = [worker.take_devices(config, tmp_path) for config in configs[:2]]
+    monkeypatch.setattr(worker, "sleep", lambda _: locks[1].release())  # the third has to wait
+    worker.take_devices(configs[2], tmp_path)
     assert [config["trainer"]["devices"] for config in configs] == [[0, 1], [2, 3], [2, 3]]
 
 

@@ -7,16 +7,16 @@ from support.datasets import write_class_folders, write_coco
 from support.host_traffic import host_traffic
 from torch.testing import assert_close
 
-from anydet.commands.main import run_command
+from anydet.cli.main import run_command
 from anydet.models.maskrcnn import MaskRcnn
-from anydet.training.learner import Learner
+from anydet.training.module import TrainingModule
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_run_leaves_its_files_and_evaluate_repeats_its_scores(cli, model):
     run = cli.train(model, "trainer.max_steps=3 trainer.log_every_n_steps=1")
-    headline = {"maskrcnn": "segm/AP", "retinanet": "bbox/AP", "classifier": "top1"}[model]
-    assert 0 <= run.metrics[f"val/{headline}"] <= 1 and run.metrics["train/images_per_second"] > 0
+    monitored = {"maskrcnn": "segm/AP", "retinanet": "bbox/AP", "classifier": "top1"}[model]
+    assert 0 <= run.metrics[f"val/{monitored}"] <= 1 and run.metrics["train/images_per_second"] > 0
     assert run.read("audit.json")["classes"] == ["circle", "square", "triangle"]
     assert run.read("audit.json")["val"]["images"] == 5
     assert [run.checkpoint(name)["format_version"] for name in ("last", "best")] == [1, 1]
@@ -35,7 +35,7 @@ def test_a_run_leaves_its_files_and_evaluate_repeats_its_scores(cli, model):
 
     assert cli.evaluate(run).metrics == run.scores()
     test = cli.evaluate(run, "split=test")
-    assert f"test/{headline}" in test.metrics
+    assert f"test/{monitored}" in test.metrics
     assert not {item["image_id"] % 3 for item in test.read("predictions.json")} - {0}
 
 
@@ -92,14 +92,14 @@ def test_the_saved_config_repeats_a_run_whatever_the_workers(cli):
 @pytest.mark.parametrize("model", ["maskrcnn", "retinanet"])
 def test_fixed_shapes_keep_the_host_out_of_the_whole_step(cli, monkeypatch, model):
     keys = "ema_decay=0.9 trainer.gradient_clip_val=1"
-    expected, step, seen = cli.train(model, keys), Learner.optimizer_step, []
+    expected, step, seen = cli.train(model, keys), TrainingModule.optimizer_step, []
 
     def counted(self, *args, **kwargs):  # Lightning runs the forward and backward passes in here
         with host_traffic() as counts:
             step(self, *args, **kwargs)
         seen.append(counts)
 
-    monkeypatch.setattr(Learner, "optimizer_step", counted)
+    monkeypatch.setattr(TrainingModule, "optimizer_step", counted)
     actual = cli.train(model, keys, "fixed_shapes=true")
     assert seen == [{}, {}]
     assert actual.metrics["train/loss"] == pytest.approx(expected.metrics["train/loss"], rel=1e-4)

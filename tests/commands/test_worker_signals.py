@@ -65,16 +65,16 @@ def test_a_worker_ends_with_a_killed_parent(family):
 
 LOADING = """
 import multiprocessing, signal, subprocess, sys, time
-from anydet.data.loaders import Loaders
+from anydet.data.loading.loaders import Loaders
 from anydet.data.settings import DataSettings, SyntheticSettings
-from anydet.data.synthetic import synthetic_index
+from anydet.data.sources.synthetic import synthetic_index
 
 if __name__ == "__main__":
     multiprocessing.set_start_method("forkserver")
     signal.signal(signal.SIGTERM, lambda *_: None)
     many = SyntheticSettings(val_images=12)
     data = DataSettings(image_size=32, batch_size=1, num_workers=1, synthetic=many)
-    batches = iter(Loaders(data, False).evaluation(synthetic_index(data, "val", classify=True)))
+    batches = iter(Loaders(data, CLASSES).evaluation(synthetic_index(data, "val", classify=True)))
     next(batches)
     subprocess.run([sys.executable, "-c", "import os; os.killpg(0, 15)"])  # not from the parent
     time.sleep(3)  # for a server that does not survive to be gone

@@ -7,8 +7,9 @@ from PIL import Image
 from support.datasets import kinds, load, rectangle, write_coco, write_image, write_json
 
 from anydet.data import limits
-from anydet.data.matching import match_to_model
+from anydet.data.audit.matching import match_to_model
 from anydet.errors import UserError
+from anydet.tasks import BOXES
 
 
 def test_a_few_lost_images_are_reported_and_more_stop_the_run(tmp_path):
@@ -67,7 +68,7 @@ def test_splits_are_compared(tmp_path):
     write_coco(tmp_path, edit=one_class_each)
     shutil.copy(tmp_path / "train/0_4.png", tmp_path / "val/1_2.png")
     dataset = load(tmp_path, min_size=32, max_size=32)
-    match_to_model(dataset, "boxes", dataset.splits["train"].classes, 1)
+    match_to_model(dataset, BOXES, dataset.splits["train"].classes, 1)
     examples = {f.kind: f.examples[0] for f in dataset.findings if f.split == "val"}
     assert "1_2.png" in examples["leaked_image"] and "0_4.png" in examples["leaked_image"]
     assert (examples["absent_class"], examples["untrained_class"]) == ("cat", "dog")

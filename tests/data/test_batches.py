@@ -10,16 +10,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.datasets import coco_content, write_json
 
-from anydet.data.batches import ClassificationBatches, DetectionBatches
+from anydet.data.audit.findings import Findings
 from anydet.data.builder import IndexBuilder
-from anydet.data.canvases import canvas_for, resized
 from anydet.data.dataset import load_dataset
-from anydet.data.findings import Findings
-from anydet.data.fitting import fit_square
-from anydet.data.image_cache import ImageSource
 from anydet.data.images import as_pixels, decode
-from anydet.data.placement import random_placement
-from anydet.data.plans import (
+from anydet.data.loading.batches import ClassificationBatches, DetectionBatches
+from anydet.data.loading.image_cache import ImageSource
+from anydet.data.loading.plans import (
     PADDING_ROW,
     BatchPlan,
     TrainingPlans,
@@ -27,8 +24,18 @@ from anydet.data.plans import (
     evaluation_plans,
 )
 from anydet.data.run_lengths import compress, encode_window
-from anydet.data.settings import AugmentSettings, DataSettings, Preprocessing, SyntheticSettings
-from anydet.data.synthetic import synthetic_index
+from anydet.data.settings import (
+    NO_AUGMENTATION,
+    AugmentSettings,
+    DataSettings,
+    Preprocessing,
+    SyntheticSettings,
+)
+from anydet.data.sources.synthetic import synthetic_index
+from anydet.data.transforms.canvases import canvas_for, resized
+from anydet.data.transforms.fitting import fit_square
+from anydet.data.transforms.placement import random_placement
+from anydet.tasks import MASKS
 
 sides = st.integers(1, 6000)
 
@@ -107,7 +114,7 @@ def test_leftover_batches_keep_one_orientation(wide, tall, square, batch_size):
 
 def test_a_rare_portrait_shrinks_onto_a_landscape_canvas_and_is_not_cropped():
     rng = np.random.default_rng(0)
-    placement = random_placement((64, 48), Preprocessing(96), AugmentSettings(), 1, (96, 128), rng)
+    placement = random_placement((64, 48), Preprocessing(96), NO_AUGMENTATION, 1, (96, 128), rng)
     assert placement.resized == placement.visible == (96, 72)
 
 
@@ -126,12 +133,12 @@ def triangles(tmp_path_factory):
             {"image_id": image["id"], "category_id": 7, "segmentation": shape}
         ]
     write_json(root / "instances.json", content)
-    return load_dataset(DataSettings(root=str(root)), "masks", ("train",)).splits["train"]
+    return load_dataset(DataSettings(root=str(root)), MASKS, ("train",)).splits["train"]
 
 
 @given(st.integers(0, 10_000), st.sampled_from([None, (0.5, 3.0)]), st.sampled_from([0.8, 1.0]))
 def test_boxes_and_masks_stay_on_their_objects(triangles, seed, jitter, scale):
-    augment = AugmentSettings(0.5, 0.5, 0.2, scale_jitter=jitter)
+    augment = AugmentSettings(0.5, 0.5, 0.2, (1.0,), scale_jitter=jitter)
     batches = DetectionBatches(ImageSource(triangles), Preprocessing(192), augment, masks=True)
     batch = batches[BatchPlan([0, 1], (192, 256), [seed, seed + 1], scale)]
     assert batch.images.dtype == torch.uint8
@@ -153,7 +160,7 @@ def test_no_object_is_dropped_from_a_crowded_image():
     settings = DataSettings(min_size=640, synthetic=SyntheticSettings(3, 1, max_objects=1000))
     index = synthetic_index(settings, "train", classify=False)
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, AugmentSettings(), False, True
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, False, True
     )
     counts = np.diff(index.object_offsets).tolist()
     targets = [batches[BatchPlan([row], (640, 800), [0])].targets for row in range(3)]
@@ -180,7 +187,7 @@ def test_classifier_batches_depend_on_their_seeds_alone(resize):
 def test_without_flips_a_classifiers_images_are_never_mirrored():
     settings = DataSettings(image_size=32)
     batches = ClassificationBatches(
-        ImageSource(synthetic_index(settings, "val", True)), settings, AugmentSettings()
+        ImageSource(synthetic_index(settings, "val", True)), settings, NO_AUGMENTATION
     )
     plan = BatchPlan([0] * 8, (32, 32))
     assert torch.equal(batches[plan._replace(seeds=list(range(8)))].images, batches[plan].images)

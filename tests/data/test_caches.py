@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,11 @@ import torch
 from PIL import Image
 from support.datasets import load, write_class_folders, write_coco, write_image
 
-from anydet.data import measuring, split_reading
-from anydet.data.loaders import Loaders
-from anydet.data.settings import AugmentSettings
+from anydet.data import split_reading
+from anydet.data.audit import measuring
+from anydet.data.loading.loaders import Loaders
+from anydet.data.settings import NO_AUGMENTATION
+from anydet.tasks import task_named
 
 
 @pytest.fixture
@@ -72,8 +75,8 @@ def test_cached_images_give_the_same_batches_without_their_files(tmp_path, task)
         else:
             for path in [*tmp_path.rglob("*.png"), *tmp_path.rglob("*.JPG")]:
                 path.unlink()
-        loaders, index = Loaders(dataset.settings, task == "masks"), dataset.splits["train"]
-        training = loaders.training(index, AugmentSettings(hflip=0.5), 0, range(3), 2)
+        loaders, index = Loaders(dataset.settings, task_named(task)), dataset.splits["train"]
+        training = loaders.training(index, replace(NO_AUGMENTATION, hflip=0.5), 0, range(3), 2)
         results.append(
             [torch.cat([b.images for b in x]) for x in (loaders.evaluation(index), training)]
         )

@@ -17,6 +17,7 @@ from anydet.data.images import as_pixels, read_image
 from anydet.data.run_lengths import compress, decode_columns, encode_window, parse_counts
 from anydet.data.settings import DataSettings, SplitPaths
 from anydet.errors import UserError
+from anydet.tasks import MASKS
 
 
 def load(root, splits=("train", "val"), **settings):
@@ -134,7 +135,7 @@ def test_an_image_missing_from_one_split_is_not_taken_from_another(tmp_path):
 def test_explicit_paths_need_no_root(tmp_path):
     labels = write_coco(tmp_path) / "annotations" / "instances_val.json"
     settings = DataSettings(train=SplitPaths(str(labels)))
-    assert load_dataset(settings, "masks", ("train",)).splits["train"].file(0).endswith("1_0.png")
+    assert load_dataset(settings, MASKS, ("train",)).splits["train"].file(0).endswith("1_0.png")
 
 
 @pytest.mark.parametrize("recorded", [(64, 48), (48, 64)])

@@ -8,12 +8,12 @@ import pytest
 from support.datasets import bitmap, kinds, load
 from support.label_writers import WRITERS, Saver
 
-from anydet.data.batches import DetectionBatches
-from anydet.data.image_cache import ImageSource
-from anydet.data.plans import BatchPlan
-from anydet.data.settings import AugmentSettings, Preprocessing
-from anydet.data.tree import IMAGE_SUFFIXES
+from anydet.data.loading.batches import DetectionBatches
+from anydet.data.loading.image_cache import ImageSource
+from anydet.data.loading.plans import BatchPlan
+from anydet.data.settings import NO_AUGMENTATION, Preprocessing
 from anydet.errors import UserError
+from anydet.storage.files import IMAGE_SUFFIXES
 
 every_writer = pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__[6:])
 
@@ -91,7 +91,7 @@ def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
         with suppress(UserError):
             for index in load(tmp_path, max_dropped=1.0).splits.values():
                 rules, rows = Preprocessing(32, canvas=(32, 64)), list(range(len(index)))
-                batches = DetectionBatches(ImageSource(index), rules, AugmentSettings(), masks=True)
+                batches = DetectionBatches(ImageSource(index), rules, NO_AUGMENTATION, masks=True)
                 assert batches[BatchPlan(rows, (32, 64), rows)].targets.boxes.isfinite().all()
             results += 1
         path.write_bytes(original)

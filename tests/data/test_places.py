@@ -12,9 +12,9 @@ from support.archives import zipped
 from support.datasets import load, write_coco, write_image
 
 from anydet import extras
-from anydet.data import archives, downloads
-from anydet.data.buckets import open_bucket
 from anydet.errors import UserError
+from anydet.storage import archives, downloads
+from anydet.storage.buckets import open_bucket
 
 
 def files_of(folder, root=None):

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 from support.datasets import write_class_folders, write_image, write_voc_file
 
+from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import load_dataset
-from anydet.data.matching import match_to_model
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError
+from anydet.tasks import BOXES, CLASSES, task_named
 
 
 def load(root, task, splits=("train", "val"), **settings):
-    return load_dataset(DataSettings(root=str(root), **settings), task, splits)
+    return load_dataset(DataSettings(root=str(root), **settings), task_named(task), splits)
 
 
 def write_voc(root, encoding="utf-8"):
@@ -34,7 +35,7 @@ def test_voc_with_image_sets(tmp_path, encoding):
     write_voc(tmp_path / "VOCdevkit" / "VOC2007", encoding)
     dataset = load(tmp_path, "boxes")
     train = dataset.splits["train"]
-    match_to_model(dataset, "boxes", train.classes, 100)
+    match_to_model(dataset, BOXES, train.classes, 100)
     assert train.boxes.tolist() == [[1, 2, 20, 10], [5.5, 6, 10, 20]]
     assert train.difficult.tolist() == [False, True]
     assert [train.classes.names[label] for label in train.labels] == ["zebra", "été"]
@@ -88,7 +89,7 @@ def test_class_folders_with_splits_match_by_name(tmp_path):
     write_class_folders(tmp_path / "Training", {"a": 2, "b": 2, "c": 2})
     write_class_folders(tmp_path / "validation", {"c": 1, "new": 1})
     dataset = load(tmp_path, "classes")
-    match_to_model(dataset, "classes", dataset.splits["train"].classes, None)
+    match_to_model(dataset, CLASSES, dataset.splits["train"].classes, None)
     assert dataset.splits["val"].labels.tolist() == [2, 3]
     assert len(set(dataset.splits["val"].classes.ids)) == 4
     found = {finding.kind: finding.examples for finding in dataset.findings}

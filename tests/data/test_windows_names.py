@@ -8,13 +8,21 @@ from PIL import Image
 from support.archives import zipped
 from support.datasets import load, write_class_folders, write_image
 
-from anydet import atomic
-from anydet.commands import predict, remote_outputs
-from anydet.commands.outputs import check_output_dir
-from anydet.data import archives, buckets, downloads, file_names, path_lengths, places, tree
-from anydet.deploy.sources import find_images
+from anydet.data.discovery import places, tree
+from anydet.deploy.runtime.sources import find_images
 from anydet.errors import UserError
+from anydet.storage import (
+    archives,
+    atomic,
+    buckets,
+    downloads,
+    file_names,
+    path_lengths,
+    remote_outputs,
+)
+from anydet.storage.outputs import check_output_dir
 from anydet.tracking.store import open_experiment
+from anydet.workflows import predict
 
 FORBIDDEN = ["10:30.jpg", "why?.xml", 'a "b"/1.jpg', "etc./1.jpg", "cat /1.jpg", "aux/1.jpg"]
 FORBIDDEN += ["NUL.jpg", "com1.tar.json", "a|b.txt"]

@@ -9,13 +9,14 @@ import torch
 from support.cli import tiny
 from support.datasets import load, write_coco
 
-from anydet.commands import jobs
 from anydet.data.settings import DataSettings
-from anydet.hardware import membership
-from anydet.hardware.ranks import Ranks
+from anydet.hardware.backends.xpu import Xpu
+from anydet.hardware.distributed import cluster as membership
+from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.hardware.xpu import Xpu
-from anydet.training.validator import Validator
+from anydet.tasks import MASKS
+from anydet.training.validation import ValidationModule
+from anydet.workflows.preparation import make_loaders
 
 
 @pytest.fixture
@@ -40,22 +41,22 @@ def test_a_gpu_gets_workers_by_its_share_of_the_cores_whatever_the_threads(spawn
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(membership.os, "cpu_count", lambda: 16)
     monkeypatch.setattr(membership.os, "sched_getaffinity", lambda _: range(16), raising=False)
-    one_of_four = membership.Membership("torchrun", 0, 4, 0, 4, "127.0.0.1", 1)
+    one_of_four = membership.Cluster("torchrun", 0, 4, 0, 4, "127.0.0.1", 1)
     for member, workers in ((None, 4), (one_of_four, 3)):
         hardware = Hardware(Xpu(), [0], "bf16", [], member)
-        loaders = jobs.make_loaders(DataSettings(), "masks", False, hardware, Ranks())
+        loaders = make_loaders(DataSettings(), MASKS, False, hardware, Ranks())
         assert loaders._workers() == workers
 
 
 @pytest.mark.slow
 def test_workers_outlast_a_validation(spawning, cli, monkeypatch, recwarn):
-    seen, start = [], Validator.on_validation_epoch_end
+    seen, start = [], ValidationModule.on_validation_epoch_end
 
     def note_workers(self):
         seen.append({child.pid for child in multiprocessing.active_children()})
         start(self)
 
-    monkeypatch.setattr(Validator, "on_validation_epoch_end", note_workers)
+    monkeypatch.setattr(ValidationModule, "on_validation_epoch_end", note_workers)
     keys = "data.num_workers=1 trainer.max_steps=3 trainer.val_check_interval=1"
     cli.run("train", tiny("classifier", keys))
     assert len(seen) == 3 and len(seen[0]) == 2 and seen[0] == seen[1]

@@ -17,8 +17,9 @@ from onnx import helper, numpy_helper
 from support.datasets import write_image
 
 from anydet import Predictor, UserError, extras
-from anydet.deploy import onnx_providers, onnx_sessions, tracing
-from anydet.deploy.onnx_providers import PROVIDERS
+from anydet.deploy.export import tracing
+from anydet.deploy.runtime import onnx_providers, onnx_sessions
+from anydet.deploy.runtime.onnx_providers import PROVIDERS
 from anydet.ops.nms import padded_nms
 
 RealSession = onnxruntime.InferenceSession

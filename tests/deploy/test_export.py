@@ -14,10 +14,10 @@ from support.datasets import write_image
 
 from anydet import Predictor, UserError, extras
 from anydet.data.settings import DataSettings
-from anydet.deploy import onnx_format, tracing
-from anydet.deploy.comparison import Comparison, _compare_detections
+from anydet.deploy.export import onnx_file, tracing
+from anydet.deploy.export.comparison import Comparison, _compare_detections
 from anydet.structures import Detections, LabelMap
-from anydet.training.checkpoints import Checkpoint, save_checkpoint
+from anydet.weights.checkpoints import Checkpoint, save_checkpoint
 
 WITHOUT_US = """
 import runpy, sys
@@ -128,7 +128,7 @@ def test_int8_reports_its_cost_and_keeps_the_geometry_in_float(cli, reexport, ki
     assert scores["val/segm/AP"] == pytest.approx(report["int8"]["val/segm/AP"], abs=1e-6)
     if kind == "onnx":
         graph = onnx.load(run.model)
-        exact = onnx_format.geometry(graph)
+        exact = onnx_file.geometry(graph)
         rounded = {n.output[0] for n in graph.graph.node if n.op_type == "DequantizeLinear"}
         readers = {
             n.op_type for n in graph.graph.node if rounded & set(n.input) and n.name in exact
@@ -137,7 +137,7 @@ def test_int8_reports_its_cost_and_keeps_the_geometry_in_float(cli, reexport, ki
 
 
 def test_int8_fails_past_the_limit(cli, reexport, monkeypatch):
-    from anydet.deploy import quantization
+    from anydet.deploy.export import quantization
 
     def blind(graph, *_):
         for tensor in graph.graph.initializer:

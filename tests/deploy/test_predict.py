@@ -10,7 +10,7 @@ from pycocotools import mask as mask_codec
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.commands import predict as predict_command
+from anydet.workflows import predict as predict_command
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 

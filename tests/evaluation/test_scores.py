@@ -20,6 +20,7 @@ from anydet.evaluation.coco_results import at_original_size, image_results, read
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.names import metric_safe
 from anydet.structures import ClassificationBatch, Detections
+from anydet.tasks import BOXES, CLASSES
 
 FIGURES = ["AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
 both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
@@ -27,7 +28,7 @@ both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
 
 def score(labels, results, scorer, limit=100):
     settings = DataSettings(val=SplitPaths(str(labels)))
-    index = load_dataset(settings, "boxes", ("val",), with_images=False).splits["val"]
+    index = load_dataset(settings, BOXES, ("val",), with_images=False).splits["val"]
     evaluator = DetectionEvaluator(index, True, limit, scorer)
     evaluator.add_results(read_results(results, index))
     return evaluator.score()
@@ -130,7 +131,7 @@ def test_classification_scores_equal_torchmetrics(tmp_path):
     names = ["=1+1", "$\\bad$", "猫", "d", "e", "f", "g"]
     write_class_folders(tmp_path / "data", {name.replace("\\", ""): 5 for name in names})
     settings = DataSettings(root=str(tmp_path / "data"))
-    index = load_dataset(settings, "classes", ("train",)).splits["train"]
+    index = load_dataset(settings, CLASSES, ("train",)).splits["train"]
     torch.manual_seed(0)
     truth = torch.tensor(index.labels)
     output = (torch.randn(35, 7) + 1.5 * torch.eye(7)[truth]).softmax(1)
@@ -144,7 +145,7 @@ def test_classification_scores_equal_torchmetrics(tmp_path):
         expected = getattr(classification, f"multiclass_{figure}")(output, truth, 7, None)
         actual = [value for name, value in scores.items() if figure in name]
         assert actual == pytest.approx(expected.tolist())
-    evaluator.write_report(tmp_path / "report")
+    CLASSES.write_report(evaluator, tmp_path / "report")
     with (tmp_path / "report" / "confusion_matrix.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     assert sum(int(r["count"]) for r in rows if r["true"] == r["predicted"]) == round(

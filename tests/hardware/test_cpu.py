@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from anydet.hardware.cpu import Cpu, WidenProducts
+from anydet.hardware.backends.cpu import Cpu, WidenProducts
 from anydet.hardware.selection import HardwareRequest, select_hardware
 
 

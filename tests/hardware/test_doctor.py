@@ -3,9 +3,9 @@ from importlib import import_module
 import pytest
 import torch
 
-from anydet.commands import doctor
-from anydet.commands.main import run_command
+from anydet.cli.main import run_command
 from anydet.training.averaging import WeightAverage
+from anydet.workflows.doctor import examine as doctor
 
 QUICK = "accelerator=cpu precision=fp32 timed_steps=0"
 

@@ -7,10 +7,10 @@ from functools import partial
 
 import pytest
 
-from anydet.commands.batch_search import completes
 from anydet.errors import UserError
-from anydet.hardware.launch import OutOfMemory, launch, why_it_ended
+from anydet.hardware.distributed.launch import OutOfMemory, launch, why_it_ended
 from anydet.hardware.selection import HardwareRequest
+from anydet.workflows.batch_search import completes
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 

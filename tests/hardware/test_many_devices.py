@@ -63,7 +63,7 @@ def test_two_ranks_under_mpirun_with_synchronised_norms(cli):
 def test_mpi4py_finds_the_meeting_point_that_several_nodes_need():
     if not importlib.util.find_spec("mpi4py"):
         pytest.skip("the mpi extra is not installed")
-    code = "from anydet.hardware.membership import _ask_mpi as ask\n"
+    code = "from anydet.hardware.distributed.cluster import _ask_mpi as ask\n"
     code += "m = ask(); print(f'{m.rank}/{m.count}/{m.port} ')"
     command = ["mpirun.openmpi", *MPIRUN.split(), sys.executable, "-c", code]
     first, second = sorted(subprocess.check_output(command, encoding="utf-8", timeout=120).split())

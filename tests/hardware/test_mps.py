@@ -14,11 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from anydet.errors import UserError
-from anydet.hardware.membership import Membership
+from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.ops.sampling import sample_balanced
 from anydet.training.timeline import TrainerSettings
-from anydet.training.trainers import build_trainer
+from anydet.training.trainer import build_trainer
 
 needs_recent_torch = pytest.mark.skipif(
     torch.__version__ < "2.10", reason="accelerator=mps refuses this torch"
@@ -66,8 +66,8 @@ def test_auto_picks_the_gpu_of_a_mac(monkeypatch, chip, precision):
 @needs_recent_torch
 def test_a_mac_can_run_several_processes_on_its_cpu(monkeypatch):
     mock_mac(monkeypatch)
-    member = Membership("anydet", 1, 2, 1, 2, "127.0.0.1", 1)
-    hardware = select_hardware(HardwareRequest("cpu", "fp32", 2), member)
+    cluster = Cluster("anydet", 1, 2, 1, 2, "127.0.0.1", 1)
+    hardware = select_hardware(HardwareRequest("cpu", "fp32", 2), cluster)
     strategy = build_trainer(hardware, TrainerSettings(), []).strategy
     assert (strategy.root_device.type, strategy.world_size) == ("cpu", 2)
 

@@ -2,6 +2,7 @@ import errno
 import multiprocessing
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +13,19 @@ from support import rocal_stand_in
 from support.cli import tiny
 from support.datasets import load, write_class_folders, write_coco, write_image, write_json
 
-from anydet.commands import doctor
-from anydet.data.loaders import Loaders
-from anydet.data.settings import AugmentSettings, DataSettings, SyntheticSettings
-from anydet.data.synthetic import synthetic_index
+from anydet.data.loading.loaders import Loaders
+from anydet.data.loading.rocal import loader as rocal_loader
+from anydet.data.loading.rocal.files import jpeg_files
+from anydet.data.loading.rocal.loader import RocalLoaders, why_rocal_missing
+from anydet.data.loading.rocal.pipeline import decoded
+from anydet.data.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
+from anydet.data.sources.synthetic import synthetic_index
 from anydet.errors import UserError
-from anydet.hardware import rocal as rocal_loader
-from anydet.hardware import rocal_check
-from anydet.hardware.rocal import RocalLoaders, why_rocal_missing
-from anydet.hardware.rocal_files import jpeg_files
-from anydet.hardware.rocal_pipeline import decoded
+from anydet.tasks import BOXES, MASKS
+from anydet.workflows.doctor import examine as doctor
+from anydet.workflows.doctor import rocal_check
 
-FLIPS = AugmentSettings(0.5, 0.5)
+FLIPS = replace(NO_AUGMENTATION, hflip=0.5, vflip=0.5)
 
 
 @pytest.fixture
@@ -64,8 +66,8 @@ def photographs(root, **keys):
 
 def assert_same_batches(dataset, batches, gpu=None, **ranks):
     index = dataset.splits["train"]
-    ours = Loaders(dataset.settings, True, **ranks).training(index, FLIPS, 3, batches, 2)
-    loaders = RocalLoaders(dataset.settings, True, gpu=gpu, **ranks)
+    ours = Loaders(dataset.settings, MASKS, **ranks).training(index, FLIPS, 3, batches, 2)
+    loaders = RocalLoaders(dataset.settings, MASKS, gpu=gpu, **ranks)
     stream = loaders.training(index, FLIPS, 3, batches, 2)
     theirs = list(stream)  # all are kept, as a prefetcher would
     assert len(theirs) == len(stream) == len(batches)
@@ -101,7 +103,7 @@ def test_workers_keep_the_order_from_one_pipeline_to_the_next(each_rocal, tmp_pa
 def test_workers_make_the_batches_and_end_with_the_stream(rocal, tmp_path, monkeypatch):
     dataset, others = mixed_dataset(tmp_path, num_workers=2), multiprocessing.active_children()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    loaders, state = RocalLoaders(dataset.settings, True), torch.get_rng_state()
+    loaders, state = RocalLoaders(dataset.settings, MASKS), torch.get_rng_state()
     stream = iter(loaders.training(dataset.splits["train"], FLIPS, 0, range(99), 4))
     next(stream), next(stream)
     assert len(list(tmp_path.glob("anydet-rocal-*"))) == 1
@@ -115,7 +117,7 @@ def test_workers_make_the_batches_and_end_with_the_stream(rocal, tmp_path, monke
 
 def test_the_death_of_a_worker_is_an_error(each_rocal, tmp_path):
     dataset = photographs(tmp_path, image_size=32, batch_size=2, num_workers=1)
-    loaders = RocalLoaders(dataset.settings, False)
+    loaders = RocalLoaders(dataset.settings, BOXES)
     stream = loaders.training(dataset.splits["train"], FLIPS, 0, range(1), 1)
     for path in tmp_path.rglob("*.JPG"):
         path.write_bytes(b"text")  # rocAL aborts when it can decode no image of a batch
@@ -140,7 +142,7 @@ def test_plain_jpegs_are_neither_copied_nor_touched(each_rocal, tmp_path):
 )
 def test_a_file_that_goes_bad_is_named(each_rocal, tmp_path, content, cause, workers):
     dataset = photographs(tmp_path, image_size=32, batch_size=4, num_workers=workers)
-    loaders = RocalLoaders(dataset.settings, False)
+    loaders = RocalLoaders(dataset.settings, BOXES)
     stream = loaders.training(dataset.splits["train"], FLIPS, 0, range(2), 2)
     path = Path(dataset.splits["train"].file(list(stream.plans)[1].rows[1]))
     path.write_bytes(content) if content else path.unlink()

@@ -5,7 +5,7 @@ import os
 import pytest
 from support.cli import MODELS, REPOSITORY, timed, tiny
 
-from anydet.training.learner import Learner
+from anydet.training.module import TrainingModule
 
 pytestmark = pytest.mark.tpu
 TWO_CORES = {
@@ -19,20 +19,20 @@ KEYS = "optimizer=sgd augment.scales=[1.0] trainer.log_every_n_steps=1 data.synt
 def test_bf16_compiles_nothing_after_warm_up_and_never_falls_back(cli, monkeypatch, model):
     import torch_xla.debug.metrics as metrics
 
-    start, compilations, objects, products = Learner.on_train_batch_start, {}, set(), set()
+    start, compilations, objects, products = TrainingModule.on_train_batch_start, {}, set(), set()
 
     def watch(self, batch, batch_idx):
         start(self, batch, batch_idx)
-        compilations[self.step] = (metrics.metric_data("CompileTime") or [0])[0]
-        if self.step == 0:
+        compilations[self.global_step] = (metrics.metric_data("CompileTime") or [0])[0]
+        if self.global_step == 0:
             first = self.model.backbone.body.layer1[0].conv1
             first.register_forward_hook(
                 lambda _, __, x: products.add((x.device.type, str(x.dtype)))
             )
-        if self.step >= 4 and model != "classifier":
+        if self.global_step >= 4 and model != "classifier":
             objects.add(int(batch.targets.valid.cpu().sum()))
 
-    monkeypatch.setattr(Learner, "on_train_batch_start", watch)
+    monkeypatch.setattr(TrainingModule, "on_train_batch_start", watch)
     metrics.clear_all()
     keys = "accelerator=tpu precision=bf16 trainer.max_steps=8 trainer.val_check_interval=4"
     run = cli.train(model, keys, "ema_decay=0.9 data.synthetic.val_images=3")

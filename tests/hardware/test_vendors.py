@@ -14,23 +14,25 @@ from support.cli import tiny
 from support.simulated_xpu import declared_properties, mock_xpu
 
 from anydet.errors import UserError
-from anydet.hardware import ddp, machine, xpu
+from anydet.hardware import machine
+from anydet.hardware.backends import xpu
+from anydet.hardware.backends.rocm import ROCmAccelerator
+from anydet.hardware.distributed import ddp
+from anydet.hardware.distributed.cluster import Cluster, find_cluster
+from anydet.hardware.distributed.launch import launch
 from anydet.hardware.ipex import why_ipex_missing
-from anydet.hardware.launch import launch
-from anydet.hardware.membership import Membership, find_membership
-from anydet.hardware.rocm import ROCmAccelerator
 from anydet.hardware.selection import HardwareRequest, all_backends, select_hardware
 from anydet.models.classifier import Classifier
-from anydet.training.learner import _fuses
+from anydet.training.module import why_not_fused
 from anydet.training.timeline import TrainerSettings
-from anydet.training.trainers import build_trainer
+from anydet.training.trainer import build_trainer
 
 REAL_CUDA = dict(vars(torch.cuda))
-SECOND_OF_TWO = Membership("torchrun", 1, 2, 1, 2, "127.0.0.1", 1)
+SECOND_OF_TWO = Cluster("torchrun", 1, 2, 1, 2, "127.0.0.1", 1)
 
 
-def select(*request, member=None):
-    return select_hardware(HardwareRequest(*request), member)
+def select(*request, cluster=None):
+    return select_hardware(HardwareRequest(*request), cluster)
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +88,7 @@ def test_one_xpu_is_the_root_device_and_the_autocast_device(two_xpus):
 
 
 def test_many_xpus_talk_through_xccl(two_xpus):
-    hardware = select("xpu", "bf16", member=SECOND_OF_TWO)
+    hardware = select("xpu", "bf16", cluster=SECOND_OF_TWO)
     strategy = build_trainer(hardware, TrainerSettings(), []).strategy
     assert (strategy.root_device, strategy.world_size) == (torch.device("xpu", 1), 2)
     assert strategy._get_process_group_backend() == "xccl"
@@ -145,7 +147,7 @@ def test_a_sanity_check_leaves_the_xpus_generator_as_it_was(two_xpus):
 @pytest.mark.parametrize("has_fp64", [False, True])
 def test_an_xpu_gets_fused_optimisers_only_with_float64(monkeypatch, has_fp64):
     mock_xpu(monkeypatch.setattr, has_fp64=has_fp64)
-    assert _fuses(None, select("xpu", "bf16"), use_ipex=False) == has_fp64
+    assert (why_not_fused(select("xpu", "bf16"), use_ipex=False) is None) == has_fp64
 
 
 def test_what_an_xpu_cannot_do_is_refused(monkeypatch):
@@ -257,17 +259,17 @@ def test_out_of_memory_names_the_keys_to_lower(cli, monkeypatch):
 
 def test_a_slurm_step_is_a_job_and_its_batch_script_is_not():
     os.environ.update(SLURM_NTASKS="4", SLURM_PROCID="3", SLURM_LOCALID="1", SLURM_JOB_ID="7")
-    assert find_membership() is None
+    assert find_cluster() is None
     os.environ.update(SLURM_STEP_NUM_TASKS="4", SLURM_NNODES="2", SLURM_NODELIST="node[05-06]")
-    assert find_membership() == Membership("SLURM", 3, 4, 1, 2, "node05", 15007)
+    assert find_cluster() == Cluster("SLURM", 3, 4, 1, 2, "node05", 15007)
     with pytest.raises(UserError, match="contradict"):
-        select("cpu", "fp32", 4, member=find_membership())
+        select("cpu", "fp32", 4, cluster=find_cluster())
 
 
 def test_mpi_ranks_that_cannot_meet_refuse_to_run_alone(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     os.environ.update(PMI_RANK="1", PMI_SIZE="2", MPI_LOCALRANKID="0", MPI_LOCALNRANKS="1")
     with pytest.raises(UserError, match="cannot find the others"):
-        find_membership()
+        find_cluster()
     os.environ["MASTER_ADDR"] = "first"
-    assert find_membership() == Membership("mpirun", 1, 2, 0, 1, "first", 29500)
+    assert find_cluster() == Cluster("mpirun", 1, 2, 0, 1, "first", 29500)

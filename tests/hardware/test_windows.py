@@ -19,15 +19,15 @@ from support.datasets import load, write_class_folders, write_coco, write_image
 from support.sweeps import assert_a_trial_stops_with_its_sweep
 from torch.testing import assert_close
 
-from anydet.atomic import write_text
-from anydet.commands.main import run_command
-from anydet.data.loaders import Loaders
-from anydet.data.path_lengths import paths_are_limited
+from anydet.cli.main import run_command
+from anydet.data.loading.loaders import Loaders
 from anydet.errors import UserError
 from anydet.hardware.selection import select_backend
-from anydet.signals import handlers_restored
-from anydet.training.learner import Learner
-from anydet.training.stopping import StopRequest
+from anydet.signals import StopRequest, handlers_restored
+from anydet.storage.atomic import write_text
+from anydet.storage.path_lengths import paths_are_limited
+from anydet.tasks import BOXES
+from anydet.training.module import TrainingModule
 
 pytestmark = [
     pytest.mark.windows,
@@ -71,7 +71,7 @@ def run(job):
     return cli.run("train", arguments, "data.num_workers=1 report=true log_model=true")
 
 
-def headline(run):
+def monitored(run):
     return "top1" if "best/top1" in run.metrics else "segm/AP"
 
 
@@ -81,20 +81,20 @@ def test_a_model_learns_with_a_loader_worker_and_is_tracked(job, run):
     assert run.metrics.get("val/top1") == 1 or run.metrics["val/segm/AP50"] > 0.05
     tracked = cli.tracked(run)
     assert tracked.info.status == "FINISHED"
-    assert tracked.data.metrics[f"val/{headline(run)}"] == run.metrics[f"val/{headline(run)}"]
+    assert tracked.data.metrics[f"val/{monitored(run)}"] == run.metrics[f"val/{monitored(run)}"]
     artifacts = {each.path for each in cli.client.list_artifacts(tracked.info.run_id)}
     assert {"config.yaml", "metrics.json", "model", "progress", "report"} <= artifacts
 
 
 def test_a_resumed_run_equals_the_one_with_a_worker(job, run, monkeypatch):
     cli, arguments, _ = job
-    cut, training_step = Run(cli.folder / "cut"), Learner.training_step
+    cut, training_step = Run(cli.folder / "cut"), TrainingModule.training_step
 
     def crashing(self, *batch):
-        return training_step(self, *batch) if self.step < 45 else 1 / 0
+        return training_step(self, *batch) if self.global_step < 45 else 1 / 0
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Learner, "training_step", crashing)
+        patch.setattr(TrainingModule, "training_step", crashing)
         cli.run("train", arguments, [f"output_dir={cut.folder}"])
     assert cut.checkpoint()["global_step"] == 40
     run_command("train", [f"resume={cut.folder}"])
@@ -149,7 +149,7 @@ def test_a_trial_saves_and_stops_when_its_sweep_is_killed(cli):
 
 def test_ctrl_c_is_only_noted_while_a_worker_is_awaited(tmp_path):
     dataset = load(write_coco(tmp_path), batch_size=2, min_size=64, num_workers=1)
-    batches = iter(Loaders(dataset.settings, masks=False).evaluation(dataset.splits["val"]))
+    batches = iter(Loaders(dataset.settings, BOXES).evaluation(dataset.splits["val"]))
     with handlers_restored():
         (request := StopRequest()).listen()
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()  # it is still starting
@@ -166,10 +166,10 @@ def test_a_file_is_replaced_once_its_reader_has_closed_it(tmp_path):
 
 def test_an_archive_loses_no_image_to_the_rules_for_names(tmp_path):
     photo = write_image(tmp_path / "photo.png").read_bytes()
-    members = {f"{name}/{n}.png": photo for name in CLASSES for n in range(3)}
+    ranks = {f"{name}/{n}.png": photo for name in CLASSES for n in range(3)}
 
     def images(*more):
-        (archive := tmp_path / "a.zip").write_bytes(zipped(members | dict.fromkeys(more, photo)))
+        (archive := tmp_path / "a.zip").write_bytes(zipped(ranks | dict.fromkeys(more, photo)))
         return sum(map(len, load(archive, task="classes").splits.values()))
 
     assert images("café/0.png:Zone.Identifier", "café/Icon\r") == 6

@@ -13,7 +13,7 @@ from support.host_traffic import host_traffic
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from anydet.models.norms import FrozenNorm
+from anydet.models.layers.norms import FrozenNorm
 from anydet.training.averaging import WeightAverage
 
 

@@ -5,11 +5,11 @@ from support.batches import batch_for, detection_batch, model_settings, narrow_m
 from torch.testing import assert_close
 
 from anydet.errors import UserError, is_out_of_memory
-from anydet.models.backbone import Backbone
-from anydet.models.build import build_model
-from anydet.models.norms import BatchNorm, FrozenNorm, GroupNorm
-from anydet.models.transfer import load_backbone
+from anydet.models.backbones.features import Backbone
+from anydet.models.layers.norms import BatchNorm, FrozenNorm, GroupNorm
+from anydet.models.registry import build_model
 from anydet.training.freezing import frozen_parameters, set_trainable
+from anydet.weights.transfer import load_backbone
 
 FAMILIES = [
     "resnet101",
@@ -88,7 +88,7 @@ def test_a_masked_batch_norm_equals_a_plain_one_on_the_valid_rows():
 )
 def test_the_default_norm_suits_the_batch_and_the_weights(pretrained, batch, norm):
     settings = model_settings("maskrcnn_v2", f"model.backbone.pretrained={pretrained}")
-    settled = settings.with_norms(batch)
+    settled = settings.settled(batch)
     assert (settled.backbone.norm, settled.head_norm) == (norm, "group" if batch < 8 else "batch")
 
 
@@ -98,11 +98,11 @@ def test_a_timm_state_dict_fills_the_backbone(backbone):
     model = narrow_model(
         "retinanet", f"model.backbone.name={backbone}", "model.backbone.norm=batch"
     )
-    load_backbone(model, source.state_dict(), "file")
+    load_backbone(model, source.state_dict(), "file", backbone)
     for ours, theirs in zip(model.backbone.body.parameters(), source.parameters(), strict=False):
         assert torch.equal(ours, theirs)
     with pytest.raises(UserError, match=f"file does not fit {backbone}"):
-        load_backbone(model, timm.create_model("test_byobnet").state_dict(), "file")
+        load_backbone(model, timm.create_model("test_byobnet").state_dict(), "file", backbone)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from support.host_traffic import host_traffic
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
-from anydet.hardware.cpu import WidenProducts
+from anydet.hardware.backends.cpu import WidenProducts
 from anydet.models.maskrcnn import MaskRcnnSettings
 from anydet.models.retinanet import RetinaNetSettings
 

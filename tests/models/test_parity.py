@@ -12,12 +12,12 @@ from torch.testing import assert_close
 from torchvision.models.detection import roi_heads
 
 from anydet.evaluation.coco_results import image_results
-from anydet.models.build import build_model
-from anydet.models.torchvision_weights import convert_layouts, convert_state
-from anydet.models.transfer import transfer_weights
+from anydet.models.registry import build_model
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.sampling import sample_balanced
 from anydet.structures import Detections
+from anydet.weights.torchvision_weights import convert_layouts, convert_state
+from anydet.weights.transfer import transfer_weights
 
 LOSS_NAMES = {
     "loss_objectness": "rpn_objectness",

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 from torchvision.models.detection._utils import overwrite_eps
 
 from anydet.errors import UserError
-from anydet.models import torchvision_weights
-from anydet.training.initial_weights import initial_model, read_stored_weights
+from anydet.weights import torchvision_weights
+from anydet.weights.initial import initial_model, read_stored_weights
 
 
 def as_first_published(key):

@@ -6,8 +6,8 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
 
-from anydet.models import mask_head
-from anydet.models.norms import FrozenNorm, fold
+from anydet.models.heads import mask_head
+from anydet.models.layers.norms import FrozenNorm, fold
 from anydet.ops.feature_table import feature_table
 
 

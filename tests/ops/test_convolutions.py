@@ -8,10 +8,10 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from anydet.models import retinanet
-from anydet.models.convolution import bake_convs, use_fast_convs
-from anydet.ops import winograd, winograd_tiles
+from anydet.models.layers.convolution import bake_convs, use_fast_convs
+from anydet.ops.cpu import winograd, winograd_tiles
+from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.feature_table import feature_table
-from anydet.ops.sparse_tower import sparse_tower
 
 
 @settings(max_examples=40, deadline=None)
@@ -85,7 +85,7 @@ def test_a_sparse_tower_gives_the_dense_values_at_corners_and_edges():
 
 def test_retinanet_learns_the_same_through_its_sparse_tower(monkeypatch):
     results = []
-    monkeypatch.setattr("anydet.ops.sparse_tower._LARGEST_SHARE", 1)
+    monkeypatch.setattr("anydet.ops.cpu.sparse_tower._LARGEST_SHARE", 1)
     for tower in (sparse_tower, lambda *_: None):
         monkeypatch.setattr(retinanet, "sparse_tower", tower)
         losses = (model := narrow_model("retinanet"))(detection_batch())

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.batches import random_boxes
 
-from anydet.ops.nms import _suppress_padded, _suppress_with_kernel, best_detections, suppress
+from anydet.ops.nms import _suppress_padded, _suppress_with_kernel, best_detections, nms
 from anydet.structures import Detections
 
 ROUTES = {
-    "kernel": lambda *arguments: suppress(*arguments, fixed_shapes=False),
+    "kernel": lambda *arguments: nms(*arguments, fixed_shapes=False),
     "one kernel call": _suppress_with_kernel,
     "export": _suppress_padded,
-    "tiles": lambda *arguments: suppress(*arguments, fixed_shapes=True),
+    "tiles": lambda *arguments: nms(*arguments, fixed_shapes=True),
 }
 
 

@@ -8,14 +8,15 @@ from pycocotools import mask as mask_codec
 from torch.testing import assert_close
 from torchvision.ops.poolers import LevelMapper
 
-from anydet.data.canvases import resized
 from anydet.data.dataset import load_dataset
-from anydet.data.placement import Placement
 from anydet.data.settings import DataSettings
+from anydet.data.transforms.canvases import resized
+from anydet.data.transforms.placement import Placement
 from anydet.ops.feature_table import feature_table, neighbourhoods
 from anydet.ops.mask_targets import crop_mask_targets
-from anydet.ops.mosaic import mosaic
+from anydet.ops.packed_levels import pack_levels
 from anydet.ops.roi_align import roi_align
+from anydet.tasks import MASKS
 
 
 @given(st.integers(0, 10_000), st.booleans(), st.sampled_from([7, 14]))
@@ -72,7 +73,7 @@ def test_patch_targets_agree_with_full_image_targets(real_data):
     settings = DataSettings(root=str(real_data / "coco"))
     torch.manual_seed(0)
     overlaps, shapes = [], []
-    for index in load_dataset(settings, "masks", ("train", "val")).splits.values():
+    for index in load_dataset(settings, MASKS, ("train", "val")).splits.values():
         for row in range(len(index)):
             size = resized(index.size(row), settings.preprocessing)
             placement = Placement(index.size(row), size, size)
@@ -109,5 +110,5 @@ def test_an_exports_mosaic_pools_as_the_table_does(seed, aligned, bins):
     start, sides = torch.rand(80, 2) * 700 - 30, 2 ** (torch.rand(80, 2) * 12 - 1)
     start[:20], sides[20:30] = torch.tensor([640, 512]) - torch.rand(20, 2) * 6, 700
     boxes = torch.cat((start, start + sides), 1).clamp(min=0).minimum(torch.tensor([640, 512] * 2))
-    tables, images = (mosaic(levels), feature_table(levels)), torch.randint(2, (80,))
+    tables, images = (pack_levels(levels), feature_table(levels)), torch.randint(2, (80,))
     assert_close(*(roi_align(t, boxes, images, bins, aligned) for t in tables), atol=2e-4, rtol=0)

@@ -4,11 +4,11 @@ import torch
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from anydet.commands.hydra_errors import CONF
-from anydet.data.patches import PATCH
-from anydet.models.build import build_model
+from anydet.config.hydra_errors import CONF
+from anydet.data.transforms.patches import PATCH
+from anydet.models.registry import build_model
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
-from anydet.training.checkpoints import parse_model_settings
+from anydet.weights.checkpoints import parse_model_settings
 
 MODEL_NAMES = sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
 DETECTOR_NAMES = [name for name in MODEL_NAMES if name != "classifier"]

@@ -14,7 +14,7 @@ import torch
 import yaml
 from mlflow import MlflowClient
 
-from anydet.commands.main import run_command
+from anydet.cli.main import run_command
 
 REPOSITORY = Path(__file__).parents[2]
 

@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as mask_codec
 
-from anydet.data.coco_writing import object_mask
 from anydet.data.dataset import load_dataset
+from anydet.data.formats.coco_writing import object_mask
 from anydet.data.settings import DataSettings
+from anydet.tasks import task_named
 
 
 def write_image(path, size=(64, 48), boxes=(), **options):
@@ -89,7 +90,7 @@ def write_class_folders(root, counts):
 
 
 def load(root, splits=("train", "val"), task="boxes", **keys):
-    return load_dataset(DataSettings(root=str(root), **keys), task, splits)
+    return load_dataset(DataSettings(root=str(root), **keys), task_named(task), splits)
 
 
 def kinds(dataset):

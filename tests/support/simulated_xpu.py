@@ -213,8 +213,8 @@ def select_device(device):
 if __name__ in ("__main__", "__mp_main__"):
     from torch.optim import optimizer
 
-    from anydet.hardware.cpu import WidenProducts
-    from anydet.hardware.xpu import Xpu
+    from anydet.hardware.backends.cpu import WidenProducts
+    from anydet.hardware.backends.xpu import Xpu
 
     WIDEN, LIBRARIES = WidenProducts(torch.bfloat16), register()
     torch.autograd.set_multithreading_enabled(False)  # its threads know one such device only
@@ -226,7 +226,7 @@ if __name__ in ("__main__", "__mp_main__"):
     mock.patch("torch.accelerator.is_available", return_value=False).start()  # no pinned memory
 
 if __name__ == "__main__":
-    from anydet.commands.main import run_command
+    from anydet.cli.main import run_command
 
     path, outcomes = Path(sys.argv[1]), {}
     for name, (command, arguments, fault) in json.loads(path.read_text("utf-8")).items():

@@ -16,7 +16,7 @@ import torch_xla.runtime as xr
 BARRIER, SLOTS = threading.Barrier(2, timeout=240), [None, None]
 
 
-def exchange(value):
+def all_gather(value):
     SLOTS[xr.global_ordinal()] = value
     BARRIER.wait()
     values = list(SLOTS)
@@ -28,20 +28,20 @@ def all_reduce(reduce_type, inputs, scale=1.0, groups=None, pin_layout=True):
     assert reduce_type == xm.REDUCE_SUM
     torch_xla.sync()
     with torch.no_grad():
-        parts = zip(*exchange([tensor.cpu() for tensor in inputs]), strict=True)
+        parts = zip(*all_gather([tensor.cpu() for tensor in inputs]), strict=True)
         for tensor, (first, second) in zip(inputs, parts, strict=True):
             tensor.copy_((first + second) * scale)
     return inputs
 
 
 def rendezvous(tag, payload=b"", replicas=()):
-    return exchange(payload)
+    return all_gather(payload)
 
 
 xm.all_reduce = mock.create_autospec(xm.all_reduce, side_effect=all_reduce)
 xm.rendezvous = mock.create_autospec(xm.rendezvous, side_effect=rendezvous)
 
 if __name__ == "__main__":
-    from anydet.commands.main import main
+    from anydet.cli.main import main
 
     main()

@@ -13,11 +13,11 @@ from support.cli import tiny
 from support.servers import free_port, mlflow_server, wait_until
 
 from anydet import extras
-from anydet.commands.main import run_command
+from anydet.cli.main import run_command
 from anydet.redaction import without_credentials
 from anydet.tracking import run as tracking
 from anydet.tracking.sender import Sender
-from anydet.training.learner import Learner
+from anydet.training.module import TrainingModule
 
 KEYS = "trainer.max_steps=12 trainer.log_every_n_steps=1 trainer.val_check_interval=4 report=true"
 
@@ -35,13 +35,13 @@ def assert_whole(cli, run):
 
 
 def at_steps(monkeypatch, actions):
-    step = Learner.training_step
+    step = TrainingModule.training_step
 
     def acting(self, *arguments):
-        actions.pop(self.step, lambda: None)()
+        actions.pop(self.global_step, lambda: None)()
         return step(self, *arguments)
 
-    monkeypatch.setattr(Learner, "training_step", acting)
+    monkeypatch.setattr(TrainingModule, "training_step", acting)
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
+from dataclasses import dataclass
+
 import pytest
 import torch
 from support.batches import composed
 
-from anydet.commands.hydra_errors import CONF
-from anydet.commands.train_job import parse_train_job
-from anydet.training.learner import Recipe
-from anydet.training.optimizers import OptimizerSettings
-from anydet.training.schedules import ScheduleSettings, rate_factor
-from anydet.training.timeline import TrainerSettings, plan_timeline
+from anydet.config.hydra_errors import CONF
+from anydet.config.schema import TrainJob, parse_recipe_job
+from anydet.training.learning_rate import ScheduleSettings, lr_factor, peak_lr
+from anydet.training.optim import OptimizerSettings
+from anydet.training.timeline import Timeline, TrainerSettings, plan_timeline
 
 COCO_IMAGES = 118_287
 
@@ -24,8 +25,19 @@ PUBLISHED = {
 OWN_RECIPES = {"finetune_heads": 0.0005 * (2 / 16) ** 0.5, "gestures": 0.001}
 
 
+@dataclass
+class Recipe:
+    timeline: Timeline
+    optimizer: OptimizerSettings
+    schedule: ScheduleSettings
+
+    def rate_at(self, step):
+        peak = peak_lr(self.optimizer, self.timeline.global_batch)
+        return peak * lr_factor(self.schedule, step, self.timeline.steps)
+
+
 def recipe_of(name, devices):
-    job = parse_train_job(composed(f"experiment={name}"))
+    job = parse_recipe_job(TrainJob, composed(f"experiment={name}"))
     batch = job.data.batch_size * devices
     timeline = plan_timeline(job.trainer, COCO_IMAGES, 5000, batch, job.schedule.images)
     return Recipe(timeline, job.optimizer, job.schedule)
@@ -69,7 +81,7 @@ def test_one_cycle_follows_torchs():
     reference = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, 1000)
     settings = ScheduleSettings(**composed("schedule=onecycle")["schedule"])
     for step in range(999):
-        assert rate_factor(settings, step, 1000) == pytest.approx(
+        assert lr_factor(settings, step, 1000) == pytest.approx(
             reference.get_last_lr()[0], abs=5e-3
         )
         optimizer.step()
@@ -80,13 +92,13 @@ def test_one_cycle_follows_torchs():
 @pytest.mark.parametrize("steps", [1, 2, 3])
 def test_the_shortest_runs_reach_the_peak(kind, steps):
     settings = ScheduleSettings(**composed(f"schedule={kind}")["schedule"])
-    assert max(rate_factor(settings, step, steps) for step in range(steps)) == 1
+    assert max(lr_factor(settings, step, steps) for step in range(steps)) == 1
 
 
 def test_default_rates_follow_the_global_batch_and_an_explicit_one_does_not():
-    assert OptimizerSettings("sgd", base_lr=0.02).peak_rate(4) == pytest.approx(0.005)
-    assert OptimizerSettings("adamw", base_lr=0.02).peak_rate(4) == pytest.approx(0.01)
-    assert OptimizerSettings("sgd", lr=0.3).peak_rate(4) == 0.3
+    assert peak_lr(OptimizerSettings("sgd", base_lr=0.02), 4) == pytest.approx(0.005)
+    assert peak_lr(OptimizerSettings("adamw", base_lr=0.02), 4) == pytest.approx(0.01)
+    assert peak_lr(OptimizerSettings("sgd", lr=0.3), 4) == 0.3
 
 
 @pytest.mark.parametrize(

@@ -7,28 +7,32 @@ import pytest
 import torch
 from support.batches import batch_for
 
-from anydet.hardware.ranks import Ranks
-from anydet.training.milestones import Milestones
-from anydet.training.validator import Validator
+from anydet.hardware.distributed.ranks import Ranks
+from anydet.training.callbacks.checkpointing import LastCheckpoint
+from anydet.training.validation import ValidationModule
 
 
 @pytest.mark.parametrize(("stalls", "steps"), [(False, list(range(1, 10))), (True, [4, 8])])
 def test_ranks_whose_exchange_stalls_the_device_confer_once_per_logging_interval(
     cli, monkeypatch, stalls, steps
 ):
-    asked, agreed = [], Milestones._agreed
+    asked, agreed = [], LastCheckpoint._agreed
+
+    def watched(self, step):
+        with mock.patch.object(Ranks, "all_gather", lambda _, own: asked.append(step) or [own]):
+            return agreed(self, step)
+
     monkeypatch.setattr(Ranks, "waits_for_device", stalls)
-    monkeypatch.setattr(
-        Milestones, "_agreed", lambda self: asked.append(self.learner.step) or agreed(self)
-    )
+    monkeypatch.setattr(LastCheckpoint, "_agreed", watched)
     keys = "trainer.max_steps=9 trainer.log_every_n_steps=4 trainer.limit_val_batches=0"
     cli.train("classifier", keys)
     assert asked == steps
 
 
 def validator_on_an_accelerator(add):
-    evaluator = mock.Mock(add=add, **{"score.return_value": {}})
-    validator = Validator(torch.nn.Identity(), evaluator, Ranks()).to("meta")
+    evaluator = mock.Mock(add=add, monitored="AP", **{"score.return_value": {}})
+    validator = ValidationModule(torch.nn.Identity(), evaluator, Ranks()).to("meta")
+    validator.log = mock.Mock()
     validator.on_validation_epoch_start()
     return validator
 

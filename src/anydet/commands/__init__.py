@@ -1,1 +1,1 @@
-"""The command line: one file per command, and the only package that knows Hydra."""
+"""The first release's name for `anydet.cli`."""

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.data.findings import Findings, Problem
+from anydet.data.audit.findings import Findings, Problem
 from anydet.data.index import Index
 from anydet.data.limits import MAX_OBJECTS, MAX_VERTICES, check_pixels
 from anydet.data.ragged import Ragged, offsets_of
@@ -70,6 +70,7 @@ class IndexBuilder:
         return labels
 
     def size(self, row: int) -> tuple[int, int]:
+        """An image's height and width, or zeros while they are unknown."""
         return self._sizes[row]
 
     def add_image(self, image_id: int | str, file: str, height: int = 0, width: int = 0) -> int:
@@ -175,6 +176,7 @@ class IndexBuilder:
         self._runs.frombytes(runs.astype(np.uint32).tobytes())
 
     def build(self) -> Index:
+        """The index of everything that was added."""
         facts = np.frombuffer(self._facts, np.int64).reshape(-1, 7)
         geometry = np.frombuffer(self._geometry, np.float64).reshape(-1, 5)
         order = np.argsort(facts[:, 0], kind="stable")

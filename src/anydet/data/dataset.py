@@ -1,23 +1,27 @@
 """Loading a dataset's splits: read, audited, and on one set of classes."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anydet.data.discovery import Layout, format_name
-from anydet.data.downloads import download_coco
-from anydet.data.findings import Finding, Findings, Problem
+from anydet.data.audit.findings import Finding, Findings, Problem
+from anydet.data.audit.objects import audit_objects
+from anydet.data.audit.splits import compare_splits, reasons_to_stop
+from anydet.data.discovery.layout import Layout
 from anydet.data.index import Index
 from anydet.data.settings import SPLITS, DataSettings
-from anydet.data.split_audit import compare_splits, reasons_to_stop
+from anydet.data.sources import SOURCES, IndexSource
 from anydet.data.split_reading import read_split
 from anydet.data.splitting import hold_out
-from anydet.data.synthetic import synthetic_index
 from anydet.errors import UserError, first_few, first_line, suggestion
-from anydet.models.base import Task
+from anydet.storage.downloads import download_coco
 from anydet.structures import LabelMap
+
+if TYPE_CHECKING:
+    from anydet.tasks import Task
 
 
 @dataclass
@@ -32,14 +36,17 @@ class Dataset:
     _findings: dict[str, Findings] = field(default_factory=dict)
 
     def findings_of(self, split: str) -> Findings:
+        """Where the findings of one split are noted."""
         return self._findings.setdefault(split, Findings(split))
 
     @property
     def findings(self) -> list[Finding]:
+        """The findings of all splits."""
         return [f for findings in self._findings.values() for f in findings.found.values()]
 
     @property
     def class_names(self) -> tuple[str, ...]:
+        """The classes of all splits."""
         return tuple(
             dict.fromkeys(n for index in self.splits.values() for n in index.classes.names)
         )
@@ -61,7 +68,7 @@ def _read(
 ) -> tuple[Index, list[str]]:
     located = layout.locate(split)
     if not dataset.splits:
-        dataset.format = format_name(located.reader)
+        dataset.format = located.reader.name
     index, findings = read_split(located, split, dataset.settings, with_images)
     dataset.findings_of(split).found |= findings.found
     stops = reasons_to_stop(index, findings, dataset.settings)
@@ -123,14 +130,14 @@ def _provide_coco(settings: DataSettings, splits: tuple[str, ...]) -> None:
 
 def _read_files(
     dataset: Dataset,
-    task: Task | None,
+    task: "Task | None",
     needed: tuple[str, ...],
     extra: tuple[str, ...],
     with_images: bool,
 ) -> None:
     settings = dataset.settings
     _provide_coco(settings, (needed or extra) if with_images else ())
-    layout = Layout(settings, task == "classes" if task else None, dataset.findings_of("all"))
+    layout = Layout(settings, not task.has_boxes if task else None, dataset.findings_of("all"))
     wanted = needed + tuple(split for split in extra if layout.has(split))
     holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")
     for split in dict.fromkeys("train" if s == "val" and holds_out else s for s in wanted):
@@ -153,9 +160,40 @@ def _read_files(
     dataset.splits = _name_numbered_classes(kept)
 
 
+def _read_source(
+    dataset: Dataset,
+    source: IndexSource,
+    task: "Task | None",
+    needed: tuple[str, ...],
+    extra: tuple[str, ...],
+) -> None:
+    settings, classify = dataset.settings, bool(task and not task.has_boxes)
+    drawn, dataset.format = settings.format == "synthetic", settings.format
+    names_labels = any(settings.paths(split).annotations for split in ("train", *needed))
+    if drawn and (settings.root or names_labels):
+        raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
+
+    @cache
+    def read(split: str) -> Index | None:
+        index = source(settings, split, classify)
+        if index is None or drawn:
+            return index
+        return audit_objects(index, settings, dataset.findings_of(split))
+
+    splits = {split: read(split) for split in needed or extra}
+    if "val" in splits and splits["val"] is None and (train := read("train")):
+        train, splits["val"] = hold_out(train, settings.val_fraction, settings.split_seed)
+        splits |= {"train": train} if "train" in splits else {}
+        dataset.held_out = True
+    dataset.splits = {split: index for split, index in splits.items() if index is not None}
+    for split in needed or (() if dataset.splits else ("train",)):
+        if split not in dataset.splits:
+            raise UserError(f"data.format={settings.format} has no {split} split.")
+
+
 def load_dataset(
     settings: DataSettings,
-    task: Task | None,
+    task: "Task | None",
     splits: tuple[str, ...],
     with_images: bool = True,
     extra: tuple[str, ...] = (),
@@ -165,12 +203,8 @@ def load_dataset(
     Without a validation set, part of the training set is held out as one.
     """
     dataset = Dataset(settings)
-    if settings.format == "synthetic":
-        if settings.root or any(settings.paths(split).annotations for split in ("train", *splits)):
-            raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
-        dataset.splits = {
-            s: synthetic_index(settings, s, task == "classes") for s in splits or extra
-        }
+    if settings.format != "auto" and (source := SOURCES.find(settings.format)):
+        _read_source(dataset, source, task, splits, extra)
     else:
         _read_files(dataset, task, splits, extra, with_images)
     if settings.classes:
@@ -179,6 +213,6 @@ def load_dataset(
     return dataset
 
 
-def survey_dataset(settings: DataSettings, task: Task | None) -> Dataset:
+def survey_dataset(settings: DataSettings, task: "Task | None") -> Dataset:
     """Load every split that there is, and list in `stops` what would end a run."""
     return load_dataset(settings, task, (), extra=SPLITS)

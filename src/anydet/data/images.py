@@ -39,6 +39,7 @@ _TURNS = {
 
 
 def why_unreadable(error: BaseException) -> str:
+    """A decoder's error, in a few words."""
     if isinstance(error, FileNotFoundError):
         return NOT_FOUND
     return "not an image" if isinstance(error, UnidentifiedImageError) else first_line(error)
@@ -85,6 +86,7 @@ def as_pixels(image: Image.Image) -> Tensor:
 
 
 def read_image(index: Index, row: int, at_least: tuple[int, int] | None = None) -> Image.Image:
+    """An index's image in RGB. `at_least` is as for `decode`."""
     try:
         with index.open_image(index, row) as image:
             return decode(image, at_least, bool(index.upright[row]))

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
-from anydet.data.mapped_arrays import for_pickling
-from anydet.data.ragged import Ragged, offsets_of, spans
+from anydet.data.ragged import Ragged, for_pickling, offsets_of, spans
 from anydet.structures import LabelMap
 
 
 def open_file(index: "Index", row: int) -> Image.Image:
+    """Open an image that is a file of its own."""
     return Image.open(index.file(row))
 
 
@@ -57,15 +57,19 @@ class Index:
         return {name: for_pickling(value) for name, value in vars(self).items()}
 
     def file(self, row: int) -> str:
+        """An image's path."""
         return self.files.text(row)
 
     def image_id(self, row: int) -> int | str:
+        """An image's id in the user's labels."""
         return json.loads(self.image_ids.text(row))
 
     def size(self, row: int) -> tuple[int, int]:
+        """An image's height and width."""
         return int(self.sizes[row, 0]), int(self.sizes[row, 1])
 
     def objects(self, row: int) -> np.ndarray:
+        """The numbers of an image's objects."""
         return np.arange(self.object_offsets[row], self.object_offsets[row + 1])
 
     def polygons(self, item: int) -> list[np.ndarray]:
@@ -76,6 +80,7 @@ class Index:
         return [part.reshape(-1, 2) for part in parts]
 
     def run_lengths(self, item: int) -> np.ndarray:
+        """An object's mask as run lengths; empty if it has polygons, or no mask."""
         return self.runs.row(self.shape_rows[item])
 
     def describe(self, item: int) -> str:
@@ -85,6 +90,7 @@ class Index:
 
     @property
     def image_of_object(self) -> np.ndarray:
+        """The row of each object's image."""
         return np.repeat(np.arange(len(self)), np.diff(self.object_offsets))
 
     @property
@@ -106,6 +112,7 @@ class Index:
         return replace(self, object_offsets=offsets, **{n: getattr(self, n)[items] for n in names})
 
     def select_images(self, rows: np.ndarray) -> "Index":
+        """The index of these images alone."""
         return replace(
             self._with_objects(*spans(self.object_offsets, rows)),
             image_ids=self.image_ids.select(rows),

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from anydet.data.cache import CacheUnusable, cache_entry, short_hash
-from anydet.data.findings import Finding, Findings
+from anydet.data.audit.findings import Finding, Findings
 from anydet.data.index import Index
-from anydet.data.mapped_arrays import map_array
-from anydet.data.ragged import Ragged
+from anydet.data.ragged import Ragged, map_array
+from anydet.storage.cache import CacheUnusable, cache_entry, short_hash
 from anydet.structures import LabelMap
 
 Audited = tuple[Index, Findings]

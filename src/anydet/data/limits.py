@@ -9,9 +9,9 @@ MAX_JSON_DEPTH = 200  # the parser's own
 MAX_TEXT_BYTES = 2**30  # XML and plain text
 MAX_YAML_BYTES = 2**22
 MAX_RECORD_BYTES = 2**29
-MAX_ARCHIVE_RATIO = 200  # of unpacked to packed size, for contents past 1 GiB
 
 
 def check_pixels(height: int, width: int) -> None:
+    """Raise ValueError for an image that is too large."""
     if height * width > MAX_PIXELS:
         raise ValueError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")

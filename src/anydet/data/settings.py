@@ -1,41 +1,46 @@
 """Where the data is, and how its images are sized and varied."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from anydet.bounds import at_least, between, fraction, positive
+from anydet.bounds import Settings, at_least, between, fraction, positive
 from anydet.errors import UserError
 
 SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
-class Preprocessing:
+class Preprocessing(Settings):
     """How an image is sized for a model. A checkpoint carries it."""
 
-    min_size: int = between(32, 8192, 800)
-    max_size: int | None = between(32, 16384, None)
-    canvas: tuple[int, int] | None = None
-    image_size: int = between(16, 4096, 224)
-    resize: Literal["pad", "crop"] = "pad"
+    min_size: int = between(32, 8192, 800)  # detectors: the short side
+    max_size: int | None = between(32, 16384, None)  # the long side's limit; 5/3 of min_size
+    canvas: tuple[int, int] | None = None  # [height, width], for one canvas instead of several
+    image_size: int = between(16, 4096, 224)  # classifiers: the side
+    resize: Literal["pad", "crop"] = "pad"  # classifiers: pad keeps the whole image; or crop
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.canvas and any(side <= 0 or side % 32 for side in self.canvas):
             raise UserError("data.canvas must be [height,width] in multiples of 32.")
 
     @property
     def long_side(self) -> int:
+        """The limit on an image's long side: `max_size`, or else its default."""
         return self.max_size or round(self.min_size * 1333 / 800)
 
 
 @dataclass(frozen=True)
-class SplitPaths:
+class SplitPaths(Settings):
+    """The labels and the images of one split, where they are not left to discovery."""
+
     annotations: str | None = None
     images: str | None = None
 
 
 @dataclass(frozen=True)
-class SyntheticSettings:
+class SyntheticSettings(Settings):
+    """How much `data=synthetic` draws."""
+
     train_images: int = positive(1000)
     val_images: int = positive(100)
     max_objects: int = positive(4)
@@ -43,29 +48,33 @@ class SyntheticSettings:
 
 @dataclass(frozen=True)
 class DataSettings(Preprocessing):
+    """The `data.*` keys."""
+
     format: str = "auto"
     root: str | None = None
     train: SplitPaths = SplitPaths()
     val: SplitPaths = SplitPaths()
     test: SplitPaths = SplitPaths()
     synthetic: SyntheticSettings = SyntheticSettings()
-    classes: tuple[str, ...] | None = None
-    val_fraction: float = between(0.001, 0.9, 0.2)
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # for a user's own format
+    classes: tuple[str, ...] | None = None  # a list of names, to train on those alone
+    val_fraction: float = between(0.001, 0.9, 0.2)  # held out when there is no validation split
     split_seed: int = at_least(0, 0)
-    batch_size: int = positive(2)
-    num_workers: int | None = at_least(0, None)
-    max_dropped: float = fraction(0.05)
-    exif: Literal["auto", "apply", "ignore"] = "auto"
-    repair_boxes: bool = True
-    crowd_as_objects: bool | None = None
-    class_attribute: str | None = None
-    separate_masks: bool | None = None
-    download: bool = False
+    batch_size: int = positive(2)  # per device; by default 2, or 16 for a classifier
+    num_workers: int | None = at_least(0, None)  # per device; by default chosen from the cores
+    max_dropped: float = fraction(0.05)  # the share of images or objects that may be unusable
+    exif: Literal["auto", "apply", "ignore"] = "auto"  # apply or ignore, where labels cannot tell
+    repair_boxes: bool = True  # a box that disagrees with its mask becomes the mask's extent
+    crowd_as_objects: bool | None = None  # true for tools that mark every brush mask as a crowd
+    class_attribute: str | None = None  # VIA: the region attribute that holds the class
+    separate_masks: bool | None = None  # id maps: whether each connected shape is an object
+    download: bool = False  # true fetches the parts of COCO 2017 that the root lacks: 20 GB in all
     download_from: str = "http://images.cocodataset.org"
-    cache_images: bool = False
-    loader: Literal["torch", "rocal"] = "torch"
+    cache_images: bool = False  # keep resized copies on disk
+    loader: Literal["torch", "rocal"] = "torch"  # or rocal
 
     def paths(self, split: str) -> SplitPaths:
+        """The `data.SPLIT.*` keys."""
         return {"train": self.train, "val": self.val, "test": self.test}[split]
 
     @property
@@ -75,27 +84,32 @@ class DataSettings(Preprocessing):
 
     @property
     def preprocessing(self) -> Preprocessing:
+        """The keys that size an image."""
         return Preprocessing(
             self.min_size, self.long_side, self.canvas, self.image_size, self.resize
         )
 
 
 @dataclass(frozen=True)
-class AugmentSettings:
-    """The defaults change nothing."""
+class AugmentSettings(Settings):
+    """The `augment.*` keys."""
 
-    hflip: float = fraction(0.0)
+    hflip: float = fraction(0.5)  # a probability
     vflip: float = fraction(0.0)
-    color_jitter: float = fraction(0.0)
-    scales: tuple[float, ...] = (1.0,)
-    scale_jitter: tuple[float, float] | None = None
-    trivial_augment: bool = False
-    erasing: float = fraction(0.0)
+    color_jitter: float = fraction(0.0)  # a strength, such as 0.3
+    scales: tuple[float, ...] = (0.8, 0.9, 1.0)  # detectors: factors on min_size, one per batch
+    scale_jitter: tuple[float, float] | None = None  # detectors: [low, high] factors, then a crop
+    trivial_augment: bool = True  # classifiers, like the next three
+    erasing: float = fraction(0.1)
     mixup: float = at_least(0, 0.0)
     cutmix: float = at_least(0, 0.0)
+    transforms: tuple[dict[str, Any], ...] = ()  # torchvision v2 transforms, each with _target_
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not self.scales or not all(0.1 <= scale <= 4 for scale in self.scales):
             raise UserError("augment.scales must list factors from 0.1 to 4, such as [0.8,1.0].")
         if self.scale_jitter and not 0 < self.scale_jitter[0] <= self.scale_jitter[1] <= 8:
             raise UserError("augment.scale_jitter must be [low,high], such as [0.1,2.0].")
+
+
+NO_AUGMENTATION = AugmentSettings(hflip=0.0, scales=(1.0,), trivial_augment=False, erasing=0.0)

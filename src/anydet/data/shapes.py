@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.data.canvases import Size
 from anydet.data.limits import MAX_COORDINATE, check_pixels
 from anydet.data.run_lengths import compress, encode_window, parse_counts
+from anydet.data.transforms.canvases import Size
 
 
 def _turned(points: np.ndarray, centre: tuple[float, float], radians: float) -> list[float]:
@@ -22,6 +22,7 @@ def _turned(points: np.ndarray, centre: tuple[float, float], radians: float) -> 
 def ellipse(
     x: float, y: float, x_radius: float, y_radius: float, radians: float = 0
 ) -> list[float]:
+    """An ellipse as a polygon: x, y, x, y, ..."""
     angles = np.arange(64) * (2 * math.pi / 64)
     with np.errstate(all="ignore"):
         points = np.stack((np.cos(angles) * x_radius, np.sin(angles) * y_radius), 1)
@@ -50,6 +51,7 @@ class Parts:
     _masks: list[np.ndarray] = field(default_factory=list)
 
     def add_bitmap(self, window: np.ndarray, top: int, left: int) -> None:
+        """Add a mask [h, w] whose corner lies at `top` and `left` in the image."""
         check_pixels(*self.size)
         if min(self.size) <= 0:
             raise ValueError("it has a mask, and its image's size is not given")

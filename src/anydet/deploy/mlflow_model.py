@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from anydet.deploy.predictor import Predictor
+from anydet.deploy.runtime.predictor import Predictor
 
 
 class _TableModel:
+    """A predictor as MLflow calls it: with a table of images."""
+
     def __init__(self, path: str) -> None:
         self._predictor = Predictor(path)
 

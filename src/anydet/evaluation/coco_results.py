@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_codec
 
-from anydet.data.canvases import Size
 from anydet.data.formats.coco import id_key, read_segmentation
+from anydet.data.formats.text_files import located_errors, read_json
 from anydet.data.index import Index
 from anydet.data.run_lengths import compress, encode_window
-from anydet.data.text_files import located_errors, read_json
+from anydet.data.transforms.canvases import Size
 from anydet.errors import UserError
 from anydet.evaluation.pasting import paste_in_boxes
 from anydet.structures import Detections, LabelMap
@@ -56,6 +56,7 @@ def class_result(labels: Sequence[int], scores: Sequence[float], classes: LabelM
 
 
 def with_user_ids(results: list[Result], index: Index) -> list[Result]:
+    """Results with the dataset's own image and category ids, in place of the scorer's."""
     return [
         {
             **result,

@@ -21,6 +21,8 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Analysis:
+    """A detector's errors on one split."""
+
     lost_ap: dict[str, float]  # the AP50 that fixing one kind of error alone would add
     thresholds: np.ndarray  # [T] falling
     f1: np.ndarray  # [T]
@@ -31,6 +33,7 @@ class Analysis:
     confusion: np.ndarray  # [K + 1, K + 1], true by predicted; the last is the background
 
     def figures(self) -> dict[str, float | None]:
+        """The report's figures for `metrics.json`."""
         best = {"best_f1": float(self.f1.max(initial=0)), "best_f1_threshold": self.threshold}
         return best | {f"lost_AP50/{kind}": value for kind, value in self.lost_ap.items()}
 

@@ -1,10 +1,7 @@
 """Collecting a model's outputs batch by batch, and scoring them once."""
 
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import Any
-
-from PIL import Image
 
 from anydet.data.index import Index
 from anydet.evaluation.coco_results import Result
@@ -12,9 +9,12 @@ from anydet.evaluation.coco_scores import Scores
 
 
 class Evaluator(ABC):
-    """Outputs are kept per image row, so that ranks can pool them and no image counts twice."""
+    """The outputs of a model on one split, and their scores.
 
-    headline: str  # the score that picks the best checkpoint
+    Outputs are kept per image row, so that ranks can pool them and no image counts twice.
+    """
+
+    monitored: str  # the score that picks the best checkpoint
     sample_size: int
 
     def __init__(self, index: Index) -> None:
@@ -22,7 +22,8 @@ class Evaluator(ABC):
         self.outputs: dict[int, Any] = {}
 
     @abstractmethod
-    def add(self, batch: Any, output: Any) -> None: ...
+    def add(self, batch: Any, output: Any) -> None:
+        """Keep a batch's outputs, at the images' original sizes."""
 
     @abstractmethod
     def score(self) -> Scores:
@@ -31,14 +32,6 @@ class Evaluator(ABC):
     @abstractmethod
     def predictions(self) -> list[Result]:
         """The content of predictions.json."""
-
-    @abstractmethod
-    def picture_of(self, outputs: dict[int, Any]) -> Image.Image:
-        """Draw some of `outputs` beside the truth."""
-
-    @abstractmethod
-    def write_report(self, folder: Path) -> Scores:
-        """After `score`, write the tables and pictures that explain it. Returns further figures."""
 
     def sample(self) -> dict[int, Any]:
         """The outputs of a few images, which are the same ones at each validation."""

@@ -27,6 +27,7 @@ def keep_freed_memory() -> None:
 
 
 def peak_resident_bytes() -> int:
+    """The most memory that this process has held."""
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     # On Linux, `getrusage` starts from the peak of the parent process.

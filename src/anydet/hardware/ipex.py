@@ -34,6 +34,7 @@ def why_ipex_missing() -> str | None:
 
 
 def check_ipex(hardware: Hardware) -> None:
+    """Refuse `ipex=true` where the extension cannot run."""
     if hardware.backend.name not in ("cpu", "xpu") or hardware.precision == "fp16":
         raise UserError("ipex=true needs accelerator=cpu or xpu, and precision=fp32 or bf16.")
     if cause := why_ipex_missing():

@@ -49,9 +49,11 @@ def torch_build() -> str:
 
 
 def install_command(index: str) -> str:
+    """The line that installs torch from one of its vendor indexes."""
     url = f"https://download.pytorch.org/whl/{index}"
     return f"\n  pip install --force-reinstall torch torchvision --index-url {url}"
 
 
 def gibibytes(size: int) -> str:
+    """A number of bytes, as text."""
     return f"{size / 2**30:.0f} GiB"

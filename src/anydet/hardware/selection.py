@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import torch
 
 from anydet.errors import UserError
-from anydet.hardware.backend import Backend
-from anydet.hardware.cpu import Cpu
-from anydet.hardware.cuda import Cuda
-from anydet.hardware.membership import Membership
-from anydet.hardware.mps import Mps
+from anydet.hardware.backends.base import Backend
+from anydet.hardware.backends.cpu import Cpu
+from anydet.hardware.backends.cuda import Cuda
+from anydet.hardware.backends.mps import Mps
+from anydet.hardware.backends.rocm import Rocm
+from anydet.hardware.backends.tpu import Tpu
+from anydet.hardware.backends.xpu import Xpu
+from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.precision import PrecisionName
-from anydet.hardware.rocm import Rocm
-from anydet.hardware.tpu import Tpu
-from anydet.hardware.xpu import Xpu
 
 
 def all_backends() -> list[Backend]:
@@ -25,35 +25,51 @@ def all_backends() -> list[Backend]:
 
 @dataclass(frozen=True)
 class HardwareRequest:
+    """The devices and the precision that a config asks for."""
+
     accelerator: str = "auto"
     precision: str = "auto"
     devices: int | str | tuple[int, ...] = 1
     nodes: int = 1
     tf32: bool | None = None  # None follows the precision
+    owns_process: bool = False  # so the allocator may be tuned, which cannot be undone
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device and the precision of one rank."""
+
     backend: Backend
     indices: list[int]  # the device of each rank on this machine
     precision: PrecisionName
     notices: list[str]
-    member: Membership | None = None  # None for a job of one process
+    cluster: Cluster | None = None  # None for a job of one process
     tf32: bool | None = None
 
     @property
     def index(self) -> int:
-        return self.indices[self.member.rank_on_node if self.member else 0]
+        """The number of this rank's device."""
+        return self.indices[self.cluster.rank_on_node if self.cluster else 0]
 
     @property
     def device(self) -> torch.device:
+        """This rank's device."""
         return self.backend.device(self.index)
 
     def describe(self) -> str:
+        """The devices of the job, in words."""
         text = f"{self.backend.name} ({self.backend.describe(self.index)})"
-        if self.member:
-            text = f"{self.member.count} x {text}, started by {self.member.launcher}"
+        if self.cluster:
+            text = f"{self.cluster.count} x {text}, started by {self.cluster.launcher}"
         return text
+
+    def check_model(self, needs_host: bool, name: str) -> None:
+        """Refuse a model that reads tensors in mid-step on a device that would then recompile."""
+        if needs_host and self.backend.compiles_per_shape:
+            raise UserError(
+                f"model={name} reads tensors on the host in each step, so a {self.backend.name} "
+                "would compile without end. Choose another model or accelerator."
+            )
 
     @contextmanager
     def kernel_settings(self) -> Iterator[None]:
@@ -101,17 +117,19 @@ def _requested_indices(backend: Backend, devices: int | str | tuple[int, ...]) -
     return indices
 
 
-def _indices(backend: Backend, request: HardwareRequest, member: Membership | None) -> list[int]:
+def _indices(backend: Backend, request: HardwareRequest, cluster: Cluster | None) -> list[int]:
     indices, present = _requested_indices(backend, request.devices), backend.device_count()
-    if member and request.devices in (1, "auto", -1):  # the launcher decides
-        one_each = member.launcher == "SLURM" and present == 1  # as --gpus-per-task=1 shows them
-        indices = [0 if one_each else n for n in range(member.count_on_node)]
-    if member and (len(indices) != member.count_on_node or request.nodes not in (1, member.nodes)):
+    if cluster and request.devices in (1, "auto", -1):  # the launcher decides
+        one_each = cluster.launcher == "SLURM" and present == 1  # as --gpus-per-task=1 shows them
+        indices = [0 if one_each else n for n in range(cluster.count_on_node)]
+    if cluster and (
+        len(indices) != cluster.count_on_node or request.nodes not in (1, cluster.nodes)
+    ):
         raise UserError(
-            f"{member.launcher} started {member.count_on_node} ranks on each of {member.nodes} "
+            f"{cluster.launcher} started {cluster.count_on_node} ranks on each of {cluster.nodes} "
             "node(s), which trainer.devices and trainer.num_nodes contradict. Leave them out."
         )
-    if (member or len(indices) * request.nodes > 1) and (cause := backend.why_not_many()):
+    if (cluster or len(indices) * request.nodes > 1) and (cause := backend.why_not_many()):
         raise UserError(f"Only one {backend.name} device can be used: {cause}")
     if max(indices) >= present and not isinstance(backend, Cpu):
         raise UserError(
@@ -135,11 +153,12 @@ def _precision(backend: Backend, name: str, indices: list[int]) -> PrecisionName
     raise UserError(f"precision={name} is unknown. Use auto, fp32, bf16 or fp16.")
 
 
-def select_hardware(request: HardwareRequest, member: Membership | None = None) -> Hardware:
+def select_hardware(request: HardwareRequest, cluster: Cluster | None = None) -> Hardware:
+    """The device and the precision that a request comes to, on this rank."""
     backend, notices = select_backend(request.accelerator)
     notices += backend.prepare()
-    indices = _indices(backend, request, member)
+    indices = _indices(backend, request, cluster)
     precision = _precision(backend, request.precision, indices)
     if precision != "fp32" and not backend.runs_natively(precision, indices[0]):
         notices.append(f"This device emulates {precision}, so precision=fp32 is faster on it.")
-    return Hardware(backend, indices, precision, notices, member, request.tf32)
+    return Hardware(backend, indices, precision, notices, cluster, request.tf32)

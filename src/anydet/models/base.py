@@ -1,67 +1,94 @@
-"""What training, evaluation and weight loading need from every model."""
+"""What a model declares, so that training, scoring and exporting need not know its kind."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from anydet.bounds import between, fraction, positive
-from anydet.models.convolution import use_fast_convs
-from anydet.models.narrow_maps import widen_narrow_maps
-from anydet.models.norms import Norm, suitable_norm
-from anydet.models.timm_networks import BackboneSettings
-from anydet.ops.anchors import AnchorSettings
-from anydet.ops.losses import BoxLossSettings
+from anydet.bounds import Settings, between, fraction, positive
+from anydet.models.backbones.settings import BackboneSettings
+from anydet.models.layers.convolution import bake_convs, use_fast_convs
+from anydet.models.layers.narrow_maps import widen_narrow_maps
 from anydet.ops.roi_align import RoiAlignRoute
-
-Task = Literal["boxes", "masks", "classes"]
+from anydet.structures import Limits
 
 
 @dataclass(frozen=True)
-class ModelSettings:
+class ModelSettings(Settings):
+    """The `model.*` keys that every model has. A checkpoint stores them, to rebuild its model."""
+
     architecture: str = ""
-    weights: str | None = None
-    backbone: BackboneSettings = BackboneSettings()
-    adamw_lr_factor: float = positive(1.0)  # on the default rate
+    weights: str | None = None  # a checkpoint or a state dict; torchvision for its COCO weights
+    adamw_lr_factor: float = positive(1.0)  # on AdamW's default learning rate, not on optimizer.lr
+
+    @property
+    def title(self) -> str:
+        """The model in a few words, for a run's header."""
+        return self.architecture
+
+    @property
+    def timm_backbone(self) -> BackboneSettings | None:
+        """The settings of the model's timm network, if it has one."""
+        return None
 
     @property
     def starts_trained(self) -> bool:
-        return bool(self.weights or self.backbone.weights or self.backbone.pretrained)
+        """Whether the model starts from trained weights, so that its first stages can be frozen."""
+        return bool(self.weights)
 
     @property
-    def detection_limit(self) -> int | None:
-        return self.max_detections if isinstance(self, DetectorSettings) else None
+    def preprocessing(self) -> dict[str, Any]:
+        """The `data.*` sizes that this model requires, such as `{"canvas": (640, 640)}`."""
+        return {}
+
+    @property
+    def limits(self) -> Limits:
+        """What the model reports per image."""
+        return Limits()
 
     @property
     def mask_slots(self) -> int:
         """The most RoIs of an image that a training step computes a mask for."""
         return 0
 
-    def with_norms(self, batch_size: int, inherited: "ModelSettings | None" = None) -> Self:
-        """Settle each norm left at `auto`. `inherited` describes the weights to be loaded."""
-        if self.backbone.norm != "auto":
-            return self
-        grouped = inherited is not None and inherited.backbone.norm == "group"
-        norm = "group" if grouped else suitable_norm(self.starts_trained, batch_size)
-        return replace(self, backbone=replace(self.backbone, norm=norm))
+    def with_limits(self, limits: Limits) -> Self:
+        """These settings with the `limits` that are not None. A classifier has none to replace."""
+        return self
 
-    @property
-    def backbone_norm(self) -> Norm:
-        """An unsettled `auto` is taken as for a small batch."""
-        norm = self.backbone.norm
-        return suitable_norm(self.starts_trained, 1) if norm == "auto" else norm
+    def with_backbone(self, **changes: Any) -> Self:
+        """These settings with some of `timm_backbone` changed."""
+        return self
+
+    def settled(self, batch_size: int, inherited: "ModelSettings | None" = None) -> Self:
+        """These settings with each `auto` decided. `inherited` describes the starting weights."""
+        return self
 
 
 @dataclass(frozen=True)
 class DetectorSettings(ModelSettings):
-    channels: int = between(8, 4096, 256)  # of the pyramid and of every head's convolutions
-    anchors: AnchorSettings = AnchorSettings()
-    box_loss: BoxLossSettings = BoxLossSettings()
+    """The settings of a model that gives boxes, with or without masks."""
+
     score_threshold: float = fraction(0.05)
-    nms_iou: float = fraction(0.5)
-    max_detections: int = positive(100)
+    max_detections: int = between(1, 100_000, 100)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.score_threshold, self.max_detections)
+
+    def with_limits(self, limits: Limits) -> Self:
+        return replace(self, **{k: v for k, v in limits._asdict().items() if v is not None})
+
+
+class ModelContext(NamedTuple):
+    """What a model's constructor learns from the data and the device."""
+
+    classes: int
+    image_size: int = 224  # the side of a classifier's images
+    fixed_shapes: bool = False  # no tensor's shape may depend on the data
+    download: bool = False  # fetch pretrained weights; false when stored ones will be loaded
 
 
 class ClassRows(NamedTuple):
@@ -73,28 +100,56 @@ class ClassRows(NamedTuple):
 
 
 class Model(nn.Module, ABC):
-    """Calling a model on a batch with targets gives its named losses."""
+    """A network with its losses and its post-processing.
 
-    task: ClassVar[Task]
+    A subclass sets `task` and `settings_class`, and writes `forward` and `predict`. Images arrive
+    as uint8, so a model normalises them itself, and its exports do too.
+    """
+
+    task: ClassVar[str]  # "boxes", "masks" or "classes"
+    settings_class: ClassVar[type[ModelSettings]]
+    needs_host: ClassVar[bool] = False  # a step reads tensors, as a Hungarian matcher does
+    finetuned_stages: ClassVar[int | str] = "all"  # what `finetune.train=auto` means once trained
     settings: ModelSettings
     roi_align: RoiAlignRoute = "gather"  # for a model that pools RoIs; it changes only the speed
 
+    def __init__(self, settings: ModelSettings, context: ModelContext) -> None:
+        super().__init__()
+        self.settings = settings
+        self.fixed_shapes = context.fixed_shapes
+
     @abstractmethod
-    def forward(self, batch: Any) -> dict[str, Tensor]: ...
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        """The named losses of a batch with targets, each a scalar. Training minimises their sum."""
 
     @abstractmethod
     def predict(self, batch: Any) -> Any:
-        """Return `Detections`, or a classifier's probabilities [B, K]."""
+        """The `Detections` of a batch, or a classifier's probabilities [B, K]."""
 
-    @abstractmethod
     def stages(self) -> list[list[nn.Parameter]]:
         """The backbone's parameters in stages, from the input on. All others are the heads'."""
+        return []
 
-    @abstractmethod
     def class_layers(self) -> dict[str, ClassRows]:
-        """The layers whose rows belong to classes, by module name."""
+        """The layers whose rows belong to classes, by module name, for loading other classes."""
+        return {}
+
+    def no_weight_decay(self) -> set[str]:
+        """The names of the parameters that must not decay, besides norms and biases."""
+        return set()
+
+    def group_matcher(self, coarse: bool = False) -> Callable[[str], int]:
+        """A function from a parameter's name to its depth, which timm asks for in layer decay."""
+        stages = self.stages()
+        depths = {parameter: n for n, stage in enumerate(stages) for parameter in stage}
+        return {name: depths.get(p, len(stages)) for name, p in self.named_parameters()}.__getitem__
+
+    def prepare_for_export(self, fixed_shapes: bool) -> None:
+        """Change this copy of the model, which trains no more, into the form that is traced."""
+        bake_convs(self)
 
     def use_fast_kernels(self) -> None:
+        """Move to channels-last, and to the convolutions that are fastest on a CPU."""
         use_fast_convs(self)
         widen_narrow_maps(self)
         self.to(memory_format=torch.channels_last)

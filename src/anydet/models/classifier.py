@@ -9,35 +9,43 @@ from torch.nn import functional
 
 from anydet.bounds import between, fraction
 from anydet.errors import UserError
-from anydet.models.base import ClassRows, Model, ModelSettings
-from anydet.models.probing import WrongSize, probe
-from anydet.models.timm_networks import (
+from anydet.models.backbones.probing import WrongSize, probe
+from anydet.models.backbones.settings import BackboneSettings
+from anydet.models.backbones.timm_model import TimmModel, TimmModelSettings
+from anydet.models.backbones.timm_networks import (
     PixelNormalizer,
     constructor_takes,
     create_network,
     replace_norms,
 )
+from anydet.models.base import ClassRows, ModelContext
+from anydet.models.registry import register_model
 from anydet.structures import ClassificationBatch
 
 
 @dataclass(frozen=True)
-class ClassifierSettings(ModelSettings):
+class ClassifierSettings(TimmModelSettings):
+    """The keys of `model=classifier`."""
+
     architecture: str = "classifier"
+    backbone: BackboneSettings = BackboneSettings("resnet18.a1_in1k")
     label_smoothing: float = fraction(0.1)
     dropout: float = between(0, 0.99, 0.0)
 
 
 class ClassifierNetwork(nn.Module):
-    """Has the attribute names of a detector's `Backbone`, so that weights move between the two."""
+    """A whole timm network. It has the attribute names of `Backbone`, so weights fit both."""
 
-    def __init__(
-        self, settings: ClassifierSettings, classes: int, image_size: int, download: bool
-    ) -> None:
+    def __init__(self, settings: ClassifierSettings, context: ModelContext) -> None:
         super().__init__()
-        name = settings.backbone.name
+        name, image_size = settings.backbone.name, context.image_size
         sized = {"img_size": image_size} if constructor_takes(name, "img_size") else {}
         self.body = create_network(
-            name, download, num_classes=classes, drop_rate=settings.dropout or None, **sized
+            name,
+            context.download,
+            num_classes=context.classes,
+            drop_rate=settings.dropout or None,
+            **sized,
         )
         self.normalizer = PixelNormalizer(self.body.pretrained_cfg)
         try:
@@ -58,16 +66,17 @@ class ClassifierNetwork(nn.Module):
         return (logits if isinstance(logits, Tensor) else logits[0]).float()
 
 
-class Classifier(Model):
+@register_model("classifier")
+class Classifier(TimmModel):
+    """A timm network, trained with cross-entropy."""
+
     task = "classes"
+    settings_class = ClassifierSettings
     settings: ClassifierSettings
 
-    def __init__(
-        self, settings: ClassifierSettings, classes: int, *, image_size: int, download: bool = False
-    ) -> None:
-        super().__init__()
-        self.settings = settings
-        self.backbone = ClassifierNetwork(settings, classes, image_size, download)
+    def __init__(self, settings: ClassifierSettings, context: ModelContext) -> None:
+        super().__init__(settings, context)
+        self.backbone = ClassifierNetwork(settings, context)
         self.use_fast_kernels()
 
     def forward(self, batch: ClassificationBatch) -> dict[str, Tensor]:

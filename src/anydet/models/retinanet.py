@@ -12,26 +12,31 @@ from torch import Tensor, nn
 
 from anydet.bounds import at_least, between, fraction, positive
 from anydet.errors import UserError
-from anydet.models.backbone import Backbone
-from anydet.models.base import ClassRows, DetectorSettings, Model
-from anydet.models.norms import ConvTower, Norm
-from anydet.models.pyramid import Pyramid
+from anydet.models.anchor_based import AnchorDetectorSettings
+from anydet.models.backbones.features import Backbone
+from anydet.models.backbones.timm_model import TimmModel
+from anydet.models.base import ClassRows, ModelContext
+from anydet.models.layers.fpn import Fpn
+from anydet.models.layers.norms import ConvTower, Norm
+from anydet.models.registry import register_model
 from anydet.ops.anchors import AnchorSettings, anchors_for
 from anydet.ops.boxes import clip_boxes, decode_boxes
 from anydet.ops.counts import global_count
+from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.devices import is_eager_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import best_detections
 from anydet.ops.slots import take, zero_padding
-from anydet.ops.sparse_tower import sparse_tower
 from anydet.structures import DetectionBatch, Detections
 
 _PRIOR = 0.01  # every class's first score, so that the background does not swamp the first steps
 
 
 @dataclass(frozen=True)
-class RetinaNetSettings(DetectorSettings):
+class RetinaNetSettings(AnchorDetectorSettings):
+    """The keys of `model=retinanet`."""
+
     architecture: str = "retinanet"
     anchors: AnchorSettings = AnchorSettings(scales_per_octave=3)
     box_loss: BoxLossSettings = BoxLossSettings(kind="l1")
@@ -47,7 +52,7 @@ class RetinaNetSettings(DetectorSettings):
     loss_normalizer: Literal["image", "batch", "running"] = "image"
     test_candidates: int = positive(1000)  # per level, before NMS
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not 0 < self.negative_iou <= self.positive_iou:
             raise UserError("model.negative_iou must be above 0 and at most model.positive_iou.")
 
@@ -74,26 +79,23 @@ class DenseHead(nn.Module):
         return values.reshape(len(level), -1, self.width)
 
 
-class RetinaNet(Model):
+@register_model("retinanet")
+class RetinaNet(TimmModel):
+    """A one-stage detector that scores every anchor, trained with the focal loss."""
+
     task = "boxes"
+    finetuned_stages = 3
+    settings_class = RetinaNetSettings
     settings: RetinaNetSettings
     running_positives: Tensor
 
-    def __init__(
-        self,
-        settings: RetinaNetSettings,
-        classes: int,
-        *,
-        fixed_shapes: bool = False,
-        download: bool = False,
-    ) -> None:
-        super().__init__()
-        self.settings = settings
-        self.fixed_shapes = fixed_shapes
+    def __init__(self, settings: RetinaNetSettings, context: ModelContext) -> None:
+        super().__init__(settings, context)
+        classes, download = context.classes, context.download
         levels = range(settings.min_level, 6)
         self.backbone = Backbone(settings.backbone.name, download, settings.backbone_norm, levels)
         extra = (settings.max_level - 5, settings.extra_levels_from)
-        self.pyramid = Pyramid(self.backbone.channels, settings.channels, None, *extra)
+        self.pyramid = Fpn(self.backbone.channels, settings.channels, None, *extra)
         head = (
             settings.channels,
             settings.tower_convs,

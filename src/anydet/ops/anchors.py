@@ -7,24 +7,27 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from anydet.bounds import positive
+from anydet.bounds import Settings, positive
 from anydet.errors import UserError
 
 Shape = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class AnchorSettings:
+class AnchorSettings(Settings):
+    """The `model.anchors.*` keys."""
+
     smallest: int = positive(32)  # side on the finest level; it doubles with each level
     scales_per_octave: int = positive(1)
     ratios: tuple[float, ...] = (0.5, 1.0, 2.0)  # height over width
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not self.ratios or min(self.ratios) <= 0:
             raise UserError("model.anchors.ratios must list positive numbers, such as [0.5,1,2].")
 
     @property
     def per_cell(self) -> int:
+        """The number of anchors at each cell of a map."""
         return self.scales_per_octave * len(self.ratios)
 
 

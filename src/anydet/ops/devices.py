@@ -14,6 +14,7 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def is_eager_cpu(tensor: Tensor) -> bool:
+    """Whether a tensor is on a CPU and is not being traced, so that reading it is free."""
     return tensor.device.type == "cpu" and not is_traced(tensor)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from anydet.bounds import at_least, positive
+from anydet.bounds import Settings, at_least, positive
 from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
 from anydet.ops.devices import split_alike
 from anydet.ops.slots import zero_padding
@@ -18,7 +18,9 @@ _CPU_LOGITS, _ACCELERATOR_LOGITS = 2**17, 50_000_000
 
 
 @dataclass(frozen=True)
-class BoxLossSettings:
+class BoxLossSettings(Settings):
+    """The `model.box_loss.*` keys."""
+
     kind: Literal["l1", "huber", "giou"] = "huber"
     delta: float = positive(1 / 9)  # where Huber turns from a parabola into a line of slope 1
     weight: float = at_least(0, 1.0)

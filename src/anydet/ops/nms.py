@@ -33,7 +33,7 @@ def _(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
 
 
 @torch.no_grad()
-def suppress(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool) -> Tensor:
+def nms(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool) -> Tensor:
     """Return which of `boxes` [rows, N, 4] survive, as [rows, N] bool.
 
     Each row is sorted best first and suppressed on its own. `valid` is [rows, N].

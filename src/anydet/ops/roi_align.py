@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from anydet.ops.boxes import box_area
 from anydet.ops.feature_table import FeatureTable
-from anydet.ops.mosaic import Mosaic, pool_mosaic
+from anydet.ops.packed_levels import PackedLevels, pool_packed
 
-Features = FeatureTable | Mosaic
+Features = FeatureTable | PackedLevels
 RoiAlignRoute = Literal["gather", "torchvision"]
 
 _SAMPLES = 2  # per bin and axis
@@ -57,8 +57,8 @@ def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned
     `aligned` removes the half-cell offset that torchvision's weights were trained with.
     """
     slot = _pyramid_level(boxes).long() - _FINEST
-    if isinstance(table, Mosaic):
-        return pool_mosaic(table, boxes / 2**_FINEST, slot, images, bins, aligned)
+    if isinstance(table, PackedLevels):
+        return pool_packed(table, boxes / 2**_FINEST, slot, images, bins, aligned)
     scaled = boxes * (table.scales[slot] / 2**_FINEST)[:, None] - (0.5 if aligned else 0.0)
     sides = scaled[:, 2:] - scaled[:, :2]
     if not aligned:

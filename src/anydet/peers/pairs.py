@@ -12,10 +12,10 @@ from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from anydet.models.base import Model, ModelSettings
-from anydet.models.build import build_model
-from anydet.models.torchvision_weights import convert_state
+from anydet.models.registry import build_model
 from anydet.structures import DetectionBatch, Targets
 from anydet.training.freezing import frozen_parameters, set_trainable
+from anydet.weights.torchvision_weights import convert_state
 
 NAMES = {"maskrcnn": "Mask R-CNN", "retinanet": "RetinaNet"}
 TEST_CANVAS = (128, 160)  # torchvision resizes any other at test time, though not in training
@@ -24,6 +24,8 @@ _TRAINED_STAGES = 3
 
 
 class Pair(NamedTuple):
+    """torchvision's detector and ours, with the same weights."""
+
     theirs: nn.Module
     ours: Model
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from anydet.hardware.comparison import Comparison, relative_error
+from anydet.models.heads.rpn import RpnSettings
 from anydet.models.maskrcnn import MaskRcnnSettings
 from anydet.models.retinanet import RetinaNetSettings
-from anydet.models.rpn import RpnSettings
-from anydet.models.torchvision_weights import convert_layouts
 from anydet.ops.roi_align import RoiAlignRoute
+from anydet.peers.comparison import Comparison, relative_error
 from anydet.peers.pairs import NAMES, TEST_CANVAS, Inputs, Pair, make_pair, random_inputs
+from anydet.weights.torchvision_weights import convert_layouts
 
 # The sides draw their samples differently, so both get room for every anchor and every proposal.
 _ANCHORS, _PROPOSALS = 2**14, 100

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from anydet.atomic import write_text
-from anydet.data.cache import cache_root, short_hash
 from anydet.redaction import without_credentials
+from anydet.storage.atomic import write_text
+from anydet.storage.cache import cache_root, short_hash
 from anydet.tracking.journal import Journal
 from anydet.tracking.sender import Sender
 
@@ -17,12 +17,14 @@ def _folder(uri: str) -> Path:
 
 
 def remember(journal: Journal, uri: str, start: dict[str, Any]) -> None:
+    """List a journal as not yet sent to the store at `uri`."""
     with suppress(OSError):  # resuming the run still sends it
         entry = json.dumps({"folder": str(journal.output_folder), "start": start})
         write_text(_folder(uri) / f"{short_hash(journal.output_folder)}.json", entry)
 
 
 def forget(journal: Journal, uri: str) -> None:
+    """Take a journal off the list."""
     with suppress(OSError):
         (_folder(uri) / f"{short_hash(journal.output_folder)}.json").unlink()
 

@@ -1,4 +1,4 @@
-"""What connects a Lightning trainer with a tracked run."""
+"""What connects Lightning's Trainer with a tracker."""
 
 import logging
 import time
@@ -13,8 +13,8 @@ from lightning.pytorch.loggers import Logger
 
 from anydet.errors import first_line
 from anydet.hardware.selection import Hardware
-from anydet.tracking.run import TrackedRun
-from anydet.training.learner import Learner
+from anydet.tracking.tracker import Tracker
+from anydet.training.module import TrainingModule
 
 log = logging.getLogger(__name__)
 
@@ -22,58 +22,65 @@ _SECONDS_BETWEEN_READINGS = 10
 _PICTURES_PER_RUN = 20
 
 
-class RunLogger(Logger):
-    """Passes metrics on, and now and then adds the machine's."""
+class TrackerLogger(Logger):
+    """A Lightning logger that passes metrics to a tracker, and now and then adds the machine's."""
 
     name = version = ""  # Lightning requires both
 
-    def __init__(self, run: TrackedRun, hardware: Hardware) -> None:
+    def __init__(self, tracker: Tracker, hardware: Hardware, folder: Path) -> None:
         super().__init__()
-        self.run, self.hardware = run, hardware
+        self.tracker, self.hardware, self.folder = tracker, hardware, folder
         self._read_at = -float("inf")
 
+    @property
+    def save_dir(self) -> str:
+        return str(self.folder)
+
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
-        """The command logs the whole config."""
+        """The workflow logs the whole config."""
 
     def _system_metrics(self) -> dict[str, float]:
+        """MLflow's own readings, and the memory of this process and of any vendor's device."""
+        from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
+
+        (machine := CPUMonitor()).collect_metrics()
+        device = self.hardware.backend.memory(self.hardware.index)
         memory = {"process": psutil.Process().memory_info().rss}
-        memory |= {
-            f"device_{k}": v for k, v in self.hardware.backend.memory(self.hardware.index).items()
-        }
-        return {
-            "system/cpu_utilization_percentage": psutil.cpu_percent(),
-            "system/system_memory_usage_percentage": psutil.virtual_memory().percent,
-            **{f"system/{name}_memory_megabytes": size / 1e6 for name, size in memory.items()},
-        }
+        memory |= {f"device_{name}": size for name, size in device.items()}
+        readings = {f"{name}_memory_megabytes": size / 1e6 for name, size in memory.items()}
+        return {f"system/{k}": v for k, v in (machine.aggregate_metrics() | readings).items()}
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if time.monotonic() - self._read_at >= _SECONDS_BETWEEN_READINGS:
+        if self.tracker.uri and time.monotonic() - self._read_at >= _SECONDS_BETWEEN_READINGS:
             metrics, self._read_at = {**metrics, **self._system_metrics()}, time.monotonic()
-        self.run.log_metrics(metrics, step)
+        self.tracker.log_metrics(metrics, step)
 
 
 class ProgressPictures(Callback):
     """Draws the same few validation images as training goes, on another thread."""
 
-    def __init__(self, learner: Learner, run: TrackedRun, folder: Path) -> None:
-        self.learner, self.run, self.folder = learner, run, folder
+    def __init__(self, module: TrainingModule, tracker: Tracker, folder: Path) -> None:
+        self.module, self.tracker, self.folder = module, tracker, folder
         self._painter = ThreadPoolExecutor(1)
         self._next_step = 1
 
     def _draw(self, outputs: dict[int, Any], step: int) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            path = self.folder / f"step_{step:06d}.jpg"
-            self.learner.evaluator.picture_of(outputs).save(path, quality=88)
-            self.run.log_artifact(path)
+            path, task = self.folder / f"step_{step:06d}.jpg", self.module.template.task
+            task.draw(self.module.evaluator.index, outputs).save(path, quality=88)
+            self.tracker.log_artifact(path)
         except Exception as error:
             log.warning(f"The picture of step {step} was not drawn: {first_line(error)}.")
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        step, steps = self.learner.step, self.learner.recipe.timeline.steps
-        if step >= min(self._next_step, steps) and (outputs := self.learner.evaluator.sample()):
+        step, steps = trainer.global_step, trainer.max_steps
+        due = self.module.scores_count and step >= min(self._next_step, steps)
+        if due and (outputs := self.module.evaluator.sample()):
             self._painter.submit(self._draw, outputs, step)
             self._next_step = step + steps // _PICTURES_PER_RUN
 
-    def finish(self) -> None:
+    def _finish(self, *args: Any, **kwargs: Any) -> None:
         self._painter.shutdown()
+
+    teardown = on_exception = _finish

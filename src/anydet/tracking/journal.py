@@ -11,19 +11,22 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from anydet.atomic import write_text
-
-JOURNAL_FOLDER = ".tracking"
+from anydet.storage.atomic import write_text
+from anydet.storage.outputs import JOURNAL_FOLDER
 
 Event = dict[str, Any]  # one key, which says its kind
 
 
 class Cursor(NamedTuple):
+    """How much of a journal has reached which MLflow run."""
+
     run_id: str | None = None
     offset: int = 0  # in bytes
 
 
 class Journal:
+    """The file of a run's events, one JSON object on each line."""
+
     def __init__(self, output_folder: Path) -> None:
         self.output_folder = output_folder
         self._events = output_folder / JOURNAL_FOLDER / "events.jsonl"
@@ -32,9 +35,11 @@ class Journal:
         self.lock = FileLock(self._events.with_name("sender.lock"), thread_local=False)
 
     def exists(self) -> bool:
+        """Whether any event has been written."""
         return self._events.is_file()
 
     def append(self, event: Event) -> None:
+        """Write an event, from any thread."""
         # The break comes first too, in case a kill or a full disk cut the last line short.
         with self._writing, self._events.open("ab") as file:
             file.write(f"\n{json.dumps(event)}\n".encode())
@@ -51,6 +56,7 @@ class Journal:
 
     @property
     def cursor(self) -> Cursor:
+        """How far the journal has been sent."""
         with suppress(OSError, ValueError, TypeError):
             cursor = Cursor(**json.loads(self._cursor.read_text(encoding="utf-8")))
             # A copy of a folder may have caught the two files at different moments.

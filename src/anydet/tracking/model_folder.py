@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import anydet
-from anydet.models.base import Task
 from anydet.structures import LabelMap
+from anydet.tasks import Task
 
 
 def save_mlflow_model(checkpoint: Path, task: Task, classes: LabelMap, folder: Path) -> Path:
@@ -25,12 +25,12 @@ def save_mlflow_model(checkpoint: Path, task: Task, classes: LabelMap, folder: P
         "category_name": DataType.string,
         "score": DataType.double,
     }
-    if task == "classes":
+    if not task.has_boxes:
         best = [Property("name", DataType.string), Property("score", DataType.double)]
         fields["top"] = Array(Object(best))
     else:
         fields["bbox"] = Array(DataType.double)
-    if task == "masks":
+    if task.has_masks:
         runs = [Property("size", Array(DataType.long)), Property("counts", DataType.string)]
         fields["segmentation"] = Object(runs)
     entries = Array(Object([Property(name, kind) for name, kind in fields.items()]))

@@ -11,6 +11,7 @@ _COLUMNS = ("experiments", "artifact_location"), ("runs", "artifact_uri")
 
 
 def point_artifacts_to(database: Path, old: str, new: str) -> None:
+    """Change the start of the artifact paths in a store from `old` to `new`."""
     with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
         for table, column in _COLUMNS:
             connection.execute(

@@ -2,9 +2,8 @@
 
 import os
 import platform
-import subprocess
-from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 import anydet
 
@@ -16,30 +15,36 @@ _LIBRARIES = ("torch", "torchvision", "timm", "lightning", "hydra-core", "mlflow
 
 
 def library_versions() -> dict[str, str]:
+    """The versions of anydet, Python and the libraries that decide a result."""
     own = {"anydet": anydet.__version__, "python": platform.python_version()}
     return own | {name: metadata.version(name) for name in _LIBRARIES}
 
 
 def _git_state() -> dict[str, str]:
     """Of the working folder, which holds the user's configs."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
-        done = subprocess.run(command, capture_output=True, timeout=10, check=True)
-        lines = done.stdout.decode("utf-8", "replace").splitlines()
-        head = {line.split()[1]: line.split()[2] for line in lines if line.startswith("# branch.")}
-        return {
-            "mlflow.source.git.commit": head["branch.oid"],
-            "mlflow.source.git.branch": head["branch.head"],
-            "git.changed": str(any(line[0] != "#" for line in lines)).lower(),
-        }
-    return {}
+    from mlflow.utils.git_utils import get_git_branch, get_git_commit
+
+    folder = str(Path.cwd())
+    if not (commit := get_git_commit(folder)):
+        return {}
+    import git
+
+    with git.Repo(folder, search_parent_directories=True) as repository:
+        changed = repository.is_dirty()
+    return {
+        "mlflow.source.git.commit": commit,
+        "mlflow.source.git.branch": get_git_branch(folder) or "(detached)",
+        "git.changed": str(changed).lower(),
+    }
 
 
 def in_sweep() -> bool:
+    """Whether this process is a trial of a sweep."""
     return SWEEP_RUN in os.environ
 
 
 def provenance(command: str) -> dict[str, str]:
+    """The versions, the command line, the git commit and any parent run."""
     tags = {f"version.{name}": version for name, version in library_versions().items()}
     tags |= {"command": command, "mlflow.source.name": f"anydet {command}", **_git_state()}
     for tag, variable in (("command_line", COMMAND_LINE), ("mlflow.parentRunId", SWEEP_RUN)):

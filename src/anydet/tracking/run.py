@@ -7,16 +7,17 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 from anydet.errors import UserError, first_line
 from anydet.nested import flatten
 from anydet.redaction import without_credentials
+from anydet.storage.outputs import JOURNAL_FOLDER
 from anydet.tracking import backlog
-from anydet.tracking.journal import JOURNAL_FOLDER, Journal
+from anydet.tracking.journal import Journal
 from anydet.tracking.sender import Sender
-from anydet.tracking.store import TrackingSettings, resolve_uri
+from anydet.tracking.settings import TrackingSettings, resolve_uri
+from anydet.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +25,31 @@ _SECONDS_BETWEEN_SENDS = 2.0
 _ATTEMPTS_AT_THE_END = 3
 
 
+def _name(key: str) -> str:
+    """What MLflow takes on every system."""
+    return re.sub(r"[^\w ./-]", "_", key)
+
+
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     def text(value: Any) -> str:
         return without_credentials(str(value)).encode("utf-8", "replace").decode()[:5000]
 
-    return {re.sub(r"[^\w ./-]", "_", key): text(value) for key, value in flatten(values)}
+    return {_name(key): text(value) for key, value in flatten(values)}
 
 
 def _now() -> int:
     return int(time.time() * 1000)
 
 
-class TrackedRun:
+class TrackedRun(Tracker):
     """The run of an output folder. Leaving it as a context sets its status from how it was left.
 
     Args:
         run_id: the run to continue, if the folder does not know its own
         patient: start without the store if need be, where a plain run stops with an error
     """
+
+    uri: str
 
     def __init__(
         self,
@@ -119,14 +127,14 @@ class TrackedRun:
         self._append(params=_texts(params))
 
     def log_tags(self, tags: Mapping[str, Any]) -> None:
+        """Record nested values that may change."""
         self._append(tags=_texts(tags))
 
     def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
-        values = {name: value for name, value in metrics.items() if value is not None}
+        values = {_name(name): float(value) for name, value in metrics.items() if value is not None}
         self._append(metrics={"values": values, "step": step or 0, "time": _now()})
 
     def log_artifact(self, path: Path) -> None:
-        """A file or a folder within the output folder, under the same relative path."""
         self._append(artifact=path.relative_to(self._journal.output_folder).as_posix())
 
     def close(self, status: str | None) -> None:
@@ -139,13 +147,13 @@ class TrackedRun:
         finally:
             self._journal.lock.release()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if isinstance(error, Exception):
+    def __exit__(self, *exception: Any) -> None:
+        error = exception[1]
+        # Optuna stops a trial with an exception of this name.
+        if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "TrialPruned":
+            self.close("KILLED")
+        elif error:
             self.log_tags({"error": str(error) or repr(error)})
-        stopped = isinstance(error, KeyboardInterrupt)
-        self.close("FINISHED" if error is None else "KILLED" if stopped else "FAILED")
+            self.close("FAILED")
+        else:
+            self.close("FINISHED")

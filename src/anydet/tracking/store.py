@@ -1,64 +1,33 @@
-"""Opening an MLflow store, and naming it without its credentials."""
+"""Opening an MLflow store."""
 
 import logging
 import os
-import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from anydet.data.path_lengths import check_length
 from anydet.errors import UserError, first_line
 from anydet.extras import require
 from anydet.redaction import without_credentials
+from anydet.storage.path_lengths import check_length
 from anydet.tracking.moved_store import point_artifacts_to
+from anydet.tracking.settings import SQLITE
 
 _BESIDE = "anydet.artifacts_beside_store"
-_SQLITE = "sqlite:///"
 _ROOM_FOR_ARTIFACTS = 100  # characters, for mlruns/RUN_ID/artifacts and the paths in there
 # The extra, and a module of it. gcsfs brings the client that MLflow uses.
 _ARTIFACT_CLIENTS = {"s3": ("s3", "boto3"), "gs": ("gcs", "gcsfs")}
 
 
-@dataclass(frozen=True)
-class TrackingSettings:
-    uri: str | None = None
-    experiment: str = "anydet"
-    run_name: str | None = None
-
-
-def resolve_uri(uri: str | None) -> str:
-    """A SQLite path becomes absolute, so that the printed command works from anywhere."""
-    from_environment = os.environ.get("MLFLOW_TRACKING_URI")
-    if from_environment and uri == without_credentials(from_environment):  # a stored one has none
-        uri = from_environment
-    uri = uri or from_environment or f"{_SQLITE}mlflow.db"
-    if uri.endswith(".db") and "://" not in uri:
-        uri = _SQLITE + uri
-    if not uri.startswith(_SQLITE):
-        return uri
-    path, mark, query = uri.removeprefix(_SQLITE).partition("?")
-    return f"{_SQLITE}{Path(path).expanduser().absolute().as_posix()}{mark}{query}"
-
-
-def how_to_open(uri: str) -> str:
-    uri = without_credentials(uri)
-    if uri.startswith(("http://", "https://")):
-        return uri
-    quoted = f'"{uri}"' if os.name == "nt" else shlex.quote(uri)
-    return f"mlflow ui --backend-store-uri {quoted}"
-
-
 def _database(uri: str) -> Path:
-    return Path(uri.removeprefix(_SQLITE).partition("?")[0])
+    return Path(uri.removeprefix(SQLITE).partition("?")[0])
 
 
 def _experiment(client: MlflowClient, uri: str, name: str) -> str:
     database = _database(uri)
     # MLflow's default for artifacts is relative to the working folder of whoever asks.
-    beside = (database.parent / "mlruns").as_uri() if uri.startswith(_SQLITE) else None
+    beside = (database.parent / "mlruns").as_uri() if uri.startswith(SQLITE) else None
     if found := client.get_experiment_by_name(name):
         if beside and _BESIDE in found.tags and found.artifact_location != beside:
             point_artifacts_to(database, found.artifact_location, beside)
@@ -75,7 +44,7 @@ def _experiment(client: MlflowClient, uri: str, name: str) -> str:
 
 def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
     """Return a client, and the experiment's id."""
-    if uri.startswith(_SQLITE):
+    if uri.startswith(SQLITE):
         cure = "Put MLflow's store in a shorter folder, with tracking.uri=FOLDER/mlflow.db"
         check_length(_database(uri).parent, cure, _ROOM_FOR_ARTIFACTS)
     for logger in ("mlflow", "alembic", "urllib3.connectionpool"):

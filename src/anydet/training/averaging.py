@@ -14,12 +14,15 @@ def _floating(model: Model) -> list[Tensor]:
 
 
 class WeightAverage:
+    """A copy of a model that follows its weights (EMA)."""
+
     def __init__(self, model: Model, decay: float) -> None:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         self.decay = decay
 
     @torch.no_grad()
     def update(self, model: Model, step: int) -> None:
+        """Move towards `model`, which has just finished step number `step`, counted from 1."""
         # A short memory at first, or a short run's average would hold mostly its initial values.
         decay = min(self.decay, step / (step + 9))
         averages = _floating(self.model)

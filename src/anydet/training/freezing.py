@@ -5,18 +5,20 @@ from typing import Literal
 
 from torch import nn
 
-from anydet.bounds import at_least, fraction
+from anydet.bounds import Settings, at_least, fraction
 from anydet.errors import UserError
 from anydet.models.base import Model
 
 
 @dataclass(frozen=True)
-class FinetuneSettings:
-    train: Literal["auto", "heads", "all"] | int = "auto"  # a number counts backbone stages
-    backbone_lr_factor: float = at_least(0, 1.0)
-    unfreeze_at: float | None = fraction(None)
+class FinetuneSettings(Settings):
+    """The `finetune.*` keys."""
 
-    def __post_init__(self) -> None:
+    train: Literal["auto", "heads", "all"] | int = "auto"  # or a number of backbone stages
+    backbone_lr_factor: float = at_least(0, 1.0)
+    unfreeze_at: float | None = fraction(None)  # the fraction of the run from which all trains
+
+    def check(self) -> None:
         if isinstance(self.train, int) and self.train < 0:
             raise UserError("finetune.train must be auto, heads, all or a number of stages.")
 
@@ -24,7 +26,7 @@ class FinetuneSettings:
 def frozen_parameters(model: Model, train: str | int) -> list[nn.Parameter]:
     """The parameters that `train` leaves out. They come first, so no backward pass reaches them."""
     if train == "auto":
-        train = 3 if model.settings.starts_trained and model.task != "classes" else "all"
+        train = model.finetuned_stages if model.settings.starts_trained else "all"
     stages = model.stages()
     count = train if isinstance(train, int) else {"heads": 0, "all": len(stages)}[train]
     return [p for stage in stages[: max(0, len(stages) - count)] for p in stage if p.requires_grad]

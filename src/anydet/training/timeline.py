@@ -1,9 +1,10 @@
 """The length of a run and its validation points, in optimiser steps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from anydet.bounds import at_least, positive
+from anydet.bounds import Settings, at_least, positive
 from anydet.errors import UserError
 
 _DEFAULT_EPOCHS = 12
@@ -11,26 +12,32 @@ _MIN_DEFAULT_STEPS = 500
 
 
 @dataclass(frozen=True)
-class TrainerSettings:
-    """Lightning's names and meanings. A run is one stream of batches, so we count the epochs."""
+class TrainerSettings(Settings):
+    """The `trainer.*` keys, with Lightning's names and meanings."""
 
     devices: int | str | tuple[int, ...] = 1
     num_nodes: int = positive(1)
-    max_steps: int | None = at_least(-1, None)
+    max_steps: int | None = at_least(-1, None)  # with neither limit: 12 epochs, at least 500 steps
     max_epochs: int | None = at_least(-1, None)
     accumulate_grad_batches: int = positive(1)
-    gradient_clip_val: float | None = at_least(0, None)
-    val_check_interval: int | float | None = positive(None)
+    gradient_clip_val: float | None = at_least(0, 10.0)
+    val_check_interval: int | float | None = positive(None)  # by default, about once an epoch
     check_val_every_n_epoch: int | None = positive(None)
     limit_train_batches: int | float | None = positive(None)
     limit_val_batches: int | float | None = at_least(0, None)
     log_every_n_steps: int = positive(10)
     enable_progress_bar: bool = True
+    arguments: dict[str, Any] = field(default_factory=dict)  # Lightning's other arguments
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for key in ("max_steps", "max_epochs"):
             if getattr(self, key) == 0:
                 raise UserError(f"trainer.{key}=0 trains nothing. To score weights, use evaluate.")
+        if self.max_epochs == -1 and self.max_steps in (None, -1):
+            raise UserError(
+                "trainer.max_epochs=-1 asks for a run without an end, and the learning rate's "
+                "schedule needs one. Give trainer.max_steps, or a number of epochs."
+            )
         for key in ("val_check_interval", "limit_train_batches", "limit_val_batches"):
             if isinstance(value := getattr(self, key), float) and value > 1:
                 raise UserError(
@@ -40,6 +47,8 @@ class TrainerSettings:
 
 @dataclass(frozen=True)
 class Timeline:
+    """How a run's one stream of batches divides into steps, epochs and validations."""
+
     steps: int
     accumulation: int  # batches per step
     epoch_length: int  # in batches
@@ -47,12 +56,23 @@ class Timeline:
     global_batch: int  # images per step, over all devices
 
     def validates_at(self, step: int) -> bool:
+        """Whether a validation follows when `step` steps have finished."""
         return step == self.steps or (step > 0 and step % self.validate_every == 0)
 
     def epochs_at(self, step: int) -> float:
+        """The passes over the data that `step` steps make."""
         return step * self.accumulation / self.epoch_length
 
+    def epoch_of(self, step: int) -> int:
+        """The epoch of the step that follows `step` finished ones: that of its first batch."""
+        return min(step, step * self.accumulation // self.epoch_length)
+
+    def first_step_of(self, epoch: int) -> int:
+        """The steps that have finished when `epoch` starts. Each epoch has at least one."""
+        return max(epoch, -(-epoch * self.epoch_length // self.accumulation))
+
     def batches_from(self, step: int) -> range:
+        """The numbers of the batches that are left after `step` steps."""
         return range(step * self.accumulation, self.steps * self.accumulation)
 
 

@@ -1,19 +1,20 @@
-"""One reader per label format.
+"""One reader per label format. The built-in ones register themselves as a user's do."""
 
-A reader is a module with two functions:
-
-    discover(tree: Tree) -> list[Source]
-    read(source: Source, reading: Reading) -> None
-
-One whose images are not files of their own also has `open_image(index, row)`.
-"""
-
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from PIL import Image
+
 from anydet.data.builder import IndexBuilder
-from anydet.data.image_finder import ImageFinder
+from anydet.data.discovery.image_finder import ImageFinder
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.index import Index, open_file
 from anydet.data.settings import DataSettings
-from anydet.data.tree import Tree
+from anydet.registry import Registry
+
+# Where a folder holds several formats, the first wins. Users' formats come after these.
+_BUILT_IN = ("coco", "cvat", "via", "labelme", "voc", "yolo", "masks", "tfrecord", "folders")
 
 
 class Reading(NamedTuple):
@@ -23,3 +24,43 @@ class Reading(NamedTuple):
     images: ImageFinder
     tree: Tree  # every label file that it reads must be in here, or the cache misses changes
     settings: DataSettings
+
+
+@dataclass(frozen=True)
+class LabelFormat:
+    """A way of storing labels in files.
+
+    Attributes:
+        name: its value of `data.format`
+        discover: finds the label files in a folder, as a `Source` per split
+        read: adds the images and objects of one `Source` to `Reading.builder`
+        has_boxes: false for labels that give each image one class
+        open_image: opens an image that is not a file of its own
+        single_file: a split is one file, which may lie anywhere
+        records_sizes: the labels give the images' sizes, so results can be scored without images
+    """
+
+    name: str
+    discover: Callable[[Tree], list[Source]]
+    read: Callable[[Source, Reading], None]
+    has_boxes: bool = True
+    open_image: Callable[[Index, int], Image.Image] = open_file
+    single_file: bool = False
+    records_sizes: bool = False
+
+
+FORMATS = Registry[LabelFormat](
+    "data.format", "anydet.formats", (f"{__name__}.{name}" for name in _BUILT_IN)
+)
+
+
+def register_format(label_format: LabelFormat) -> LabelFormat:
+    """Make a format available to `data.format`, by its name and to `auto`."""
+    FORMATS.add(label_format.name, label_format)
+    return label_format
+
+
+def all_formats() -> list[LabelFormat]:
+    """Every format, in the order that discovery tries them."""
+    formats = FORMATS.everything()
+    return [formats[name] for name in dict.fromkeys([*_BUILT_IN, *sorted(formats)])]

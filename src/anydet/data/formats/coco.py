@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading
-from anydet.data.run_lengths import parse_counts
-from anydet.data.text_files import (
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.text_files import (
     MALFORMED,
     Place,
     located_errors,
     read_json_with_long_list,
     read_start,
 )
-from anydet.data.tree import Source, Tree
+from anydet.data.run_lengths import parse_counts
 from anydet.errors import UserError
 
 _CHUNK = 2000
@@ -43,6 +43,7 @@ def _is_coco(path: Path) -> bool:
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The COCO files of a dataset."""
     # A folder of thousands of JSON files has one per image, and is not worth reading through.
     paths = [
         folder / name
@@ -127,6 +128,8 @@ def _read_images(
 
 @dataclass
 class _Objects:
+    """Adds a COCO file's annotations to an index."""
+
     path: Path
     builder: IndexBuilder
     rows: dict[int | str, Any]
@@ -174,6 +177,7 @@ class _Objects:
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the images and objects of a COCO file."""
     content, builder = read_json_with_long_list(source.path, "annotations"), reading.builder
     for name in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(name), Sequence):
@@ -196,3 +200,6 @@ def read(source: Source, reading: Reading) -> None:
                     object_id = str(item["id"]) if "id" in item else f"number {position}"
                     place.now = f"annotation {object_id}"
                     objects.add(item, object_id)
+
+
+COCO = register_format(LabelFormat("coco", discover, read, single_file=True, records_sizes=True))

@@ -9,14 +9,14 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
-from anydet.data.canvases import Size
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading
+from anydet.data.discovery.tree import Source, Tree, split_named
+from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.text_files import located_errors, read_start, read_text, read_xml
 from anydet.data.limits import check_pixels
 from anydet.data.shapes import Parts, ellipse, rectangle
-from anydet.data.text_files import located_errors, read_start, read_text, read_xml
-from anydet.data.tree import Source, Tree, split_named
+from anydet.data.transforms.canvases import Size
 
 Frame = tuple[str, Size, list[Element]]
 
@@ -27,6 +27,7 @@ def _splits_in(path: Path) -> set[str | None]:
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The CVAT files of a dataset."""
     sources = []
     for folder, names in tree.by_folder(".xml").items():
         for path in (folder / name for name in names[:20]):
@@ -102,6 +103,7 @@ def _add_objects(builder: IndexBuilder, row: int, frame: Frame) -> None:
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the images or frames of a CVAT file, and their objects."""
     root, builder = read_xml(source.path), reading.builder
     with located_errors(source.path) as place:
         for label in root.iterfind("meta/*/labels/label"):
@@ -111,3 +113,6 @@ def read(source: Source, reading: Reading) -> None:
         for frame, file in zip(frames, reading.images.find([f[0] for f in frames]), strict=True):
             place.now = f"image {frame[0]}"
             _add_objects(builder, builder.add_image(frame[0], file, *frame[1]), frame)
+
+
+CVAT = register_format(LabelFormat("cvat", discover, read, single_file=True, records_sizes=True))

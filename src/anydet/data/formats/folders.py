@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading
-from anydet.data.tree import Source, Tree, split_named
+from anydet.data.audit.findings import Problem
+from anydet.data.discovery.tree import Source, Tree, split_named
+from anydet.data.formats import LabelFormat, Reading, register_format
 
 
 def _images_by_subfolder(tree: Tree, parent: Path) -> dict[str, list[Path]]:
@@ -18,6 +18,7 @@ def _images_by_subfolder(tree: Tree, parent: Path) -> dict[str, list[Path]]:
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The folders whose subfolders are classes."""
     parent = tree.root
     while len(names := list(_images_by_subfolder(tree, parent))) == 1:
         if not _images_by_subfolder(tree, parent / names[0]):
@@ -35,8 +36,8 @@ def discover(tree: Tree) -> list[Source]:
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add each image, with the class that its folder names."""
     builder = reading.builder
-    builder.has_boxes = False
     loose = reading.tree.images.get(source.path, ())
     builder.findings.note(Problem.UNLABELLED_IMAGE, *(str(source.path / name) for name in loose))
     for name, paths in _images_by_subfolder(reading.tree, source.path).items():
@@ -44,3 +45,6 @@ def read(source: Source, reading: Reading) -> None:
         for path in paths:
             row = builder.add_image(path.relative_to(source.path).as_posix(), str(path))
             builder.add_object(row, label, name)
+
+
+FOLDERS = register_format(LabelFormat("folders", discover, read, has_boxes=False))

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from anydet.data.audit.findings import Problem
 from anydet.data.builder import class_name
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.text_files import located_errors, read_json, read_start
 from anydet.data.images import DECODE_ERRORS, why_unreadable
 from anydet.data.index import Index, open_file
 from anydet.data.limits import check_pixels
 from anydet.data.shapes import Parts, ellipse, extent
-from anydet.data.text_files import located_errors, read_json, read_start
-from anydet.data.tree import Source, Tree, suffix_of
+from anydet.storage.files import suffix_of
 
 # The picture may come first, and fill all of the file's start.
 _KEYS = re.compile(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:')
@@ -26,6 +27,7 @@ _AREAS = ("polygon", "rectangle", "rotation", "oriented_rectangle", "circle", "m
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The LabelMe files of a dataset, by split."""
     files = []
     for folder, names in tree.by_folder(".json").items():
         if any(_KEYS.search(read_start(folder / name)) for name in names[:5]):
@@ -64,6 +66,7 @@ def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the image and the shapes of each LabelMe file."""
     builder = reading.builder
     for path, twin in zip(source.files, reading.images.twins(source.files), strict=True):
         content = read_json(path)
@@ -94,3 +97,6 @@ def read(source: Source, reading: Reading) -> None:
                 place.now = f"shape {object_id}"
                 builder.add_object(row, builder.add_class(label), object_id, **parts.arguments())
     reading.images.note_unlabelled(builder)
+
+
+LABELME = register_format(LabelFormat("labelme", discover, read, open_image=open_image))

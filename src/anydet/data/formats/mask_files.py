@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.data.image_finder import stem_of
-from anydet.data.tree import Tree, split_named
+from anydet.data.discovery.image_finder import stem_of
+from anydet.data.discovery.tree import Tree, split_named
 
 _WORDS = "mask|label|annotation|instance|segmentation|seg|gt|ground.?truth"
 _MASK_FOLDER = re.compile(rf"mask|segmentation|(^|[^a-z])({_WORDS})s?($|[^a-z])", re.IGNORECASE)
@@ -15,6 +15,8 @@ _LOSSLESS = (".png", ".bmp", ".tif", ".tiff", ".gif")
 
 
 class MaskFile(NamedTuple):
+    """A picture that holds labels, and the photo that they are for."""
+
     path: Path
     photo: str  # its stem
     is_id_map: bool  # or else it holds one object

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anydet.data.formats import Reading
+from anydet.data.discovery.image_finder import ImageFinder
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.mask_files import MaskFile, describe, may_hold_masks, sort_files
-from anydet.data.image_finder import ImageFinder
+from anydet.data.formats.text_files import located_errors
 from anydet.data.images import DECODE_ERRORS, why_unreadable
 from anydet.data.limits import MAX_OBJECTS, check_pixels
 from anydet.data.run_lengths import runs_by_value
-from anydet.data.text_files import located_errors
-from anydet.data.tree import Source, Tree
 from anydet.errors import UserError
 
 _ONLY_CLASS = "object"
@@ -31,6 +31,7 @@ def _is_flat(path: Path) -> bool:
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The mask files of a dataset, by split."""
     if not may_hold_masks(tree):
         return []
     masks, photos = sort_files(tree, with_root=False)
@@ -117,6 +118,7 @@ def _by_photo(source: Source, reading: Reading) -> Iterator[tuple[str, list[Mask
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add each photo that has mask files, with their objects."""
     builder, separate = reading.builder, reading.settings.separate_masks
     ids: set[str] = set()
     maps = []
@@ -140,3 +142,6 @@ def read(source: Source, reading: Reading) -> None:
                     builder.add_object(row, label, name, runs=(runs, values.shape))
     if separate is None:
         _check_meaning(maps)
+
+
+MASKS = register_format(LabelFormat("masks", discover, read))

@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from anydet.data.audit.findings import Findings, Problem
 from anydet.data.builder import IndexBuilder
-from anydet.data.findings import Findings, Problem
-from anydet.data.formats import Reading
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.coco import id_key
+from anydet.data.formats.records import Features, open_record, read_records
+from anydet.data.formats.text_files import located_errors, read_text
 from anydet.data.images import DECODE_ERRORS, why_unreadable
 from anydet.data.index import Index
 from anydet.data.limits import check_pixels
 from anydet.data.ragged import Ragged
-from anydet.data.records import Features, open_record, read_records
 from anydet.data.run_lengths import encode_window
-from anydet.data.text_files import located_errors, read_text
-from anydet.data.tree import RECORDS, Source, Tree
 from anydet.errors import UserError, first_few
-
-open_image = open_record
+from anydet.storage.files import RECORDS
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The shards of a dataset, by split."""
     return tree.sources(tree.files(RECORDS), by_name=True)
 
 
@@ -126,6 +126,7 @@ def _add_objects(
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the image and the objects of each record."""
     builder, names = reading.builder, _label_map(reading.tree, source.files[0])
     _check_complete(source.files, builder.findings)
     seen: set[int | str] = set()
@@ -158,3 +159,8 @@ def join_records(index: Index, shards: Sequence[Path], findings: Findings) -> In
     files = [places.pop(key, f"the record with source id {key}") for key in ids]
     findings.note(Problem.UNLABELLED_IMAGE, *places.values())
     return replace(index, files=Ragged.of_texts(files))
+
+
+TFRECORD = register_format(
+    LabelFormat("tfrecord", discover, read, open_image=open_record, records_sizes=True)
+)

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading
+from anydet.data.audit.findings import Problem
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.text_files import located_errors, read_json, read_start
 from anydet.data.shapes import ellipse
-from anydet.data.text_files import located_errors, read_json, read_start
-from anydet.data.tree import Source, Tree
 from anydet.errors import UserError, first_few
 
 _KEYS = re.compile(r'"_via_(settings|img_metadata)"|"(shape|file)_attributes"\s*:')
@@ -18,6 +18,7 @@ _ONLY_CLASS = "object"
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The VIA files of a dataset."""
     paths = [folder / n for folder, names in tree.by_folder(".json").items() for n in names[:20]]
     return [
         tree.source(path)
@@ -80,6 +81,7 @@ def _geometry(shape: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the images and regions of a VIA file."""
     content, builder = read_json(source.path), reading.builder
     with located_errors(source.path) as place:
         is_project = isinstance(content, dict) and "_via_img_metadata" in content
@@ -99,3 +101,6 @@ def read(source: Source, reading: Reading) -> None:
                 else:
                     problem = Problem.UNNAMED_OBJECT if geometry else Problem.NOT_AN_OBJECT
                     builder.findings.note(problem, f"{file} (region {number})")
+
+
+VIA = register_format(LabelFormat("via", discover, read, single_file=True))

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading
-from anydet.data.text_files import located_errors, read_start, read_text, read_xml
-from anydet.data.tree import Source, Tree
+from anydet.data.audit.findings import Problem
+from anydet.data.discovery.tree import Source, Tree
+from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.text_files import located_errors, read_start, read_text, read_xml
 from anydet.errors import UserError, first_few
 
 _LISTS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -22,6 +22,7 @@ def _image_sets(path: Path) -> Path | None:
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The VOC files of a dataset, by split."""
     if tree.root.is_file():
         return [Source(None, tree.root)] if _image_sets(tree.root) else []
     files = [
@@ -77,6 +78,7 @@ def _number(text: str) -> float:
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the image and the objects of each VOC file."""
     builder, paths = reading.builder, source.files or _listed_files(source.path)
     for path, twin in zip(paths, reading.images.twins(paths), strict=True):
         root = read_xml(path)
@@ -99,3 +101,6 @@ def read(source: Source, reading: Reading) -> None:
                 builder.add_object(row, label, number, box, difficult=difficult)
     if source.files:
         reading.images.note_unlabelled(builder)
+
+
+VOC = register_format(LabelFormat("voc", discover, read, records_sizes=True))

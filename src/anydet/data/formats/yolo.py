@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
-from anydet.data.findings import Problem
-from anydet.data.formats import Reading, yolo_project
+from anydet.data.discovery.image_finder import shared_start, stem_of
+from anydet.data.discovery.tree import Source, Tree, source_of, split_named
+from anydet.data.formats import LabelFormat, Reading, register_format, yolo_project
+from anydet.data.formats.text_files import located_errors, read_start, read_text
 from anydet.data.formats.yolo_project import is_image_list, path_parts
-from anydet.data.image_finder import shared_start, stem_of
-from anydet.data.text_files import located_errors, read_start, read_text
-from anydet.data.tree import Source, Tree, source_of, split_named
 from anydet.errors import UserError
 
 _LINE = re.compile(r"\d+(\.0*)?([ \t,]+[-+]?[\d.][\d.,eE+-]*){4}")
@@ -44,6 +44,7 @@ def _best_fits(place: str, candidates: set[Path], root: Path) -> set[Path]:
 
 
 def discover(tree: Tree) -> list[Source]:
+    """The YOLO label files of a dataset, by split."""
     if not (files := _label_files(tree)):
         return []
     folders, sources, by_folder = {file.parent for file in files}, [], tree.sources(files)
@@ -110,6 +111,7 @@ def _add_line(
 
 
 def read(source: Source, reading: Reading) -> None:
+    """Add the image and the objects of each YOLO label file."""
     builder, place_of_labels = reading.builder, source.files[0].parent
     names, names_file = yolo_project.class_names(reading.tree, place_of_labels)
     project = yolo_project.dataset_file(reading.tree, place_of_labels)
@@ -136,3 +138,6 @@ def read(source: Source, reading: Reading) -> None:
                     labels[int(category)] = builder.add_class(f"{category:g}", int(category))
                     builder.findings.note(Problem.UNNAMED_CLASSES, f"{category:g} in {path}")
                 _add_line(builder, row, labels[int(category)], number, values, keypoints)
+
+
+YOLO = register_format(LabelFormat("yolo", discover, read))

@@ -4,13 +4,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from anydet.data.text_files import located_errors, read_start, read_text, read_yaml
-from anydet.data.tree import IMAGE_SUFFIXES, Tree, split_named, suffix_of
+from anydet.data.discovery.tree import Tree, split_named
+from anydet.data.formats.text_files import located_errors, read_start, read_text, read_yaml
+from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 
 _NAME_FILES = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
 
 
 def path_parts(text: str) -> list[str]:
+    """The folders and the name of a path from any system, in lower case."""
     return [part for part in text.replace("\\", "/").casefold().split("/") if part.strip(". ")]
 
 
@@ -38,6 +40,7 @@ def dataset_file(tree: Tree, labels: Path) -> tuple[Path, dict[str, Any]] | None
 
 
 def is_name_file(name: str) -> bool:
+    """Whether a file of this name lists classes."""
     return name.lower() in _NAME_FILES or suffix_of(name) in (".names", ".labels")
 
 
@@ -69,10 +72,12 @@ def class_names(tree: Tree, labels: Path) -> tuple[dict[int, str], Path | None]:
 
 
 def listed_images(path: Path) -> list[str]:
+    """The paths in a list of images, each once."""
     return list(dict.fromkeys(filter(None, map(str.strip, read_text(path).splitlines()))))
 
 
 def is_image_list(path: Path) -> bool:
+    """Whether a text file lists images, and not objects."""
     lines = read_start(path).strip().splitlines()
     return bool(lines) and suffix_of(lines[0].strip()) in IMAGE_SUFFIXES
 

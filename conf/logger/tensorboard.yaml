@@ -1,0 +1,7 @@
+# It needs the tensorboard extra.
+tensorboard:
+  _target_: lightning.pytorch.loggers.TensorBoardLogger
+  save_dir: ${output_dir}
+  name: tensorboard
+  version: ""
+  default_hp_metric: false

@@ -1,0 +1,130 @@
+"""A command's arguments: Hydra's flags, a single run, or a sweep."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from anydet.cli.mistakes import mistakes_reported
+from anydet.config.compose import Composer, resolved
+from anydet.config.hydra_errors import CONF
+from anydet.config.overrides import key_of, prepare_override, quoted
+from anydet.redaction import without_credentials
+from anydet.tracking.provenance import COMMAND_LINE
+
+# Given here and not in `conf`, so that they also hold for a run's saved config.yaml.
+_WITHOUT_HYDRAS_FILES = {
+    "hydra.output_subdir": "null",
+    "hydra/job_logging": "none",
+    "hydra/hydra_logging": "none",
+}
+
+
+@contextmanager
+def _variable(name: str, value: str | None) -> Iterator[None]:
+    def put(value: str | None) -> None:
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+    before = os.environ.get(name)
+    put(value)
+    try:
+        yield
+    finally:
+        put(before)
+
+
+@contextmanager
+def _help_texts_unchecked() -> Iterator[None]:
+    """From Python 3.14, argparse refuses a help text that is no string, and Hydra 1.3 has one."""
+    parser: Any = argparse.ArgumentParser
+    parser._check_help = lambda *_: None  # hides the inherited method
+    try:
+        yield
+    finally:
+        del parser._check_help
+
+
+def _hydra_main(
+    composer: Composer, overrides: list[str], flags: list[str], task: Callable[[DictConfig], object]
+) -> None:
+    """Let Hydra print what a flag asks for, or run a sweep."""
+    given = set(map(key_of, overrides))
+    own = _WITHOUT_HYDRAS_FILES.copy()
+    if folders := [quoted(f"file://{folder}") for folder in composer.folders]:
+        own["hydra.searchpath"] = f"[{','.join(folders)}]"
+    defaults = [f"{key}={value}" for key, value in own.items() if key not in given]
+    # Hydra would take a relative path from this file's folder.
+    primary = ["--config-path", str(composer.config_path)] if composer.config_path else []
+    argv, sys.argv = (
+        sys.argv,
+        [f"anydet {composer.command}", *defaults, *overrides, *flags, *primary],
+    )
+    try:
+        # The variable makes Hydra raise, where it would print.
+        with _variable("HYDRA_FULL_ERROR", "1"), _help_texts_unchecked():
+            hydra.main(str(CONF), composer.command, version_base="1.3")(task)()
+    finally:
+        sys.argv = argv
+
+
+def _run_sweep(composer: Composer, overrides: list[str], flags: list[str]) -> None:
+    from anydet.sweeps.runner import HYDRA_FOLDER, run_trial, sweep_folder
+
+    command, full_error = composer.command, os.environ.get("HYDRA_FULL_ERROR")
+    with ExitStack() as held:
+        for n, (key, _, value) in enumerate(each.partition("=") for each in overrides):
+            # Launchers write the overrides to disk, so credentials go by the environment.
+            if key == "tracking.uri" and without_credentials(value) != value:
+                held.enter_context(_variable("MLFLOW_TRACKING_URI", value.strip("'\"")))
+                overrides[n] = f"{key}={without_credentials(value)}"
+        folder = held.enter_context(sweep_folder(command, *composer.sweep_places(overrides)))
+
+        def trial(node: DictConfig) -> float:
+            with _variable("HYDRA_FULL_ERROR", full_error), mistakes_reported():
+                return run_trial(command, folder, overrides, resolved(node), HydraConfig.get())
+
+        place = f"hydra.sweep.dir={quoted(str(folder / HYDRA_FOLDER))}"
+        with composer.hydra_state():
+            _hydra_main(composer, [*overrides, place], flags, trial)
+
+
+def _run_once(composer: Composer, overrides: list[str]) -> None:
+    config, notes = composer.compose(overrides)
+    from anydet.workflows.invocation import Invocation, run_workflow
+
+    call = Invocation(composer.command, config, overrides, owns_process=True, notes=notes)
+    run_workflow(call, composer)
+
+
+def run_arguments(command: str, arguments: Sequence[str]) -> None:
+    """Do what follows `anydet COMMAND`. Nothing heavy is imported until a config has composed."""
+    with _help_texts_unchecked():
+        parser = get_args_parser()
+        parser.prog = f"anydet {command}"
+        options = parser.parse_intermixed_args(arguments)
+    path, folder = (p and Path(p).absolute() for p in (options.config_path, options.config_dir))
+    composer = Composer(command, path, options.config_name, folder)
+    multirun = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
+    overrides = [prepare_override(each, multirun) for each in options.overrides]
+    flags = [each for each in arguments if each not in options.overrides]
+    asks = options.help, options.hydra_help, options.cfg, options.info, options.shell_completion
+    line = shlex.join(["anydet", command, *map(without_credentials, arguments)])
+    with _variable(COMMAND_LINE, line):
+        if any(asks):
+            composer.attempt(overrides, lambda: _hydra_main(composer, overrides, flags, print))
+        elif multirun:
+            _run_sweep(composer, overrides, flags)
+        else:
+            _run_once(composer, overrides)

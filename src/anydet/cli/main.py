@@ -1,0 +1,49 @@
+"""The `anydet` command. It imports nothing heavy until a config has composed."""
+
+import sys
+from collections.abc import Sequence
+
+import anydet
+from anydet.cli.mistakes import mistakes_reported
+from anydet.errors import suggestion
+
+_COMMANDS = {
+    "train": "train a detector or a classifier",
+    "evaluate": "score a checkpoint, an export or a COCO results file",
+    "predict": "run a checkpoint or an export on images",
+    "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
+    "inspect": "audit a dataset, and draw it",
+    "doctor": "list the hardware, and check that it can do a whole training job",
+    "benchmark": "measure training speed and memory on this hardware",
+}
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in _COMMANDS.items())
+    return (
+        f"usage: anydet COMMAND [key=value ...]\n\n{commands}\n\n"
+        "anydet COMMAND --help lists a command's keys."
+    )
+
+
+def run_command(name: str, arguments: Sequence[str]) -> None:
+    """Run a command as if `arguments` had followed it on the command line."""
+    from anydet.cli.hydra_app import run_arguments
+    from anydet.display import escape_what_cannot_be_printed
+
+    escape_what_cannot_be_printed()
+    with mistakes_reported():
+        run_arguments(name, arguments)
+
+
+def main() -> None:
+    """The entry point of `anydet` and of `python -m anydet`."""
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print(_usage())
+    elif name == "--version":
+        print(anydet.__version__)
+    elif name in _COMMANDS:
+        run_command(name, arguments)
+    else:
+        sys.exit(f"Error: {name} is not a command.{suggestion(name, _COMMANDS)}\n\n{_usage()}")

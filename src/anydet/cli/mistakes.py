@@ -1,0 +1,24 @@
+"""How a command ends when its user has made a mistake."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from anydet.errors import UserError
+from anydet.redaction import without_credentials
+
+
+@contextmanager
+def mistakes_reported() -> Iterator[None]:
+    """End on a user's mistake with its message alone."""
+    try:
+        yield
+    except UserError as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"Error: {without_credentials(str(error))}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt as error:
+        print(str(error) or "Interrupted.", file=sys.stderr)
+        raise SystemExit(130) from None

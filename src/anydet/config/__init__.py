@@ -1,0 +1,1 @@
+"""Composing a config with Hydra, and turning it into typed settings."""

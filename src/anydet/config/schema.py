@@ -1,0 +1,170 @@
+"""The typed settings of each command. Their defaults are the defaults of the config keys.
+
+`scripts/write_defaults.py` copies those into `conf/`, where Hydra finds them without importing
+torch.
+"""
+
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar
+
+from anydet.bounds import between, positive
+from anydet.config.data import absolute, settle_data
+from anydet.config.keys import Job, StoredModelJob
+from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.errors import UserError
+from anydet.evaluation.coco_scores import Scorer
+from anydet.hardware.selection import HardwareRequest
+from anydet.models.base import ModelSettings
+from anydet.ops.roi_align import RoiAlignRoute
+from anydet.settings import parse_settings
+from anydet.tasks import Task
+from anydet.tracking.settings import SQLITE, TrackingSettings, resolve_uri
+from anydet.training.freezing import FinetuneSettings
+from anydet.training.learning_rate import ScheduleSettings
+from anydet.training.optim import OptimizerSettings
+from anydet.training.timeline import TrainerSettings
+from anydet.training.trainer import check_trainer_arguments
+from anydet.weights.checkpoints import parse_model_settings, task_of
+
+Section = dict[str, Any]
+
+# These sections pass the keys that they do not know on, as `arguments`.
+_OPEN_SECTIONS = {
+    "trainer": TrainerSettings,
+    "optimizer": OptimizerSettings,
+    "schedule": ScheduleSettings,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceJob(Job):
+    """The keys of the commands that run a model under Lightning."""
+
+    accelerator: str = "auto"
+    precision: str = "auto"
+    seed: int = between(0, 2**32 - 1, 0)
+    ipex: bool = False  # Intel's archived extension, for the CPU and XPUs
+    fixed_shapes: bool = False  # no host reads and no data-dependent shapes, at some cost in speed
+    tf32: bool | None = None  # round a GPU's float32 products; by default with bf16 and fp16
+    roi_align: RoiAlignRoute = "gather"  # or torchvision, whose kernel may be faster on a GPU
+    trainer: TrainerSettings = TrainerSettings()  # Lightning's names; its other arguments work too
+
+    def hardware_request(self, owns_process: bool) -> HardwareRequest:
+        """The devices and the precision that this job asks for."""
+        devices, nodes = self.trainer.devices, self.trainer.num_nodes
+        return HardwareRequest(
+            self.accelerator, self.precision, devices, nodes, self.tf32, owns_process
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringJob(DeviceJob):
+    """The keys of the commands that score a model, and track the result."""
+
+    scorer: Scorer = "hotcoco"  # or pycocotools
+    report: bool = True  # pictures, curves and the analysis of errors
+    tracking: TrackingSettings = TrackingSettings()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeJob(DeviceJob):
+    """The keys that decide a training step."""
+
+    model: ModelSettings = ModelSettings()
+    data: DataSettings = DataSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    ema_decay: float | None = between(0, 0.999999, None)  # such as 0.999, to keep averaged weights
+    augment: AugmentSettings = AugmentSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    ddp: Section = field(default_factory=dict)  # such as ddp.find_unused_parameters=true
+
+    @property
+    def task(self) -> Task:
+        """The model's task."""
+        return task_of(self.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainJob(RecipeJob, ScoringJob):
+    """The keys of `anydet train`."""
+
+    resume: str | None = None  # an earlier output_dir, or auto with a fixed output_dir
+    early_stopping_patience: int | None = positive(None)  # validations without a better score
+    checkpoint_every_steps: int | None = positive(None)  # besides the one at each validation
+    checkpoint_every_minutes: float | None = positive(15.0)
+    log_model: bool = False  # also log the best checkpoint as an MLflow model
+    callbacks: dict[str, Section | None] = field(default_factory=dict)  # each with a _target_
+    logger: dict[str, Section | None] = field(default_factory=dict)  # likewise
+    pruner: Section | None = None  # in a sweep: one of Optuna's, with a _target_
+
+    def as_config(self) -> dict[str, Any]:
+        """The content of the run's `config.yaml`."""
+        config = asdict(replace(self, resume=None))
+        # So that resuming finds the store from any folder. A server's URI may hold credentials.
+        if (uri := resolve_uri(self.tracking.uri)).startswith(SQLITE) and self.tracking.enabled:
+            config["tracking"]["uri"] = uri
+        for name in _OPEN_SECTIONS:
+            config[name] |= config[name].pop("arguments")
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkJob(RecipeJob):
+    """The keys of `anydet benchmark`."""
+
+    steps: int = positive(20)  # that are timed
+    warmup_steps: int = positive(5)
+    profile: bool = False  # also write a trace of three more steps
+    largest_batch_up_to: int | None = positive(None)  # such as 256, to find the largest that fits
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateJob(ScoringJob, StoredModelJob):
+    """The keys of `anydet evaluate`."""
+
+    model: Section | None = None
+    predictions: str | None = None  # a COCO results file, instead of a checkpoint
+    split: Literal["val", "test"] = "val"  # or test
+    openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
+
+    def check(self) -> None:
+        sources = [self.checkpoint, self.predictions, (self.model or {}).get("weights")]
+        if sum(map(bool, sources)) != 1 or (self.model and not sources[-1]):
+            raise UserError(
+                "Name one thing to score: checkpoint=FILE, predictions=FILE, or a model= with its "
+                "model.weights=. A checkpoint needs no model=."
+            )
+
+
+J = TypeVar("J", bound=DeviceJob)
+R = TypeVar("R", bound=RecipeJob)
+
+
+def parse_job(kind: type[J], config: Section) -> J:
+    """A config as the settings of its command."""
+    config, trainer = dict(config), dict(config.get("trainer", {}))
+    if steps := trainer.pop("fast_dev_run", False):
+        trainer |= {"max_steps": int(steps), "limit_val_batches": int(steps)}
+    config["trainer"] = trainer
+    for name, settings in _OPEN_SECTIONS.items():
+        if isinstance(section := config.get(name), dict):
+            own = {each.name for each in fields(settings)} - {"arguments"}
+            others = {key: value for key, value in section.items() if key not in own}
+            config[name] = {key: section[key] for key in own & section.keys()}
+            config[name]["arguments"] = others
+    job = parse_settings(kind, config)
+    check_trainer_arguments(job.trainer.arguments, config.get("ddp") or {})
+    return job
+
+
+def parse_recipe_job(kind: type[R], config: Section) -> R:
+    """The same for a command that trains, with absolute paths and the model's own settings."""
+    model = parse_model_settings(config["model"])
+    if model.weights != "torchvision":
+        model = replace(model, weights=absolute(model.weights))
+    if model.timm_backbone:
+        model = model.with_backbone(weights=absolute(model.timm_backbone.weights))
+    data = settle_data(config["data"] | model.preprocessing, task_of(model))
+    job = parse_job(kind, {k: v for k, v in config.items() if k not in ("model", "data")})
+    return replace(job, model=model, data=data)

@@ -1,0 +1,141 @@
+"""The config and the overrides in a run's folder: writing them, and resuming from them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from anydet.config.overrides import key_of
+from anydet.errors import UserError, first_few
+from anydet.nested import flatten, with_texts_changed
+from anydet.redaction import without_credentials
+from anydet.storage.outputs import HYDRA_FOLDER, write_output
+from anydet.tracking.settings import SQLITE
+
+Config = dict[str, Any]
+
+_OVERRIDES = Path(HYDRA_FOLDER, "overrides.yaml")
+_LENGTHS = ("trainer.max_steps", "trainer.max_epochs")
+# The key that tells which kind of thing a group's section describes.
+_KINDS = {"model": "architecture", "optimizer": "kind", "schedule": "kind", "data": "format"}
+
+
+def _literal(text: str) -> str:
+    """Make a resolved value read back as itself."""
+    return without_credentials(text).replace("${", "\\${")
+
+
+def write_config(folder: Path, config: Config) -> Path:
+    """Write `config.yaml`, without credentials."""
+    text = OmegaConf.to_yaml(with_texts_changed(config | {"output_dir": str(folder)}, _literal))
+    return write_output(folder / "config.yaml", text)
+
+
+def _read_overrides(folder: Path) -> list[str]:
+    """The first release did not store them."""
+    path = folder / _OVERRIDES
+    return yaml.safe_load(path.read_bytes()) if path.is_file() else []
+
+
+def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
+    """Write `.hydra/overrides.yaml`. A resumed run's replace the earlier ones of the same keys."""
+    every = [*_read_overrides(folder), *map(without_credentials, overrides)]
+    latest = {key_of(each): each for each in every if key_of(each) != "resume"}
+    write_output(folder / _OVERRIDES, yaml.safe_dump(list(latest.values()), allow_unicode=True))
+
+
+def _read_config(folder: Path) -> Config:
+    stored: Any = OmegaConf.to_container(OmegaConf.load(folder / "config.yaml"), resolve=True)
+    uri = stored.get("tracking", {}).get("uri") or ""
+    if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE).partition("?")[0]).exists():
+        stored["tracking"]["uri"] = None  # the store has moved, so the default is the better guess
+    if stored.get("trainer", {}).get("max_epochs") == -1:  # the first release took it for unset
+        stored["trainer"]["max_epochs"] = None
+    return stored
+
+
+def _copy_key(key: str, source: Config, target: Config) -> None:
+    """A key that `source` lacks is removed from `target`."""
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(source.get(section), dict):  # a list, or nothing: it goes as a whole
+            name = section
+            break
+        if not isinstance(target.get(section), dict):
+            target[section] = {}
+        source, target = source[section], target[section]
+    if name in source:
+        target[name] = source[name]
+    else:
+        target.pop(name, None)
+
+
+def _kind(config: Config, section: str) -> object:
+    kind = config[section].get(_KINDS[section])
+    return kind == "synthetic" if section == "data" else kind
+
+
+def _keys_set_by(
+    new: list[str], old: list[str], config: Config, stored: Config, compose: Callable[..., Config]
+) -> list[str]:
+    """The keys that the `new` choices of groups set. Defaults that they leave alone do not count.
+
+    `old` are the choices that the run was started with, which have had their effect.
+    """
+    neutral = compose(old)
+    if _kind(neutral, "data") and not _kind(config, "data"):  # synthetic data has sizes of its own
+        neutral = compose([*old, "data=custom"])
+    defaults = dict(flatten(neutral))
+    keys = [key for key, value in flatten(config) if defaults.get(key, ...) != value]
+    for section, name in _KINDS.items():
+        chosen = section in map(key_of, new) or f"{section}.{name}" in keys
+        if chosen and _kind(config, section) != _kind(stored, section):
+            keys.append(section)  # the stored keys describe another kind of thing
+    return keys
+
+
+def resumed_config(
+    config: Config, overrides: Sequence[str], compose: Callable[[list[str]], Config]
+) -> tuple[Config, list[str]]:
+    """The stored config of the run that `resume` names, changed by `overrides`; and notes.
+
+    `config` is what the overrides give by themselves, and `compose` gives that for others.
+    """
+    automatic = config["resume"] == "auto"
+    if automatic and not config["output_dir"]:
+        raise UserError("resume=auto needs a fixed output_dir, where it looks for an earlier run.")
+    folder = Path(config["output_dir"] if automatic else config["resume"]).expanduser().absolute()
+    if automatic and not (folder / "config.yaml").is_file():
+        return config | {"resume": None}, []
+    if not (folder / "config.yaml").is_file():
+        raise UserError(f"resume={folder} has no config.yaml. Give an earlier run's output_dir.")
+    if config["output_dir"] and Path(config["output_dir"]).resolve() != folder.resolve():
+        raise UserError(
+            "A resumed run goes on in its own folder, so drop output_dir. To start a new run "
+            "from its weights, use model.weights=CHECKPOINT."
+        )
+    stored, earlier, notes = _read_config(folder), _read_overrides(folder), []
+    before = dict(flatten(stored))
+    # A name without a dot is a group if it stands for a section, or for no key at all.
+    tops = [each for each in overrides if not {".", "/"} & set(key_of(each))]
+    groups = [each for each in tops if isinstance(config.get(key_of(each), {}), dict)]
+    keys = given = [key_of(each) for each in overrides if each not in groups]
+    if new := [each for each in groups if each not in earlier]:
+        old = [each for each in overrides if each in groups and each in earlier]
+        keys = _keys_set_by(new, old, config, stored, compose) + given
+    if set(_LENGTHS) & set(keys):  # one length replaces the other
+        keys = [*keys, *_LENGTHS]
+    for key in keys:
+        if key.partition(".")[0] in config:
+            _copy_key(key, config, stored)
+    if new:
+        changes = [
+            f"{key} from {before.get(key)} to {value}"
+            for key, value in flatten(stored)
+            if before.get(key, ...) != value and key not in given
+        ]
+        effect = first_few(changes, 12) or "none of the stored keys; give any one by itself"
+        notes.append(f"On this resumed run, {' '.join(new)} changes {effect}.")
+    return config | stored | {"resume": str(folder), "output_dir": str(folder)}, notes

@@ -1,0 +1,130 @@
+"""What reading and auditing found, and what was done about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+
+class Problem(Enum):
+    """A value is what was counted, and the action taken."""
+
+    MISSING_IMAGE = "images that are not found", "dropped"
+    CORRUPT_IMAGE = "images that cannot be read", "dropped"
+    WRONG_SIZE = "images without the shape that their labels record", "dropped"
+    SHARED_IMAGE_ID = "different images with one id", "dropped"
+    EMPTY_BOX = "boxes that are empty, inverted or outside their image", "dropped"
+    UNKNOWN_IMAGE = "annotations of an image that is not listed", "dropped"
+    UNNAMED_OBJECT = "objects without a class", "dropped"
+
+    EMPTY_IMAGE = "images without objects", "kept as background"
+    NO_LABEL_FILE = "images without a label file", "kept as background"
+    UNLABELLED_IMAGE = "images that no label mentions", "not used"
+    ONLY_LISTED = "listed names with neither an image nor labels", "skipped"
+    ABSENT_SHARD = "gaps in the numbers of the shards", "the others are read"
+    REPEATED_IMAGE = "images listed twice", "their objects joined"
+    SHARED_OBJECT_ID = "annotations that repeat an id", "kept, since ids are not used"
+    DUPLICATE_IMAGE = "copies of another image of their split", "kept"
+    LEAKED_IMAGE = "images that are also in training", "kept, so scores will look too good"
+    RESIZED_IMAGE = "images resized after labelling", "labels scaled with them"
+    EXIF_IGNORED = "images labelled without their EXIF rotation", "read without it"
+    EXIF_ASSUMED = (
+        "images whose labels could be with or without their EXIF rotation",
+        "read with it; look at the pictures, and set data.exif=ignore if labels are misplaced",
+    )
+
+    BOX_LEAVES_IMAGE = "boxes that cross the edge of their image", "clipped for training"
+    BOX_REPLACED = (
+        "boxes that disagree with their mask",
+        "replaced by the mask's extent; data.repair_boxes=false keeps them",
+    )
+    CORNERS_REPLACED = "boxes that their masks show to be [x1, y1, x2, y2]", "read as such"
+    BOX_DISAGREES = "boxes that disagree with their mask", "kept, as data.repair_boxes=false"
+    CORNER_BOXES = (
+        "boxes that look like [x1, y1, x2, y2]",
+        "read as [x, y, width, height], as the format says; check the export",
+    )
+    CENTRED_BOXES = (
+        "boxes that look like [centre x, centre y, width, height]",
+        "read as [x, y, width, height], as the format says; check the export",
+    )
+    NORMALISED_BOXES = (
+        "boxes that look like fractions of the image",
+        "read as pixels, as the format says; check the export",
+    )
+    SHORT_POLYGON = "polygon parts with fewer than three points", "dropped"
+    NOT_AN_OBJECT = "points, lines and ignored regions", "skipped"
+    NO_MASK = "objects without a mask", "their boxes train, and mask AP ignores them"
+    CROWD_AS_OBJECTS = "crowd regions", "taken as objects, as data.crowd_as_objects=true"
+    MOSTLY_CROWD = "crowd regions, which are most of the objects", "not trained on"
+    TINY_OBJECT = (
+        "objects under 8 pixels at the chosen size",
+        "kept, but rarely found; raise data.min_size",
+    )
+    PAST_DETECTION_LIMIT = (
+        "images with more objects than model.max_detections",
+        "all objects count, so raise the limit or AP stays low",
+    )
+
+    PARENT_CATEGORY = "unused parent categories", "dropped"
+    SHARED_CLASS_NAME = "categories that share a name", "kept apart, with the id in the name"
+    UNNAMED_CLASSES = "classes without a name", "named by their number"
+    UNUSED_CLASS = "classes without objects in any split", "kept"
+    ABSENT_CLASS = "training classes without objects here", "left out of the mean score"
+    UNTRAINED_CLASS = "classes with objects here and none in training", "scored, and never found"
+
+    OTHER_LABELS = "other label files", "not read; data.format or data.train.annotations picks one"
+    UNREADABLE_SPLIT = "splits that cannot be read", "not needed here"
+
+
+LOST_IMAGES = (
+    Problem.MISSING_IMAGE,
+    Problem.CORRUPT_IMAGE,
+    Problem.WRONG_SIZE,
+    Problem.SHARED_IMAGE_ID,
+)
+LOST_OBJECTS = Problem.EMPTY_BOX, Problem.UNKNOWN_IMAGE, Problem.UNNAMED_OBJECT
+
+
+@dataclass
+class Finding:
+    """One kind of problem in one split, with its count and some examples."""
+
+    kind: str
+    split: str
+    what: str
+    action: str
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        where = f"{self.count} in {self.split}, such as {self.examples[0]}"
+        return f"{self.what[0].upper()}{self.what[1:]} ({where}): {self.action}."
+
+
+@dataclass
+class Findings:
+    """The findings of one split."""
+
+    split: str
+    found: dict[str, Finding] = field(default_factory=dict)
+
+    def note(self, problem: Problem, *examples: str, count: int | None = None) -> None:
+        """Record one case per example, or `count` cases of which these are the first."""
+        if examples:
+            kind = problem.name.lower()
+            finding = self.found.setdefault(kind, Finding(kind, self.split, *problem.value))
+            finding.count += len(examples) if count is None else count
+            finding.examples += examples[: 5 - len(finding.examples)]
+
+    def note_where(
+        self, problem: Problem, affected: np.ndarray, name: Callable[[int], str]
+    ) -> None:
+        """Record the cases where `affected` is true; `name` describes one by its position."""
+        positions = np.flatnonzero(affected)
+        self.note(problem, *map(name, positions[:5].tolist()), count=len(positions))
+
+    def among(self, problems: tuple[Problem, ...]) -> list[Finding]:
+        """The findings of these kinds."""
+        return [self.found[kind] for p in problems if (kind := p.name.lower()) in self.found]

@@ -1,0 +1,81 @@
+"""Decoding every image once, and remembering the result until its file changes."""
+
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from anydet.data.formats.records import PLACE
+from anydet.data.images import DECODE_ERRORS, orientation, why_unreadable
+from anydet.data.index import Index
+from anydet.data.limits import check_pixels
+from anydet.meter import Meter, side_console
+from anydet.storage.files import file_stamp
+
+
+class Measures(NamedTuple):
+    """What decoding found out about each image of a split."""
+
+    sizes: np.ndarray  # [N, 2] height and width as stored; 0 for an image that cannot be read
+    orientations: np.ndarray  # [N]
+    digests: np.ndarray  # [N] int64, of the encoded bytes
+    faults: dict[int, str]  # why not, by row
+
+
+def _number(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+
+
+def _measure(index: Index, row: int) -> tuple[int, int, int, int] | str:
+    try:
+        with index.open_image(index, row) as image:
+            check_pixels(image.height, image.width)
+            size, encoded = (image.height, image.width), getattr(image, "fp", None)
+            assert encoded
+            position = encoded.tell()
+            encoded.seek(0)
+            digest = _number(encoded.read())
+            encoded.seek(position)
+            turn = orientation(image)
+            image.draft(None, (1, 1))  # an eighth of the size still reads every byte
+            image.load()
+            return *size, turn, digest
+    except DECODE_ERRORS as error:
+        return why_unreadable(error)
+
+
+def measure_images(index: Index, memory: Path | None) -> Measures:
+    """`memory` is a folder for the results."""
+    files = map(index.file, range(len(index)))
+    keys = [_number(repr((file, file_stamp(file.partition(PLACE)[0]))).encode()) for file in files]
+    table = np.zeros((len(index), 5), np.int64)  # key, height, width, orientation, digest
+    table[:, 0] = keys
+    with suppress(OSError, ValueError, EOFError):
+        earlier = np.load(memory / "measures.npy") if memory else table[:0]
+        places = {key: n for n, key in enumerate(earlier[:, 0].tolist())}
+        known = [row for row, key in enumerate(keys) if key in places]
+        table[known] = earlier[[places[keys[row]] for row in known]]
+
+    rows, faults = np.flatnonzero(table[:, 1] == 0).tolist(), {}
+    batches = [rows[start : start + 32] for start in range(0, len(rows), 32)]
+    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+    try:
+        with Meter(side_console(), "checking images", len(rows)) as meter:
+            measured = pool.map(lambda batch: [_measure(index, row) for row in batch], batches)
+            for number, (batch, results) in enumerate(zip(batches, measured, strict=True)):
+                for row, result in zip(batch, results, strict=True):
+                    if isinstance(result, str):
+                        faults[row] = result
+                    else:
+                        table[row, 1:] = result
+                meter.update(32 * number + len(batch))
+    finally:  # an interrupted check goes on where it stopped
+        pool.shutdown(cancel_futures=True)
+        with suppress(OSError):
+            if memory and rows:
+                np.save(memory / "measures.npy", table)
+    return Measures(table[:, 1:3], table[:, 3], table[:, 4], faults)

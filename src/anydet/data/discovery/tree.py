@@ -1,0 +1,159 @@
+"""The files of a dataset, and the splits that their names suggest."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from anydet.storage.files import (
+    IMAGE_SUFFIXES,
+    LABEL_SUFFIXES,
+    file_stamp,
+    is_hidden,
+    is_image_or_labels,
+    suffix_of,
+)
+from anydet.storage.path_lengths import SHORTER_DATA_FOLDER, check_length, paths_are_limited
+
+_OUR_OUTPUTS = {"metrics.json", "audit.json", "export.json"}
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "valset", "eval"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+
+
+def split_named(name: str) -> str | None:
+    """Return the one split that a word of `name` stands for, as in `instances_val2017`."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_of(relative: PurePath) -> str | None:
+    """Return the split that the innermost part of a path names."""
+    return next(filter(None, map(split_named, reversed(relative.parts))), None)
+
+
+def _check_lengths(folder: Path, subfolders: Iterable[str], files: Iterable[str]) -> None:
+    """A walk would pass over such a folder in silence, and such labels would count as absent."""
+    if paths_are_limited():
+        for name in subfolders:
+            check_length(folder / name, SHORTER_DATA_FOLDER, room=len(r"\*.*"))
+        for name in files:
+            check_length(folder / name, SHORTER_DATA_FOLDER)
+
+
+class Source(NamedTuple):
+    """The labels of one split. `split` is None when their place names none."""
+
+    split: str | None
+    path: Path
+    files: tuple[Path, ...] = ()  # for labels in many files
+
+    def name_of(self, file: Path) -> str:
+        """An image id for one of `files`, which a subfolder keeps apart from its namesakes."""
+        inside = file.relative_to(self.path) if self.path in file.parents else PurePath(file.name)
+        return inside.with_suffix("").as_posix()
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Everything under `root`, without hidden files and archive litter.
+
+    With a `pattern`, it is only the files of `root` itself whose names match.
+    """
+
+    root: Path
+    pattern: str | None = None
+
+    @cached_property
+    def folders(self) -> dict[Path, list[str]]:
+        """The sorted file names of each folder. A Path per file would be slow for large sets."""
+        if self.root.is_file():
+            return {self.root.parent: [self.root.name]}
+        folders = {}
+        ancestry: dict[Path, tuple[Path, ...]] = {}
+        for name, subfolders, files in os.walk(self.root, followlinks=True):
+            folder = Path(name)
+            if self.pattern:
+                matches = sorted(file for file in files if fnmatchcase(file, self.pattern))
+                _check_lengths(folder, (), matches)
+                return {folder: matches}
+            above, real = ancestry.get(folder.parent, ()), folder.resolve()
+            is_run = "config.yaml" in files and not _OUR_OUTPUTS.isdisjoint(files)
+            if real in above or (is_run and above):  # a link that leads back up, or our outputs
+                subfolders.clear()
+                continue
+            ancestry[folder] = (*above, real)
+            subfolders[:] = sorted(s for s in subfolders if not is_hidden(s))
+            folders[folder] = sorted(file for file in files if file[0] != ".")
+            _check_lengths(folder, subfolders, filter(is_image_or_labels, folders[folder]))
+        return folders
+
+    @cached_property
+    def _kinds(self) -> dict[str, dict[Path, list[str]]]:
+        kinds: dict[str, dict[Path, list[str]]] = defaultdict(dict)
+        for folder, names in self.folders.items():
+            for name in names:
+                suffix = suffix_of(name)
+                kind = "image" if suffix in IMAGE_SUFFIXES else suffix
+                kinds[kind].setdefault(folder, []).append(name)
+        return kinds
+
+    def by_folder(self, suffix: str) -> dict[Path, list[str]]:
+        """The names of each folder's files that have this suffix, such as ".json"."""
+        return self._kinds.get(suffix, {})
+
+    @property
+    def images(self) -> dict[Path, list[str]]:
+        """The names of each folder's images."""
+        return self.by_folder("image")
+
+    def files(self, *suffixes: str) -> Iterator[Path]:
+        """The files that have one of these suffixes."""
+        for suffix in suffixes:
+            for folder, names in self.by_folder(suffix).items():
+                yield from (folder / name for name in names)
+
+    def holds(self, path: Path) -> bool:
+        """Whether a path lies under the root."""
+        return path.is_relative_to(self.root)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes when an image or a label file is added, removed or written."""
+        digest = hashlib.blake2b(digest_size=16)
+        for kind in ("image", *sorted(LABEL_SUFFIXES)):
+            for folder, names in self.by_folder(kind).items():
+                stamps = [file_stamp(f"{folder}{os.sep}{name}") for name in names]
+                digest.update(repr(stamps).encode())
+        return digest.hexdigest()
+
+    def source(self, path: Path) -> Source:
+        """The source for a file that holds a whole split, which its path may name."""
+        return Source(split_of(path.relative_to(self.root)), path)
+
+    def sources(self, files: Iterable[Path], by_name: bool = False) -> list[Source]:
+        """Group label files by the split that their folder names, or `by_name` they themselves."""
+        splits: dict[Path, str | None] = {}
+        groups = defaultdict(list)
+        for file in files:
+            place = file if by_name else file.parent
+            if place not in splits:
+                splits[place] = (
+                    split_of(place.relative_to(self.root)) if self.holds(place) else None
+                )
+            groups[splits[place]].append(file)
+        return [source_of(split, members) for split, members in groups.items()]
+
+
+def source_of(split: str | None, files: list[Path]) -> Source:
+    """The source of many label files. Its path is the folder that holds them all."""
+    return Source(split, Path(os.path.commonpath({file.parent for file in files})), tuple(files))

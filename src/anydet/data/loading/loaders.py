@@ -1,0 +1,110 @@
+"""Data loaders that deliver whole batches."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from anydet.data.index import Index
+from anydet.data.loading.image_cache import CachedImages, ImageSource
+from anydet.data.loading.plans import TrainingPlans, evaluation_plans
+from anydet.data.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
+from anydet.errors import UserError
+from anydet.signals import leave_signals_to_parent, start_fork_server, start_method
+from anydet.structures import Batch
+
+if TYPE_CHECKING:
+    from anydet.tasks import Task
+
+
+def without_worker_traceback(error: UserError) -> UserError:
+    """A mistake that a loader's worker has met, with its message alone."""
+    return UserError(str(error).rpartition(".UserError: ")[2].strip())
+
+
+def _retrying(batches: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        try:
+            batch = next(batches)
+        except InterruptedError:
+            continue
+        except UserError as error:
+            raise without_worker_traceback(error) from error
+        except StopIteration:
+            return
+        yield batch
+
+
+class PatientLoader(DataLoader):
+    """Training only notes a Ctrl-C, and saves after its step.
+
+    On Windows the wait for a worker then ends with InterruptedError, which would lose that step
+    and all since the last checkpoint. Elsewhere Python itself waits again.
+    """
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return _retrying(super().__iter__())
+
+
+@dataclass(frozen=True)
+class Loaders:
+    """The training and evaluation loaders of one process."""
+
+    settings: DataSettings
+    task: "Task"
+    fixed_shapes: bool = False
+    on_accelerator: bool = False
+    rank: int = 0
+    ranks: int = 1
+    cores: int = 1  # this process's share of the machine
+    pins_memory: bool = False
+
+    def _workers(self) -> int:
+        if self.settings.num_workers is not None:
+            return self.settings.num_workers
+        if not self.on_accelerator:  # workers take their cores from the model
+            return min(4, torch.get_num_threads() // 8)
+        # On Windows and macOS each worker imports torch for itself, in seconds and 700 MB.
+        return min(4 if start_method() == "spawn" else 8, max(1, self.cores - 1))
+
+    def batches(self, images: ImageSource, augment: AugmentSettings) -> Dataset:
+        """The dataset that turns plans into batches."""
+        return self.task.batches(images, self.settings.preprocessing, augment, self.fixed_shapes)
+
+    def _loader(self, index: Index, augment: AugmentSettings, plans: Any) -> DataLoader:
+        if self._workers():
+            start_fork_server(__name__)
+        cached = self.settings.cache_images and index.digests.all()
+        return PatientLoader(
+            self.batches(CachedImages(index) if cached else ImageSource(index), augment),
+            batch_size=None,
+            sampler=plans,
+            collate_fn=_unchanged,
+            num_workers=self._workers(),
+            worker_init_fn=leave_signals_to_parent,
+            persistent_workers=self._workers() > 0 and start_method() != "fork",
+            pin_memory=self.pins_memory and torch.accelerator.is_available(),
+            generator=torch.Generator(),  # or each pass would draw from the global one
+        )
+
+    def training(
+        self, index: Index, augment: AugmentSettings, seed: int, batches: range, epoch_length: int
+    ) -> Iterable[Batch]:
+        """This rank's part of the run's batches that have the numbers `batches`."""
+        rules, size = self.settings.preprocessing, self.settings.batch_size
+        plans = TrainingPlans(
+            index, rules, augment.scales, size, seed, batches, epoch_length, self.rank, self.ranks
+        )
+        return self._loader(index, augment, plans)
+
+    def evaluation(self, index: Index) -> DataLoader:
+        """This rank's part of a split, without augmentation or targets."""
+        rules, size = self.settings.preprocessing, self.settings.batch_size
+        plans = evaluation_plans(index, rules, size, self.fixed_shapes, self.rank, self.ranks)
+        return self._loader(index, NO_AUGMENTATION, plans)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

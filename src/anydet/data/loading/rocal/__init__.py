@@ -1,0 +1,1 @@
+"""AMD's rocAL as a source of training images."""

@@ -1,0 +1,1 @@
+"""Resizing, cropping and augmenting an image together with its objects."""

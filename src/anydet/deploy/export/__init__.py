@@ -1,0 +1,1 @@
+"""From a model to a checked ONNX or OpenVINO file."""

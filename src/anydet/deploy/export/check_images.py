@@ -1,0 +1,37 @@
+"""The images that an export is checked on."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from anydet.data.images import read_image
+from anydet.data.index import Index
+from anydet.data.settings import DataSettings, SyntheticSettings
+from anydet.data.sources.synthetic import synthetic_index
+
+BLANK = "blank"
+_FURTHER_IMAGES = 4
+
+
+def _with_sides(image: Image.Image, width: int, height: int) -> Image.Image:
+    """The largest central part that has these proportions."""
+    unit = max(1, min(image.width // width, image.height // height))
+    return ImageOps.fit(image, (width * unit, height * unit))
+
+
+def check_images(index: Index | None, data: DataSettings) -> dict[str, Image.Image]:
+    """Return named images, cut from those of `index`, or from drawn shapes without one."""
+    if index is None:
+        many = SyntheticSettings(val_images=8, max_objects=16)
+        index = synthetic_index(replace(data, synthetic=many), "val", classify=False)
+    crowded_first = np.argsort(-np.diff(index.object_offsets), kind="stable")
+    spread = np.linspace(0, len(index) - 1, 3 + _FURTHER_IMAGES).astype(int)
+    busy, first, second, *further = (read_image(index, row) for row in crowded_first[spread])
+    return {
+        BLANK: Image.new("RGB", (640, 480)),
+        "busy": busy,
+        "portrait": _with_sides(first, 2, 3),
+        "landscape": _with_sides(second, 3, 2),
+        **{f"sample {n}": image for n, image in enumerate(further[: len(index) - 1], 1)},
+    }

@@ -1,0 +1,33 @@
+"""Writing an ONNX file. `openvino_file` has the same functions."""
+
+from pathlib import Path
+
+from onnx import ModelProto
+
+from anydet.deploy.runtime.description import METADATA_KEY, Description
+from anydet.deploy.runtime.geometry import Node, geometry_nodes
+from anydet.deploy.runtime.onnx_engine import PADDED_NMS_KEY
+
+FILE_NAME = "model.onnx"
+
+
+def convert(traced: ModelProto) -> ModelProto:
+    """The traced graph in this format, which it already has."""
+    return traced
+
+
+def geometry(graph: ModelProto) -> set[str]:
+    """The names of the nodes that must stay in float32."""
+    makers = {output: node.name for node in graph.graph.node for output in node.output}
+    return geometry_nodes(
+        Node(node.name, node.op_type, [makers.get(name, name) for name in node.input])
+        for node in graph.graph.node
+    )
+
+
+def save(graph: ModelProto, description: Description, path: Path) -> None:
+    """Write the graph, with the description in its metadata."""
+    graph.ClearField("metadata_props")
+    graph.metadata_props.add(key=METADATA_KEY, value=description.to_json())
+    graph.metadata_props.add(key=PADDED_NMS_KEY, value="true")
+    path.write_bytes(graph.SerializeToString())

@@ -1,0 +1,73 @@
+"""INT8 with NNCF."""
+
+import contextlib
+import ctypes
+import gc
+import io
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import nncf
+import numpy as np
+
+from anydet.data.images import read_image
+from anydet.data.index import Index
+from anydet.deploy.runtime.description import Description
+from anydet.deploy.runtime.engine import Arrays, graph_inputs
+
+
+class _Calibration:
+    """Training images, fitted as at test time. NNCF passes over them several times."""
+
+    def __init__(self, index: Index, description: Description, images: int) -> None:
+        self.index, self.description = index, description
+        rows, size = (
+            np.random.default_rng(0).permutation(len(index))[:images],
+            description.data.batch_size,
+        )
+        self.batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Arrays]:
+        for rows in self.batches:
+            images, own = [read_image(self.index, row) for row in rows], self.description
+            yield graph_inputs(own.task.test_batch(images, own.data.preprocessing), own)
+
+
+@contextlib.contextmanager
+def _signal_stack_kept() -> Iterator[None]:
+    """NNCF's OpenVINO cores can leave an unmapped one, and the next signal would then crash."""
+    if sys.platform != "linux":
+        yield
+        return
+    sigaltstack, before = ctypes.CDLL(None).sigaltstack, ctypes.create_string_buffer(64)
+    sigaltstack(None, before)
+    try:
+        yield
+    finally:
+        gc.collect()
+        sigaltstack(before, None)
+
+
+def quantize(
+    graph: Any, geometry: set[str], index: Index, description: Description, images: int
+) -> Any:
+    """Quantise an ONNX or OpenVINO graph, except for the nodes named in `geometry`."""
+    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it seeks CUDA
+    calibration = _Calibration(index, description, images)
+    # Its progress bars have no switch.
+    quiet = contextlib.redirect_stdout(io.StringIO())
+    with warnings.catch_warnings(action="ignore"), quiet, _signal_stack_kept():
+        return nncf.quantize(
+            graph,
+            nncf.Dataset(calibration),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(calibration),
+            ignored_scope=nncf.IgnoredScope(names=sorted(geometry), validate=False),
+        )

@@ -1,0 +1,99 @@
+"""From a model to an ONNX graph of standard operators and fixed shapes."""
+
+import copy
+import logging
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from onnxscript import opset18
+from PIL import Image
+from torch import Tensor, nn
+
+from anydet.deploy.runtime.description import Description
+from anydet.errors import UserError, first_line
+from anydet.models.base import Model
+from anydet.tasks import Task
+
+op: Any = opset18  # its annotations describe ONNX types, not the tracer's values
+
+
+class _Graph(nn.Module):
+    """A model's `predict`, with the inputs and outputs of its task's graph."""
+
+    def __init__(self, model: Model, task: Task, inputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.task, self.inputs = model, task, inputs
+
+    def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        batch = self.task.batch_from(dict(zip(self.inputs, inputs, strict=True)))
+        return self.task.graph_outputs(self.model.predict(batch))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.named_outputs(*inputs).values())
+
+
+def _padded_nms(boxes, scores, threshold: float, limit: int):  # type: ignore[no-untyped-def]
+    """`ops.nms.padded_nms` in ONNX. The exporter takes arguments without a type for tensors."""
+
+    def integers(*values: int) -> object:
+        return op.Constant(value_ints=list(values))
+
+    # MIGraphX pads the result with index 0. A first box that is never kept makes that padding too.
+    nothing = op.Unsqueeze(op.Constant(value_floats=[0.0] * 4), integers(0))
+    boxes = op.Concat(nothing, boxes, axis=0)
+    scores = op.Concat(op.Constant(value_floats=[-1.0]), scores, axis=0)
+    selected = op.NonMaxSuppression(
+        op.Unsqueeze(boxes, integers(0)),
+        op.Unsqueeze(scores, integers(0, 1)),
+        integers(limit),
+        op.Constant(value_floats=[threshold]),
+        op.Constant(value_floats=[-0.5]),
+    )
+    kept = op.Gather(selected, op.Constant(value_int=2), axis=1)
+    padded = op.Concat(kept, integers(*[0] * limit), axis=0)
+    # Unlike a slice, a gather shows every runtime that the result has a fixed length.
+    return op.Sub(op.Gather(padded, integers(*range(limit))), integers(1))
+
+
+def _without_python_traces(graph: onnx.GraphProto) -> None:
+    """The exporter records source paths and stack traces at each node."""
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")
+
+
+def trace(model: Model, description: Description, fixed_shapes: bool = False) -> onnx.ModelProto:
+    """The graph of a copy of `model`. With `fixed_shapes`, no inner shape depends on the data."""
+    task, data, (height, width) = description.task, description.data, description.input_size
+    batch = task.test_batch(
+        [Image.new("RGB", (width, height))] * data.batch_size, data.preprocessing
+    )
+    inputs = {name: x.contiguous() for name, x in task.graph_inputs(batch).items()}
+    graph = _Graph(copy.deepcopy(model), task, list(inputs)).eval().requires_grad_(False)
+    graph.model.prepare_for_export(fixed_shapes)
+    # This also fills the caches of anchors, which would otherwise keep the tracer's stand-ins.
+    outputs = list(graph.named_outputs(*inputs.values()))
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                graph,
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=outputs,
+                opset_version=18,
+                dynamo=True,
+                custom_translation_table={torch.ops.anydet.padded_nms.default: _padded_nms},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise UserError(
+            f"torch cannot export {model.settings.title}: {first_line(error.__cause__ or error)}. "
+            "Train another model, or another model.backbone.name."
+        ) from error
+    assert program
+    traced = program.model_proto
+    _without_python_traces(traced.graph)
+    return traced

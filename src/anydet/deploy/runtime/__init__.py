@@ -1,0 +1,1 @@
+"""Running a checkpoint or an exported file. An exported file needs no model code."""

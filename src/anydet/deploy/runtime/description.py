@@ -1,0 +1,73 @@
+"""What is needed to use a model besides its weights. An exported file carries it as JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import anydet
+from anydet.bounds import Settings
+from anydet.data.settings import DataSettings
+from anydet.errors import UserError
+from anydet.nested import with_texts_changed
+from anydet.redaction import without_credentials
+from anydet.settings import parse_settings
+from anydet.structures import LabelMap, Limits
+from anydet.tasks import Task, task_named
+
+FORMAT_VERSION = 1
+METADATA_KEY = "anydet"
+
+
+@dataclass(frozen=True)
+class Description(Settings):
+    """A trained model's task, classes, preprocessing and limits."""
+
+    task_name: Literal["boxes", "masks", "classes"]
+    classes: LabelMap
+    data: DataSettings  # an export takes exactly its `batch_size` and its `canvas`
+    max_detections: int | None = None
+    score_threshold: float | None = None
+    weights: Literal["fp32", "fp16", "int8"] = "fp32"
+    run_id: str | None = None  # of the training, in MLflow
+
+    @property
+    def task(self) -> Task:
+        """What the model predicts."""
+        return task_named(self.task_name)
+
+    @property
+    def limits(self) -> Limits:
+        """What is reported per image."""
+        return Limits(self.score_threshold, self.max_detections)
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """The height and width of an export's images."""
+        return self.task.canvas_for((1, 1), self.data.preprocessing)
+
+    def to_json(self) -> str:
+        """The text that an exported file carries."""
+        versions = {"format_version": FORMAT_VERSION, "anydet_version": anydet.__version__}
+        values = with_texts_changed(asdict(self), without_credentials)
+        return json.dumps(versions | {"task": values.pop("task_name")} | values)
+
+
+def parse_description(text: str | None, path: Path) -> Description:
+    """The description that the exported file at `path` carries as `text`."""
+    if text is None:
+        raise UserError(
+            f"{path} was not made by anydet export, so its classes and its preprocessing are "
+            "unknown. Export it from an anydet checkpoint."
+        )
+    try:
+        values = json.loads(text)
+        version, _ = values.pop("format_version"), values.pop("anydet_version")
+        if version <= FORMAT_VERSION:
+            return parse_settings(Description, {"task_name": values.pop("task")} | values)
+    except (ValueError, KeyError, TypeError, AttributeError, UserError) as error:
+        raise UserError(f"{path} has damaged metadata ({error}). Export it again.") from error
+    raise UserError(
+        f"{path} has export format {version}, and anydet {anydet.__version__} reads up to "
+        f"{FORMAT_VERSION}. Upgrade anydet."
+    )

@@ -1,0 +1,66 @@
+"""What a model says about one image."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from anydet.data.transforms.canvases import Size
+from anydet.evaluation.coco_results import class_result, image_results
+from anydet.evaluation.pasting import paste_in_boxes
+from anydet.structures import Detections, LabelMap
+
+
+class Prediction:
+    """N detections, or a classifier's N classes, best first.
+
+    Attributes:
+        size: the upright image's height and width
+        scores: float32 [N]
+        names, category_ids: each one's class, as in the training data
+        boxes: float32 [N, 4], (x1, y1, x2, y2) in the upright image; None for a classifier
+    """
+
+    def __init__(self, found: Detections | Tensor, size: Size, classes: LabelMap) -> None:
+        self._found, self._classes = found, classes
+        if isinstance(found, Detections):
+            scores, labels = found.scores, found.labels
+        else:
+            scores, labels = found.sort(descending=True, stable=True)
+        self._labels: list[int] = labels.tolist()
+        self.size: tuple[int, int] = size
+        self.scores: np.ndarray = scores.numpy()
+        self.names: list[str] = [classes.names[label] for label in self._labels]
+        self.category_ids: list[int | str] = [classes.ids[label] for label in self._labels]
+        self.boxes: np.ndarray | None = (
+            found.boxes.numpy() if isinstance(found, Detections) else None
+        )
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __repr__(self) -> str:
+        best = [f"{n} {s:.2f}" for n, s in zip(self.names[:5], self.scores[:5], strict=True)]
+        return f"<Prediction of {len(self)}: {', '.join(best + ['...'] * (len(self) > 5))}>"
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """bool [N, height, width], drawn anew at each use; None for a model without masks."""
+        found = self._found
+        if not isinstance(found, Detections) or found.masks is None:
+            return None
+        masks = np.zeros((len(self), *self.size), bool)
+        windows = paste_in_boxes(found.masks, found.boxes, self.size)
+        for whole, (window, top, left) in zip(masks, windows, strict=True):
+            whole[top : top + window.shape[0], left : left + window.shape[1]] = window
+        return masks
+
+    def to_coco(self) -> list[dict[str, Any]]:
+        """Return this image's entries of predictions.json, without an `image_id`."""
+        if not isinstance(self._found, Detections):
+            best = class_result(self._labels[:5], self.scores[:5].tolist(), self._classes)
+            return [{**best, "category_name": self.names[0]}]
+        entries = zip(
+            image_results(self._found, self.size), self.category_ids, self.names, strict=True
+        )
+        return [{**entry, "category_id": i, "category_name": name} for entry, i, name in entries]

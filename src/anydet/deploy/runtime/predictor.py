@@ -1,0 +1,86 @@
+"""The Python interface to a trained model."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from PIL import Image
+
+from anydet.deploy.runtime.engine import Engine, ExportEngine
+from anydet.deploy.runtime.inputs import ImageInput, load_image
+from anydet.deploy.runtime.opening import open_engine
+from anydet.deploy.runtime.prediction import Prediction
+from anydet.structures import Limits
+
+
+def predict_images(engine: Engine, images: Sequence[Image.Image]) -> list[Prediction]:
+    """Run up to a batch of upright RGB images. Each goes on its own canvas, as in validation."""
+    own, by_canvas, predictions = engine.description, defaultdict(list), {}
+    task, rules = own.task, own.data.preprocessing
+    sizes = [(image.height, image.width) for image in images]
+    for n, size in enumerate(sizes):
+        by_canvas[task.canvas_for(size, rules)].append(n)
+    for members in by_canvas.values():
+        batch = task.test_batch([images[n] for n in members], rules)
+        output = engine.predict(batch)
+        for slot, n in enumerate(members):
+            found = task.of_image(batch, output, slot, sizes[n])
+            predictions[n] = Prediction(found, sizes[n], own.classes)
+    return [predictions[n] for n in range(len(images))]
+
+
+def batch_size_of(engine: Engine, wanted: int | None) -> int:
+    """An export takes the batch size that it was made with."""
+    own = engine.description.data.batch_size
+    return own if isinstance(engine, ExportEngine) else wanted or own
+
+
+class Predictor:
+    """A trained model, from a checkpoint, a `model.onnx` or a `model.xml`.
+
+    Bad input raises `anydet.UserError`.
+
+    Args:
+        device: for a checkpoint, an accelerator such as "xpu"; for ONNX, a provider such as
+            "cuda" or "directml"; for OpenVINO, "CPU", "GPU" or "NPU"
+        precision: "fp32", "bf16", "fp16" or "auto"
+        score_threshold, max_detections: replace a detector's own; an export's can only tighten
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        precision: str = "fp32",
+        score_threshold: float | None = None,
+        max_detections: int | None = None,
+    ) -> None:
+        file = Path(path).expanduser()
+        self._engine = open_engine(file, device, precision, Limits(score_threshold, max_detections))
+
+    @property
+    def device(self) -> str:
+        """What really runs the model, in words."""
+        return self._engine.device
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The name of each label."""
+        return self._engine.description.classes.names
+
+    def predict(self, image: ImageInput) -> Prediction:
+        """`image` is a path, a file's bytes, a PIL image, or uint8 [height, width, 3] in RGB."""
+        return predict_images(self._engine, [load_image(image)])[0]
+
+    def predict_many(
+        self, images: Iterable[ImageInput], batch_size: int | None = None
+    ) -> Iterator[Prediction]:
+        """Yield a prediction per image, in order, holding one batch at a time."""
+        if isinstance(images, str | bytes):
+            raise TypeError("predict_many takes several images; predict takes one")
+        loaded = map(load_image, images)
+        while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
+            yield from predict_images(self._engine, batch)

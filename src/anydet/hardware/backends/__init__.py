@@ -1,0 +1,1 @@
+"""One back end per kind of device."""

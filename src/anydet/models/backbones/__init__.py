@@ -1,0 +1,1 @@
+"""timm's networks, as classifiers and as sources of feature maps."""

@@ -1,0 +1,93 @@
+"""The mask branch. It runs on occupied slots only, and computes one class per RoI."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from anydet.bounds import Settings, at_least
+from anydet.models.heads.box_head import TrainingRois
+from anydet.models.layers.norms import ConvTower, Norm
+from anydet.ops.counts import global_count
+from anydet.ops.devices import parts_for_cpu
+from anydet.ops.mask_targets import crop_mask_targets
+from anydet.ops.roi_align import Features, roi_align
+from anydet.ops.slots import occupied_slots, take, zero_padding
+from anydet.structures import Detections, Targets
+
+_BINS = 14
+_SIDE = 2 * _BINS
+
+
+@dataclass(frozen=True)
+class MaskHeadSettings(Settings):
+    """The `model.mask_head.*` keys."""
+
+    convs: int = at_least(0, 4)
+
+
+class MaskHead(nn.Module):
+    """Predicts a mask inside each RoI."""
+
+    def __init__(
+        self,
+        channels: int,
+        classes: int,
+        settings: MaskHeadSettings,
+        norm: Norm | None,
+        aligned: bool,
+    ) -> None:
+        super().__init__()
+        self.aligned = aligned
+        self.tower = ConvTower(channels, settings.convs, norm)
+        self.upsample = nn.ConvTranspose2d(channels, channels, 2, stride=2)
+        self.classes = nn.Linear(channels, classes)
+        nn.init.kaiming_normal_(self.upsample.weight, mode="fan_out", nonlinearity="relu")
+        nn.init.normal_(self.classes.weight, std=0.001)
+        nn.init.zeros_(self.classes.bias)
+
+    def forward(
+        self, table: Features, rois: Tensor, images: Tensor, labels: Tensor, valid: Tensor
+    ) -> Tensor:
+        """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
+        x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
+        logits, parts = self._logits, parts_for_cpu(16, x, labels)
+        if len(parts) > 1 and x.requires_grad:
+            # The enlarged maps are as big as all the tower's together, and cheap to compute again.
+            logits = partial(checkpoint, logits, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat([logits(*part) for part in parts])
+
+    def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
+        pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)
+        logits = torch.bmm(pixels, self.classes.weight.index_select(0, labels)[..., None]).float()
+        return logits.view(-1, _SIDE, _SIDE) + self.classes.bias.gather(0, labels)[:, None, None]
+
+    def loss(
+        self, table: Features, rois: TrainingRois, targets: Targets, fixed_shapes: bool
+    ) -> Tensor:
+        """The cross-entropy of the masks of the positive RoIs."""
+        assert targets.masks is not None and targets.has_mask is not None
+        wanted = rois.positive & take(targets.has_mask, rois.objects)
+        slots = occupied_slots(wanted, fixed_shapes)
+        images = slots // wanted.shape[1]
+        boxes, objects, valid = (x.flatten(0, 1)[slots] for x in (rois.boxes, rois.objects, wanted))
+        logits = self(table, boxes, images, targets.labels[images, objects], valid)
+        patches, spans = targets.masks[images, objects], targets.boxes[images, objects]
+        truth = zero_padding(crop_mask_targets(patches, spans, boxes, _SIDE), valid)
+        losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
+        return zero_padding(losses.mean((1, 2)), valid).sum() / global_count(valid)
+
+    def predict(self, table: Features, found: Detections, fixed_shapes: bool) -> Tensor:
+        """Return mask probabilities [B, D, M, M]."""
+        batch, limit = found.valid.shape
+        slots = occupied_slots(found.valid, fixed_shapes)
+        boxes, labels, valid = (
+            x.flatten(0, 1)[slots] for x in (found.boxes, found.labels, found.valid)
+        )
+        masks = zero_padding(self(table, boxes, slots // limit, labels, valid).sigmoid(), valid)
+        places = slots[:, None, None].expand_as(masks)
+        padded = masks.new_zeros(batch * limit, _SIDE, _SIDE).scatter(0, places, masks)
+        return padded.view(batch, limit, _SIDE, _SIDE)

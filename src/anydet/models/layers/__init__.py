@@ -1,0 +1,1 @@
+"""Convolutions, norms and the FPN."""

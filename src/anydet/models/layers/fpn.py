@@ -1,0 +1,65 @@
+"""The feature pyramid network."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from anydet.models.layers.norms import ConvBlock, Norm
+
+
+def _enlarge(level: Tensor, size: tuple[int, ...], fixed_shapes: bool) -> Tensor:
+    batch, channels, height, width = level.shape
+    if not fixed_shapes or torch.compiler.is_exporting() or size != (2 * height, 2 * width):
+        return functional.interpolate(level, size)
+    # The same values; XLA would run the backward pass of `interpolate` on the host.
+    cells = level.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+    return cells.reshape(batch, *size, channels).permute(0, 3, 1, 2)
+
+
+class Fpn(nn.Module):
+    """Merges backbone maps from the top down, and adds `extra_levels` coarser ones.
+
+    An extra level is a plain subsampling (Mask R-CNN), or a strided convolution that starts from
+    the last map of the pyramid or of the backbone (RetinaNet, v1 and v2).
+    """
+
+    def __init__(
+        self,
+        inputs: list[int],
+        channels: int,
+        norm: Norm | None,
+        extra_levels: int,
+        extra_from: Literal["subsampling", "pyramid", "backbone"],
+    ) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(ConvBlock(width, channels, 1, norm) for width in inputs)
+        self.output = nn.ModuleList(ConvBlock(channels, channels, 3, norm) for _ in inputs)
+        self.extra_from = extra_from
+        self.extra = nn.ModuleList()
+        for n in range(extra_levels):
+            width = inputs[-1] if n == 0 and extra_from == "backbone" else channels
+            subsample = extra_from == "subsampling"
+            self.extra.append(
+                nn.MaxPool2d(1, 2) if subsample else nn.Conv2d(width, channels, 3, 2, 1)
+            )
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_uniform_(module.weight, a=1)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+
+    def forward(self, maps: list[Tensor], fixed_shapes: bool = False) -> list[Tensor]:
+        """Backbone maps, finest first -> [B, C, h, w] per level, finest first."""
+        merged = self.lateral[-1](maps[-1])
+        levels = [self.output[-1](merged)]
+        for n in reversed(range(len(maps) - 1)):
+            above = _enlarge(merged, maps[n].shape[2:], fixed_shapes)
+            merged = self.lateral[n](maps[n]).add_(above)
+            levels.insert(0, self.output[n](merged))
+        source = maps[-1] if self.extra_from == "backbone" else levels[-1]
+        for layer in self.extra:
+            levels.append(layer(source))
+            source = levels[-1].relu()
+        return levels

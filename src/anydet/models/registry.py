@@ -1,0 +1,45 @@
+"""Models by name. The built-in ones register themselves as a user's do."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from anydet.models.base import Model, ModelContext, ModelSettings
+from anydet.registry import Registry
+
+M = TypeVar("M", bound=type[Model])
+
+MODELS = Registry[type[Model]](
+    "model.architecture",
+    "anydet.models",
+    ("anydet.models.maskrcnn", "anydet.models.retinanet", "anydet.models.classifier"),
+)
+
+
+def register_model(name: str) -> Callable[[M], M]:
+    """A class decorator that makes a `Model` available as `model=NAME`."""
+
+    def register(model: M) -> M:
+        MODELS.add(name, model)
+        return model
+
+    return register
+
+
+def model_class(architecture: object) -> type[Model]:
+    """The model that is registered under this name."""
+    if model := MODELS.find(str(architecture)):
+        return model
+    raise MODELS.unknown(architecture)
+
+
+def build_model(
+    settings: ModelSettings,
+    classes: int,
+    *,
+    image_size: int = 224,
+    fixed_shapes: bool = False,
+    download: bool = False,
+) -> Model:
+    """A model with fresh heads. The other arguments are those of `ModelContext`."""
+    context = ModelContext(classes, image_size, fixed_shapes, download)
+    return model_class(settings.architecture)(settings, context)

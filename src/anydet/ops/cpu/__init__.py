@@ -1,0 +1,1 @@
+"""Routes that are faster on a CPU."""

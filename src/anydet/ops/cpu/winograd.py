@@ -1,0 +1,71 @@
+"""3 x 3 convolutions with a quarter of the multiplications (Lavin and Gray, 2016).
+
+A tile of 4 x 4 outputs takes 36 products per pair of channels, in place of 144. torch's CPU
+kernels do not use this. The result differs from theirs by 1e-6 to 1e-5 of its size, so the method
+suits float32 and nothing coarser.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from anydet.ops.cpu.scratch import product, scratch
+from anydet.ops.cpu.winograd_tiles import Tiling, tiling_for
+
+
+def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
+    """[a, b, 3, 3] -> [P, a, b], contiguous, which halves the time of the products."""
+    taps = weight.permute(2, 3, 0, 1).reshape(1, 9, -1)
+    return product(matrix, taps, "kernels").view(-1, *weight.shape[:2])
+
+
+def _empty_maps(like: Tensor, channels: int) -> Tensor:
+    shape = len(like), channels, *like.shape[2:]
+    return torch.empty(shape, dtype=like.dtype, memory_format=torch.channels_last)
+
+
+class _Convolution(torch.autograd.Function):
+    """The convolution with its own backward pass, both in Winograd's domain."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, tiling: Tiling
+    ) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.tiling, out = tiling, _empty_maps(x, len(weight))
+        kernels = _kernels(weight, tiling.kernel).mT
+        for band in tiling.bands(x):
+            windows = tiling.transform(x, band, tiling.window, "windows")
+            tiling.write(product(windows, kernels, "products"), bias, out, band)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """The input's gradient is a convolution with the flipped kernels.
+
+        The weights' gradient is that convolution's too, so both use one transform of `gradient`.
+        """
+        x, weight = context.saved_tensors
+        for_x, for_weight, for_bias, _ = context.needs_input_grad
+        tiling = context.tiling
+        flipping = tiling.kernel.flip(1)
+        kernels = _kernels(weight, flipping)
+        x_gradient = _empty_maps(x, x.shape[1]) if for_x else None
+        sums = scratch("sums", x, *kernels.shape).zero_() if for_weight else None
+        for band in tiling.bands(x):
+            windows = tiling.transform(gradient, band, tiling.window, "windows")
+            if x_gradient is not None:
+                tiling.write(product(windows, kernels, "products"), None, x_gradient, band)
+            if sums is not None:
+                sums.baddbmm_(windows.mT, tiling.transform(x, band, tiling.tile, "products"))
+        if sums is not None:
+            sums = (flipping.T @ sums.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
+        return x_gradient, sums, gradient.sum((0, 2, 3)) if for_bias else None, None
+
+
+def winograd_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Convolve `x` [N, C, h, w] on the CPU, with a stride and a padding of 1."""
+    return _Convolution.apply(x, weight, bias, tiling_for(x, torch.is_grad_enabled()))

@@ -1,0 +1,68 @@
+"""A feature pyramid packed into one map, so that one standard RoIAlign serves all its levels."""
+
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.nn import functional
+
+_MARGIN = 2  # cells of repeated edge, which stand in for RoIAlign's clamping
+
+
+class PackedLevels(NamedTuple):
+    """The finest level, and below it the others side by side."""
+
+    cells: Tensor  # [B, C, h, w]
+    places: Tensor  # [levels, 5] float32: left, top, width, height, and 1, 1/2, 1/4, ...
+
+
+def pack_levels(levels: list[Tensor]) -> PackedLevels:
+    """Pack `levels` [B, C, h, w], finest first."""
+    first, *others = (functional.pad(level, (_MARGIN,) * 4, mode="replicate") for level in levels)
+    tallest = others[0].shape[2]
+    strip = torch.cat([functional.pad(x, (0, 0, 0, tallest - x.shape[2])) for x in others], 3)
+    width = max(first.shape[3], strip.shape[3])
+    cells = torch.cat([functional.pad(x, (0, width - x.shape[3])) for x in (first, strip)], 2)
+    lefts = accumulate((x.shape[3] for x in others[:-1]), initial=0)
+    corners = [(0, 0), *((left, first.shape[2]) for left in lefts)]
+    places = tuple(
+        (left + _MARGIN, top + _MARGIN, level.shape[3], level.shape[2], 0.5**n)
+        for n, ((left, top), level) in enumerate(zip(corners, levels, strict=True))
+    )
+    if torch.compiler.is_exporting():
+        return PackedLevels(cells, torch.tensor(places, device=cells.device))
+    # The kernel would make this copy for each of its callers.
+    cells = cells.to(torch.float32, memory_format=torch.contiguous_format)
+    return PackedLevels(cells, _on_device(places, cells.device))
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # an entry made in validation also serves training
+def _on_device(places: tuple[tuple[float, ...], ...], device: torch.device) -> Tensor:
+    return torch.tensor(places).to(device)
+
+
+def pool_packed(
+    packed: PackedLevels, boxes: Tensor, slots: Tensor, images: Tensor, bins: int, aligned: bool
+) -> Tensor:
+    """Pool `boxes` [R, 4], in cells of the finest level, from the levels `slots` [R] of `images`.
+
+    The boxes must lie on the canvas. Returns [R, C, bins, bins].
+    """
+    place = packed.places[slots]
+    start, end = boxes[:, :2] * place[:, 4:], boxes[:, 2:] * place[:, 4:]
+    if not aligned:
+        end = torch.maximum(end, start + 1)
+    corner = place[:, :2] + (0.0 if aligned else 0.5)
+    rois = torch.cat((images[:, None].float(), start + corner, end + corner), 1)
+    pooled = torchvision.ops.roi_align(packed.cells, rois, bins, 1.0, 2, aligned=True)
+    if aligned:
+        return pooled
+    # A sliver that was widened to one cell may leave its level, where RoIAlign samples zeros.
+    steps = (torch.arange(2 * bins, device=boxes.device) + 0.5) / (2 * bins)
+    on_map = start[..., None] + steps * (end - start)[..., None] <= place[:, 2:4, None]
+    share = on_map.float().view(-1, 2, bins, 2).mean(3)
+    return pooled * (share[:, 1, :, None] * share[:, 0, None, :])[:, None]

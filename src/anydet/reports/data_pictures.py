@@ -1,0 +1,118 @@
+"""Pictures of a dataset: its classes, its sizes, and labelled samples."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from anydet.data.audit.matching import sides_at_model_size
+from anydet.data.formats.coco_writing import object_mask
+from anydet.data.images import read_image
+from anydet.data.index import Index
+from anydet.data.run_lengths import compress, encode_window
+from anydet.data.settings import Preprocessing
+from anydet.reports.drawing import TILE, Mark, draw
+from anydet.reports.files import figure, shortened, write_csv
+from anydet.structures import Batch, ClassificationBatch
+
+_DRAWN_CLASSES = 40
+
+
+def write_class_counts(folder: Path, splits: Mapping[str, Index]) -> None:
+    """The splits must share their labels, apart from classes added at the end."""
+    names = list(dict.fromkeys(name for index in splits.values() for name in index.classes.names))
+    counts = np.zeros((len(names), len(splits)), int)
+    for column, index in enumerate(splits.values()):
+        rows = [names.index(name) for name in index.classes.names]
+        counts[rows, column] = np.bincount(index.labels, minlength=len(rows))
+    write_csv(
+        folder / "classes.csv",
+        ("class", *splits),
+        ([n, *c] for n, c in zip(names, counts.tolist(), strict=True)),
+    )
+    shown = np.argsort(-counts.sum(1), kind="stable")[:_DRAWN_CLASSES]
+    with figure(folder / "classes.png", (7, 1.6 + 0.22 * len(shown))) as drawing:
+        axes, starts = drawing.subplots(), counts.cumsum(1) - counts
+        for column, split in enumerate(splits):
+            axes.barh(
+                range(len(shown)), counts[shown, column], left=starts[shown, column], label=split
+            )
+        axes.set_yticks(range(len(shown)), [shortened(names[row]) for row in shown])
+        part = f", the first {len(shown)} of {len(names)}" * (len(shown) < len(names))
+        axes.set(title=f"Objects per class{part}", ylim=(len(shown) - 0.4, -0.6))
+        axes.legend()
+
+
+def write_sizes(path: Path, splits: Mapping[str, Index], rules: Preprocessing) -> None:
+    """Draw the distribution of the images' and the objects' sizes."""
+    series = {"Image's long side": [index.sizes.max(1) for index in splits.values()]}
+    if all(index.has_boxes for index in splits.values()):
+        sides = [sides_at_model_size(index, rules) for index in splits.values()]
+        series["Object's side as the model sees it"] = sides
+        series["Objects per image"] = [np.diff(index.object_offsets) for index in splits.values()]
+    with figure(path, (4.2 * len(series), 3.2)) as drawing:
+        for axes, (title, values) in zip(
+            drawing.subplots(1, len(series), squeeze=False)[0], series.items(), strict=True
+        ):
+            top = int(np.concatenate(values).max(initial=1)) + 1
+            axes.hist(
+                values,
+                np.arange(0, top + top // 30 + 2, top // 30 + 1) - 0.5,
+                stacked=True,
+                label=list(splits),
+            )
+            axes.set_title(title)
+        drawing.axes[0].legend()
+
+
+def truth_picture(index: Index, row: int) -> Image.Image:
+    """An image as it is on disk, with its labels."""
+    image, size = read_image(index, row, (TILE, TILE)), index.size(row)
+    marks, lines = [], [f"truth: {Path(index.file(row)).name}"]
+    for item in index.objects(row).tolist():
+        name = shortened(index.classes.names[label := int(index.labels[item])])
+        if index.has_boxes:
+            text = f"{name} (crowd)" if index.crowd[item] else name
+            marks.append(
+                Mark(index.boxes[item].tolist(), label, text, object_mask(index, item, size))
+            )
+        else:
+            lines.append(name)
+    return draw(image, marks, lines, size, (TILE, TILE))
+
+
+def _patch_mark(
+    box: Tensor, patch: Tensor | None, label: int, name: str, canvas: tuple[int, int]
+) -> Mark:
+    x1, y1, x2, y2 = box.round().int().tolist()
+    mask = None
+    if patch is not None and x2 > x1 and y2 > y1:
+        window = np.asarray(Image.fromarray(patch.numpy()).resize((x2 - x1, y2 - y1))) > 127
+        mask = compress(encode_window(window, y1, x1, canvas), canvas)
+    return Mark((x1, y1, x2 - x1, y2 - y1), label, shortened(name), mask)
+
+
+def batch_pictures(batches: Iterable[Batch], names: tuple[str, ...]) -> list[Image.Image]:
+    """Training batches as the model gets them: on their canvas, augmented, with their targets."""
+    pictures = []
+    for batch in batches:
+        assert batch.targets is not None
+        for n, pixels in enumerate(batch.images):
+            image, marks, lines = Image.fromarray(pixels.permute(1, 2, 0).numpy()), [], []
+            if isinstance(batch, ClassificationBatch):
+                lines = [names[label] for label in batch.targets[n].nonzero()[:, 0].tolist()]
+            else:
+                boxes, labels, masks = (
+                    batch.targets.boxes,
+                    batch.targets.labels,
+                    batch.targets.masks,
+                )
+                for slot in batch.targets.valid[n].nonzero()[:, 0].tolist():
+                    patch, label = None if masks is None else masks[n, slot], int(labels[n, slot])
+                    marks.append(
+                        _patch_mark(boxes[n, slot], patch, label, names[label], image.size[::-1])
+                    )
+            pictures.append(draw(image, marks, lines, sides=(TILE, TILE)))
+    return pictures

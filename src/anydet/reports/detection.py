@@ -1,0 +1,121 @@
+"""A detector's report: tables, curves and pictures that explain its score."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from anydet.data.index import Index
+from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.detection import DetectionEvaluator
+from anydet.evaluation.error_analysis import Analysis, analyse
+from anydet.evaluation.names import metric_safe
+from anydet.reports.confusion import write_confusion
+from anydet.reports.files import figure, shortened, write_csv
+from anydet.reports.side_by_side import detection_sheet
+
+_DRAWN_CLASSES = 10
+_TITLES = {"bbox": "Boxes", "segm": "Masks"}
+
+
+def _write_class_table(
+    path: Path, names: Sequence[str], scores: Scores, analysis: Analysis
+) -> None:
+    kinds = [kind for kind in _TITLES if f"{kind}/AP" in scores]
+    rows = []
+    for name, safe, (hits, false, missed) in zip(
+        names, metric_safe(names), analysis.by_class.tolist(), strict=True
+    ):
+        shares = [hits / total if total else None for total in (hits + false, hits + missed)]
+        figures = [*(scores[f"{kind}/class_AP/{safe}"] for kind in kinds), *shares]
+        rounded = [value if value is None else round(value, 4) for value in figures]
+        rows.append([name, hits + missed, *rounded, false, missed])
+    header = ["class", "objects", *(f"{kind} AP" for kind in kinds), "precision", "recall"]
+    write_csv(path, [*header, "false detections", "missed"], rows)
+
+
+def _write_curves(
+    path: Path, names: Sequence[str], matched: Mapping[str, Any], analysis: Analysis
+) -> None:
+    """Precision over recall per kind, with the commonest classes, and F1 over the threshold."""
+    objects, recall = analysis.by_class[:, [0, 2]].sum(1), np.linspace(0, 1, 101)
+    shown = [n for n in np.argsort(-objects, kind="stable")[:_DRAWN_CLASSES] if objects[n]]
+    with figure(path, (4.6 * (len(matched) + 1), 4.2)) as drawing:
+        *panels, last = drawing.subplots(1, len(matched) + 1)
+        for axes, (kind, evaluation) in zip(panels, matched.items(), strict=True):
+            precision = np.asarray(evaluation.eval["precision"])[..., 0, -1]  # [IoU, recall, class]
+            curves = {
+                f"{shortened(names[n])}, IoU 0.5": precision[0, :, n]
+                for n in shown
+                if len(shown) > 1
+            }
+            lines = [axes.plot(recall, curve, linewidth=1)[0] for curve in curves.values()]
+            if (scored := precision[0, 0] > -1).any():
+                for step, style in ((0, "k-"), (5, "k--")):
+                    lines += axes.plot(
+                        recall, precision[step][:, scored].mean(1), style, linewidth=2
+                    )
+                axes.legend(lines, [*curves, "mean, IoU 0.5", "mean, IoU 0.75"], fontsize=7)
+            axes.set(
+                title=_TITLES[kind],
+                xlabel="Recall",
+                ylabel="Precision",
+                xlim=(0, 1),
+                ylim=(0, 1.02),
+            )
+        step = len(analysis.f1) // 2000 + 1
+        last.plot(analysis.thresholds[::step], analysis.f1[::step])
+        best = "Nothing was detected"
+        if analysis.threshold is not None:
+            last.axvline(analysis.threshold, color="grey", linestyle=":")
+            best = f"Best F1 is {analysis.f1.max():.2f}, from a score of {analysis.threshold:.2f}"
+        last.set(title=best, xlabel="Score threshold", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
+
+
+def _write_errors(path: Path, kind: str, analysis: Analysis) -> None:
+    with figure(path, (6.4, 3)) as drawing:
+        axes, names = drawing.subplots(), [name.replace("_", " ") for name in analysis.lost_ap]
+        axes.bar_label(axes.barh(names, list(analysis.lost_ap.values())), fmt="%.3f", padding=3)
+        axes.set(title=f"{_TITLES[kind]}: AP50 lost to each kind of error", ylim=(5.6, -0.6))
+        axes.set_xlim(0, 1.2 * max(0.01, *analysis.lost_ap.values()))
+
+
+def _write_images(folder: Path, evaluator: DetectionEvaluator, analysis: Analysis) -> None:
+    index, mistakes = evaluator.index, analysis.by_image[:, 1:]
+    worst = np.argsort(-mistakes.sum(1), kind="stable")[: mistakes.any(1).sum()].tolist()
+    rows = ([index.file(row), *analysis.by_image[row].tolist()] for row in worst)
+    write_csv(folder / "worst_images.csv", ("file", "found", "false", "missed"), rows)
+    notes = {row: ": {} false, {} missed".format(*mistakes[row]) for row in worst[:8]}
+    sheets = {
+        "predictions": evaluator.sample(),
+        "worst_images": {row: evaluator.outputs[row] for row in notes},
+    }
+    for name, outputs in sheets.items():
+        if outputs and evaluator.has_images:
+            picture = detection_sheet(index, outputs, analysis.threshold or 0.5, notes)
+            picture.save(folder / f"{name}.jpg", quality=88)
+
+
+def draw_outputs(index: Index, outputs: Mapping[int, Any]) -> Image.Image:
+    """A sheet of some images' detections beside the truth."""
+    # A young model's scores are all low, and its pictures should still show something.
+    best = max((result["score"] for found in outputs.values() for result in found), default=1)
+    return detection_sheet(index, outputs, min(0.5, 0.6 * best), {})
+
+
+def write_report(evaluator: DetectionEvaluator, folder: Path) -> Scores:
+    """Write the report's files, and return its further figures."""
+    matched, kind = evaluator.matched("hotcoco"), evaluator.kinds[-1]
+    names = evaluator.index.classes.names
+    results = [each for each in evaluator.results() if kind == "bbox" or "segmentation" in each]
+    analysis = analyse(matched[kind], results, evaluator.index)
+    _write_class_table(folder / "classes.csv", names, evaluator.summary(matched), analysis)
+    _write_curves(folder / "precision_recall.png", names, matched, analysis)
+    _write_errors(folder / "errors.png", kind, analysis)
+    confused = np.argwhere(analysis.confusion).tolist()
+    pairs = {(truth, said): int(analysis.confusion[truth, said]) for truth, said in confused}
+    write_confusion(folder, (*names, "(background)"), pairs)
+    _write_images(folder, evaluator, analysis)
+    return {f"report/{name}": value for name, value in analysis.figures().items()}

@@ -1,0 +1,43 @@
+"""Writing tables and plots in which a user's text stays text."""
+
+import csv
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def shortened(name: str, limit: int = 24) -> str:
+    """A name on one line of at most `limit` characters."""
+    name = " ".join(name.split())
+    return name if len(name) <= limit else f"{name[: limit - 1]}…"
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a table. A spreadsheet will not take any of its text for a formula."""
+
+    def cell(value: object) -> object:
+        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if is_formula else value  # a spreadsheet would run it
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([list(map(cell, row)) for row in (header, *rows)])
+
+
+@contextmanager
+def figure(path: Path, inches: tuple[float, float]) -> Iterator["Figure"]:
+    """Yield a figure, and save it. Dollar signs in its text are not mathematics."""
+    import matplotlib  # half a second that only reports need
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
+        drawing = Figure(inches, layout="constrained")
+        yield drawing
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drawing.savefig(path, dpi=110)

@@ -1,0 +1,1 @@
+"""Hydra's multirun, with a process per trial and a ledger that outlasts interruptions."""

@@ -1,0 +1,63 @@
+"""What the workflows know of tracking. Without it, MLflow is not even imported."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from anydet.tracking.provenance import in_sweep, provenance
+from anydet.tracking.settings import TrackingSettings, how_to_open, resolve_uri
+
+
+class Tracker:
+    """The record of one run. This base keeps nothing, and `TrackedRun` keeps it in MLflow."""
+
+    uri: str | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        """MLflow's id of the run."""
+        return None
+
+    @property
+    def summary(self) -> dict[str, str]:
+        """The line that tells a user where to look."""
+        return {"MLflow": how_to_open(self.uri)} if self.uri else {}
+
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        """Record a nested config."""
+
+    def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
+        """Record the metrics that are not None."""
+
+    def log_artifact(self, path: Path) -> None:
+        """Record a file or a folder within the output folder, under the same relative path."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        pass
+
+
+def check_store(settings: TrackingSettings) -> None:
+    """Refuse a store that cannot be used. A sweep has done so, and its trials sit out an outage."""
+    if settings.enabled and not in_sweep():
+        from anydet.tracking.store import open_experiment
+
+        open_experiment(resolve_uri(settings.uri), settings.experiment)
+
+
+def start_tracking(
+    settings: TrackingSettings,
+    folder: Path,
+    command: str,
+    tags: Mapping[str, str],
+    run_id: str | None = None,
+    patient: bool = False,
+) -> Tracker:
+    """The tracker of an output folder. The last two arguments are those of `TrackedRun`."""
+    if not settings.enabled:
+        return Tracker()
+    from anydet.tracking.run import TrackedRun
+
+    return TrackedRun(settings, folder, {**provenance(command), **tags}, run_id, patient)

@@ -1,0 +1,1 @@
+"""The callbacks of every run. Each has one job."""

@@ -1,0 +1,188 @@
+"""The LightningModule that trains a model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from anydet.evaluation.evaluator import Evaluator
+from anydet.hardware import ipex
+from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.selection import Hardware
+from anydet.models.base import Model
+from anydet.structures import Batch
+from anydet.training.averaging import WeightAverage
+from anydet.training.freezing import FinetuneSettings, frozen_parameters, set_trainable
+from anydet.training.learning_rate import ScheduleSettings, build_scheduler, current_lr
+from anydet.training.optim import OptimizerSettings, build_optimizer, fuses
+from anydet.training.resume import on_host, training_state
+from anydet.training.timeline import Timeline
+from anydet.training.validation import ValidationModule
+from anydet.weights.checkpoints import Checkpoint, checkpoint_content
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything besides the model and the data that decides the weights."""
+
+    timeline: Timeline
+    optimizer: OptimizerSettings  # with its `lr` settled
+    schedule: ScheduleSettings
+    finetune: FinetuneSettings
+    ema_decay: float | None
+    seed: int
+    ipex: bool
+
+
+def why_not_fused(hardware: Hardware, use_ipex: bool) -> str | None:
+    """What keeps this run from torch's fused optimisers, if anything does."""
+    if use_ipex:
+        return "IPEX brings its own optimisers."
+    if hardware.precision == "fp16":
+        return "in fp16 its gradients stay scaled, which clipping cannot use."
+    return hardware.backend.why_not_fused(hardware.index)
+
+
+class TrainingModule(ValidationModule):
+    """A model with its optimiser, schedule and weight average. Callbacks get it as `pl_module`.
+
+    Every random draw of a step derives from the seed and the step's number, so no generator's
+    state has to be stored.
+
+    Attributes:
+        model: the network that trains
+        template: what all of this run's checkpoints share
+        lr: the learning rate of the latest step
+    """
+
+    model: Model
+
+    def __init__(
+        self,
+        model: Model,
+        evaluator: Evaluator,
+        ranks: Ranks,
+        recipe: Recipe,
+        hardware: Hardware,
+        template: Checkpoint,
+    ) -> None:
+        # Moved first, because some devices replace the parameters that an optimiser would hold.
+        super().__init__(model.to(hardware.device), evaluator, ranks)
+        self.recipe, self.backend, self.template = recipe, hardware.backend, template
+        self.average = WeightAverage(model, recipe.ema_decay) if recipe.ema_decay else None
+        finetune = recipe.finetune
+        frozen = frozen_parameters(model, finetune.train)
+        late = frozen if finetune.unfreeze_at is not None else []
+        set_trainable(model, [] if late else frozen, False)
+        fused = fuses(recipe.optimizer, why_not_fused(hardware, recipe.ipex))
+        self.optimizer = build_optimizer(
+            model, recipe.optimizer, late, finetune.backbone_lr_factor, fused
+        )
+        if recipe.ipex:  # which may replace the parameters, so the late ones are looked up again
+            self.optimizer = ipex.optimize(hardware, model, self.optimizer)
+            late = frozen_parameters(model, finetune.train) if late else []
+        set_trainable(model, late, False)
+        self.late = late
+        self.scheduler = build_scheduler(self.optimizer, recipe.schedule, recipe.timeline)
+        self.first_options = [dict(group, params=None) for group in self.optimizer.param_groups]
+        self.lr = current_lr(self.optimizer)
+
+    @property
+    def evaluated(self) -> Model:
+        return self.average.model if self.average else self.model
+
+    def ends_step(self, batch_idx: int) -> bool:
+        """Whether this batch is the last of those whose gradients a step accumulates."""
+        return (batch_idx + 1) % self.recipe.timeline.accumulation == 0
+
+    def checkpoint(self, resumable: bool) -> Checkpoint:
+        """The run as it stands."""
+        return replace(
+            self.template,
+            state_dict=on_host(self.evaluated.state_dict()),
+            global_step=self.global_step,
+            training=training_state(self) if resumable else None,
+        )
+
+    def configure_optimizers(self) -> Any:
+        if isinstance(self.scheduler, ReduceLROnPlateau):  # it steps at each validation
+            return self.optimizer
+        schedule = {"scheduler": self.scheduler, "interval": self.recipe.schedule.interval}
+        return {"optimizer": self.optimizer, "lr_scheduler": schedule}
+
+    def _unfreeze(self) -> None:
+        set_trainable(self.model, self.late, True)
+        self.late = []
+        strategy = self.trainer.strategy
+        if isinstance(strategy, DDPStrategy):  # DDP averages only what took gradients at its start
+            assert isinstance(strategy.model, DistributedDataParallel)
+            strategy.model._remove_autograd_hooks()
+            strategy.model = self
+            strategy.configure_ddp()
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        recipe, timeline, step = self.recipe, self.recipe.timeline, self.global_step
+        if self.late and step >= round((recipe.finetune.unfreeze_at or 0) * timeline.steps):
+            self._unfreeze()
+        self.lr = current_lr(self.optimizer)
+        place = [recipe.seed, step, batch_idx % timeline.accumulation, self.ranks.rank]
+        self.backend.seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        losses: dict[str, Tensor] = self.model(batch)
+        terms = torch.stack(list(losses.values()))
+        loss = terms.sum()
+        # For callbacks. Loggers get means from `LossMonitor`, which reads the device less often.
+        named = {f"train/loss_{name}": term for name, term in losses.items()}
+        self.log_dict({"train/loss": loss, **named}, logger=False)
+        return {"loss": loss, "names": list(losses), "terms": terms.detach()}
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        # Lightning's own clipping refuses fused optimisers, even where no gradient is scaled.
+        if gradient_clip_val:
+            by_value = gradient_clip_algorithm == "value"
+            clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
+            clip(self.model.parameters(), gradient_clip_val)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.average:
+            self.average.update(self.model, self.global_step + 1)  # Lightning has yet to count it
+
+    def on_validation_start(self) -> None:
+        # Each rank gathers its own norm statistics, and the checkpoint holds the first rank's.
+        if self.ranks.count > 1:
+            for buffer in self.evaluated.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+
+    def on_validation_epoch_end(self) -> None:
+        super().on_validation_epoch_end()
+        if not self.scores_count:
+            return
+        defined = {name: value for name, value in self.scores.items() if value is not None}
+        for logger in self.loggers:  # Lightning would round them, and count the steps from 0
+            logger.log_metrics(defined, self.global_step)
+            logger.save()
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(self.score)
+
+    @property
+    def scores_count(self) -> bool:
+        """Whether this validation is part of the run: no sanity check, and no finished run's."""
+        return self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Lightning's `ModelCheckpoint` then writes files that every anydet command opens."""
+        own = checkpoint_content(self.checkpoint(resumable="optimizer_states" in checkpoint))
+        checkpoint.clear()
+        checkpoint.update(own, epoch=self.current_epoch)

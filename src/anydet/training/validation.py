@@ -1,0 +1,79 @@
+"""Running a model over a split, and scoring it."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from typing import Any, Protocol
+
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch import LightningModule
+
+from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.evaluator import Evaluator
+from anydet.hardware.distributed.ranks import Ranks
+from anydet.structures import Batch
+
+
+class Predicts(Protocol):
+    """A `Model`, or an `Engine` that runs an exported file."""
+
+    def predict(self, batch: Any) -> Any:
+        """The output for a batch."""
+
+
+class ValidationModule(LightningModule):
+    """The one validation loop: during training, and for checkpoints and exports.
+
+    After a pass, `scores` is on every rank, and the evaluator's outputs are on the first.
+    """
+
+    def __init__(
+        self, model: Predicts, evaluator: Evaluator, ranks: Ranks, split: str = "val"
+    ) -> None:
+        super().__init__()
+        self.model, self.evaluator, self.ranks, self.split = model, evaluator, ranks, split
+        self.scores: Scores = {}
+        self._encoder = ThreadPoolExecutor(1)
+        self._encoding: Future[None] | None = None
+
+    @property
+    def evaluated(self) -> Predicts:
+        """What makes the predictions."""
+        return self.model
+
+    @property
+    def score(self) -> float:
+        """The monitored metric of the latest pass: mask AP, box AP or top-1."""
+        return self.scores.get(f"{self.split}/{self.evaluator.monitored}") or 0.0
+
+    def on_validation_epoch_start(self) -> None:
+        self.evaluator.outputs = {}
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+        return self.evaluated.predict(batch)
+
+    def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:
+        """Beside an accelerator, a thread pastes and encodes masks while the next batch runs."""
+        if self.device.type == "cpu":
+            self.evaluator.add(batch, outputs)
+            return
+        without_pixels = batch._replace(images=torch.empty(0))
+        on_host = move_data_to_device((without_pixels, outputs), "cpu")
+        self._finish_encoding()  # so that at most one batch waits
+        self._encoding = self._encoder.submit(self.evaluator.add, *on_host)
+
+    def _finish_encoding(self) -> None:
+        encoding, self._encoding = self._encoding, None
+        if encoding:
+            encoding.result()
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish_encoding()
+        parts = self.ranks.gather(self.evaluator.outputs)
+        self.evaluator.outputs = dict(chain.from_iterable(part.items() for part in parts))
+        scores = self.ranks.broadcast(self.evaluator.score() if parts else {})
+        self.scores = {f"{self.split}/{name}": value for name, value in scores.items()}
+        # `val/score` has one name for every task. On the CPU, a score costs the device nothing.
+        for name, value in (self.scores | {f"{self.split}/score": self.score}).items():
+            if value is not None:
+                self.log(name, torch.tensor(value), logger=False)

@@ -1,0 +1,1 @@
+"""The checkpoint format, and the weights that a training starts from."""

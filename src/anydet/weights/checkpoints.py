@@ -1,0 +1,187 @@
+"""The checkpoint format: tensors and plain values, loadable with `weights_only=True`."""
+
+import warnings
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+import anydet
+from anydet.data.settings import DataSettings
+from anydet.data.transforms.canvases import canvas_for
+from anydet.errors import UserError, first_line
+from anydet.models.base import Model, ModelSettings
+from anydet.models.registry import MODELS, build_model, model_class
+from anydet.nested import with_texts_changed
+from anydet.redaction import without_credentials
+from anydet.settings import parse_settings
+from anydet.storage.atomic import replacing
+from anydet.structures import LabelMap, Limits
+from anydet.tasks import Task, task_named
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A trained model as it is stored: its weights, settings, classes and preprocessing."""
+
+    model: ModelSettings
+    classes: LabelMap
+    data: DataSettings
+    state_dict: dict[str, Tensor]  # the weights to predict with: the average, if one was kept
+    global_step: int = 0
+    run_id: str | None = None  # in MLflow
+    training: dict[str, Any] | None = None  # what resuming needs; only the last checkpoint has it
+    canvas: tuple[int, int] | None = None  # holds most training images; an export's default
+
+    @property
+    def task(self) -> Task:
+        """The task of the stored model."""
+        return task_of(self.model)
+
+    def with_limits(self, limits: Limits) -> "Checkpoint":
+        """This checkpoint with the `limits` that are not None in place of its own."""
+        return replace(self, model=self.model.with_limits(limits))
+
+    def on_one_canvas(self) -> "Checkpoint":
+        """This checkpoint with a `data.canvas`, for an export or a device that compiles."""
+        if self.data.canvas or not self.task.has_boxes:
+            return self
+        canvas = self.canvas or canvas_for((3, 4), self.data.preprocessing)
+        return replace(self, data=replace(self.data, canvas=canvas))
+
+    def build_model(self, fixed_shapes: bool = False) -> Model:
+        """The model with these weights, ready to predict."""
+        model = build_model(
+            self.model,
+            len(self.classes),
+            image_size=self.data.image_size,
+            fixed_shapes=fixed_shapes,
+        )
+        try:
+            model.load_state_dict(self.state_dict)
+        except RuntimeError as error:
+            raise UserError(
+                f"The checkpoint's weights do not fit {self.model.title} as the installed "
+                f"code builds it: {' '.join(str(error).split())[:300]}"
+            ) from error
+        return model.eval()
+
+
+def parse_model_settings(values: dict[str, Any]) -> ModelSettings:
+    """The `model` section of a config or a checkpoint, as its architecture's settings."""
+    return parse_settings(model_class(values.get("architecture")).settings_class, values, "model")
+
+
+def task_of(model: ModelSettings) -> Task:
+    """The task of the model that has these settings."""
+    return task_named(model_class(model.architecture).task)
+
+
+def _provider(architecture: str) -> dict[str, str | None]:
+    """Where a model's code comes from. It is only ever shown, to a user who lacks that code."""
+    entry = MODELS.entry_points().get(architecture)
+    package = entry.dist.name if entry and entry.dist else None
+    return {"package": package, "module": model_class(architecture).__module__}
+
+
+def _check_model_is_available(content: dict[str, Any]) -> None:
+    name, provider = content["model"]["architecture"], content.get("provider")
+    if not provider or MODELS.find(name):
+        return
+    cure = f"Give imports=[{provider['module']}], or in Python import that module first"
+    if provider["package"]:
+        cure = f"Install the package {provider['package']}"
+    elif provider["module"] == "__main__":
+        cure = (
+            "It was defined in a script or a notebook. Put it in a module, and give imports=[...]"
+        )
+    raise UserError(f"its model, {name}, is not part of anydet.\n{cure}.")
+
+
+def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The dictionary that a checkpoint's file holds."""
+    content = {
+        "format": "anydet",
+        "format_version": FORMAT_VERSION,
+        "anydet_version": anydet.__version__,
+        **vars(checkpoint),
+        **{key: asdict(getattr(checkpoint, key)) for key in ("model", "classes", "data")},
+    }
+    content["data"] = with_texts_changed(content["data"], without_credentials)
+    if not model_class(checkpoint.model.architecture).__module__.startswith("anydet."):
+        content["provider"] = _provider(checkpoint.model.architecture)
+    return content
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    """Write the file in one step, so that an earlier one stays whole until then."""
+    try:
+        with replacing(path) as file:
+            torch.save(checkpoint_content(checkpoint), file)
+    except (OSError, RuntimeError) as error:
+        raise UserError(
+            f"{path} could not be written: {first_line(error.__context__ or error)}. Earlier "
+            "checkpoints are whole. Free some space, or check the folder's permissions."
+        ) from error
+
+
+def read_tensor_file(path: Path) -> dict[str, Any]:
+    """Read a torch or safetensors file without running any code that it names."""
+    if not path.is_file():
+        cause = "is a folder" if path.is_dir() else "does not exist"
+        raise UserError(f"{path} {cause}. Give a file, such as OUTPUT_DIR/checkpoints/best.ckpt.")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # unpicklers raise whatever the damage leads them to
+        raise UserError(
+            f"{path} cannot be loaded: it is truncated, is not a file of weights, or holds "
+            "Python objects, which are never loaded. Copy it again, or use another file."
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds a {type(content).__name__}, not named weights.")
+    return content
+
+
+def is_checkpoint(content: dict[str, Any]) -> bool:
+    """Whether a file's content is in anydet's format."""
+    return isinstance(content.get("format"), str) and content["format"] == "anydet"
+
+
+def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
+    """The checkpoint in the `content` of the file at `path`."""
+    if not is_checkpoint(content):
+        raise UserError(
+            f"{path} is not an anydet checkpoint. Weights from torchvision load with "
+            "model.weights=FILE, and from timm with model.backbone.weights=FILE."
+        )
+    try:
+        if content["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"it has format version {content['format_version']}, and anydet "
+                f"{anydet.__version__} reads up to {FORMAT_VERSION}. Upgrade anydet."
+            )
+        _check_model_is_available(content)
+        return Checkpoint(
+            model=parse_model_settings(content["model"]),
+            classes=parse_settings(LabelMap, content["classes"], "classes"),
+            data=parse_settings(DataSettings, content["data"], "data"),
+            **{key: content[key] for key in ("state_dict", "global_step", "run_id", "training")},
+            canvas=content.get("canvas"),
+        )
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged ({error!r}). Use another checkpoint.") from error
+    except UserError as error:
+        raise UserError(f"{path} cannot be used: {error}") from error
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint, without running or importing anything that it names."""
+    return parse_checkpoint(read_tensor_file(path), path)

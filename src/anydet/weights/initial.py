@@ -1,0 +1,145 @@
+"""Building a model from the weights that its settings name."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub.errors import HfHubHTTPError
+from torch import Tensor
+
+from anydet.errors import UserError, first_few
+from anydet.models.backbones.timm_model import BODY
+from anydet.models.backbones.timm_networks import PretrainedUnavailable, hub_repository
+from anydet.models.base import Model, ModelSettings
+from anydet.models.registry import build_model
+from anydet.structures import LabelMap
+from anydet.weights import torchvision_weights
+from anydet.weights.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file
+from anydet.weights.transfer import State, TransferReport, load_backbone, transfer_weights
+
+
+@dataclass(frozen=True)
+class StoredWeights:
+    """A model's weights under our names."""
+
+    path: Path
+    state: State
+    class_count: int = 0
+    classes: LabelMap | None = None  # None when the file does not name them
+    settings: ModelSettings | None = None  # None unless the file is our own
+
+    def names_for(self, own: LabelMap) -> tuple[str, ...]:
+        """The file's class names. Unnamed classes are taken for `own` if the counts agree."""
+        if self.classes and (self.settings or len(own) != self.class_count):
+            return self.classes.names
+        return own.names if len(own) == self.class_count else ("",) * self.class_count
+
+
+def _tensors(content: dict[str, Any]) -> dict[str, Tensor]:
+    """Training scripts wrap their state dicts."""
+    for key in ("state_dict_ema", "model_ema", "state_dict", "model"):
+        if isinstance(content.get(key), dict):
+            return _tensors(content[key])
+    return {str(key): value for key, value in content.items() if isinstance(value, Tensor)}
+
+
+def _read(path: Path) -> StoredWeights:
+    content = read_tensor_file(path)
+    if not is_checkpoint(content):
+        return StoredWeights(path, _tensors(content))
+    own = parse_checkpoint(content, path)
+    return StoredWeights(path, own.state_dict, len(own.classes), own.classes, own.model)
+
+
+def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
+    """Read `model.weights`, or else `model.backbone.weights`."""
+    backbone_file = settings.timm_backbone.weights if settings.timm_backbone else None
+    if settings.weights and backbone_file:
+        raise UserError("model.weights includes the backbone. Drop it, or model.backbone.weights.")
+    if not settings.weights:
+        return _read(Path(backbone_file)) if backbone_file else None
+    published = settings.weights == "torchvision"
+    path = torchvision_weights.fetch_coco_weights(settings) if published else Path(settings.weights)
+    stored = _read(path)
+    if stored.settings or not settings.timm_backbone:  # other models take a plain state dict
+        return stored
+    if not torchvision_weights.is_torchvision_detector(stored.state):
+        raise UserError(
+            f"{path} is neither an anydet checkpoint nor a torchvision Mask R-CNN or RetinaNet. "
+            "A timm file loads with model.backbone.weights=FILE."
+        )
+    without_eps = torchvision_weights.lacks_norm_eps(path)
+    state, count = torchvision_weights.convert_state(stored.state, without_eps)
+    coco = torchvision_weights.coco_classes()
+    return StoredWeights(path, state, count, coco if count == len(coco) else None)
+
+
+def _load_whole(model: Model, classes: LabelMap, stored: StoredWeights) -> TransferReport:
+    report = transfer_weights(model, classes.names, stored.state, stored.names_for(classes))
+    heads, backbone, trained_as = (
+        model.class_layers(),
+        model.settings.timm_backbone,
+        stored.settings,
+    )
+    misfits = [name for name in report.not_loaded if name.startswith(BODY) and name not in heads]
+    if backbone and misfits:
+        cure = "Choose the model that it was trained as"
+        if trained_as and trained_as.timm_backbone:
+            name = trained_as.timm_backbone.name
+            cure = f"It is a {trained_as.architecture} with model.backbone.name={name}"
+        raise UserError(
+            f"{stored.path} does not fit the backbone {backbone.name}, at "
+            f"{first_few(misfits)}.\n{cure}; set model= and model.backbone.name= to match."
+        )
+    if not report.loaded:
+        raise UserError(
+            f"No tensor of {stored.path} fits {model.settings.title}. Choose the model that it "
+            "was trained as."
+        )
+    return report
+
+
+def _check_hub(name: str) -> None:
+    """Ask once: without a network, the hub's client would retry in silence for most of a minute."""
+    repository = hub_repository(name)
+    files = ("model.safetensors", "pytorch_model.bin")
+    if not repository or any(hub.try_to_load_from_cache(repository, file) for file in files):
+        return
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, files[0]), timeout=30)
+    except HfHubHTTPError:
+        pass  # the hub answered, and timm knows which other files to try
+    except Exception as error:  # the type depends on the version's HTTP library
+        raise PretrainedUnavailable.of(name, error) from error
+
+
+def initial_model(
+    settings: ModelSettings,
+    classes: LabelMap,
+    stored: StoredWeights | None,
+    image_size: int,
+    fixed_shapes: bool,
+) -> tuple[Model, TransferReport | None]:
+    """Return the model to start from, and what `model.weights` gave it."""
+    backbone = settings.timm_backbone
+    earlier = stored.settings.timm_backbone if stored and stored.settings else None
+    if stored and earlier and backbone and earlier.norm == "group" and backbone.norm != "group":
+        raise UserError(f"{stored.path} has group norms. Set model.backbone.norm=group, or auto.")
+    download = stored is None and (backbone is None or backbone.pretrained)
+    if download and backbone:
+        _check_hub(backbone.name)
+    model = build_model(
+        settings, len(classes), image_size=image_size, fixed_shapes=fixed_shapes, download=download
+    )
+    if stored is None:
+        return model, None
+    if settings.weights or not backbone:
+        return model, _load_whole(model, classes, stored)
+    body = stored.state
+    if earlier:
+        body = {k.removeprefix(BODY): v for k, v in stored.state.items() if k.startswith(BODY)}
+        normalizer = {key: stored.state[f"backbone.normalizer.{key}"] for key in ("mean", "std")}
+        model.get_submodule("backbone.normalizer").load_state_dict(normalizer)
+    load_backbone(model, body, str(stored.path), backbone.name)
+    return model, None

@@ -1,0 +1,109 @@
+"""Loading whatever fits from another model's weights, and reporting what did not."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from anydet.errors import UserError, first_few
+from anydet.models.backbones.timm_networks import plain_name
+from anydet.models.base import ClassRows, Model
+
+State = Mapping[str, Tensor]
+
+_STATISTICS = ("num_batches_tracked", "running_mean", "running_var", "running_positives")
+
+
+@dataclass
+class TransferReport:
+    """What starting weights have given a model, and what they have not."""
+
+    loaded: int = 0
+    kept_classes: list[str] = field(default_factory=list)
+    new_classes: list[str] = field(default_factory=list)
+    not_loaded: list[str] = field(default_factory=list)  # layers that keep their fresh values
+    unused: list[str] = field(default_factory=list)  # layers of the file that have no place
+
+    def lines(self) -> list[str]:
+        """The report in sentences."""
+        lines = [f"Loaded {self.loaded} tensors."]
+        for title, names in (
+            ("Classes kept", self.kept_classes),
+            ("Classes that start fresh", self.new_classes),
+            ("Layers not loaded", self.not_loaded),
+            ("Layers of the file left unused", self.unused),
+        ):
+            if names:
+                lines.append(f"{title} ({len(names)}): {first_few(names, 6)}.")
+        return lines
+
+
+def _layers(keys: Sequence[str]) -> list[str]:
+    names = (key.rpartition(".")[0] for key in keys if not key.endswith(_STATISTICS))
+    return list(dict.fromkeys(names))
+
+
+def _copy_class_rows(
+    own: Tensor, source: Tensor, rows: ClassRows, source_classes: int, shared: dict[int, int]
+) -> bool:
+    """Copy the rows of `shared` (own label: source label), unless the layers differ otherwise."""
+    expected = (rows.blocks * (rows.leading + source_classes) * rows.width, *own.shape[1:])
+    if source.shape != expected:
+        return False
+    own, source = (x.unflatten(0, (rows.blocks, -1, rows.width)) for x in (own, source))
+    # A trained background row would drown fresh classes, so it comes only with a kept one.
+    leading = rows.leading if shared else 0
+    own[:, :leading] = source[:, :leading]
+    for label, source_label in shared.items():
+        own[:, rows.leading + label] = source[:, rows.leading + source_label]
+    return True
+
+
+@torch.no_grad()
+def transfer_weights(
+    model: Model, classes: Sequence[str], source: State, source_classes: Sequence[str]
+) -> TransferReport:
+    """Copy each tensor of `source` that fits. Class rows follow their names."""
+    source_labels = {name: label for label, name in enumerate(source_classes)}
+    shared = {n: source_labels[name] for n, name in enumerate(classes) if name in source_labels}
+    class_layers, state = model.class_layers(), model.state_dict()
+    missed = []
+    for key, own in state.items():
+        rows = class_layers.get(key.rpartition(".")[0])
+        if key in source and rows:
+            fits = _copy_class_rows(own, source[key], rows, len(source_classes), shared)
+            fits = fits and bool(shared)
+        elif fits := key in source and source[key].shape == own.shape:
+            own.copy_(source[key])
+        if not fits:
+            missed.append(key)
+    if any(layer in _layers(missed) for layer in class_layers):
+        shared = {}
+    return TransferReport(
+        loaded=len(state) - len(missed),
+        kept_classes=[classes[label] for label in shared],
+        new_classes=[name for label, name in enumerate(classes) if label not in shared],
+        not_loaded=_layers(missed),
+        unused=_layers([key for key in source if key not in state]),
+    )
+
+
+@torch.no_grad()
+def load_backbone(model: Model, source: State, origin: str, name: str) -> None:
+    """Load the timm network `name` from its state dict. Its classifier is left out."""
+    tensors = {plain_name(key): tensor for key, tensor in source.items()}
+    heads = tuple(f"{layer}." for layer in model.class_layers())
+    missed = []
+    for key, own in model.get_submodule("backbone.body").state_dict().items():
+        if f"backbone.body.{key}".startswith(heads):
+            continue
+        if (tensor := tensors.get(plain_name(key))) is not None and tensor.shape == own.shape:
+            own.copy_(tensor)
+        elif not key.endswith("num_batches_tracked"):
+            missed.append(key)
+    if missed:
+        raise UserError(
+            f"{origin} does not fit {name}: it lacks {first_few(missed)}, "
+            "or holds them in other shapes. Set model.backbone.name to the file's model."
+        )

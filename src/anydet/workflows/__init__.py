@@ -1,0 +1,1 @@
+"""One job per module. Each takes typed settings, and returns a result."""

@@ -1,0 +1,205 @@
+"""`anydet evaluate`: score a checkpoint, an export, published weights, or a results file."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from anydet.config.data import data_for, data_for_export, settle_data
+from anydet.config.schema import EvaluateJob, parse_job
+from anydet.data.audit.matching import match_to_model
+from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.loading.loaders import Loaders
+from anydet.deploy.runtime.opening import device_for, is_export, open_engine
+from anydet.display import Display, describe_classes
+from anydet.errors import UserError, first_few
+from anydet.evaluation.coco_results import read_results
+from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.detection import DetectionEvaluator
+from anydet.evaluation.evaluator import Evaluator
+from anydet.hardware import ipex
+from anydet.hardware.distributed.launch import launch
+from anydet.hardware.selection import Hardware, HardwareRequest
+from anydet.models.base import Model
+from anydet.results import EvaluateResult
+from anydet.storage.outputs import check_output_dir, write_json
+from anydet.structures import LabelMap
+from anydet.tasks import BOXES, Task
+from anydet.tracking.tracker import check_store, start_tracking
+from anydet.training.callbacks.progress import ValidationProgress
+from anydet.training.timeline import TrainerSettings
+from anydet.training.trainer import build_trainer, lightning_errors
+from anydet.training.validation import Predicts, ValidationModule
+from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
+from anydet.weights.initial import initial_model, read_stored_weights
+from anydet.workflows import preparation
+from anydet.workflows.invocation import Invocation
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """What is scored, with its data."""
+
+    task: Task
+    dataset: Dataset
+    evaluator: Evaluator
+    model: Predicts | None  # None for a results file, which the evaluator already holds
+    trained_in: str | None = None  # an MLflow run
+    runtime: str | None = None  # what runs an export, in words
+
+
+def evaluate(invocation: Invocation) -> EvaluateResult:
+    """Score a model or a results file on one split."""
+    job = parse_job(EvaluateJob, invocation.config)
+    path = Path(job.checkpoint or job.predictions or (job.model or {})["weights"]).expanduser()
+    device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)  # they must agree
+    request = job.hardware_request(invocation.owns_process)
+    if job.predictions or is_export(path):  # torch's part is then only to make the batches
+        if job.trainer.devices != 1 and not job.predictions:
+            raise UserError(f"{path.name} runs on one device. Drop trainer.devices.")
+        request = HardwareRequest("cpu", "fp32")
+    return launch(partial(_evaluate_on, job, invocation, path), request)
+
+
+def _evaluate_on(
+    job: EvaluateJob, invocation: Invocation, path: Path, hardware: Hardware
+) -> EvaluateResult:
+    """The whole evaluation, on one rank."""
+    ranks = hardware.backend.ranks()
+    invocation = invocation.on_rank(ranks.rank)
+    display, in_torch = invocation.display, not (job.predictions or is_export(path))
+    ranks.on_rank_zero(lambda: check_output_dir(job.output_dir, [job.data.get("root")]))
+    if in_torch:
+        job = preparation.on_device(job, hardware)
+        subject = _open_model(job, hardware)
+    else:
+        subject = _open_results(job, path) if job.predictions else _open_export(job, path)
+    dataset, evaluator = subject.dataset, subject.evaluator
+    data = preparation.data_on_device(dataset, hardware)
+    config = invocation.config | {"data": asdict(data)}
+
+    with ExitStack() as held:
+        ranks.on_rank_zero(lambda: check_store(job.tracking))
+        folder = ranks.on_rank_zero(lambda: held.enter_context(invocation.output_folder(config)))
+        tags = preparation.run_tags(dataset, hardware if in_torch else None)
+        for tag, value in (("device", subject.runtime), ("training_run", subject.trained_in)):
+            tags |= {tag: value} if value else {}
+        display.fields({"Scoring": path} | _describe(job.split, dataset, tags))
+        display.notes([*invocation.notes, *hardware.notices, *dataset.findings])
+
+        if subject.model is None:
+            scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
+        else:
+            loaders = preparation.make_loaders(
+                data, subject.task, job.fixed_shapes, hardware, ranks
+            )
+            module = ValidationModule(subject.model, evaluator, ranks, job.split)
+            scores = validate(module, loaders, hardware, job.trainer, display, folder)
+
+        metrics, run_id = scores, None
+        if ranks.rank == 0:
+            with start_tracking(job.tracking, folder, "evaluate", tags, patient=True) as tracker:
+                tracker.log_params(config | {"output_dir": str(folder)})
+                tracker.log_artifact(folder / "config.yaml")
+                tracker.log_artifact(write_json(folder / "audit.json", dataset.report()))
+                write_json(folder / "metrics.json", scores)  # so that no report can cost them
+                if subject.model is not None:
+                    write_json(folder / "predictions.json", evaluator.predictions(), indent=None)
+                if job.report and evaluator.outputs:
+                    metrics = scores | subject.task.write_report(evaluator, folder / "report")
+                    tracker.log_artifact(folder / "report")
+                tracker.log_metrics(metrics)
+                tracker.log_artifact(write_json(folder / "metrics.json", metrics))
+            run_id = tracker.run_id
+            display.scores(scores, job.split)
+            display.notes(evaluator.remarks())
+            display.fields({"Outputs": folder, **tracker.summary})
+    monitored = f"{job.split}/{evaluator.monitored}"
+    return EvaluateResult(metrics=metrics, output_dir=folder, monitored=monitored, run_id=run_id)
+
+
+def validate(
+    module: ValidationModule,
+    loaders: Loaders,
+    hardware: Hardware,
+    settings: TrainerSettings,
+    display: Display,
+    folder: Path | None = None,
+) -> Scores:
+    """Run the validation loop once over the split of the module's evaluator."""
+    progress = [ValidationProgress(display)] if settings.enable_progress_bar else []
+    trainer = build_trainer(hardware, settings, progress, folder=folder)
+    with lightning_errors():
+        trainer.validate(module, loaders.evaluation(module.evaluator.index), verbose=False)
+    return module.scores
+
+
+def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, object]:
+    index = dataset.splits[split]
+    return {
+        **{tag.title(): tags[tag] for tag in ("device", "precision") if tag in tags},
+        "Classes": describe_classes(index.classes.names),
+        "Images": f"{len(index):,} {split}{' (held out)' if dataset.held_out else ''}",
+    }
+
+
+def _from_checkpoint(job: EvaluateJob, path: Path) -> tuple[Model, LabelMap, Dataset, str | None]:
+    checkpoint = load_checkpoint(path).with_limits(job.limits)
+    data = settle_data(data_for(job.data, checkpoint.data), checkpoint.task)
+    model = replace(checkpoint, data=data).build_model(job.fixed_shapes)
+    dataset = load_dataset(data, checkpoint.task, (job.split,))
+    return model, checkpoint.classes, dataset, checkpoint.run_id
+
+
+def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
+    settings = parse_model_settings(job.model or {}).with_limits(job.limits)
+    task = task_of(settings)
+    data = settle_data(data_for(job.data, None) | settings.preprocessing, task)
+    dataset, stored = load_dataset(data, task, (job.split,)), read_stored_weights(settings)
+    assert stored
+    classes = stored.classes or dataset.splits[job.split].classes
+    settings = settings.settled(1, stored.settings)
+    model, report = initial_model(settings, classes, stored, data.image_size, job.fixed_shapes)
+    if report and report.not_loaded:
+        raise UserError(
+            f"{stored.path} has no fitting weights for {first_few(report.not_loaded)}. Choose the "
+            f"model= that it was trained as, and data with its {stored.class_count} classes."
+        )
+    return model.eval(), classes, dataset, None
+
+
+def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
+    if job.checkpoint:
+        model, classes, dataset, run_id = _from_checkpoint(job, Path(job.checkpoint).expanduser())
+    else:
+        model, classes, dataset, run_id = _from_weights(job)
+    task, limit = task_of(model.settings), model.settings.limits.max_detections
+    hardware.check_model(model.needs_host, model.settings.architecture)
+    match_to_model(dataset, task, classes, limit)
+    model.roi_align = job.roi_align
+    hardware.backend.seed(job.seed)  # for the few networks that draw at test time
+    if job.ipex:
+        ipex.optimize(hardware, model.to(hardware.device))
+    evaluator = task.evaluator(dataset.splits[job.split], limit, job.scorer)
+    return _Subject(task, dataset, evaluator, model, run_id)
+
+
+def _open_export(job: EvaluateJob, path: Path) -> _Subject:
+    device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
+    engine = open_engine(path, device, job.precision, job.limits)
+    own = engine.description
+    dataset = load_dataset(data_for_export(job.data, own), own.task, (job.split,))
+    match_to_model(dataset, own.task, own.classes, own.max_detections)
+    evaluator = own.task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
+    return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device)
+
+
+def _open_results(job: EvaluateJob, path: Path) -> _Subject:
+    data = settle_data(data_for(job.data, None), BOXES)
+    dataset = load_dataset(data, BOXES, (job.split,), with_images=False)
+    index = dataset.splits[job.split]
+    results = read_results(path, index, chosen_classes=bool(data.classes))
+    masks, limit = any("segmentation" in result for result in results), job.max_detections or 100
+    evaluator = DetectionEvaluator(index, masks, limit, job.scorer, has_images=False)
+    evaluator.add_results(results)
+    return _Subject(BOXES, dataset, evaluator, None)

@@ -1,0 +1,211 @@
+"""The steps from a job to its data, its model and its loaders. Nothing is written here."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+
+from anydet.config.schema import DeviceJob, RecipeJob
+from anydet.data.audit.matching import match_to_model
+from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.loading.image_cache import ImageSource
+from anydet.data.loading.loaders import Loaders
+from anydet.data.loading.plans import BatchPlan, batches_per_epoch
+from anydet.data.loading.rocal.loader import RocalLoaders, why_rocal_missing
+from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.data.transforms.canvases import shared_canvas
+from anydet.display import describe_classes
+from anydet.errors import UserError
+from anydet.evaluation.coco_scores import Scorer
+from anydet.hardware.distributed.cluster import cores_of_rank
+from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.ipex import check_ipex
+from anydet.hardware.selection import Hardware
+from anydet.models.backbones.timm_networks import PretrainedUnavailable
+from anydet.models.base import Model
+from anydet.structures import Batch, LabelMap
+from anydet.tasks import Task
+from anydet.training.learning_rate import peak_lr
+from anydet.training.module import Recipe, TrainingModule
+from anydet.training.resume import restore_module, restored_model
+from anydet.training.timeline import Timeline, plan_timeline
+from anydet.weights.checkpoints import Checkpoint
+from anydet.weights.initial import initial_model, read_stored_weights
+
+J = TypeVar("J", bound=DeviceJob)
+R = TypeVar("R", bound=RecipeJob)
+
+_DEMO_STEPS = 200  # the default for synthetic data, which is learnt by then
+_SEEDED = threading.Lock()  # some runtimes run ranks as threads, which share a generator
+
+
+def on_device(job: J, hardware: Hardware) -> J:
+    """The job with this device and precision in place of `auto`."""
+    backend = hardware.backend
+    if job.ipex:
+        check_ipex(hardware)
+    if job.roi_align == "torchvision" and backend.compiles_per_shape:
+        raise UserError(f"roi_align=torchvision has no kernel on a {backend.name}. Leave it out.")
+    fixed = job.fixed_shapes or backend.compiles_per_shape
+    return replace(job, accelerator=backend.name, precision=hardware.precision, fixed_shapes=fixed)
+
+
+def data_on_device(dataset: Dataset, hardware: Hardware) -> DataSettings:
+    """The data's settings. A device that compiles per shape gets one canvas for every image."""
+    settings, splits = dataset.settings, dataset.splits.values()
+    sizes = {index.size(row) for index in splits if index.has_boxes for row in range(len(index))}
+    if not (sizes and hardware.backend.compiles_per_shape):
+        return settings
+    return replace(settings, canvas=shared_canvas(sizes, settings.preprocessing))
+
+
+def make_loaders(
+    data: DataSettings, task: Task, fixed_shapes: bool, hardware: Hardware, ranks: Ranks
+) -> Loaders:
+    """The loaders of this rank."""
+    backend = hardware.backend
+    own = data, task, fixed_shapes, backend.device_type != "cpu", ranks.rank, ranks.count
+    machine = cores_of_rank(hardware.cluster), backend.pins_memory
+    if data.loader == "rocal":
+        return RocalLoaders(*own, *machine, hardware.index if backend.name == "rocm" else None)
+    return Loaders(*own, *machine)
+
+
+def _rehearse_transforms(job: RecipeJob, dataset: Dataset) -> None:
+    """Meet any trouble with `augment.transforms` now, and not in a loader's worker."""
+    train, rules = dataset.splits["train"], job.data.preprocessing
+    batches = job.task.batches(ImageSource(train), rules, job.augment, False)
+    batches[BatchPlan([0], job.task.canvas_for(train.size(0), rules), [0])]
+
+
+def load_training_data(job: R, hardware: Hardware) -> tuple[R, Dataset]:
+    """The audited splits, on the training split's classes; and the job, fitted to the device."""
+    job, task = on_device(job, hardware), job.task
+    if job.data.loader == "rocal" and (cause := why_rocal_missing()):
+        raise UserError(f"data.loader=rocal is not available: {cause}")
+    dataset = load_dataset(job.data, task, ("train", "val"), extra=("test",))
+    classes = dataset.splits["train"].classes
+    if not task.has_boxes and len(classes) < 2:
+        raise UserError(f"A classifier needs two classes, and there is only {classes.names[0]}.")
+    match_to_model(dataset, task, classes, job.model.limits.max_detections)
+    job = replace(job, data=data_on_device(dataset, hardware))
+    if job.augment.transforms:
+        _rehearse_transforms(job, dataset)
+    return job, dataset
+
+
+def _starting_model(job: RecipeJob, classes: LabelMap) -> tuple[Model, list[str]]:
+    stored = read_stored_weights(job.model)
+    settings = job.model.settled(job.data.batch_size, stored.settings if stored else None)
+    try:
+        with _SEEDED:
+            torch.manual_seed(job.seed)
+            size = job.data.image_size
+            model, report = initial_model(settings, classes, stored, size, job.fixed_shapes)
+    except PretrainedUnavailable:
+        backbone = job.model.timm_backbone
+        if job.data.format != "synthetic" or not backbone:
+            raise
+        untrained = replace(job, model=job.model.with_backbone(pretrained=False))
+        return _starting_model(untrained, classes)[0], [
+            f"The pretrained weights of {backbone.name} could not be fetched, so this run starts "
+            "from random weights and will score lower."
+        ]
+    return model, [f"{stored.path}: {' '.join(report.lines())}"] if stored and report else []
+
+
+def _timeline(job: RecipeJob, dataset: Dataset, ranks: int) -> Timeline:
+    batch, images = job.data.batch_size * ranks, job.schedule.images
+    if job.data.format == "synthetic":
+        images = images or _DEMO_STEPS * batch * job.trainer.accumulate_grad_batches
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    epoch_length = batches_per_epoch(train, job.data.preprocessing, batch)
+    return plan_timeline(job.trainer, len(train), len(val), batch, images, epoch_length)
+
+
+def _template(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: int) -> Checkpoint:
+    """A checkpoint without weights. `training` has what decides the numbers besides the job."""
+    train = dataset.splits["train"]
+    sizes = map(train.size, range(len(train)))
+    canvas = shared_canvas(sizes, job.data.preprocessing, 0.95) if train.has_boxes else None
+    device = f"{ranks} x {hardware.backend.name} in {hardware.precision}"
+    training = {"device": device, "fingerprint": train.fingerprint()}
+    return Checkpoint(job.model, train.classes, job.data, {}, training=training, canvas=canvas)
+
+
+def build_module(
+    job: R,
+    dataset: Dataset,
+    hardware: Hardware,
+    ranks: Ranks,
+    resumed: Checkpoint | None = None,
+    scorer: Scorer = "hotcoco",
+) -> tuple[R, TrainingModule, list[str]]:
+    """The job with its norms and learning rate settled, its module, and notes for the user."""
+    classes, notes = dataset.splits["train"].classes, list[str]()
+    if resumed:
+        model = restored_model(resumed, job.model, classes, job.fixed_shapes)
+    else:
+        model, notes = _starting_model(job, classes)
+    hardware.check_model(model.needs_host, job.model.architecture)
+    model.roi_align = job.roi_align
+    timeline = _timeline(job, dataset, ranks.count)
+    lr = peak_lr(job.optimizer, timeline.global_batch, job.model.adamw_lr_factor)
+    job = replace(job, model=model.settings, optimizer=replace(job.optimizer, lr=lr))
+    evaluator = job.task.evaluator(dataset.splits["val"], job.model.limits.max_detections, scorer)
+    ranks.on_rank_zero(evaluator.rehearse)
+    recipe = Recipe(
+        timeline, job.optimizer, job.schedule, job.finetune, job.ema_decay, job.seed, job.ipex
+    )
+    template = _template(job, dataset, hardware, ranks.count)
+    module = TrainingModule(model, evaluator, ranks, recipe, hardware, template)
+    if resumed:
+        notes += restore_module(module, resumed)
+    return job, module, [*notes, *_idle_keys(job, hardware)]
+
+
+def _idle_keys(job: RecipeJob, hardware: Hardware) -> list[str]:
+    """Notes on keys that do nothing here. Stored configs have such keys, so none is refused."""
+    notes = [
+        f"augment.{key} does nothing for {job.model.architecture}."
+        for key in job.task.unused_keys
+        if getattr(job.augment, key) not in (getattr(AugmentSettings, key), 0, (1,))
+    ]
+    if job.trainer.val_check_interval and job.trainer.check_val_every_n_epoch:
+        notes.append("trainer.check_val_every_n_epoch does nothing beside val_check_interval.")
+    if job.ddp and (not hardware.cluster or hardware.backend.own_launcher()):
+        notes.append("The ddp.* keys do nothing on one device, or on a TPU.")
+    return notes
+
+
+def training_batches(
+    job: RecipeJob, dataset: Dataset, loaders: Loaders, timeline: Timeline, step: int
+) -> Iterable[Batch]:
+    """The batches from after `step` steps to the run's end."""
+    train, numbers = dataset.splits["train"], timeline.batches_from(step)
+    return loaders.training(train, job.augment, job.seed, numbers, timeline.epoch_length)
+
+
+def describe_run(
+    job: RecipeJob, dataset: Dataset, model: Model, hardware: Hardware
+) -> dict[str, object]:
+    """The header of a training."""
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    images = ", ".join(f"{len(index):,} {split}" for split, index in dataset.splits.items())
+    return {
+        "Device": hardware.describe(),
+        "Precision": job.precision,
+        "Model": f"{job.model.title}, {parameters / 1e6:.1f}M parameters",
+        "Classes": describe_classes(dataset.splits["train"].classes.names),
+        "Images": f"{images}{' (held out)' if dataset.held_out else ''}; {dataset.format}",
+    }
+
+
+def run_tags(dataset: Dataset, hardware: Hardware | None) -> dict[str, str]:
+    """The tags that say what data and device a tracked run had."""
+    tags = {f"data.fingerprint.{name}": x.fingerprint() for name, x in dataset.splits.items()}
+    if hardware:
+        tags |= {"device": hardware.describe(), "precision": hardware.precision}
+    return tags

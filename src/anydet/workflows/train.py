@@ -1,0 +1,240 @@
+"""`anydet train`. What a user can get wrong is checked before the first step."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
+
+from anydet.config.schema import TrainJob, parse_recipe_job
+from anydet.data.settings import SPLITS
+from anydet.display import Display
+from anydet.hardware.distributed.launch import launch
+from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.selection import Hardware
+from anydet.models.base import Model
+from anydet.models.registry import MODELS, model_class
+from anydet.nested import with_texts_changed
+from anydet.redaction import without_credentials
+from anydet.results import TrainResult
+from anydet.storage.outputs import check_output_dir, lock_folder, write_json
+from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
+from anydet.tracking.model_folder import save_mlflow_model
+from anydet.tracking.provenance import in_sweep
+from anydet.tracking.tracker import Tracker, check_store, start_tracking
+from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
+from anydet.training.callbacks.checkpointing import LastCheckpoint
+from anydet.training.callbacks.monitor import LossMonitor
+from anydet.training.callbacks.progress import TrainingProgress, ValidationProgress
+from anydet.training.loops import TimelineLoop
+from anydet.training.module import TrainingModule
+from anydet.training.resume import RestoreCallbacks, checkpoint_to_resume, position
+from anydet.training.trainer import build_trainer, lightning_errors
+from anydet.workflows import preparation
+from anydet.workflows.additions import made, own_loggers
+from anydet.workflows.invocation import Invocation
+
+
+def train(
+    invocation: Invocation, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+) -> TrainResult:
+    """Train a model on each device that the config asks for."""
+    job = parse_recipe_job(TrainJob, invocation.config)
+    work = partial(
+        _with_model, model_class(job.model.architecture), job, invocation, callbacks, loggers
+    )
+    return launch(work, job.hardware_request(invocation.owns_process))
+
+
+def _with_model(model: type[Model], job: TrainJob, *arguments: Any) -> TrainResult:
+    """A rank's new process has not run the notebook or the script that registered the model."""
+    MODELS.add(job.model.architecture, model)
+    return train_on(job, *arguments)
+
+
+def train_on(
+    job: TrainJob,
+    invocation: Invocation,
+    callbacks: Sequence[Callback],
+    loggers: Sequence[Logger],
+    hardware: Hardware,
+) -> TrainResult:
+    """The whole run, on one rank. Only the first writes, tracks and shows anything."""
+    ranks = hardware.backend.ranks()
+    job, invocation = _job_of_first_rank(job, ranks), invocation.on_rank(ranks.rank)
+    display, is_first = invocation.display, ranks.rank == 0
+    with ExitStack() as held:
+        # The data and the model.
+        ranks.on_rank_zero(lambda: _reserve_folder(job, held))
+        job, dataset = preparation.load_training_data(job, hardware)
+        resumed = checkpoint_to_resume(job.resume, ranks)
+        job, module, notes = preparation.build_module(
+            job, dataset, hardware, ranks, resumed, job.scorer
+        )
+        timeline, (step, validated_step) = module.recipe.timeline, position(resumed)
+
+        # The output folder, the user's own objects, and MLflow.
+        folder = ranks.on_rank_zero(lambda: _open_folder(job, invocation, held))
+        callbacks = made("callbacks", job.callbacks, callbacks, Callback, folder)
+        loggers = held.enter_context(own_loggers(job.logger, loggers, folder)) if is_first else []
+        header = preparation.describe_run(job, dataset, module.model, hardware)
+        display.fields(header | {"Schedule": _describe_schedule(job, module)})
+        display.notes([*invocation.notes, *hardware.notices, *dataset.findings, *notes])
+        if job.pruner and not in_sweep():
+            display.notes(["pruner does nothing outside a sweep."])
+        tracker = Tracker()
+        if is_first:
+            tags = preparation.run_tags(dataset, hardware)
+            run_id = resumed.run_id if resumed else None
+            started = start_tracking(job.tracking, folder, "train", tags, run_id, in_sweep())
+            tracker = held.enter_context(started)
+            _log_start(job, dataset.report(), folder, tracker, loggers)
+        module.template = replace(module.template, run_id=tracker.run_id)
+
+        # The Trainer.
+        losses = LossMonitor(module, dataset.splits["train"], job.trainer.log_every_n_steps)
+        best = BestCheckpoint(module, folder / "checkpoints" / "best.ckpt")
+        own: list[Callback] = [RestoreCallbacks(resumed.training or {})] if resumed else []
+        own += [losses, best, *_progress(job, display, losses, callbacks)]
+        if job.early_stopping_patience:
+            own.append(StopWithoutProgress(best, job.early_stopping_patience))
+        if job.report and is_first:
+            own.append(ProgressPictures(module, tracker, folder / "progress"))
+        last = LastCheckpoint(
+            losses, folder, job.checkpoint_every_steps, job.checkpoint_every_minutes
+        )
+        loggers = [TrackerLogger(tracker, hardware, folder), *loggers]
+        trainer = build_trainer(
+            hardware, job.trainer, [*own, *callbacks, last], loggers, folder, job.ddp
+        )
+        trainer.fit_loop = TimelineLoop(trainer, timeline, step, validated_step)
+
+        # Training.
+        loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
+        validation = loaders.evaluation(dataset.splits["val"])
+        with lightning_errors():
+            batches = preparation.training_batches(job, dataset, loaders, timeline, step)
+            trainer.fit(module, batches, validation)
+            if trainer.global_step == step and not module.scores:  # it had finished before
+                trainer.validate(module, validation, verbose=False)
+        if trainer.global_step < timeline.steps:
+            display.notes([f"Stopped early at step {trainer.global_step}."])
+
+        # The results.
+        monitored = f"best/{module.evaluator.monitored}"
+        metrics: dict[str, Any] = {
+            **losses.latest,
+            **losses.totals(),
+            "train/steps": trainer.global_step,
+        }
+        metrics |= {**module.scores, monitored: best.state.best_score}
+        metrics["best/step"] = best.state.best_step or trainer.global_step
+        if is_first:
+            metrics = _write_results(job, module, metrics, best.path, folder, tracker)
+        result = TrainResult(
+            metrics=metrics,
+            output_dir=folder,
+            monitored=monitored,
+            best_checkpoint=best.path,
+            run_id=tracker.run_id,
+        )
+        _show_summary(job, module, result, tracker, display)
+    return result
+
+
+def _job_of_first_rank(job: TrainJob, ranks: Ranks) -> TrainJob:
+    """With resume=auto, a node that lacks the folder takes the config that the first one found."""
+    if len(set(ranks.all_gather(bool(job.resume)))) == 1:
+        return job
+    first = ranks.broadcast(job)
+    if bool(first.resume) == bool(job.resume):
+        return job
+    own = {key: getattr(job.data, key) for key in ("root", *SPLITS)}
+    return replace(first, data=replace(first.data, **own)) if any(job.data.places) else first
+
+
+def _reserve_folder(job: TrainJob, held: ExitStack) -> None:
+    if job.resume:
+        held.callback(lock_folder(Path(job.resume)).release)
+    else:
+        check_output_dir(job.output_dir, job.data.places)
+
+
+def _open_folder(job: TrainJob, invocation: Invocation, held: ExitStack) -> Path:
+    check_store(job.tracking)
+    if job.resume:
+        return held.enter_context(invocation.recorded_in(Path(job.resume), job.as_config()))
+    return held.enter_context(invocation.output_folder(job.as_config(), job.model.architecture))
+
+
+def _describe_schedule(job: TrainJob, module: TrainingModule) -> str:
+    timeline = module.recipe.timeline
+    return (
+        f"{timeline.steps:,} steps ({timeline.epochs_at(timeline.steps):.1f} epochs) of "
+        f"{timeline.global_batch} images, {job.optimizer.name} at {job.optimizer.lr:.2g}, "
+        f"{job.schedule.name}"
+    )
+
+
+def _log_start(
+    job: TrainJob, audit: dict[str, Any], folder: Path, tracker: Tracker, loggers: Sequence[Logger]
+) -> None:
+    config = job.as_config() | {"output_dir": str(folder)}
+    tracker.log_params(config)
+    tracker.log_artifact(folder / "config.yaml")
+    tracker.log_artifact(write_json(folder / "audit.json", audit))
+    for logger in loggers:
+        logger.log_hyperparams(with_texts_changed(config, without_credentials))
+
+
+def _progress(
+    job: TrainJob, display: Display, losses: LossMonitor, users: Sequence[Callback]
+) -> list[Callback]:
+    """Our bars give way to one of Lightning's."""
+    if job.trainer.enable_progress_bar and not any(isinstance(c, ProgressBar) for c in users):
+        return [ValidationProgress(display), TrainingProgress(display, losses, shown=True)]
+    return [TrainingProgress(display, losses, shown=False)]
+
+
+def _write_results(
+    job: TrainJob,
+    module: TrainingModule,
+    metrics: dict[str, Any],
+    best: Path,
+    folder: Path,
+    tracker: Tracker,
+) -> dict[str, Any]:
+    """Return the content of metrics.json, which includes the report's figures."""
+    write_json(folder / "metrics.json", metrics)  # first, so that no report can cost a result
+    if job.report and module.evaluator.outputs:
+        metrics = metrics | job.task.write_report(module.evaluator, folder / "report")
+        tracker.log_artifact(folder / "report")
+    totals = {k: v for k, v in metrics.items() if k.startswith(("best/", "report/", "train/steps"))}
+    tracker.log_metrics(totals, metrics["train/steps"])
+    tracker.log_artifact(write_json(folder / "metrics.json", metrics))
+    if job.log_model:
+        classes = module.template.classes
+        tracker.log_artifact(save_mlflow_model(best, job.task, classes, folder / "model"))
+    return metrics
+
+
+def _show_summary(
+    job: TrainJob, module: TrainingModule, result: TrainResult, tracker: Tracker, display: Display
+) -> None:
+    display.scores(module.scores, "val")
+    display.notes(module.evaluator.remarks() if module.evaluator.outputs else [])
+    fields = {
+        "Speed": f"{result.metrics['train/images_per_second']:.2f} images per second",
+        "Outputs": result.output_dir,
+        "Best": f"{result.best_checkpoint} (step {result.metrics['best/step']})",
+    }
+    if job.log_model:
+        fields["Model"] = (
+            f"runs:/{result.run_id}/model" if result.run_id else result.output_dir / "model"
+        )
+    display.fields(fields | tracker.summary)
