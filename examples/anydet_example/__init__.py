@@ -1,0 +1,1 @@
+"""A package that extends anydet. docs/extending.md walks through it."""
