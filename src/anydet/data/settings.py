@@ -66,6 +66,7 @@ class DataSettings(Preprocessing):
     exif: Literal["auto", "apply", "ignore"] = "auto"  # apply or ignore, where labels cannot tell
     repair_boxes: bool = True  # a box that disagrees with its mask becomes the mask's extent
     crowd_as_objects: bool | None = None  # true for tools that mark every brush mask as a crowd
+    encoding: str | None = None  # of label files and of the names in a zip file, such as gbk
     class_attribute: str | None = None  # VIA: the region attribute that holds the class
     separate_masks: bool | None = None  # id maps: whether each connected shape is an object
     download: bool = False  # true fetches the parts of COCO 2017 that the root lacks: 20 GB in all

@@ -21,7 +21,14 @@ from anydet.data.settings import DataSettings
 from anydet.errors import UserError
 from anydet.storage.files import file_stamp
 
-_KEYS_THAT_MATTER = "exif", "class_attribute", "separate_masks", "repair_boxes", "crowd_as_objects"
+_KEYS_THAT_MATTER = (
+    "exif",
+    "encoding",
+    "class_attribute",
+    "separate_masks",
+    "repair_boxes",
+    "crowd_as_objects",
+)
 
 
 @contextmanager

@@ -110,7 +110,7 @@ class Findings:
     split: str
     found: dict[str, Finding] = field(default_factory=dict)
 
-    def note(self, problem: Problem, *examples: str, count: int | None = None) -> None:
+    def note(self, problem: Enum, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
         if examples:
             kind = problem.name.lower()
@@ -118,9 +118,7 @@ class Findings:
             finding.count += len(examples) if count is None else count
             finding.examples += examples[: 5 - len(finding.examples)]
 
-    def note_where(
-        self, problem: Problem, affected: np.ndarray, name: Callable[[int], str]
-    ) -> None:
+    def note_where(self, problem: Enum, affected: np.ndarray, name: Callable[[int], str]) -> None:
         """Record the cases where `affected` is true; `name` describes one by its position."""
         positions = np.flatnonzero(affected)
         self.note(problem, *map(name, positions[:5].tolist()), count=len(positions))
