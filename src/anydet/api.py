@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from anydet.registry import everything_registered
 from anydet.results import EvaluateResult, ExportResult, TrainResult
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ def _run(command: str, given: Overrides, **objects: Any) -> Any:
         composer = Composer(command)
         config, notes = composer.compose(overrides)
         display = Display(shown=config.get("trainer", {}).get("enable_progress_bar", True))
-        call = Invocation(command, config, overrides, display, notes=notes)
+        call = Invocation(
+            command, config, overrides, display, notes=notes, registered=everything_registered()
+        )
         return run_workflow(call, composer, **objects)
 
 

@@ -8,11 +8,24 @@ import sys
 from collections.abc import Iterable
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from anydet.errors import UserError, first_line, suggestion
 
 T = TypeVar("T")
+Registered = dict[str, dict[str, Any]]  # by the group of entry points, then by name
+_REGISTERED: Registered = {}
+
+
+def everything_registered() -> Registered:
+    """What this process has registered, for one that has not run its notebook or its script."""
+    return {group: dict(items) for group, items in _REGISTERED.items()}
+
+
+def register_again(registered: Registered) -> None:
+    """Take over what another process has registered."""
+    for group, items in registered.items():
+        _REGISTERED.setdefault(group, {}).update(items)
 
 
 def search_working_folder() -> None:
@@ -45,7 +58,7 @@ class Registry(Generic[T]):
 
     def __init__(self, key: str, group: str, built_in: Iterable[str]) -> None:
         self.key, self.group, self._built_in = key, group, tuple(built_in)
-        self._items: dict[str, T] = {}
+        self._items: dict[str, T] = _REGISTERED.setdefault(group, {})
 
     def add(self, name: str, item: T) -> None:
         """A name may be given again, as it is when a notebook's cell is run twice."""

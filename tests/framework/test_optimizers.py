@@ -100,7 +100,7 @@ def test_a_detectors_heads_are_its_last_layer():
     groups = group_of_each(narrow_model("maskrcnn_small"), layer_decay=0.5)
     assert {group["lr"] for name, group in groups.items() if "backbone" not in name} == {1}
     body = [group["lr"] for name, group in groups.items() if "backbone" in name]
-    assert groups["backbone.body.conv1.weight"]["lr"] == min(body) < max(body) < 1
+    assert groups["backbone.body.conv1.0.weight"]["lr"] == min(body) < max(body) < 1
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -35,7 +36,7 @@ def test_the_results_name_what_the_commands_write(cli):
 def test_a_dict_may_be_dotted_or_nested_and_its_text_stays_text(cli):
     keys = {"model": "classifier", "model.backbone": {"name": "test_resnet", "pretrained": False}}
     keys |= {"data": {"image_size": 32, "synthetic": {"train_images": 4, "val_images": 2}}}
-    keys |= {"trainer.max_steps": 1, "report": False, "output_dir": "1,2 'a' [é]=${b}"}
+    keys |= {"trainer.max_steps": 1, "report": False, "output_dir": Path("1,2 'a' [é]=${b}")}
     result = anydet.train(keys)
     assert result.output_dir == cli.folder / keys["output_dir"]
     assert Run(result.output_dir).config["data"]["synthetic"]["train_images"] == 4

@@ -1,5 +1,6 @@
 """The config and the overrides in a run's folder: writing them, and resuming from them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def _read_overrides(folder: Path) -> list[str]:
 def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
     """Write `.hydra/overrides.yaml`. A resumed run's replace the earlier ones of the same keys."""
     every = [*_read_overrides(folder), *map(without_credentials, overrides)]
-    latest = {key_of(each): each for each in every if key_of(each) != "resume"}
+    latest = {key_of(each): each for each in every if not re.match(r"\W*(resume=|hydra[./])", each)}
     write_output(folder / _OVERRIDES, yaml.safe_dump(list(latest.values()), allow_unicode=True))
 
 

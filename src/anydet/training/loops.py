@@ -77,9 +77,8 @@ class TimelineLoop(_FitLoop):
         loop.batch_progress.total.increment_by(step * timeline.accumulation)
         loop._batches_that_stepped = step
         # An epoch ends after the validation of its last step.
-        self.epoch_progress.increment_by(
-            timeline.epoch_of(step - 1 if loop.owes_validation else step)
-        )
+        owed = trainer.limit_val_batches and timeline.validates_at(step) and validated_step < step
+        self.epoch_progress.increment_by(timeline.epoch_of(step - 1 if owed else step))
 
     @property
     def done(self) -> bool:

@@ -13,7 +13,7 @@ from anydet.config.stored_run import resumed_config, write_config, write_overrid
 from anydet.display import Display
 from anydet.errors import UserError
 from anydet.process_state import process_state_restored, quiet_libraries
-from anydet.registry import import_modules
+from anydet.registry import Registered, import_modules, register_again
 from anydet.storage.outputs import claimed_folder
 
 _MODULES = {"doctor": "doctor.examine"}  # where it is not the command's name
@@ -29,6 +29,7 @@ class Invocation:
         display: where the workflow reports as it goes
         owns_process: whether the process exists for this call alone
         notes: what composing the config had to remark
+        registered: the caller's models, formats and datasets, for ranks in other processes
     """
 
     command: str
@@ -37,9 +38,11 @@ class Invocation:
     display: Display = field(default_factory=Display)
     owns_process: bool = False
     notes: list[str] = field(default_factory=list)
+    registered: Registered = field(default_factory=dict)
 
     def on_rank(self, rank: int) -> "Invocation":
         """This call for one of its ranks, which may be a new process. Only the first is shown."""
+        register_again(self.registered)
         import_modules(self.config.get("imports") or ())
         quiet_libraries()
         return self if rank == 0 else replace(self, display=Display(shown=False))
