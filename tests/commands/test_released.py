@@ -6,7 +6,9 @@ import lzma
 import shutil
 from pathlib import Path
 
+import pandas
 import pytest
+from mlflow import pyfunc
 from support.cli import Run
 from support.datasets import write_image
 
@@ -52,6 +54,15 @@ def test_a_stored_run_of_each_format_version_predicts_and_resumes(cli, version):
 def test_a_stored_export_of_each_format_version_predicts(tmp_path, version, name):
     """Each was exported from the first stored run."""
     assert_predicts_as_then(unpacked(f"export_format_{version}", tmp_path) / name, 1)
+
+
+def test_a_model_that_the_first_release_logged_to_mlflow_loads(tmp_path):
+    model = shutil.copytree(FIXTURES / "mlflow_model", tmp_path / "model")
+    unpacked("run_format_1", tmp_path).rename(model / "data")
+    checkpoint = (model / "data/last.ckpt").rename(model / "data/best.ckpt")
+    photo = write_image(tmp_path / "photo.png", boxes=[(6, 8, 18, 20)])
+    table = pyfunc.load_model(str(model)).predict(pandas.DataFrame({"image": [photo.read_bytes()]}))
+    assert table["predictions"][0] == anydet.Predictor(checkpoint).predict(photo).to_coco() != []
 
 
 def public_names():

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -80,6 +79,14 @@ def test_its_keys_are_checked_like_ours(cli, importable, keys, message):
     assert message in cli.refused("train", IMPORTS, "experiment=dots", keys)
 
 
+RUN_EACH = """
+import sys
+from anydet.cli.main import run_command
+for command, *arguments in map(str.split, sys.argv[1:]):
+    run_command(command, arguments)
+"""
+
+
 def install(package, target):
     pip = sys.executable, "-m", "pip"
     options = "--quiet", "--no-deps", "--no-build-isolation"
@@ -97,10 +104,9 @@ def test_installed_beside_a_wheel_it_goes_the_whole_way(cli, tmp_path, monkeypat
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([ours, example]))
     write_box_lines(cli.folder / "tiles")
     manual = (REPOSITORY / "docs/extending.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^anydet (.*)", manual, re.MULTILINE)
+    commands = re.findall(r"^anydet (\w+ .*=.*)", manual, re.MULTILINE)
     assert {line.split()[0] for line in commands} >= {"train", "evaluate", "export", "predict"}
-    for line in commands:
-        subprocess.run([sys.executable, "-m", "anydet", *shlex.split(line)], check=True)
+    subprocess.run([sys.executable, "-c", RUN_EACH, *commands], check=True)
     assert Run(cli.folder / "dots_onnx").read("export.json")["verdict"] == "passed"
     assert len(list(cli.folder.glob("outputs/*_sweep/*/metrics.json"))) == 2
 

@@ -41,6 +41,13 @@ def test_the_folder_that_hydra_run_dir_names_has_the_overrides_and_a_log(cli, ca
     run_command("train", [*keys, "hydra.run.dir=runs/${model.architecture}_${seed}"])
     folder = cli.folder / "runs" / "classifier_7"
     assert [path.name for path in cli.folder.iterdir()] == ["runs"]
+    assert {path.name for path in folder.glob("[!.]*")} == {
+        "audit.json",
+        "checkpoints",
+        "config.yaml",
+        "metrics.json",
+        "train.log",
+    }
     stored = yaml.safe_load((folder / ".hydra/overrides.yaml").read_bytes())
     assert [override.lstrip("+") for override in stored] == keys
     log = (folder / "train.log").read_text(encoding="utf-8")

@@ -40,7 +40,7 @@ class Pruning(Callback):
                 study.tell(replayed, state=optuna.trial.TrialState.PRUNED)
             elif trial.status == "finished":
                 study.tell(replayed, trial.score or 0.0)
-        return verdict
+        return bool(verdict)
 
     def _report(self, step: int, score: float, is_last: bool) -> bool:
         with opened_ledger(self.sweep) as ledger:

@@ -14,6 +14,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import DDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 
@@ -109,7 +110,9 @@ def lightning_errors() -> Iterator[None]:
 def _keep_outputs_in(folder: Path, trainer: Trainer) -> None:
     """Left alone, a profiler would report to a silenced log, and checkpoints would meet ours."""
     profiler = trainer.profiler  # type: ignore[attr-defined]
-    profiler.dirpath, profiler.filename = profiler.dirpath or folder, profiler.filename or "profile"
+    if not isinstance(profiler, PassThroughProfiler):
+        profiler.dirpath = profiler.dirpath or folder
+        profiler.filename = profiler.filename or "profile"
     for callback in trainer.checkpoint_callbacks:
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             callback.dirpath = os.path.realpath(folder / "checkpoints" / "lightning")

@@ -10,7 +10,9 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -104,10 +106,20 @@ def _run_child(
         (scratch / "result").write_bytes(pickle.dumps(result))
 
 
-def _packed(work: Work[Any]) -> bytes:
+class _Pickler(cloudpickle.Pickler):
     """cloudpickle also carries the classes that a notebook has defined."""
+
+    def reducer_override(self, value: Any) -> Any:
+        # It takes `torch.classes` along with any code that says "classes", and cannot pickle it.
+        if isinstance(value, ModuleType) and value.__name__.startswith("torch."):
+            return import_module, (value.__name__,)
+        return super().reducer_override(value)
+
+
+def _pack(work: Work[Any], path: Path) -> None:
     try:
-        return cloudpickle.dumps(work)
+        with path.open("wb") as file:
+            _Pickler(file).dump(work)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise UserError(
             f"Each device gets a copy of the callbacks and loggers, and one cannot be copied: "
@@ -149,7 +161,7 @@ def _spawn(
     """Lightning's launcher would replay the command line, and with it a whole sweep, per rank."""
     errors = multiprocessing.get_context("spawn").SimpleQueue()
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "work").write_bytes(_packed(work))
+        _pack(work, Path(scratch, "work"))
         arguments = (Path(scratch), request, ranks, errors)
         children = multiprocessing.start_processes(_run_child, arguments, len(ranks), join=False)
         try:
