@@ -13,6 +13,9 @@ from support.servers import free_port, mlflow_server, wait_until
 from support.sweeps import assert_a_trial_stops_with_its_sweep
 
 from anydet.cli import worker
+from anydet.display import Display
+from anydet.sweeps.ledger import Trial, opened_ledger
+from anydet.sweeps.ranking import summarise_sweep
 from anydet.sweeps.runner import SweepTrial
 
 
@@ -186,6 +189,19 @@ def test_an_optuna_search_on_two_joblib_workers_and_a_fresh_store(cli):
 def test_submitits_local_executor(cli):
     cli.process("train", sweep(cli, "classifier", "seed=1,2 hydra/launcher=submitit_local"))
     assert statuses(cli) == {"seed=1": "FINISHED", "seed=2": "FINISHED"}
+
+
+def test_a_retried_sweep_replaces_its_best_score(cli):
+    tracking = {"uri": cli.tracking_uri, "experiment": cli.folder.parent.name}
+    for score in (0.25, 0.5):
+        with opened_ledger(cli.folder) as ledger:
+            ledger.trials["a"] = Trial("0", "a", {}, "finished", score, "best/top1")
+            ledger.tracking = tracking
+        summarise_sweep(cli.folder, "train", False, Display(shown=False))
+    (parent,) = cli.client.search_runs(
+        [cli.client.get_experiment_by_name(tracking["experiment"]).experiment_id]
+    )
+    assert parent.data.metrics["best/top1"] == 0.5
 
 
 def test_trials_at_the_same_time_get_different_devices(tmp_path, monkeypatch):

@@ -92,6 +92,29 @@ def test_what_a_run_could_not_send_goes_with_the_next_command(cli, monkeypatch, 
     assert_whole(cli, run)
 
 
+def test_artifacts_that_cannot_be_stored_hold_up_nothing_and_follow_later(cli, caplog):
+    (obstacle := cli.folder / "artifacts").touch()  # a file, where a folder is needed
+    cli.client.create_experiment("unwritable", (obstacle / "root").as_uri())
+    run = cli.train("classifier", KEYS, "tracking.experiment=unwritable")
+    assert cli.tracked(run).info.status == "FINISHED" and len(cli.history(run, "train/loss")) == 12
+    assert "could not store config.yaml" in caplog.text and "out of reach" not in caplog.text
+    obstacle.unlink()
+    cli.evaluate(run)
+    assert_whole(cli, run)
+
+
+def test_the_status_arrives_while_an_upload_hangs(cli, monkeypatch):
+    upload = MlflowClient.log_artifact
+
+    def hanging(self, run_id, *arguments):
+        wait_until(lambda: self.get_run(run_id).info.status == "FINISHED")
+        upload(self, run_id, *arguments)
+
+    monkeypatch.setattr(tracking, "_SECONDS_BETWEEN_SENDS", 0.01)
+    monkeypatch.setattr(MlflowClient, "log_artifact", hanging)
+    assert_whole(cli, cli.train("classifier", KEYS))
+
+
 def test_a_deleted_experiment_or_run_is_replaced(cli, monkeypatch, caplog):
     def delete():
         cli.client.delete_experiment(cli.client.get_experiment_by_name("doomed").experiment_id)

@@ -13,7 +13,7 @@ from anydet.errors import UserError, first_few
 from anydet.nested import flatten, with_texts_changed
 from anydet.redaction import without_credentials
 from anydet.storage.outputs import HYDRA_FOLDER, write_output
-from anydet.tracking.settings import SQLITE
+from anydet.tracking.settings import database_of
 
 Config = dict[str, Any]
 
@@ -49,8 +49,8 @@ def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
 
 def _read_config(folder: Path) -> Config:
     stored: Any = OmegaConf.to_container(OmegaConf.load(folder / "config.yaml"), resolve=True)
-    uri = stored.get("tracking", {}).get("uri") or ""
-    if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE).partition("?")[0]).exists():
+    database = database_of(stored.get("tracking", {}).get("uri") or "")
+    if database and not database.exists():
         stored["tracking"]["uri"] = None  # the store has moved, so the default is the better guess
     if stored.get("trainer", {}).get("max_epochs") == -1:  # the first release took it for unset
         stored["trainer"]["max_epochs"] = None

@@ -37,6 +37,7 @@ class Ledger:
     trials: dict[str, Trial] = field(default_factory=dict)  # by a hash of the trial's config
     tracking: dict[str, Any] | None = None  # the parent run's settings, once it exists
     run_id: str | None = None
+    ranked_at: int = 0  # the parent run's latest step; MLflow keeps one value for each
 
 
 @contextmanager

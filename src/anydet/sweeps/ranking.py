@@ -55,6 +55,7 @@ def summarise_sweep(folder: Path, command: str, interrupted: bool, display: Disp
     """Rank the trials. Raises UserError if one has failed, after everything is written."""
     with opened_ledger(folder) as ledger:
         ranked = sorted(ledger.trials.values(), key=lambda t: (t.score is None, -(t.score or 0)))
+        ledger.ranked_at = max(ledger.ranked_at, len(ranked)) + 1
     if not ranked:
         return
     best = ranked[0]
@@ -72,7 +73,7 @@ def summarise_sweep(folder: Path, command: str, interrupted: bool, display: Disp
     if ledger.tracking:
         tracking = TrackingSettings(**ledger.tracking)
         parent = TrackedRun(tracking, folder, provenance(command), ledger.run_id, patient=True)
-        parent.log_metrics({metric: best.score, "trials/failed": len(failed)}, len(ranked))
+        parent.log_metrics({metric: best.score, "trials/failed": len(failed)}, ledger.ranked_at)
         parent.log_tags({"best_trial": best.name} if best.score is not None else {})
         for file in files:
             parent.log_artifact(file)

@@ -29,14 +29,20 @@ def forget(journal: Journal, uri: str) -> None:
         (_folder(uri) / f"{short_hash(journal.output_folder)}.json").unlink()
 
 
-def send_backlog(uri: str) -> None:
-    """A journal that is locked belongs to a run that is alive, and sends it itself."""
+def send_backlog(uri: str, artifacts: bool) -> None:
+    """Send what earlier runs could not, with or without their artifacts.
+
+    A journal that is locked belongs to a run that is alive, and sends it itself.
+    """
     for path in sorted(_folder(uri).glob("*.json")):
         with suppress(Exception):  # another run's trouble must not stop this one
             entry = json.loads(path.read_text(encoding="utf-8"))
             if (journal := Journal(Path(entry["folder"]))).exists():
                 with journal.lock.acquire(timeout=0):
-                    Sender(journal, uri, entry["start"]).catch_up()
-                    forget(journal, uri)
+                    (sender := Sender(journal, uri, entry["start"])).catch_up()
+                    if artifacts:
+                        sender.uploader.catch_up()
+                    if artifacts and not sender.uploader.failed:
+                        forget(journal, uri)
             else:
                 forget(journal, uri)

@@ -7,7 +7,7 @@ import json
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock
 
@@ -17,20 +17,39 @@ from anydet.storage.outputs import JOURNAL_FOLDER
 Event = dict[str, Any]  # one key, which says its kind
 
 
-class Cursor(NamedTuple):
-    """How much of a journal has reached which MLflow run."""
+class Cursor:
+    """How many bytes of a journal have reached which MLflow run."""
 
-    run_id: str | None = None
-    offset: int = 0  # in bytes
+    def __init__(self, path: Path, events: Path) -> None:
+        self._path, self.offset = path, 0
+        self.run_id: str | None = None
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            # A copy of a folder may have caught the two files at different moments.
+            self.run_id, self.offset = (
+                stored["run_id"],
+                min(stored["offset"], events.stat().st_size),
+            )
+
+    def move(self, run_id: str, offset: int) -> None:
+        """Record progress."""
+        self.run_id, self.offset = run_id, offset
+        with suppress(OSError):  # a full disk is for the next checkpoint to report
+            write_text(self._path, json.dumps({"run_id": run_id, "offset": offset}))
 
 
 class Journal:
-    """The file of a run's events, one JSON object on each line."""
+    """The file of a run's events, one JSON object on each line.
+
+    Attributes:
+        unwritten: the events that a full disk has refused
+        lock: held by the process that sends this journal
+    """
 
     def __init__(self, output_folder: Path) -> None:
         self.output_folder = output_folder
+        self.unwritten: list[Event] = []
         self._events = output_folder / JOURNAL_FOLDER / "events.jsonl"
-        self._cursor = self._events.with_name("cursor.json")
         self._writing = threading.Lock()
         self.lock = FileLock(self._events.with_name("sender.lock"), thread_local=False)
 
@@ -40,9 +59,12 @@ class Journal:
 
     def append(self, event: Event) -> None:
         """Write an event, from any thread."""
-        # The break comes first too, in case a kill or a full disk cut the last line short.
-        with self._writing, self._events.open("ab") as file:
-            file.write(f"\n{json.dumps(event)}\n".encode())
+        try:
+            # The break comes first too, in case a kill or a full disk cut the last line short.
+            with self._writing, self._events.open("ab") as file:
+                file.write(f"\n{json.dumps(event)}\n".encode())
+        except OSError:  # a full disk is for the next checkpoint to report
+            self.unwritten.append(event)
 
     def read(self, offset: int, limit: int = 200) -> list[tuple[Event, int]]:
         """Return the next events, each with the offset after it."""
@@ -54,15 +76,6 @@ class Journal:
                     events.append((json.loads(line), file.tell()))
         return events
 
-    @property
-    def cursor(self) -> Cursor:
-        """How far the journal has been sent."""
-        with suppress(OSError, ValueError, TypeError):
-            cursor = Cursor(**json.loads(self._cursor.read_text(encoding="utf-8")))
-            # A copy of a folder may have caught the two files at different moments.
-            return cursor._replace(offset=min(cursor.offset, self._events.stat().st_size))
-        return Cursor()
-
-    @cursor.setter
-    def cursor(self, cursor: Cursor) -> None:
-        write_text(self._cursor, json.dumps(cursor._asdict()))
+    def cursor(self, name: str = "cursor") -> Cursor:
+        """The stored progress of one of the journal's readers."""
+        return Cursor(self._events.with_name(f"{name}.json"), self._events)

@@ -1,15 +1,14 @@
-"""One MLflow run. Logging only appends to a file; a thread of its own talks to the store."""
+"""One MLflow run. Logging only appends to a file; threads of its own talk to the store."""
 
 import logging
 import re
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from anydet.errors import UserError, first_line
+from anydet.errors import UserError, first_few, first_line
 from anydet.nested import flatten
 from anydet.redaction import without_credentials
 from anydet.storage.outputs import JOURNAL_FOLDER
@@ -74,18 +73,20 @@ class TrackedRun(Tracker):
         try:
             self._append(start=_now())
             if self._catch_up(may_fail=patient):
-                backlog.send_backlog(self.uri)
+                backlog.send_backlog(self.uri, artifacts=False)
         except BaseException:
             self._journal.lock.release()
             raise
         backlog.remember(self._journal, self.uri, self._start)
-        self._thread = threading.Thread(target=self._keep_sending, daemon=True)
-        self._thread.start()
+        self._sending = threading.Thread(target=self._keep_sending, daemon=True)
+        self._uploading = threading.Thread(target=self._keep_uploading, daemon=True)
+        self._sending.start()
+        self._uploading.start()
 
     @property
     def run_id(self) -> str | None:
         """None while a patient run has yet to reach its store."""
-        return self._sender.run_id if self._sender else self._journal.cursor.run_id
+        return self._sender.run_id if self._sender else self._journal.cursor().run_id
 
     def _catch_up(self, may_fail: bool = True) -> bool:
         try:
@@ -112,16 +113,33 @@ class TrackedRun(Tracker):
         for attempt in range(_ATTEMPTS_AT_THE_END):
             time.sleep(attempt * _SECONDS_BETWEEN_SENDS)
             if self._catch_up():
-                backlog.forget(self._journal, self.uri)
                 return
         log.warning(
             "MLflow is still out of reach. The next command that uses it sends what is kept in "
             f"{self._journal.output_folder}."
         )
 
+    def _keep_uploading(self) -> None:
+        if not self._outage:
+            backlog.send_backlog(self.uri, artifacts=True)
+        while not self._closing.wait(_SECONDS_BETWEEN_SENDS):
+            if self._sender and not self._outage:
+                self._sender.uploader.catch_up()
+        self._sending.join()
+        if self._outage or not self._sender:
+            return
+        (uploader := self._sender.uploader).catch_up(retry=True)
+        if not uploader.failed:
+            backlog.forget(self._journal, self.uri)
+            return
+        log.warning(
+            f"MLflow has the metrics, and could not store {first_few(list(uploader.failed))}: "
+            f"{next(iter(uploader.failed.values()))}. The files are in "
+            f"{self._journal.output_folder}, and the next command that uses the store tries again."
+        )
+
     def _append(self, **event: Any) -> None:
-        with suppress(OSError):  # a full disk is for the next checkpoint to report
-            self._journal.append(event)
+        self._journal.append(event)
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         self._append(params=_texts(params))
@@ -143,7 +161,7 @@ class TrackedRun(Tracker):
             self._append(status=[status, _now()])
         self._closing.set()
         try:
-            self._thread.join()
+            self._uploading.join()
         finally:
             self._journal.lock.release()
 

@@ -1,6 +1,7 @@
-"""Sending a journal to MLflow."""
+"""Sending a journal's parameters, tags, metrics and status to MLflow."""
 
 import logging
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,8 +11,9 @@ from mlflow.exceptions import MlflowException
 
 from anydet.errors import first_line
 from anydet.redaction import without_credentials
-from anydet.tracking.journal import Cursor, Journal
+from anydet.tracking.journal import Event, Journal
 from anydet.tracking.store import open_experiment
+from anydet.tracking.uploader import Uploader
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +35,17 @@ class Sender:
     """Continues the journal's run. If the store has lost it, the whole journal makes a new one."""
 
     def __init__(self, journal: Journal, uri: str, start: dict[str, Any]) -> None:
-        self.journal = journal
+        self.journal, self._cursor = journal, journal.cursor()
         self._client, experiment_id = open_experiment(uri, start["experiment"])
-        run = _active_run(self._client, journal.cursor.run_id or start["run_id"])
-        if run is None or not journal.cursor.run_id:
+        run = _active_run(self._client, self._cursor.run_id or start["run_id"])
+        if run is None or not self._cursor.run_id:
             run = run or self._client.create_run(experiment_id, None, start["tags"], start["name"])
-            journal.cursor = Cursor(run.info.run_id)
+            self._cursor.move(run.info.run_id, 0)
         self.run_id: str = run.info.run_id
         self._params, self._earlier_metrics = dict(run.data.params), set(run.data.metrics)
         self._last_steps: dict[str, int] = {}
         self._warned = False
+        self.uploader = Uploader(journal, self._client, self.run_id)
 
     def _last_step(self, name: str) -> int:
         if name not in self._last_steps:
@@ -76,27 +79,29 @@ class Sender:
             client.log_batch(run_id, tags=[RunTag(*pair) for pair in content.items()])
         elif kind == "status":
             client.set_terminated(run_id, *content)
-        elif (path := self.journal.output_folder / content).is_dir():
-            client.log_artifacts(run_id, str(path), content)
-        elif path.exists():
-            client.log_artifact(run_id, str(path), content.rpartition("/")[0] or None)
+
+    def _send_together(self, events: Sequence[Event]) -> None:
+        """Send several events of metrics, or one of another kind. Artifacts are the uploader's."""
+        try:
+            if "metrics" in events[0]:
+                self._send_metrics([event["metrics"] for event in events])
+            else:
+                self._send(*next(iter(events[0].items())))
+        except MlflowException as error:
+            if error.error_code not in _REFUSALS:
+                raise
+            if not self._warned:
+                cause = without_credentials(first_line(error))
+                log.warning(f"MLflow refused some values, and the run goes on: {cause}.")
+            self._warned = True
 
     def catch_up(self) -> None:
         """Send all that is waiting. After an error, calling it again loses and doubles nothing."""
-        while events := self.journal.read(self.journal.cursor.offset):
-            # Metrics go together, and everything else one by one.
+        while events := self.journal.read(self._cursor.offset):
             for _, group in groupby(events, lambda pair: "metrics" in pair[0] or pair[1]):
                 together, offsets = zip(*group, strict=True)
-                try:
-                    if "metrics" in together[0]:
-                        self._send_metrics([event["metrics"] for event in together])
-                    else:
-                        self._send(*together[0].popitem())
-                except MlflowException as error:
-                    if error.error_code not in _REFUSALS:
-                        raise
-                    if not self._warned:
-                        cause = without_credentials(first_line(error))
-                        log.warning(f"MLflow refused some values, and the run goes on: {cause}.")
-                    self._warned = True
-                self.journal.cursor = Cursor(self.run_id, offsets[-1])
+                self._send_together(together)
+                self._cursor.move(self.run_id, offsets[-1])
+        while self.journal.unwritten:
+            self._send_together(self.journal.unwritten[:1])
+            del self.journal.unwritten[0]

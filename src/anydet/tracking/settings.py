@@ -4,6 +4,7 @@ import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from anydet.bounds import Settings
 from anydet.redaction import without_credentials
@@ -21,6 +22,19 @@ class TrackingSettings(Settings):
     run_name: str | None = None  # by default the output folder's name
 
 
+def sqlite_uri(database: Path) -> str:
+    """The address of a SQLite file. In an address, % and ? have meanings of their own."""
+    path = database.expanduser().absolute().as_posix()
+    return SQLITE + path.replace("%", "%25").replace("?", "%3F")
+
+
+def database_of(uri: str) -> Path | None:
+    """The file that a SQLite address names, or None for another kind of store."""
+    if not uri.startswith(SQLITE):
+        return None
+    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0]))
+
+
 def resolve_uri(uri: str | None) -> str:
     """A SQLite path becomes absolute, so that the printed command works from anywhere."""
     from_environment = os.environ.get("MLFLOW_TRACKING_URI")
@@ -28,11 +42,11 @@ def resolve_uri(uri: str | None) -> str:
         uri = from_environment
     uri = uri or from_environment or f"{SQLITE}mlflow.db"
     if uri.endswith(".db") and "://" not in uri:
-        uri = SQLITE + uri
-    if not uri.startswith(SQLITE):
-        return uri
-    path, mark, query = uri.removeprefix(SQLITE).partition("?")
-    return f"{SQLITE}{Path(path).expanduser().absolute().as_posix()}{mark}{query}"
+        return sqlite_uri(Path(uri))
+    if database := database_of(uri):
+        _, mark, query = uri.partition("?")
+        return sqlite_uri(database) + mark + query
+    return uri
 
 
 def how_to_open(uri: str) -> str:

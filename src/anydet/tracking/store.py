@@ -1,18 +1,17 @@
 """Opening an MLflow store."""
 
-import logging
 import os
-from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from anydet.errors import UserError, first_line
 from anydet.extras import require
+from anydet.process_state import quiet_libraries
 from anydet.redaction import without_credentials
 from anydet.storage.path_lengths import check_length
-from anydet.tracking.moved_store import point_artifacts_to
-from anydet.tracking.settings import SQLITE
+from anydet.tracking.settings import database_of
+from anydet.tracking.sqlite_store import make_store, point_artifacts_to
 
 _BESIDE = "anydet.artifacts_beside_store"
 _ROOM_FOR_ARTIFACTS = 100  # characters, for mlruns/RUN_ID/artifacts and the paths in there
@@ -20,16 +19,12 @@ _ROOM_FOR_ARTIFACTS = 100  # characters, for mlruns/RUN_ID/artifacts and the pat
 _ARTIFACT_CLIENTS = {"s3": ("s3", "boto3"), "gs": ("gcs", "gcsfs")}
 
 
-def _database(uri: str) -> Path:
-    return Path(uri.removeprefix(SQLITE).partition("?")[0])
-
-
 def _experiment(client: MlflowClient, uri: str, name: str) -> str:
-    database = _database(uri)
+    database = database_of(uri)
     # MLflow's default for artifacts is relative to the working folder of whoever asks.
-    beside = (database.parent / "mlruns").as_uri() if uri.startswith(SQLITE) else None
+    beside = (database.parent / "mlruns").as_uri() if database else None
     if found := client.get_experiment_by_name(name):
-        if beside and _BESIDE in found.tags and found.artifact_location != beside:
+        if database and beside and _BESIDE in found.tags and found.artifact_location != beside:
             point_artifacts_to(database, found.artifact_location, beside)
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)  # its name stays taken until then
@@ -44,16 +39,19 @@ def _experiment(client: MlflowClient, uri: str, name: str) -> str:
 
 def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
     """Return a client, and the experiment's id."""
-    if uri.startswith(SQLITE):
-        cure = "Put MLflow's store in a shorter folder, with tracking.uri=FOLDER/mlflow.db"
-        check_length(_database(uri).parent, cure, _ROOM_FOR_ARTIFACTS)
-    for logger in ("mlflow", "alembic", "urllib3.connectionpool"):
-        logging.getLogger(logger).setLevel(logging.ERROR)
+    cure = "Start its server, or set tracking.uri, such as tracking.uri=sqlite:///mlflow.db"
+    if database := database_of(uri):
+        shorter = "Put MLflow's store in a shorter folder, with tracking.uri=FOLDER/mlflow.db"
+        check_length(database.parent, shorter, _ROOM_FOR_ARTIFACTS)
+        cure = "Name a folder that can be written, with tracking.uri=FOLDER/mlflow.db"
+    quiet_libraries()  # importing MLflow has just set its own level
     # By default MLflow retries a dead server for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     try:
+        if database:
+            make_store(database)
         client = MlflowClient(uri)
         experiment_id = _experiment(client, uri, name)
         artifacts = client.get_experiment(experiment_id).artifact_location or ""
@@ -61,7 +59,7 @@ def open_experiment(uri: str, name: str) -> tuple[MlflowClient, str]:
         raise UserError(
             f"The MLflow store at {without_credentials(uri)} cannot be used: "
             f"{without_credentials(first_line(error))}.\n"
-            "Start its server, or set tracking.uri, such as tracking.uri=sqlite:///mlflow.db."
+            f"{cure}, or set tracking.enabled=false."
         ) from error
     if client_library := _ARTIFACT_CLIENTS.get(scheme := artifacts.partition("://")[0]):
         extra, module = client_library
