@@ -1,11 +1,14 @@
 """Writing tables and plots in which a user's text stays text."""
 
 import csv
+import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from anydet.storage.atomic import replacing, write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -13,7 +16,7 @@ if TYPE_CHECKING:
 
 def shortened(name: str, limit: int = 24) -> str:
     """A name on one line of at most `limit` characters."""
-    name = " ".join(name.split())
+    name = " ".join(name.encode("utf-8", "replace").decode().split())  # a file's may not be UTF-8
     return name if len(name) <= limit else f"{name[: limit - 1]}…"
 
 
@@ -24,9 +27,8 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if is_formula else value  # a spreadsheet would run it
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([list(map(cell, row)) for row in (header, *rows)])
+    csv.writer(text := io.StringIO()).writerows([list(map(cell, row)) for row in (header, *rows)])
+    write_text(path, text.getvalue())
 
 
 @contextmanager
@@ -39,5 +41,5 @@ def figure(path: Path, inches: tuple[float, float]) -> Iterator["Figure"]:
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
         drawing = Figure(inches, layout="constrained")
         yield drawing
-        path.parent.mkdir(parents=True, exist_ok=True)
-        drawing.savefig(path, dpi=110)
+        with replacing(path) as file:
+            drawing.savefig(file, format="png", dpi=110)

@@ -1,5 +1,6 @@
 """A run's output folder."""
 
+import errno
 import json
 import re
 import shutil
@@ -56,6 +57,20 @@ def _writing() -> Iterator[None]:
         raise UserError(
             f"{error.filename or 'An output'} cannot be written: {error.strerror}. Free some "
             "space, or choose another output_dir."
+        ) from error
+
+
+@contextmanager
+def full_disk_reported(folder: Path) -> Iterator[None]:
+    """Report a full disk as a UserError, whichever library was writing to `folder`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"{error.filename or folder} cannot be written: {error.strerror}. Free some space, or "
+            "choose another output_dir."
         ) from error
 
 

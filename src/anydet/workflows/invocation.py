@@ -14,7 +14,7 @@ from anydet.display import Display
 from anydet.errors import UserError
 from anydet.process_state import process_state_restored, quiet_libraries
 from anydet.registry import Registered, import_modules, register_again
-from anydet.storage.outputs import claimed_folder
+from anydet.storage.outputs import claimed_folder, full_disk_reported
 
 _MODULES = {"doctor": "doctor.examine"}  # where it is not the command's name
 
@@ -54,7 +54,8 @@ class Invocation:
         write_overrides(folder, self.overrides)
         with self.display.logging_to(folder / (log or f"{self.command}.log")):
             try:
-                yield folder
+                with full_disk_reported(folder):
+                    yield folder
             except (UserError, KeyboardInterrupt) as error:
                 self.display.record(
                     f"Error: {error}" if isinstance(error, UserError) else str(error)

@@ -1,6 +1,6 @@
 """`anydet predict`: run a checkpoint or an export on images."""
 
-import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,9 +24,14 @@ from anydet.meter import Meter
 from anydet.reports.drawing import Mark, draw, scored_name
 from anydet.results import Result
 from anydet.settings import parse_settings
+from anydet.storage.atomic import replacing
+from anydet.storage.cache import short_hash
+from anydet.storage.json_list import JsonList
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.storage.path_lengths import check_length
 from anydet.workflows.invocation import Invocation
+
+_LONGEST_NAME = 230  # in bytes; a disk allows 255, and suffixes are still to come
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +95,15 @@ def _picture(
 
 
 def _save_picture(picture: Image.Image, path: Path) -> None:
-    # The old suffix stays in the name, so that a.png and a.jpg do not meet.
+    if len(name := os.fsencode(path.name)) > _LONGEST_NAME:
+        path = path.with_name(f"{name[:200].decode('utf-8', 'ignore')}-{short_hash(name)}")
     try:
+        # The old suffix stays in the name, so that a.png and a.jpg do not meet.
         while path.suffix.lower() not in (".jpg", ".jpeg") or path.exists():
             path = path.with_name(f"{path.name}.jpg")
         check_length(path, "Choose a shorter output_dir, or set pictures=false")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path, "JPEG", quality=90)
+        with replacing(path) as file:
+            picture.save(file, "JPEG", quality=90)
     except OSError as error:
         raise UserError(
             f"{path} cannot be written: {error.strerror or first_line(error)}. Choose another "
@@ -109,27 +116,23 @@ def _write_predictions(
 ) -> tuple[Counter[str], dict[str, str]]:
     """Return counts of the images, the predictions and the drawn ones; and the unreadable files."""
     counts, unreadable = Counter[str](), dict[str, str]()
-    with (folder / "predictions.json").open("w", encoding="utf-8") as file:
-        file.write("[")
-        try:
-            for batch in _read_ahead(root, names, engine.description.data.batch_size):
-                unreadable |= {name: str(x) for name, x in batch if isinstance(x, UserError)}
-                images = {name: x for name, x in batch if isinstance(x, Image.Image)}
-                predictions = predict_images(engine, list(images.values()))
-                for (name, image), prediction in zip(images.items(), predictions, strict=True):
-                    for entry in (entries := prediction.to_coco()):
-                        file.write(",\n" if counts["predictions"] else "\n")
-                        file.write(json.dumps({"image_id": name, "file_name": name, **entry}))
-                        counts["predictions"] += 1
-                        counts["drawn"] += entry["score"] >= job.picture_threshold or "top" in entry
-                    if job.pictures:
-                        classes = engine.description.classes.names
-                        picture = _picture(image, entries, classes, job.picture_threshold)
-                        _save_picture(picture, folder / "pictures" / name)
-                counts["images"] += len(images)
-                meter.update(counts["images"] + len(unreadable))
-        finally:  # an interrupted run leaves valid JSON too
-            file.write("\n]\n")
+    results, classes = JsonList(folder / "predictions.json"), engine.description.classes.names
+    for batch in _read_ahead(root, names, engine.description.data.batch_size):
+        unreadable |= {name: str(x) for name, x in batch if isinstance(x, UserError)}
+        images = {name: x for name, x in batch if isinstance(x, Image.Image)}
+        predictions = predict_images(engine, list(images.values()))
+        for (name, image), prediction in zip(images.items(), predictions, strict=True):
+            entries = prediction.to_coco()
+            results.extend({"image_id": name, "file_name": name, **entry} for entry in entries)
+            counts["predictions"] += len(entries)
+            counts["drawn"] += sum(
+                e["score"] >= job.picture_threshold or "top" in e for e in entries
+            )
+            if job.pictures:
+                picture = _picture(image, entries, classes, job.picture_threshold)
+                _save_picture(picture, folder / "pictures" / name)
+        counts["images"] += len(images)
+        meter.update(counts["images"] + len(unreadable))
     return counts, unreadable
 
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import pickle
+import re
 import signal
 import tempfile
 import time
@@ -58,6 +59,12 @@ def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardw
         with hardware.kernel_settings():
             return work(hardware)
     except (RuntimeError, MemoryError, ValueError) as error:
+        if re.match(r"DataLoader worker \(pid.*(killed by signal|exited unexpectedly)", str(error)):
+            raise UserError(
+                f"A worker that loads images has died: {first_line(error)}.\nThat usually means "
+                "that memory or /dev/shm ran out, so lower data.num_workers. A training goes on "
+                "from its last checkpoint with resume=."
+            ) from error
         if not is_out_of_memory(error):
             raise
         raise OutOfMemory(
