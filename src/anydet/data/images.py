@@ -3,16 +3,21 @@
 import struct
 
 import numpy as np
+import pillow_heif
 import torch
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 from torch import Tensor
 from torch.nn import functional
 
+from anydet.data.deep_pixels import PixelRange, as_8_bits, deep_values
 from anydet.data.index import Index
 from anydet.data.limits import MAX_PIXELS, check_pixels
 from anydet.errors import UserError, first_line
 
 NOT_FOUND = "not found"
+
+pillow_heif.register_heif_opener()
 
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -27,16 +32,6 @@ DECODE_ERRORS = (
     Image.DecompressionBombError,
 )
 
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
 
 def why_unreadable(error: BaseException) -> str:
     """A decoder's error, in a few words."""
@@ -47,37 +42,53 @@ def why_unreadable(error: BaseException) -> str:
 
 def orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 to 8. From 5 on, it swaps width and height."""
+    if isinstance(image, TiffImageFile):  # Pillow turns a TIFF upright by itself
+        return 1
     value = image.getexif().get(ExifTags.Base.Orientation)
-    return value if value in _TURNS else 1
+    return int(value) if value in range(1, 9) else 1
+
+
+def _turned(image: Image.Image, turn: int) -> Image.Image:
+    turned = image.copy()
+    turned.info = {}  # Pillow would rewrite the other EXIF data, and fails on some cameras'
+    turned.getexif()[ExifTags.Base.Orientation] = turn
+    ImageOps.exif_transpose(turned, in_place=True)
+    return turned
+
+
+def has_further_pages(image: Image.Image) -> bool:
+    """Whether a file has several pages or frames. A phone's JPEG holds previews, which are none."""
+    return image.format != "MPO" and getattr(image, "is_animated", False)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow would clip these at 255. 10- and 12-bit cameras fill few of the 16 bits.
-        values = np.nan_to_num(np.asarray(image, np.float32)).clip(min=0)
-        peak = float(values.max())
-        full = next((top for top in (255, 1023, 4095, 16383, 65535) if peak <= top), peak)
-        full = 1 if image.mode == "F" and peak <= 1 else full
-        image = Image.fromarray((values * (255 / full)).round().astype(np.uint8))
-    elif image.has_transparency_data:
+    if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def decode(
-    image: Image.Image, at_least: tuple[int, int] | None = None, upright: bool = True
+    image: Image.Image,
+    at_least: tuple[int, int] | None = None,
+    upright: bool = True,
+    pixel_range: PixelRange | None = None,
 ) -> Image.Image:
-    """Return it in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`."""
+    """An opened image in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`.
+
+    `pixel_range` applies to an image of more than 8 bits.
+    """
     check_pixels(image.height, image.width)
-    turn = orientation(image) if upright else 1
-    box = None
+    values = deep_values(image, colour=pixel_range is not None)  # first: EXIF can load a PNG
+    turn, box = orientation(image) if upright else 1, None
+    if values is not None:
+        image = as_8_bits(values, pixel_range)
     if at_least and (draft := image.draft(None, at_least if turn >= 5 else at_least[::-1])):
         box = draft[1]
     image.load()
     image = _as_rgb(image)
     if box and box[2:] != image.size:  # a reduced decode rounds its size up; labels do not
         image = image.resize(image.size, Image.Resampling.BILINEAR, box)
-    return image if turn == 1 else image.transpose(_TURNS[turn])
+    return image if turn == 1 else _turned(image, turn)
 
 
 def as_pixels(image: Image.Image) -> Tensor:
