@@ -1,16 +1,20 @@
 """Unpacking zip archives, with nothing written outside the target folder."""
 
 import shutil
+import struct
 import zipfile
 import zlib
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from anydet.errors import UserError, first_line
 from anydet.meter import Meter, side_console
 from anydet.storage.file_names import local_paths
+from anydet.storage.files import is_image_or_labels
+from anydet.storage.text_encodings import ZIP_WESTERN, encoding_of, wrong_encoding
 
 MAX_ARCHIVE_RATIO = 200  # of unpacked to packed size, for contents past 1 GiB
+_UTF8_FLAG = 0x800
+_UNICODE_PATH = 0x7075  # an extra field: a version, the checksum of the stored name, and UTF-8
 
 
 def safe_parts(name: str) -> tuple[str, ...] | None:
@@ -22,11 +26,38 @@ def safe_parts(name: str) -> tuple[str, ...] | None:
     return None if escapes else path.parts
 
 
-def _name(member: zipfile.ZipInfo) -> str:
-    if not member.flag_bits & 0x800:  # macOS writes UTF-8 without saying so
-        with suppress(UnicodeError):
-            return member.filename.encode("cp437").decode("utf-8")
-    return member.filename
+def _declared_name(member: zipfile.ZipInfo) -> str | None:
+    """A member's name, if the archive holds it as Unicode."""
+    if member.flag_bits & _UTF8_FLAG:
+        return member.filename
+    extra = member.extra
+    while len(extra) >= 4:
+        kind, size = struct.unpack("<HH", extra[:4])
+        if kind == _UNICODE_PATH and extra[5:9] == struct.pack("<I", zlib.crc32(_stored(member))):
+            return extra[9 : 4 + size].decode("utf-8")
+        extra = extra[4 + size :]
+    return None
+
+
+def _stored(member: zipfile.ZipInfo) -> bytes:
+    return member.orig_filename.encode(ZIP_WESTERN)  # which undoes zipfile's own decoding
+
+
+def _names(archive: Path, members: list[zipfile.ZipInfo]) -> dict[zipfile.ZipInfo, str]:
+    """Windows writes names in its local code page, and macOS in UTF-8, without saying so."""
+    names = {member: name for member in members if (name := _declared_name(member))}
+    undeclared = [member for member in members if member not in names]
+    needed = [member for member in undeclared if is_image_or_labels(member.filename)]
+    encoding = encoding_of(b"\n".join(map(_stored, needed)), ZIP_WESTERN)
+    if encoding is None:
+        raise wrong_encoding(f"{archive}, the names of its files", None)
+    for member in undeclared:
+        errors = "strict" if is_image_or_labels(member.filename) else "replace"
+        try:
+            names[member] = _stored(member).decode(encoding, errors)
+        except UnicodeError as error:
+            raise wrong_encoding(f"{archive}, the name {member.filename}", encoding) from error
+    return {member: names[member] for member in members}
 
 
 def _check_size(archive: Path, members: list[zipfile.ZipInfo], target: Path) -> None:
@@ -51,8 +82,8 @@ def unpack(archive: Path, target: Path) -> None:
             members = [m for m in opened.infolist() if not m.filename.endswith(("/", "\\"))]
             _check_size(archive, members, target)
             names = {}
-            for member in members:
-                if (parts := safe_parts(_name(member))) is None:
+            for member, name in _names(archive, members).items():
+                if (parts := safe_parts(name)) is None:
                     raise UserError(
                         f"{archive} holds {member.filename}, which would land outside its "
                         "folder. Pack the data again."

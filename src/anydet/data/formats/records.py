@@ -24,6 +24,21 @@ Features = Mapping[str, Sequence[Any]]
 PLACE = ", record at byte "
 
 
+def message_class(top: str, messages: Mapping[str, Sequence[tuple[str, int | str, bool]]]) -> Any:
+    """The protobuf class `top`. A field is its name, its type and whether it repeats."""
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name=f"{top}.proto", syntax="proto3")
+    for name, fields in messages.items():
+        message = file.message_type.add(name=name)
+        for number, (field, kind, repeated) in enumerate(fields, 1):
+            label = kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL
+            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=field, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(top))
+
+
 @cache
 def _example_class() -> Any:
     """The wire format of `tf.train.Example`, whose map is a list of key and value pairs."""
@@ -41,16 +56,7 @@ def _example_class() -> Any:
         "Features": [("pairs", "Pair", True)],
         "Example": [("features", "Features", False)],
     }
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for name, fields in messages.items():
-        message = file.message_type.add(name=name)
-        for number, (field, kind, repeated) in enumerate(fields, 1):
-            label = kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL
-            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
-            message.field.add(name=field, number=number, label=label, **typed)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return message_class("Example", messages)
 
 
 def _checksum(data: bytes) -> bytes:

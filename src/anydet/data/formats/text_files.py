@@ -1,21 +1,35 @@
-"""Reading label files in the encodings that people save them in."""
+"""Reading label files: plain text, JSON, XML and YAML, with errors that name the place."""
 
 import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 import msgspec
-import pydantic_core
 import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
-from anydet.data.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MAX_TEXT_BYTES, MAX_YAML_BYTES
+from anydet.data.limits import MAX_JSON_BYTES, MAX_TEXT_BYTES, MAX_YAML_BYTES
 from anydet.errors import UserError
+from anydet.storage.text_encodings import decoding_as as decoding_as
+from anydet.storage.text_encodings import encoding_of, wrong_encoding
+
+START_BYTES = 2**16
+
+# UTF-8 and UTF-16 are left out: tools write these words whatever a file is then saved as.
+_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w.-]+)""", re.I)
+# Windows programs declare the standard, and write Microsoft's extension of it.
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+# Comments, and paths on the labeller's machine, which may stay garbled.
+_UNUSED_TEXT = re.compile(
+    rb"<(path|folder|filename|database)>[^<]*|(?m:(^|\s)#.*|^(path|train|val|valid|test) *[:=].*)"
+    rb'|"(imagePath|description|contributor)"\s*:\s*"[^"]*'
+)
 
 
 def _read_bytes(path: Path, limit: int, only_start: bool = False) -> bytes:
@@ -28,79 +42,121 @@ def _read_bytes(path: Path, limit: int, only_start: bool = False) -> bytes:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
 
-def _decode(data: bytes, whole: bool = True) -> str:
-    # JSON's detector goes by byte-order marks and zero bytes, so it serves any text.
+def _encoding(path: Path, data: bytes) -> str | None:
+    """The encoding that a file declares, by a byte-order mark or as XML does, or else has."""
+    if (marked := json.detect_encoding(data)) != "utf-8":  # it serves any text
+        return marked
+    if not (declaration := _XML_DECLARATION.match(data)):
+        return encoding_of(data)
+    with suppress(LookupError):
+        name = codecs.lookup(declaration[1].decode().lower().replace("windows-31j", "cp932")).name
+        if not data.isascii() and name != "ascii" and b"<".decode(name, "replace") == "<":
+            return _SUPERSETS.get(name, name)
+    return encoding_of(data)
+
+
+def _decode(path: Path, data: bytes) -> str:
+    if (encoding := _encoding(path, data)) is None:
+        used = _UNUSED_TEXT.sub(lambda unused: b"\n" * unused[0].count(b"\n"), data)
+        if foreign := re.search(rb"[\x80-\xff]", used):
+            raise wrong_encoding(f"{path}, line {_line_at(used, foreign.start())}", None)
+        return data.decode("ascii", "replace")
     try:
-        return codecs.getincrementaldecoder(json.detect_encoding(data))().decode(data, whole)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")  # what Windows editors call ANSI
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise wrong_encoding(f"{path}, line {_line_at(data, error.start)}", encoding) from error
+
+
+def _line_at(data: bytes, position: int) -> int:
+    return 1 + (data.count(b"\n", 0, position) or data.count(b"\r", 0, position))
 
 
 def read_text(path: Path) -> str:
     """The text of a label file."""
-    return _decode(_read_bytes(path, MAX_TEXT_BYTES))
+    return _decode(path, _read_bytes(path, MAX_TEXT_BYTES))
 
 
 def read_start(path: Path) -> str:
-    """Return enough of a file to tell its format."""
-    return _decode(_read_bytes(path, 2**16, only_start=True), whole=False)
+    """Enough of a file to tell its format. Only its ASCII is sure to be right."""
+    data = _read_bytes(path, START_BYTES, only_start=True)
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+# Everything up to the next NaN or Infinity that is not inside a string.
+_UP_TO_CONSTANT = re.compile(
+    rb'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"?|-(?!Infinity)|N(?!aN)|I(?!nfinity))*+)(NaN|-?Infinity)?'
+)
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
+
+def _standard_json(path: Path) -> bytes:
+    """A file's JSON in UTF-8, without the two things that Python writes and the standard lacks."""
+    data = _read_bytes(path, MAX_JSON_BYTES)
+    if _encoding(path, data) != "utf-8":
+        data = _decode(path, data).encode()
+    # Looking for one letter is many times faster than for a word, and most files lack these.
+    if (b"N" in data and b"NaN" in data) or (b"I" in data and b"Infinity" in data):
+        # They become text, which the readers take for numbers.
+        data = _UP_TO_CONSTANT.sub(lambda m: b'%b"%b"' % m.groups() if m[2] else m[0], data)
+    if b"\\" in data and b"\\ud" in data:  # half of a surrogate pair
+        data = _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], data)
+    return data
+
+
+def _parse_json(path: Path, data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except RecursionError as error:
+        raise UserError(f"{path} has nesting past the parser's limit. Export it again.") from error
+    except UnicodeDecodeError as error:
+        raise wrong_encoding(path, "UTF-8") from error
+    except msgspec.DecodeError as error:
+        cause, _, byte = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
+        if not data.strip(b"\0 \t\r\n"):
+            cause = "it is empty, or holds only zero bytes"
+        elif byte or "truncated" in cause:
+            position = int(byte.rstrip(")")) if byte else len(data)
+            column = position - max(data.rfind(end, 0, position) for end in (b"\n", b"\r"))
+            cause += f" at line {_line_at(data, position)}, column {column}"
+        raise UserError(
+            f"{path} is not valid JSON: {cause}. Repair it, or export it again."
+        ) from error
 
 
 def read_json(path: Path) -> Any:
     """The content of a JSON file."""
-    data = _read_bytes(path, MAX_JSON_BYTES)
-    try:
-        return pydantic_core.from_json(data, cache_strings="keys")  # thrice json's speed
-    except ValueError as error:  # or else it is in another encoding, or broken
-        if "recursion limit" in str(error):
-            raise UserError(
-                f"{path} has nesting past the limit of {MAX_JSON_DEPTH} levels. Export it again."
-            ) from error
-    try:
-        return json.loads(_decode(data))
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-    except (RecursionError, ValueError):
-        cause = "its nesting or its numbers are too large"
-    raise UserError(f"{path} is not valid JSON: {cause}. Repair it, or export it again.")
+    return _parse_json(path, _standard_json(path))
 
 
 class _LongList(Sequence[Any]):
     """A JSON list whose items are parsed when they are asked for, and not kept."""
 
-    def __init__(self, items: list[msgspec.Raw]) -> None:
-        self._items = items
+    def __init__(self, path: Path, items: list[msgspec.Raw]) -> None:
+        self._path, self._items = path, items
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, where: Any) -> Any:
         if not isinstance(where, slice):
-            return pydantic_core.from_json(bytes(self._items[where]))
-        return pydantic_core.from_json(
-            b"[%b]" % b",".join(self._items[where]), cache_strings="keys"
-        )
+            return _parse_json(self._path, bytes(self._items[where]))
+        return _parse_json(self._path, b"[%b]" % b",".join(self._items[where]))
 
 
 def read_json_with_long_list(path: Path, key: str) -> Any:
     """Like `read_json`, at a fraction of the memory for an object that is mostly the list `key`."""
+    data = _standard_json(path)
     with suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
-        parts = msgspec.json.decode(_read_bytes(path, MAX_JSON_BYTES), type=dict[str, msgspec.Raw])
-        items = _LongList(msgspec.json.decode(parts.pop(key), type=list[msgspec.Raw]))
-        return {name: pydantic_core.from_json(bytes(p)) for name, p in parts.items()} | {key: items}
-    return read_json(path)  # which knows other encodings, and names what is wrong
+        parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+        items = _LongList(path, msgspec.json.decode(parts.pop(key), type=list[msgspec.Raw]))
+        return {name: msgspec.json.decode(part) for name, part in parts.items()} | {key: items}
+    return _parse_json(path, data)  # it has another shape, or is broken
 
 
 def read_xml(path: Path) -> Element:
     """The root of an XML file. Entities are refused."""
-    data = _read_bytes(path, MAX_TEXT_BYTES)
     try:
-        try:
-            return ElementTree.fromstring(data)  # in the encoding that the file declares
-        except DefusedXmlException:
-            raise
-        except (ParseError, ValueError, LookupError):
-            return ElementTree.fromstring(_decode(data).lstrip())
+        return ElementTree.fromstring(read_text(path).lstrip())
     except DefusedXmlException as error:
         raise UserError(f"{path} defines XML entities, which are refused. Remove them.") from error
     except (ParseError, ValueError) as error:
@@ -109,7 +165,7 @@ def read_xml(path: Path) -> Element:
 
 def read_yaml(path: Path) -> Any:
     """Return lists, mappings and texts alone: no tag builds an object, and `no` stays a word."""
-    text = _decode(_read_bytes(path, MAX_YAML_BYTES))
+    text = _decode(path, _read_bytes(path, MAX_YAML_BYTES))
     # A Windows path in double quotes is not valid YAML, and people write it all the same.
     text = re.sub(r'"[A-Za-z]:\\[^"\n]*"', lambda quoted: quoted[0].replace("\\", "/"), text)
     try:
@@ -120,21 +176,44 @@ def read_yaml(path: Path) -> Any:
 
 
 # What Python raises when parsed content is not of the shape that a reader expects.
-MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+MALFORMED = (
+    KeyError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    IndexError,
+    OverflowError,
+    RecursionError,
+)
 
 
 class Place:
-    """Where in a file a reader is."""
+    """Where in a file a reader is: in words, and for XML as an element."""
 
     now: object = "its top level"
+    element: Element | None = None
+
+
+def _line_of(path: Path, root: Element, element: Element) -> int:
+    """The parser keeps no positions, so the element's tag is counted out in the text."""
+    text = "\n".join(read_text(path).splitlines())
+    text = re.sub(r"(?s)<!--.*?-->", lambda comment: "\n" * comment[0].count("\n"), text)
+    tags = re.finditer(rf"<{re.escape(element.tag)}[\s/>]", text)
+    tag = next(islice(tags, list(root.iter(element.tag)).index(element), None), None)
+    return 1 + text.count("\n", 0, tag.start() if tag else 0)
 
 
 @contextmanager
-def located_errors(path: Path | str) -> Iterator[Place]:
-    """Report a missing field or a wrong value as the user's error, with its place."""
+def located_errors(path: Path | str, root: Element | None = None) -> Iterator[Place]:
+    """Report a missing field or a wrong value as the user's error, with its place.
+
+    With the `root` of an XML file, the error also gives the line of `Place.element`.
+    """
     place = Place()
     try:
         yield place
     except MALFORMED as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        if root is not None and place.element is not None:
+            cause += f" (line {_line_of(Path(path), root, place.element)})"
         raise UserError(f"{path}, {place.now}: {cause}. Correct it, or export again.") from error

@@ -15,8 +15,9 @@ from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.coco import id_key
+from anydet.data.formats.label_maps import read_label_map
 from anydet.data.formats.records import Features, open_record, read_records
-from anydet.data.formats.text_files import located_errors, read_text
+from anydet.data.formats.text_files import located_errors
 from anydet.data.images import DECODE_ERRORS, why_unreadable
 from anydet.data.index import Index
 from anydet.data.limits import check_pixels
@@ -45,13 +46,7 @@ def _label_map(tree: Tree, shard: Path) -> dict[int, str]:
     """The names in the nearest .pbtxt file."""
     paths = [path for path in tree.files(".pbtxt") if shard.is_relative_to(path.parent)]
     paths = sorted(paths, key=lambda path: -len(path.parts)) or list(tree.files(".pbtxt"))
-    names = {}
-    for item in re.split(r"\bitem\s*:?\s*\{", read_text(paths[0]))[1:] if paths else ():
-        fields = {key: text for key, _, text in re.findall(r"""(\w+)\s*:\s*(["'])(.*)\2""", item)}
-        name = fields.get("display_name") or fields.get("name")
-        if name and (number := re.search(r"\bid\s*:\s*(\d{1,18})", item)):
-            names[int(number[1])] = name
-    return names
+    return read_label_map(paths[0]) if paths else {}
 
 
 def _text(value: Any) -> str:
