@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from support.datasets import bitmap, kinds, load
-from support.label_writers import WRITERS, Saver
+from support.label_writers import CLASS_WRITERS, WRITERS, Saver
 
 from anydet.data.loading.batches import DetectionBatches
 from anydet.data.loading.image_cache import ImageSource
@@ -16,6 +16,7 @@ from anydet.errors import UserError
 from anydet.storage.files import IMAGE_SUFFIXES
 
 every_writer = pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__[6:])
+every_class_writer = pytest.mark.parametrize("write", CLASS_WRITERS, ids=CLASS_WRITERS.values())
 
 
 @every_writer
@@ -25,7 +26,10 @@ def test_what_is_written_is_read_back(write, tmp_path):
         write(saver := Saver(tmp_path / f"dätä {seed}", seed))
         dataset = load(saver.root)
         assert (dataset.format, dataset.held_out) == (name, False), seed
-        assert set(kinds(dataset)) <= {"empty_image", "no_label_file", "not_an_object"}, seed
+        harmless = {"empty_image", "no_label_file", "not_an_object"}
+        if write.__name__ == "write_class_maps":
+            harmless.add("class_maps")
+        assert set(kinds(dataset)) <= harmless, seed
         for split, pictures in saver.splits.items():
             index, actual, expected = dataset.splits[split], [], []
             for row in range(len(index)):
@@ -45,6 +49,21 @@ def test_what_is_written_is_read_back(write, tmp_path):
                 ]
                 expected.append((picture.size, objects))
             assert sorted(actual) == sorted(expected), seed
+
+
+@every_class_writer
+def test_written_classes_are_read_back(write, tmp_path):
+    for seed in range(10):
+        write(saver := Saver(tmp_path / f"dätä {seed}", seed))
+        dataset = load(saver.root, task="classes")
+        assert (dataset.format, dataset.held_out) == (CLASS_WRITERS[write], False), seed
+        assert set(kinds(dataset)) <= {"absent_class", "untrained_class"}, seed
+        for split, pictures in saver.splits.items():
+            index = dataset.splits[split]
+            actual = [
+                (index.size(row), index.classes.names[n]) for row, n in enumerate(index.labels)
+            ]
+            assert sorted(actual) == sorted((p.size, p.label) for p in pictures), seed
 
 
 REPLACEMENTS = [
@@ -75,24 +94,40 @@ def mutated(data, rng):
     )
 
 
-@every_writer
-def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
-    saver, rng, results = Saver(tmp_path, 1), np.random.default_rng(0), 0
+def mutations(write, root):
+    """Write a dataset, and yield 40 times, each time with one of its label files damaged."""
+    saver, rng = Saver(root, 1), np.random.default_rng(0)
     saver.encoding = "utf-8"
     write(saver)
-    files = sorted(
-        p for p in tmp_path.rglob("[!.]*.*") if p.is_file() and "__MACOSX" not in p.parts
-    )
+    files = sorted(p for p in root.rglob("[!.]*.*") if p.is_file() and "__MACOSX" not in p.parts)
     files = [p for p in files if p.suffix.lower() not in IMAGE_SUFFIXES] or files
     for _ in range(40):
         path = files[rng.integers(len(files))]
         original = path.read_bytes()
         path.write_bytes(mutated(original, rng))
+        yield
+        path.write_bytes(original)
+
+
+@every_writer
+def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
+    results = 0
+    for _ in mutations(write, tmp_path):
         with suppress(UserError):
             for index in load(tmp_path, max_dropped=1.0).splits.values():
                 rules, rows = Preprocessing(32, canvas=(32, 64)), list(range(len(index)))
                 batches = DetectionBatches(ImageSource(index), rules, NO_AUGMENTATION, masks=True)
                 assert batches[BatchPlan(rows, (32, 64), rows)].targets.boxes.isfinite().all()
             results += 1
-        path.write_bytes(original)
+    assert results
+
+
+@every_class_writer
+def test_a_mutated_file_gives_a_class_per_image_or_a_clear_error(write, tmp_path):
+    results = 0
+    for _ in mutations(write, tmp_path):
+        with suppress(UserError):
+            for index in load(tmp_path, task="classes", max_dropped=1.0).splits.values():
+                assert (np.diff(index.object_offsets) == 1).all()
+            results += 1
     assert results

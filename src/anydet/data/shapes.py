@@ -35,6 +35,19 @@ def rectangle(x1: float, y1: float, x2: float, y2: float, radians: float = 0) ->
     return _turned(corners, ((x1 + x2) / 2, (y1 + y2) / 2), radians)
 
 
+def rectangle_from_corner(
+    x: float, y: float, width: float, height: float, radians: float
+) -> list[float]:
+    """A rectangle that is turned about its top left corner."""
+    return _turned(np.array([[0, 0], [width, 0], [width, height], [0, height]]), (x, y), radians)
+
+
+def turned_box(box: Sequence[float], degrees: float) -> tuple[float, float, float, float]:
+    """The upright box around x, y, width, height, once that is turned about its centre."""
+    x, y, width, height = map(float, box)
+    return extent(rectangle(x, y, x + width, y + height, math.radians(degrees)))
+
+
 def extent(outline: Sequence[float]) -> tuple[float, float, float, float]:
     """x, y, x, y, ... -> x, y, width, height."""
     xs, ys = outline[::2], outline[1::2]
@@ -43,9 +56,14 @@ def extent(outline: Sequence[float]) -> tuple[float, float, float, float]:
 
 @dataclass
 class Parts:
-    """The shapes that a tool has grouped into one object, on an image of `size`."""
+    """The shapes that a tool has grouped into one object, on an image of `size`.
+
+    Beside a polygon or a mask, a box is a part of the mask in LabelMe. In CVAT it only bounds the
+    object, which `fills_boxes=False` says.
+    """
 
     size: Size
+    fills_boxes: bool = True
     polygons: list[list[float]] = field(default_factory=list)
     boxes: list[list[float]] = field(default_factory=list)  # as outlines; alone they are no mask
     _masks: list[np.ndarray] = field(default_factory=list)
@@ -60,16 +78,32 @@ class Parts:
         ]
         self._masks.append(encode_window(window, max(top, 0), max(left, 0), self.size))
 
+    def add_polygon(self, outline: list[float], holes: list[list[float]]) -> None:
+        """Add a polygon, which becomes a mask if it has holes."""
+        if len(outline) < 6 or not (cut := self._encoded(holes)):
+            self.polygons.append(outline)
+            return
+        whole = mask_codec.decode(mask_codec.merge(self._encoded([outline])))
+        self.add_bitmap(whole > mask_codec.decode(mask_codec.merge(cut)), 0, 0)
+
+    def _encoded(self, outlines: list[list[float]]) -> list[dict[str, Any]]:
+        if not (outlines := [outline for outline in outlines if len(outline) >= 6]):
+            return []
+        check_pixels(*self.size)
+        if min(self.size) <= 0:
+            raise ValueError("it has a mask, and its image's size is not given")
+        if not all(abs(number) < MAX_COORDINATE for outline in outlines for number in outline):
+            raise ValueError("its polygon lies far outside its image")
+        return mask_codec.frPyObjects(outlines, *self.size)
+
     def arguments(self) -> dict[str, Any]:
         """For `IndexBuilder.add_object`."""
-        outlines = self.polygons + self.boxes
+        corners = [number for outline in self.boxes for number in outline]
+        if not (self._masks or self.polygons):
+            return {"box": extent(corners)}
+        outlines = self.polygons + self.boxes if self.fills_boxes else self.polygons
+        box = extent(corners) if corners and not self.fills_boxes else None
         if not self._masks:
-            if self.polygons:
-                return {"polygons": outlines}
-            return {"box": extent([number for outline in outlines for number in outline])}
-        encoded = [compress(runs, self.size) for runs in self._masks]
-        if outlines := [outline for outline in outlines if len(outline) >= 6]:
-            if not all(abs(number) < MAX_COORDINATE for outline in outlines for number in outline):
-                raise ValueError("its polygon lies far outside its image")
-            encoded += mask_codec.frPyObjects(outlines, *self.size)
-        return {"runs": (parse_counts(mask_codec.merge(encoded)["counts"]), self.size)}
+            return {"box": box, "polygons": outlines}
+        encoded = [compress(runs, self.size) for runs in self._masks] + self._encoded(outlines)
+        return {"box": box, "runs": (parse_counts(mask_codec.merge(encoded)["counts"]), self.size)}

@@ -7,7 +7,8 @@ from contextlib import suppress
 _FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff gif avif ppm pgm jp2"
 IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _FORMATS.split())
 RECORDS = ".tfrecord"
-LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", ".pbtxt", RECORDS}
+_LABEL_FORMATS = "json xml txt csv tsv yaml yml data names labels pbtxt"
+LABEL_SUFFIXES = {RECORDS, *(f".{suffix}" for suffix in _LABEL_FORMATS.split())}
 _RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|records?)(-\d+-of-\d+)?(\.gz)?$|-\d{5}-of-\d{5}$")
 _LITTER = {"__MACOSX", "$RECYCLE.BIN", "$Recycle.Bin"}
 

@@ -4,7 +4,7 @@ import operator
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -20,8 +20,10 @@ from anydet.data.discovery.tree import Tree, split_of
 from anydet.data.images import DECODE_ERRORS, orientation
 from anydet.errors import UserError
 from anydet.storage.files import IMAGE_SUFFIXES
+from anydet.storage.text_encodings import wrong_encoding
 
 _NOT_PHOTOS = re.compile("mask|label|segmentation|annotation|thumb|visuali[sz]", re.IGNORECASE)
+_UPLOAD_PREFIX = re.compile("[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name
 
 
 def stem_of(name: str) -> str:
@@ -34,6 +36,23 @@ def stem_of(name: str) -> str:
 def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
     """The number of leading parts that two paths have in common."""
     return len(list(takewhile(bool, map(operator.eq, first, second))))
+
+
+def _path_in(given: str) -> str:
+    """The path in an image's address, with forward slashes."""
+    if "?d=" in given and "/local-files" in given:  # Label Studio's
+        given = unquote(given.partition("?d=")[2])
+    elif "://" in given:
+        with suppress(ValueError):
+            given = unquote(urlsplit(given).path)
+    return given.replace("\\", "/")
+
+
+def _without_prefix(given: str) -> str | None:
+    folder, _, name = _path_in(given).rpartition("/")
+    if not (prefix := _UPLOAD_PREFIX.match(name)):
+        return None
+    return f"{folder}/{unquote(name[prefix.end() :])}"
 
 
 class ImageFinder:
@@ -75,8 +94,7 @@ class ImageFinder:
         return ranks
 
     def _best(self, given: str) -> tuple[Path, str] | None:
-        path = unquote(urlsplit(given).path) if "://" in given else given
-        *parents, name = path.replace("\\", "/").split("/")
+        *parents, name = _path_in(given).split("/")
         candidates = self._by_stem.get(stem_of(name)) or self._by_stem.get(
             stem_of(unquote(name)), []
         )
@@ -97,11 +115,24 @@ class ImageFinder:
             )
         return best
 
+    def _matches(self, names: Sequence[str]) -> list[tuple[Path, str] | None]:
+        found = [self._best(name) for name in names]
+        lost = [name for name, match in zip(names, found, strict=True) if match is None]
+        if not lost:
+            return found
+        if garbled := next((name for name in lost if "\N{REPLACEMENT CHARACTER}" in name), None):
+            raise wrong_encoding(f"{self.labels}, the name {garbled}", None)
+        bare = {name: self._best(short) for name in lost if (short := _without_prefix(name))}
+        # Two uploads of one name are different pictures, and the file can be only one of them.
+        claims = Counter([*bare.values(), *set(found)])
+        bare = {name: match for name, match in bare.items() if claims[match] == 1}
+        return [match or bare.get(name) for name, match in zip(names, found, strict=True)]
+
     def find(self, names: Sequence[str]) -> list[str]:
         """Return a path per name. One that is not found gets a path that the audit will miss."""
         if self.tree is None:
             return list(names)
-        found = [self._best(name) for name in names]
+        found = self._matches(names)
         # A split may live wholly in another's folder. A lone match there is a different picture.
         at_home = [match is not None and self._folder_ranks[match[0]][0] for match in found]
         strays_allowed = sum(at_home) * 2 <= sum(match is not None for match in found)
@@ -113,9 +144,16 @@ class ImageFinder:
             for name, match, home in zip(names, found, at_home, strict=True)
         ]
 
+    def _twin_name(self, stem: str) -> str:
+        """The labels of a.png are a.txt or a.png.txt. The latter's image could be a.png.jpg too."""
+        is_whole_name = stem[stem.rfind(".") :].lower() in IMAGE_SUFFIXES
+        if is_whole_name and not (self.tree and stem_of(f"{stem}.jpg") in self._by_stem):
+            return stem
+        return f"{stem}.jpg"
+
     def twins(self, label_files: Sequence[Path]) -> list[str]:
         """Return the image that has the name of each label file."""
-        names = [f"{file.parent.as_posix()}/{file.stem}.jpg" for file in label_files]
+        names = [f"{file.parent.as_posix()}/{self._twin_name(file.stem)}" for file in label_files]
         found = self.find([re.sub(r"(?i)(.*)/labels/", r"\1/images/", name) for name in names])
         return found if self.tree else [Path(name).name for name in names]
 

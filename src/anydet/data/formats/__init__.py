@@ -14,7 +14,13 @@ from anydet.data.settings import DataSettings
 from anydet.registry import Registry
 
 # Where a folder holds several formats, the first wins. Users' formats come after these.
-_BUILT_IN = ("coco", "cvat", "via", "labelme", "voc", "yolo", "masks", "tfrecord", "folders")
+_BUILT_IN = (
+    *("coco", "cvat", "via", "labelme", "voc", "yolo", "masks", "tfrecord"),
+    *("label_studio", "createml", "supervisely", "csv_boxes", "kitti", "dota"),
+    *("labelme_flags", "label_studio_choices", "csv_classes", "folders"),
+)
+
+ONLY_CLASS = "object"  # the name that objects get when their labels have no classes
 
 
 class Reading(NamedTuple):

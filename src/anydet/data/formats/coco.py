@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,9 @@ import numpy as np
 from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.tree import Source, Tree
-from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.data.formats.findings import Quirk
+from anydet.data.formats.sniffing import with_damaged
 from anydet.data.formats.text_files import (
     MALFORMED,
     Place,
@@ -21,14 +24,18 @@ from anydet.data.formats.text_files import (
     read_json_with_long_list,
     read_start,
 )
+from anydet.data.formats.upright_labels import labelled_upright
 from anydet.data.run_lengths import parse_counts
+from anydet.data.shapes import turned_box
 from anydet.errors import UserError
 
 _CHUNK = 2000
 _KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _USUAL_NAMES = re.compile("instances|annotations|coco", re.IGNORECASE)
-_OTHER_FORMATS = re.compile(r'"(shapes|regions|imageData|_via_settings)"\s*:')
-_OTHER_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info")
+_OTHER_FORMATS = re.compile(r'"(shapes|regions|imageData|_via_settings|classTitle|from_name)"\s*:')
+_OTHER_TASKS = re.compile(
+    "(?<![a-z])((person_)?keypoints|captions|panoptic|stuff|image_info)", re.IGNORECASE
+)
 
 
 def _is_coco(path: Path) -> bool:
@@ -51,8 +58,18 @@ def discover(tree: Tree) -> list[Source]:
         for name in names
         if (len(names) < 200 or _USUAL_NAMES.search(name)) and _is_coco(folder / name)
     ]
-    paths = [path for path in paths if not _OTHER_TASKS.match(path.name)] or paths
-    return [tree.source(path) for path in paths]
+    sources = [tree.source(path) for path in paths]
+    plain = [source for source in sources if not _OTHER_TASKS.search(source.path.name)]
+    splits = {source.split for source in plain}
+    # COCO's own files start with their task. A user's may have the word anywhere, and be all
+    # that its split has. Keypoint files have boxes too, so they serve when there are no others.
+    chosen = [
+        source
+        for source in sources
+        if source in plain or not (source.split in splits or _OTHER_TASKS.match(source.path.name))
+    ]
+    chosen = chosen or [source for source in sources if "keypoints" in source.path.name] or sources
+    return with_damaged(tree, chosen, ".json")
 
 
 def id_key(value: object) -> int | str:
@@ -71,7 +88,8 @@ def _flag(value: object) -> bool:
 
 
 def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int | str, int]:
-    used = cache(lambda: {id_key(item["category_id"]) for item in content["annotations"]})
+    items = content["annotations"]
+    used = cache(lambda: {id_key(item["category_id"]) for item in items if "category_id" in item})
     categories = {id_key(category["id"]): category for category in content["categories"]}
     children = Counter(category.get("supercategory") for category in categories.values())
     for key, category in list(categories.items()):
@@ -100,6 +118,28 @@ def read_segmentation(value: Any) -> dict[str, Any]:
     return {"polygons": value}
 
 
+def _is_label_studio(content: dict[str, Any]) -> bool:
+    return (
+        isinstance(info := content.get("info"), dict) and info.get("contributor") == "Label Studio"
+    )
+
+
+def _box_ends(content: dict[str, Any]) -> Iterator[tuple[int | str, float, float]]:
+    """Each box's image id, right edge and bottom edge."""
+    for item in content["annotations"]:
+        with suppress(*MALFORMED):  # it is reported when it is added
+            x, y, width, height = map(float, item["bbox"])
+            yield id_key(item["image_id"]), x + width, y + height
+
+
+def _rotation(item: dict[str, Any]) -> float:
+    """CVAT's export has the box before it was turned, and the degrees among its attributes."""
+    attributes = item.get("attributes")
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    is_number = isinstance(degrees, int | float) and not isinstance(degrees, bool)
+    return float(degrees or 0) if is_number else 0
+
+
 def _read_images(
     content: dict[str, Any], reading: Reading, place: Place
 ) -> dict[int | str, int | None]:
@@ -113,15 +153,23 @@ def _read_images(
         [str(i.get("file_name") or i.get("coco_url") or key) for i in entries[key]] for key in keys
     ]
     rows: dict[int | str, int | None] = dict.fromkeys(keys)
-    for key, own, file in zip(
-        keys, names, reading.images.find([own[0] for own in names]), strict=True
-    ):
+    files, sizes = reading.images.find([own[0] for own in names]), []
+    for key in keys:
+        place.now, image = f"image {key}", entries[key][0]
+        sizes.append((int(float(image.get("height") or 0)), int(float(image.get("width") or 0))))
+    upright = set()
+    if reading.images.tree and reading.settings.exif != "ignore":
+        images = dict(zip(keys, zip(files, sizes, strict=True), strict=True))
+        upright = labelled_upright(images, _box_ends(content), _is_label_studio(content))
+    for key, own, file, (height, width) in zip(keys, names, files, sizes, strict=True):
         place.now, image = f"image {key}", entries[key][0]
         if len(set(own)) > 1:  # its annotations would fit either
             builder.findings.note(Problem.SHARED_IMAGE_ID, *(f"{name} (id {key})" for name in own))
             continue
         builder.findings.note(Problem.REPEATED_IMAGE, *own[1:])
-        height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
+        if key in upright:
+            height, width = width, height
+            builder.findings.note(Quirk.UPRIGHT_LABELS, file)
         rows[key] = builder.add_image(image["id"], file, height, width)
     return rows
 
@@ -141,6 +189,8 @@ class _Objects:
         ids = [str(item["id"]) for item in items]
         if len(set(ids)) < len(ids) or not self.seen.isdisjoint(ids):
             raise ValueError("an id is repeated")
+        if any(_rotation(item) for item in items if "attributes" in item):
+            raise ValueError("a box is turned")
         self.builder.add_plain_objects(
             [int(self.rows[item["image_id"]]) for item in items],
             [self.labels[item["category_id"]] for item in items],
@@ -152,27 +202,44 @@ class _Objects:
         )
         self.seen.update(ids)
 
+    def _label(self, item: dict[str, Any]) -> int | None:
+        if (category := item.get("category_id")) is None:  # as VIA exports regions without a class
+            if not self.labels:
+                return self.builder.add_class(ONLY_CLASS, 1)
+            return next(iter(self.labels.values())) if len(self.labels) == 1 else None
+        if id_key(category) not in self.labels:
+            raise ValueError(f"category_id {category} is not among the categories")
+        return self.labels[id_key(category)]
+
     def add(self, item: dict[str, Any], object_id: str) -> None:
+        """The careful route, for one annotation."""
         row, findings = self.rows.get(image_id := id_key(item["image_id"])), self.builder.findings
-        label = self.labels.get(id_key(item["category_id"]))
-        if label is None:
-            raise ValueError(f"category_id {item['category_id']} is not among the categories")
+        label, box = self._label(item), item.get("bbox") or None
         if row is None:
             if image_id not in self.rows:
                 findings.note(Problem.UNKNOWN_IMAGE, f"{self.path} (annotation {object_id})")
             return
+        example = f"{self.builder.files[row]} (annotation {object_id})"
+        shape = read_segmentation(item.get("segmentation"))
+        if item.get("keypoints") and not (box or "runs" in shape or any(shape.get("polygons", ()))):
+            findings.note(Problem.NOT_AN_OBJECT, example)
+            return
+        if label is None:
+            findings.note(Problem.UNNAMED_OBJECT, example)
+            return
+        if box and not shape and (degrees := _rotation(item)):
+            box = turned_box(box, degrees)
         if object_id in self.seen:
-            example = f"{self.builder.files[row]} (annotation {object_id})"
             findings.note(Problem.SHARED_OBJECT_ID, example)
         self.seen.add(object_id)
         self.builder.add_object(
             row,
             label,
             object_id,
-            item.get("bbox") or None,
+            box,
             area=item.get("area") or np.nan,
             crowd=_flag(item.get("iscrowd")),
-            **read_segmentation(item.get("segmentation")),
+            **shape,
         )
 
 

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -13,12 +14,23 @@ from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.tree import Source, Tree, split_named
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.text_files import located_errors, read_start, read_text, read_xml
+from anydet.data.formats.sniffing import with_damaged
+from anydet.data.formats.text_files import Place, located_errors, read_start, read_text, read_xml
 from anydet.data.limits import check_pixels
 from anydet.data.shapes import Parts, ellipse, rectangle
 from anydet.data.transforms.canvases import Size
 
-Frame = tuple[str, Size, list[Element]]
+_MAX_FRAMES = 2_000_000  # of a video, which is 18 hours at 30 a second
+
+
+class _Frame(NamedTuple):
+    """An image, or a frame of a video."""
+
+    name: str
+    size: Size
+    shapes: list[Element]
+    folder: str = ""  # of a video's frames, which each subset of a project numbers anew
+    is_optional: bool = False  # it has no shapes, and may have been deleted or not exported
 
 
 def _splits_in(path: Path) -> set[str | None]:
@@ -37,29 +49,75 @@ def discover(tree: Tree) -> list[Source]:
                 splits = _splits_in(path)
                 own = [Source(split, path) for split in sorted(splits, key=str)]
                 sources += own if any(splits) else [tree.source(path)]
-    return sources
+    return with_damaged(tree, sources, ".xml")
 
 
 def _size(height: str | None, width: str | None) -> Size:
     return int(float(height or 0)), int(float(width or 0))
 
 
-def _frames(root: Element, split: str | None) -> Iterator[Frame]:
+def _video_frames(root: Element) -> Iterator[tuple[str, range, Size]]:
+    """Each task's subset, frame numbers and size. A project counts on from one task to the next."""
+    tasks = root.findall("meta/project/tasks/task")
+    offsets: Counter[str] = Counter()
+    for task in tasks or root.findall("meta/task") or root.findall("meta/job"):
+        subset = (task.findtext("subset") or "default") if tasks else ""
+        step = re.search(r"step\s*=\s*([1-9]\d*)", task.findtext("frame_filter") or "")
+        stride, count = int(step[1]) if step else 1, int(task.findtext("size") or 0)
+        if count > _MAX_FRAMES:
+            raise ValueError(f"a task's {count:,} frames are past the limit of {_MAX_FRAMES:,}")
+        first = offsets[subset] + int(task.findtext("start_frame") or 0)
+        offsets[subset] = first + stride * count
+        yield subset, range(first, offsets[subset], stride), _original_size(task, root)
+
+
+def _original_size(*places: Element) -> Size:
+    for place in places:
+        if (size := place.find(".//original_size")) is not None:
+            return _size(size.findtext("height"), size.findtext("width"))
+    return 0, 0
+
+
+def _tracked_frames(root: Element, tracks: list[Element]) -> Iterator[_Frame]:
+    """Every frame of the videos. One that no track crosses is background."""
+    outlined = {
+        t.get("group_id")
+        for t in tracks
+        if t.find("polygon") is not None or t.find("mask") is not None
+    }
+    in_project = root.find("meta/project/tasks/task") is not None
+    shapes, sizes = defaultdict(list), {}
+    for track in tracks:
+        subset = track.get("subset", "default") if in_project else ""
+        for shape in track:
+            if shape.get("outside") != "1":
+                shape.set("label", track.attrib["label"])
+                if (group := track.get("group_id")) and group in outlined:
+                    shape.set("group_id", group)
+                shapes[subset, int(shape.attrib["frame"])].append(shape)
+    splits = {split_named(subset) for subset, _ in shapes}
+    for subset, numbers, size in _video_frames(root):
+        if split_named(subset) in splits:
+            sizes |= {(subset, number): size for number in numbers}
+    # A frame outside every task's range takes the one size that there is, or else its image's.
+    known = set(sizes.values())
+    usual = (0, 0) if len(known) > 1 else _original_size(root)
+    for key in sorted(sizes.keys() | shapes.keys()):
+        name = f"frame_{key[1]:06d}.png"
+        yield _Frame(name, sizes.get(key, usual), shapes.get(key, []), key[0], key not in shapes)
+
+
+def _frames(root: Element, split: str | None) -> list[_Frame]:
     items = root.findall("image") + root.findall("track")
     if len({split_named(item.get("subset", "")) for item in items}) > 1:
         items = [item for item in items if split_named(item.get("subset", "")) == split]
-    by_frame = defaultdict(list)
-    for item in items:
-        if item.tag == "image":
-            yield item.attrib["name"], _size(item.get("height"), item.get("width")), list(item)
-            continue
-        for shape in item:
-            if shape.get("outside") != "1":
-                shape.set("label", item.attrib["label"])
-                by_frame[int(shape.attrib["frame"])].append(shape)
-    size = _size(*(root.findtext(f".//original_size/{side}") for side in ("height", "width")))
-    for frame, shapes in sorted(by_frame.items()):
-        yield f"frame_{frame:06d}.png", size, shapes
+    frames = [
+        _Frame(item.attrib["name"], _size(item.get("height"), item.get("width")), list(item))
+        for item in items
+        if item.tag == "image"
+    ]
+    tracks = [item for item in items if item.tag == "track"]
+    return [*frames, *_tracked_frames(root, tracks)] if tracks else frames
 
 
 def _add_shape(parts: Parts, shape: Element) -> None:
@@ -88,16 +146,17 @@ def _add_shape(parts: Parts, shape: Element) -> None:
         )
 
 
-def _add_objects(builder: IndexBuilder, row: int, frame: Frame) -> None:
-    name, size, shapes = frame
+def _add_objects(builder: IndexBuilder, row: int, frame: _Frame, place: Place) -> None:
     objects: dict[tuple[str, object], Parts] = {}
-    for number, shape in enumerate(shapes, 1):
+    for number, shape in enumerate(frame.shapes, 1):
+        place.element = shape
         if shape.tag in ("box", "ellipse", "polygon", "mask"):
             group = shape.get("group_id", "0")
             key = shape.attrib["label"], number if group == "0" else f"group {group}"
-            _add_shape(objects.setdefault(key, Parts(size)), shape)
+            _add_shape(objects.setdefault(key, Parts(frame.size, fills_boxes=False)), shape)
         elif shape.tag != "tag":
-            builder.findings.note(Problem.NOT_AN_OBJECT, f"{name} ({shape.tag} {number})")
+            builder.findings.note(Problem.NOT_AN_OBJECT, f"{frame.name} ({shape.tag} {number})")
+    place.element = None
     for (label, object_id), parts in objects.items():
         builder.add_object(row, builder.add_class(label), object_id, **parts.arguments())
 
@@ -105,14 +164,19 @@ def _add_objects(builder: IndexBuilder, row: int, frame: Frame) -> None:
 def read(source: Source, reading: Reading) -> None:
     """Add the images or frames of a CVAT file, and their objects."""
     root, builder = read_xml(source.path), reading.builder
-    with located_errors(source.path) as place:
+    with located_errors(source.path, root) as place:
         for label in root.iterfind("meta/*/labels/label"):
             if label.findtext("type") not in ("tag", "points", "polyline", "skeleton"):
                 builder.add_class(label.findtext("name") or "")
-        frames = list(_frames(root, source.split))
-        for frame, file in zip(frames, reading.images.find([f[0] for f in frames]), strict=True):
-            place.now = f"image {frame[0]}"
-            _add_objects(builder, builder.add_image(frame[0], file, *frame[1]), frame)
+        frames = _frames(root, source.split)
+        paths = [f"{frame.folder}/{frame.name}".removeprefix("/") for frame in frames]
+        several_subsets = len({frame.folder for frame in frames}) > 1
+        for frame, path, file in zip(frames, paths, reading.images.find(paths), strict=True):
+            if frame.is_optional and reading.images.tree and not Path(file).exists():
+                continue
+            place.now = f"image {frame.name}"
+            row = builder.add_image(path if several_subsets else frame.name, file, *frame.size)
+            _add_objects(builder, row, frame, place)
 
 
 CVAT = register_format(LabelFormat("cvat", discover, read, single_file=True, records_sizes=True))

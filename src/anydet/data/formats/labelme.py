@@ -4,21 +4,23 @@ import base64
 import io
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from anydet.data.audit.findings import Problem
 from anydet.data.builder import class_name
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.text_files import located_errors, read_json, read_start
-from anydet.data.images import DECODE_ERRORS, why_unreadable
+from anydet.data.formats.embedded_masks import png_mask
+from anydet.data.formats.sniffing import files_per_image
+from anydet.data.formats.text_files import located_errors, read_json
 from anydet.data.index import Index, open_file
-from anydet.data.limits import check_pixels
 from anydet.data.shapes import Parts, ellipse, extent
+from anydet.errors import UserError
 from anydet.storage.files import suffix_of
 
 # The picture may come first, and fill all of the file's start.
@@ -26,13 +28,32 @@ _KEYS = re.compile(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:')
 _AREAS = ("polygon", "rectangle", "rotation", "oriented_rectangle", "circle", "mask")
 
 
+def label_files(tree: Tree) -> list[Path]:
+    """The LabelMe files of a dataset."""
+    return files_per_image(tree, ".json", _KEYS.search)
+
+
+def ticked_flags(content: dict[str, Any]) -> list[str]:
+    """The flags that are set on a whole image."""
+    flags = content.get("flags") or {}
+    return [n for n, on in flags.items() if str(on).lower() in ("true", "1") and n != "__ignore__"]
+
+
+def has_only_flags(files: list[Path]) -> bool:
+    """Whether these files classify whole images: some have a flag set, and none has a shape."""
+    flagged = False
+    for path in files:
+        with suppress(UserError, AttributeError):  # reading it gives the error
+            if (content := read_json(path)).get("shapes"):
+                return False
+            flagged = flagged or bool(ticked_flags(content))
+    return flagged
+
+
 def discover(tree: Tree) -> list[Source]:
-    """The LabelMe files of a dataset, by split."""
-    files = []
-    for folder, names in tree.by_folder(".json").items():
-        if any(_KEYS.search(read_start(folder / name)) for name in names[:5]):
-            files += [folder / name for name in names]
-    return tree.sources(files)
+    """The LabelMe files of a dataset, by split, unless they only have flags."""
+    files = label_files(tree)
+    return [] if has_only_flags(files) else tree.sources(files)
 
 
 def open_image(index: Index, row: int) -> Image.Image:
@@ -40,15 +61,6 @@ def open_image(index: Index, row: int) -> Image.Image:
     if suffix_of(file := index.file(row)) != ".json":
         return open_file(index, row)
     return Image.open(io.BytesIO(base64.b64decode(read_json(Path(file))["imageData"])))
-
-
-def _bitmap(text: str) -> np.ndarray:
-    try:
-        with Image.open(io.BytesIO(base64.b64decode(text))) as image:
-            check_pixels(image.height, image.width)
-            return np.asarray(image.convert("L")) > 0
-    except DECODE_ERRORS as error:
-        raise ValueError(f"its mask cannot be read: {why_unreadable(error)}") from error
 
 
 def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
@@ -60,23 +72,30 @@ def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
         radius = math.dist(outline[:2], outline[2:4])
         parts.polygons.append(ellipse(outline[0], outline[1], radius, radius))
     elif kind == "mask":
-        parts.add_bitmap(_bitmap(shape["mask"]), int(outline[1]), int(outline[0]))
+        parts.add_bitmap(
+            png_mask(base64.b64decode(shape["mask"])), int(outline[1]), int(outline[0])
+        )
     else:
         parts.polygons.append(outline)
+
+
+def contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str, Any], str]]:
+    """Each LabelMe file of a source, with its content and its image's file."""
+    for path, twin in zip(source.files, reading.images.twins(source.files), strict=True):
+        content = read_json(path)
+        if not isinstance(content, dict) or not {"shapes", "imagePath"} & set(content):
+            reading.builder.findings.note(Problem.OTHER_LABELS, str(path))
+            continue
+        file = reading.images.choose(path, twin, str(content.get("imagePath") or ""))
+        is_embedded = isinstance(content.get("imageData"), str) and not Path(file).exists()
+        yield path, content, str(path) if is_embedded else file
 
 
 def read(source: Source, reading: Reading) -> None:
     """Add the image and the shapes of each LabelMe file."""
     builder = reading.builder
-    for path, twin in zip(source.files, reading.images.twins(source.files), strict=True):
-        content = read_json(path)
-        if not isinstance(content, dict) or not {"shapes", "imagePath"} & set(content):
-            builder.findings.note(Problem.OTHER_LABELS, str(path))
-            continue
+    for path, content, file in contents(source, reading):
         with located_errors(path) as place:
-            file = reading.images.choose(path, twin, str(content.get("imagePath") or ""))
-            if isinstance(content.get("imageData"), str) and not Path(file).exists():
-                file = str(path)
             height, width = (int(float(content.get(f"image{s}") or 0)) for s in ("Height", "Width"))
             row = builder.add_image(source.name_of(path), file, height, width)
             objects: dict[tuple[str, object], Parts] = {}

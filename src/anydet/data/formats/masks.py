@@ -1,33 +1,34 @@
-"""Masks as pictures: an id map per image, or a file per object."""
+"""Masks as pictures: per image a map of objects, a map of classes or both; or a file per object."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from anydet.data.audit.findings import Problem
+from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.image_finder import ImageFinder
-from anydet.data.discovery.tree import Source, Tree
-from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.mask_files import MaskFile, describe, may_hold_masks, sort_files
+from anydet.data.discovery.tree import Source, Tree, source_of
+from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.data.formats.class_maps import class_maps
+from anydet.data.formats.findings import Quirk
+from anydet.data.formats.mask_files import (
+    MaskFile,
+    Role,
+    describe,
+    may_hold_masks,
+    sort_files,
+    split_of_masks,
+)
+from anydet.data.formats.mask_pixels import find_background, is_flat, object_ids, separated
+from anydet.data.formats.split_lists import listed_sources
 from anydet.data.formats.text_files import located_errors
-from anydet.data.images import DECODE_ERRORS, why_unreadable
-from anydet.data.limits import MAX_OBJECTS, check_pixels
 from anydet.data.run_lengths import runs_by_value
 from anydet.errors import UserError
 
-_ONLY_CLASS = "object"
-
-
-def _is_flat(path: Path) -> bool:
-    """Photos of people with and without masks also lie in folders of that name."""
-    with suppress(*DECODE_ERRORS), Image.open(path) as image:
-        check_pixels(image.height, image.width)
-        values = np.asarray(image)
-        return bool((values[:, 1:] == values[:, :-1]).mean() > 0.6) if image.width > 1 else True
-    return False
+_SAMPLE = 50
 
 
 def discover(tree: Tree) -> list[Source]:
@@ -41,55 +42,31 @@ def discover(tree: Tree) -> list[Source]:
             return []
     sample = masks[:: len(masks) // 5 + 1]
     paired = not photos or any(describe(*mask, photos).photo in photos for mask in sample)
-    found = paired and any(_is_flat(path) for path, _ in sample)
-    return tree.sources(path for path, _ in masks) if found else []
+    if not (paired and any(is_flat(path) for path, _ in sample)):
+        return []
+    depths = dict(masks)
+    if listed := listed_sources(tree, list(depths), lambda p: describe(p, depths[p], photos).photo):
+        return listed
+    splits = {folder: split_of_masks(folder, tree) for folder in {path.parent for path in depths}}
+    groups = defaultdict(list)
+    for path in depths:
+        groups[splits[path.parent]].append(path)
+    return [source_of(split, paths) for split, paths in groups.items()]
 
 
-def _values(path: Path) -> np.ndarray:
-    """[height, width] integers, 0 for the background."""
-    try:
-        with Image.open(path) as image:
-            check_pixels(image.height, image.width)
-            mode = image.mode
-            values = np.asarray(image.convert("RGBA") if mode in ("LA", "CMYK") else image)
-    except DECODE_ERRORS as error:
-        raise UserError(f"{path} cannot be read: {why_unreadable(error)}. Restore it.") from error
-    if values.ndim == 3:
-        red, green, blue = np.moveaxis(values[..., :3].astype(np.int32), 2, 0)
-        grey = (red == green).all() and (red == blue).all()
-        colours = red if grey else red << 16 | green << 8 | blue
-        clear = values[..., 3] < 128 if values.shape[2] == 4 else np.array(False)
-        values = np.where(clear, 0, colours + 1) if clear.any() else colours
-    if mode == "P" and ((values > 0) & (values < 255)).any():
-        values = np.where(values == 255, 0, values)  # Pascal's outline around each object
-    marked = values[values != 0]
-    if marked.max(initial=0) == 255 and (marked == 255).mean() > 0.5 and len(np.unique(marked)) > 8:
-        return values > 127  # one shape, with smoothed edges
-    return values
+def _sample(masks: list[MaskFile]) -> list[MaskFile]:
+    return masks[:: len(masks) // _SAMPLE + 1]
 
 
-def _separated(values: np.ndarray) -> np.ndarray:
-    """Number the connected parts of an id map."""
-    from scipy import ndimage
-
-    parts, count = np.zeros(values.shape, np.int32), 0
-    for value in np.unique(values[values != 0]).tolist():
-        numbered, found = ndimage.label(values == value, np.ones((3, 3)))
-        parts[numbered > 0] = numbered[numbered > 0] + count
-        if (count := count + found) > MAX_OBJECTS:
-            raise ValueError(f"it has more than the limit of {MAX_OBJECTS:,} objects")
-    return parts
-
-
-def _check_meaning(maps: list[MaskFile]) -> None:
+def _check_meaning(maps: list[MaskFile], background: int) -> None:
     """Maps of one value in several parts could show one object, or all objects of a class."""
     several = None
-    for mask in maps[:: len(maps) // 50 + 1]:
-        values = _values(mask.path)
+    for mask in _sample(maps):
+        values = object_ids(mask.path, background)
         if len(np.unique(values[values != 0])) > 1:
             return
         with located_errors(mask.path):
-            several = several or (mask.path if _separated(values).max() > 1 else None)
+            several = several or (mask.path if separated(values).max() > 1 else None)
     if several:
         raise UserError(
             f"The masks have one value each, and {several} shows several separate shapes. Set "
@@ -97,51 +74,95 @@ def _check_meaning(maps: list[MaskFile]) -> None:
         )
 
 
-def _by_photo(source: Source, reading: Reading) -> Iterator[tuple[str, list[MaskFile]]]:
-    assert reading.images.tree
-    own = set(source.files)
-    depths = dict(sort_files(reading.tree, with_root=True)[0])
-    photos = sort_files(reading.images.tree, with_root=False)[1]
-    finder = ImageFinder(
-        reading.images.tree,
-        source.path,
-        reading.images.split,
-        own | set(dict(sort_files(reading.tree, False)[0])),
-    )
-    masks = [describe(path, depths.get(path, 0), photos) for path in source.files]
+def _add_objects(
+    builder: IndexBuilder, row: int, path: Path, ids: np.ndarray, labels: np.ndarray | int
+) -> None:
+    """Add an object per value of `ids`. `labels` is their label, or a map of labels plus 1."""
+    if isinstance(labels, np.ndarray):
+        if labels.shape != ids.shape:
+            raise ValueError("its size differs from that of its class map")
+        both = (ids != 0) & (labels != 0)
+        pairs, counts = np.unique(
+            ids[both].astype(np.int64) << 20 | labels[both], return_counts=True
+        )
+        commonest = {p >> 20: p % 2**20 - 1 for p in pairs[np.argsort(counts)].tolist()}
+    for value, runs in runs_by_value(ids):
+        label = commonest.get(value) if isinstance(labels, np.ndarray) else labels
+        if label is None:
+            builder.findings.note(Problem.NOT_AN_OBJECT, f"{path} (value {value}, of no class)")
+        else:
+            builder.add_object(row, label, f"{value} in {path.name}", runs=(runs, ids.shape))
+
+
+def _by_photo(masks: list[MaskFile], finder: ImageFinder) -> Iterator[tuple[str, list[MaskFile]]]:
     names = [f"{mask.path.parent.as_posix()}/{mask.photo}.jpg" for mask in masks]
     groups = defaultdict(list)
     for mask, photo in zip(masks, finder.find(names), strict=True):
         groups[photo].append(mask)
     yield from groups.items()
-    finder.note_unlabelled(reading.builder)
+
+
+def _may_hold_classes(mask: MaskFile) -> bool:
+    return mask.is_id_map and mask.role is not Role.OBJECTS and not mask.class_name
 
 
 def read(source: Source, reading: Reading) -> None:
     """Add each photo that has mask files, with their objects."""
+    assert reading.images.tree
     builder, separate = reading.builder, reading.settings.separate_masks
-    ids: set[str] = set()
-    maps = []
-    for photo, masks in _by_photo(source, reading):
-        image_id = (
-            Path(photo).stem if Path(photo).stem not in ids else source.name_of(masks[0].path)
-        )
-        ids.add(image_id)
-        row = builder.add_image(image_id, photo)
-        for mask in masks:
-            label, values = builder.add_class(mask.class_name or _ONLY_CLASS), _values(mask.path)
-            maps += [mask] * mask.is_id_map
+    depths = dict(sort_files(reading.tree, with_root=True)[0])
+    all_masks = dict(sort_files(reading.tree, with_root=False)[0])
+    photos = sort_files(reading.images.tree, with_root=False)[1]
+    masks = [describe(path, depths.get(path, 0), photos) for path in source.files]
+    finder = ImageFinder(
+        reading.images.tree, source.path, reading.images.split, {*source.files, *all_masks}
+    )
+
+    candidates = list(filter(_may_hold_classes, masks))
+    background = find_background(
+        [mask.path for mask in _sample([m for m in masks if m.role is not Role.OBJECTS] or masks)]
+    )
+    if background:
+        builder.findings.note(Quirk.MASK_BACKGROUND, str(masks[0].path), count=len(masks))
+    others = (describe(path, depth, photos) for path, depth in all_masks.items())
+    everywhere = (m.path for m in chain(candidates, others) if _may_hold_classes(m))
+    classes = class_maps(_sample(candidates), everywhere, reading, background)
+
+    image_ids: set[str] = set()
+    plain_maps = []
+    for photo, own in _by_photo(masks, finder):
+        stem = Path(photo).stem
+        image_ids.add(image_id := source.name_of(own[0].path) if stem in image_ids else stem)
+        row, labels = builder.add_image(image_id, photo), None
+        if classes and (of_classes := list(filter(_may_hold_classes, own))):
+            # An export may hold the same class map twice, as indices and in colour.
+            path, own = of_classes[0].path, [mask for mask in own if mask not in of_classes]
+            labels = classes.labels(path)
+            if not own:
+                builder.findings.note(Quirk.CLASS_MAPS, str(path))
+                with located_errors(path) as place:
+                    place.now, ids = "its pixels", labels
+                    _add_objects(
+                        builder, row, path, ids if separate is False else separated(ids), labels
+                    )
+        for mask in own:
             with located_errors(mask.path) as place:
-                place.now = "its pixels"
+                place.now, ids = "its pixels", object_ids(mask.path, background)
                 if not mask.is_id_map:
-                    values = values != 0
+                    ids = ids != 0
                 elif separate:
-                    values = _separated(values)
-                for value, runs in runs_by_value(values):
-                    name = f"{value} in {mask.path.name}"
-                    builder.add_object(row, label, name, runs=(runs, values.shape))
+                    ids = separated(ids)
+                if labels is not None and not mask.class_name:
+                    _add_objects(builder, row, mask.path, ids, labels)
+                    continue
+                label = builder.add_class(mask.class_name or ONLY_CLASS)
+                _add_objects(builder, row, mask.path, ids, label)
+                if mask.is_id_map:
+                    plain_maps.append(mask)
+    if source.path.is_dir():  # or else the photos beside these are another list's
+        finder.note_unlabelled(builder)
     if separate is None:
-        _check_meaning(maps)
+        _check_meaning(plain_maps, background)
 
 
 MASKS = register_format(LabelFormat("masks", discover, read))

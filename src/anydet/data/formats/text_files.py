@@ -76,6 +76,13 @@ def read_text(path: Path) -> str:
     return _decode(path, _read_bytes(path, MAX_TEXT_BYTES))
 
 
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines of a text file that are neither blank nor comments, with their numbers."""
+    for number, line in enumerate(read_text(path).rstrip("\x1a").splitlines(), 1):
+        if (line := line.strip()) and not line.startswith("#"):
+            yield number, line
+
+
 def read_start(path: Path) -> str:
     """Enough of a file to tell its format. Only its ASCII is sure to be right."""
     data = _read_bytes(path, START_BYTES, only_start=True)

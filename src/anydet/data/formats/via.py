@@ -5,7 +5,8 @@ from typing import Any
 
 from anydet.data.audit.findings import Problem
 from anydet.data.discovery.tree import Source, Tree
-from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.data.formats.sniffing import with_damaged
 from anydet.data.formats.text_files import located_errors, read_json, read_start
 from anydet.data.shapes import ellipse
 from anydet.errors import UserError, first_few
@@ -14,17 +15,17 @@ _KEYS = re.compile(r'"_via_(settings|img_metadata)"|"(shape|file)_attributes"\s*
 _USUAL_ATTRIBUTES = re.compile(
     "(class|label|name|category|type|object)(e?s|_?name)?", re.IGNORECASE
 )
-_ONLY_CLASS = "object"
 
 
 def discover(tree: Tree) -> list[Source]:
     """The VIA files of a dataset."""
     paths = [folder / n for folder, names in tree.by_folder(".json").items() for n in names[:20]]
-    return [
+    sources = [
         tree.source(path)
         for path in paths
         if "via_region_data" in path.name or _KEYS.search(read_start(path))
     ]
+    return with_damaged(tree, sources, ".json")
 
 
 def _values(container: Any) -> list[Any]:
@@ -95,7 +96,7 @@ def read(source: Source, reading: Reading) -> None:
             for number, region in enumerate(own, 1):
                 place.now = f"region {number} of {name}"
                 geometry = _geometry(region["shape_attributes"])
-                label = _attributes(region).get(attribute) if attribute else _ONLY_CLASS
+                label = _attributes(region).get(attribute) if attribute else ONLY_CLASS
                 if geometry and label:
                     builder.add_object(row, builder.add_class(label), number, **geometry)
                 else:

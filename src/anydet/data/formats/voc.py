@@ -1,20 +1,22 @@
 """Pascal VOC: an XML file per image, with or without `ImageSets` lists."""
 
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from anydet.data.audit.findings import Problem
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.text_files import located_errors, read_start, read_text, read_xml
+from anydet.data.formats.sniffing import files_per_image
+from anydet.data.formats.split_lists import LIST_NAMES
+from anydet.data.formats.text_files import located_errors, read_text, read_xml
+from anydet.data.shapes import turned_box
 from anydet.errors import UserError, first_few
 
-_LISTS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-
-
-def _holds_voc(folder: Path, names: list[str]) -> bool:
-    return any(re.search(r"<annotation[\s>]", read_start(folder / name)) for name in names[:5])
+_ROOT = re.compile(r"<annotation[\s>]")
 
 
 def _image_sets(path: Path) -> Path | None:
@@ -25,15 +27,13 @@ def discover(tree: Tree) -> list[Source]:
     """The VOC files of a dataset, by split."""
     if tree.root.is_file():
         return [Source(None, tree.root)] if _image_sets(tree.root) else []
-    files = [
-        f / n for f, names in tree.by_folder(".xml").items() if _holds_voc(f, names) for n in names
-    ]
+    files = files_per_image(tree, ".xml", _ROOT.search)
     lists = {
         (path.parent, path.stem.lower()): path
         for path in tree.files(".txt")
         if _image_sets(path) and path.parent.name.lower() in ("main", "imagesets")
     }
-    sources = [Source(_LISTS[stem], path) for (_, stem), path in lists.items() if stem in _LISTS]
+    sources = [Source(LIST_NAMES[s], path) for (_, s), path in lists.items() if s in LIST_NAMES]
     if not any(source.split == "train" for source in sources):
         whole = [path for (_, stem), path in lists.items() if stem in ("trainval", "default")]
         if whole:  # it includes the validation images, so those are drawn from it anew
@@ -49,16 +49,16 @@ def _listed_files(listing: Path) -> list[Path]:
         if folder.name.lower() == "annotations":
             for path in Tree(folder).files(".xml"):
                 files[path.relative_to(folder).with_suffix("").as_posix()] = path
-    names = dict.fromkeys(line.strip() for line in read_text(listing).splitlines())
+    names = {name.strip(): n for n, name in enumerate(read_text(listing).splitlines(), 1)}
     found, missing = [], []
-    for name in filter(None, names):
-        name = name.replace("\\", "/")
+    for written in filter(None, names):
+        name = written.replace("\\", "/")
         # A line may also hold an image's path, or a flag after the name.
         file = files.get(name) or files.get(Path(name).stem) or files.get(name.split()[0])
         if file:
             found.append(file)
         else:
-            missing.append(name)
+            missing.append(f"{name} (line {names[written]})")
     if missing:
         raise UserError(
             f"{listing} lists {first_few(missing)}, with no XML file under "
@@ -77,6 +77,39 @@ def _number(text: str) -> float:
     return float(text.replace(",", "."))  # some tools write their locale's decimal comma
 
 
+def _outline(polygon: Element) -> list[float]:
+    """Roboflow writes x1, y1, x2, ..., and MIT's LabelMe a <pt> for each corner."""
+    if points := polygon.findall("pt"):
+        return [_number(_text(point, axis)) for point in points for axis in "xy"]
+    count = sum(bool(re.fullmatch(r"x\d+", child.tag)) for child in polygon)
+    first = 0 if polygon.find("x0") is not None else 1
+    values = {child.tag: child.text or "" for child in polygon}
+    return [_number(values[f"{axis}{n}"]) for n in range(first, first + count) for axis in "xy"]
+
+
+def _rotation(item: Element) -> float:
+    """CVAT's export has the box before it was turned, and the degrees among its attributes."""
+    for attribute in item.iterfind("attributes/attribute"):
+        if (attribute.findtext("name") or "").strip() == "rotation":
+            with suppress(ValueError):  # a user's own attribute of that name
+                return _number(attribute.findtext("value") or "")
+    return 0
+
+
+def _geometry(item: Element) -> dict[str, Any]:
+    polygons = [outline for outline in map(_outline, item.iterfind("polygon")) if outline]
+    if item.find("robndbox/cx") is not None and item.find("bndbox") is None:
+        keys = "cx", "cy", "w", "h", "angle"
+        x, y, width, height, radians = (_number(_text(item, f"robndbox/{key}")) for key in keys)
+        box = x - width / 2, y - height / 2, width, height
+        return {"box": turned_box(box, math.degrees(radians))}
+    if polygons and item.find("bndbox") is None:
+        return {"polygons": polygons}
+    x1, y1, x2, y2 = (_number(_text(item, f"bndbox/{k}")) for k in ("xmin", "ymin", "xmax", "ymax"))
+    box, degrees = (x1, y1, x2 - x1, y2 - y1), _rotation(item)
+    return {"box": turned_box(box, degrees) if degrees else box, "polygons": polygons}
+
+
 def read(source: Source, reading: Reading) -> None:
     """Add the image and the objects of each VOC file."""
     builder, paths = reading.builder, source.files or _listed_files(source.path)
@@ -86,19 +119,18 @@ def read(source: Source, reading: Reading) -> None:
             builder.findings.note(Problem.OTHER_LABELS, str(path))
             continue
         file = reading.images.choose(path, twin, (root.findtext("filename") or "").strip())
-        with located_errors(path) as place:
+        with located_errors(path, root) as place:
             sides = ((root.findtext(f"size/{side}") or "").strip() for side in ("height", "width"))
             row = builder.add_image(
                 source.name_of(path), file, *(int(_number(side or "0")) for side in sides)
             )
             for number, item in enumerate(root.iterfind("object"), 1):
-                place.now = f"object {number}"
-                corners = ("xmin", "ymin", "xmax", "ymax")
-                x1, y1, x2, y2 = (_number(_text(item, f"bndbox/{corner}")) for corner in corners)
+                place.now, place.element = f"object {number}", item
+                if (item.findtext("deleted") or "").strip() == "1":
+                    continue
                 difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
-                label = builder.add_class(_text(item, "name"))
-                box = (x1, y1, x2 - x1, y2 - y1)
-                builder.add_object(row, label, number, box, difficult=difficult)
+                geometry, label = _geometry(item), builder.add_class(_text(item, "name"))
+                builder.add_object(row, label, number, difficult=difficult, **geometry)
     if source.files:
         reading.images.note_unlabelled(builder)
 

@@ -1,11 +1,12 @@
-"""What surrounds YOLO label files: the dataset's YAML, the class names, and lists of images."""
+"""What surrounds YOLO label files: the dataset's YAML, darknet's obj.data, and image lists."""
 
 import re
 from pathlib import Path
 from typing import Any
 
+from anydet.data.discovery.image_finder import shared_start
 from anydet.data.discovery.tree import Tree, split_named
-from anydet.data.formats.text_files import located_errors, read_start, read_text, read_yaml
+from anydet.data.formats.text_files import read_start, read_text, read_yaml
 from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 
 _NAME_FILES = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
@@ -16,7 +17,8 @@ def path_parts(text: str) -> list[str]:
     return [part for part in text.replace("\\", "/").casefold().split("/") if part.strip(". ")]
 
 
-def _dataset_files(tree: Tree) -> list[Path]:
+def dataset_files(tree: Tree) -> list[Path]:
+    """The YAML files that describe a dataset."""
     paths = tree.files(".yaml", ".yml")
     return [
         p
@@ -25,50 +27,45 @@ def _dataset_files(tree: Tree) -> list[Path]:
     ]
 
 
-def _nearest(candidates: list[Path], labels: Path) -> Path | None:
+def shared_depth(path: Path, labels: Path) -> int:
+    """How many folders a file's path has in common with a folder of labels."""
+    return shared_start(path.parent.parts, labels.parts)
+
+
+def nearest(candidates: list[Path], labels: Path) -> Path | None:
+    """The file that is nearest to a folder of labels."""
+
     def nearness(path: Path) -> tuple[object, ...]:
-        shared = sum(parent in (labels, *labels.parents) for parent in path.parents)
-        return shared, -len(path.parts), path.stem.lower() in ("data", "dataset")
+        is_usual = path.stem.lower() in ("data", "dataset")
+        return shared_depth(path, labels), -len(path.parts), is_usual
 
     return max(candidates, key=nearness, default=None)
 
 
-def dataset_file(tree: Tree, labels: Path) -> tuple[Path, dict[str, Any]] | None:
-    """Return the YAML that describes `labels`. Only its text is read; `download` never runs."""
-    path = _nearest(_dataset_files(tree), labels)
-    return (path, content) if path and isinstance(content := read_yaml(path), dict) else None
+def read_dataset_file(path: Path) -> dict[str, Any]:
+    """A dataset's YAML. Only its text is read; `download` never runs."""
+    return content if isinstance(content := read_yaml(path), dict) else {}
+
+
+def dataset_keys(tree: Tree, labels: Path) -> dict[str, Any]:
+    """The content of the YAML that describes `labels`, if there is one."""
+    return read_dataset_file(path) if (path := nearest(dataset_files(tree), labels)) else {}
+
+
+def darknet_lists(tree: Tree, labels: Path) -> dict[str, str]:
+    """The list of images that darknet's obj.data gives each split, as it is written."""
+    key = re.compile(r"(?m)(?:^|\r)[ \t]*(train|valid|test)[ \t]*=[ \t]*([^\r\n#]*[^\s#])")
+    path = nearest([p for p in tree.files(".data") if key.search(read_start(p))], labels)
+    lists: dict[str, str] = {}
+    for name, place in key.findall(read_text(path)) if path else ():
+        lists["val" if name == "valid" else name] = place
+    # People without a validation set name the training list again.
+    return {s: p for s, p in lists.items() if s == "train" or p != lists.get("train")}
 
 
 def is_name_file(name: str) -> bool:
     """Whether a file of this name lists classes."""
     return name.lower() in _NAME_FILES or suffix_of(name) in (".names", ".labels")
-
-
-def _one_name(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError("a class name is not text")
-    return value
-
-
-def class_names(tree: Tree, labels: Path) -> tuple[dict[int, str], Path | None]:
-    """Return the name of each class number, and the file that gave them."""
-    if (found := dataset_file(tree, labels)) and isinstance(
-        names := found[1].get("names"), dict | list
-    ):
-        with located_errors(found[0]) as place:
-            place.now = "names"
-            pairs = names.items() if isinstance(names, dict) else enumerate(names)
-            return dict(sorted((int(number), _one_name(name)) for number, name in pairs)), found[0]
-    candidates = [
-        f / n
-        for s in (".names", ".labels", ".txt")
-        for f, names in tree.by_folder(s).items()
-        for n in names
-        if is_name_file(n)
-    ]
-    if path := _nearest(candidates, labels):
-        return dict(enumerate(line for line in read_text(path).splitlines() if line.strip())), path
-    return {}, None
 
 
 def listed_images(path: Path) -> list[str]:
@@ -84,13 +81,12 @@ def is_image_list(path: Path) -> bool:
 
 def split_places(tree: Tree, labels: Path) -> dict[str, list[str]]:
     """The folders or lists that the YAML gives each split, as they are written."""
-    _, content = dataset_file(tree, labels) or (None, {})
     return {
         split: [
             place
             for place in (value if isinstance(value, list) else [value])
             if isinstance(place, str)
         ]
-        for key, value in content.items()
+        for key, value in dataset_keys(tree, labels).items()
         if isinstance(key, str) and key.isalpha() and (split := split_named(key))
     }

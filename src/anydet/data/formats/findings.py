@@ -1,0 +1,26 @@
+"""What the label readers note, beside the audit's findings."""
+
+from enum import Enum
+
+
+class Quirk(Enum):
+    """A way in which labels were interpreted. A value is what was counted, and the action taken."""
+
+    EXTRA_NUMBERS = "YOLO lines with a confidence or a track id", "read without it"
+    KEYPOINTS = "YOLO lines that look like a box and keypoints", "read as boxes"
+    CLASS_LISTS = "folders that number their classes differently", "joined by class name"
+    UPRIGHT_LABELS = (
+        "images whose recorded size lacks the EXIF rotation that their labels have",
+        "read with it, unless data.exif=ignore",
+    )
+    SEVERAL_ANNOTATIONS = (
+        "tasks that were annotated more than once",
+        "the ground truth is read, or else the latest",
+    )
+    CLASS_MAPS = (
+        "masks whose values are classes",
+        "each connected shape is an object, unless data.separate_masks=false",
+    )
+    UNUSED_NAMES = "class lists that do not cover the masks' values", "each value is an object"
+    MASK_BACKGROUND = "masks whose background is not 0", "the value at their edges is background"
+    NO_CLASS = "images without a class", "not used"
