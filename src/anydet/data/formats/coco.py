@@ -40,7 +40,7 @@ _OTHER_TASKS = re.compile(
 
 def _is_coco(path: Path) -> bool:
     start = read_start(path).lstrip()
-    if start.startswith("[") or _OTHER_FORMATS.search(start):
+    if start.startswith("[") or _OTHER_FORMATS.search(start) or "createml" in path.name:
         return False
     keys = set(_KEYS.findall(start))
     if keys == {"categories"} and path.stat().st_size < 2**15:  # as beside Label Studio's YOLO
@@ -135,9 +135,10 @@ def _box_ends(content: dict[str, Any]) -> Iterator[tuple[int | str, float, float
 def _rotation(item: dict[str, Any]) -> float:
     """CVAT's export has the box before it was turned, and the degrees among its attributes."""
     attributes = item.get("attributes")
-    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
-    is_number = isinstance(degrees, int | float) and not isinstance(degrees, bool)
-    return float(degrees or 0) if is_number else 0
+    if isinstance(attributes, dict) and (degrees := attributes.get("rotation")):
+        with suppress(ValueError):  # a user's own attribute of that name
+            return float(str(degrees))
+    return 0
 
 
 def _read_images(

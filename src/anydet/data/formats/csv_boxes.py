@@ -32,8 +32,7 @@ class _Columns(NamedTuple):
     size: tuple[int | None, ...] = (None, None)  # the image's height and width
 
 
-def _columns_by_position(rows: list[Row]) -> _Columns | None:
-    cells = max((row.cells for row in rows[:200]), key=len, default=[""])
+def _columns_by_position(cells: list[str]) -> _Columns | None:
     if not is_image_name(cells[0]):
         return None
     if len(cells) == 6 and all(map(is_number, cells[1:5])):
@@ -48,7 +47,7 @@ def _columns_by_position(rows: list[Row]) -> _Columns | None:
 def box_columns(table: Table) -> _Columns | None:
     """The columns of a table of boxes; None for any other table."""
     if not table.header:
-        return _columns_by_position(table.rows)
+        return next(filter(None, (_columns_by_position(r.cells) for r in table.rows[:2000])), None)
     cells = table.rows[0].cells if table.rows else []
     file = next((n for n, cell in enumerate(cells) if is_image_name(cell)), None)
     if file is None:
@@ -106,6 +105,8 @@ def read(source: Source, reading: Reading) -> None:
         for row in rows:
             place.now = f"line {row.line}"
             table.check_width(row)
+            if not table.header and len(row.cells) > max(*columns.box, columns.label or 0) + 1:
+                raise ValueError(f"it has {len(row.cells)} values, which is more than other rows")
             if not row.cell(columns.file):
                 raise ValueError("it names no image")
             first_rows.setdefault(row.cell(columns.file), row)

@@ -55,19 +55,27 @@ def _stated_classes(table: Table, file: int) -> ClassesOf | None:
     """How to get a row's classes, if the header leaves no doubt."""
     others = _other_columns(table, file)
 
+    def is_tick(text: str) -> bool:
+        return bool(_YES.fullmatch(text) or _NO.fullmatch(text))
+
+    first_rows = table.rows[:20]
+    binary = [n for n in others if all(is_tick(row.cell(n)) for row in first_rows[:5])]
+
     def ticked(row: Row) -> list[str]:
-        for column in others:
-            if not (_YES.fullmatch(text := row.cell(column)) or _NO.fullmatch(text)):
+        for column in binary:
+            if not is_tick(text := row.cell(column)):
                 raise ValueError(f"{table.header[column]} is {text!r}, and not 0 or 1")
-        names = [table.header[n] for n in others if _YES.fullmatch(row.cell(n))]
+        names = [table.header[n] for n in binary if _YES.fullmatch(row.cell(n))]
         return [name for name in names if name != "Unlabeled"]  # Roboflow's column for none
 
-    cells = [row.cell(column) for row in table.rows[:5] for column in others]
-    is_binary = all(_YES.fullmatch(cell) or _NO.fullmatch(cell) for cell in cells)
-    if table.header and len(others) > 1 and is_binary:
+    if table.header and len(binary) == len(others) > 1:
         return ticked
-    column = table.column(tables.CLASS_COLUMNS)
-    return _in_column(column) if column is not None and column != file else None
+    if (column := table.column(tables.CLASS_COLUMNS)) is not None and column != file:
+        return _in_column(column)
+    # Beside other columns, these could be any attributes, unless each row has one of them.
+    ticks = [[n for n in binary if _YES.fullmatch(row.cell(n))] for row in first_rows]
+    is_one_hot = set(map(len, ticks)) == {1} and len(set(map(tuple, ticks))) > 1
+    return ticked if table.header and is_one_hot else None
 
 
 def _cuts_across_folders(table: Table, file: int, tree: Tree) -> bool:
@@ -122,7 +130,8 @@ def _classes(table: Table, file: int, chosen: str | None) -> ClassesOf:
         return _in_column(table.chosen_column(chosen))
     if classes_of := _stated_classes(table, file):
         return classes_of
-    others = _other_columns(table, file)
+    if not (others := _other_columns(table, file)):
+        raise UserError(f"{table.path} names images, and has no column of classes. Add one.")
     # Captions and measurements differ from row to row.
     values = {row.cell(column) for row in table.rows for column in others}
     if len(others) == 1 and len(values) <= max(len(table.rows) / 2, 10):

@@ -12,6 +12,7 @@ from anydet.data.formats import tables
 from anydet.data.formats.mask_pixels import Pixels, packed
 from anydet.data.formats.text_files import MALFORMED, numbered_lines, read_json
 from anydet.data.formats.yolo_project import nearest
+from anydet.errors import UserError
 
 _FILE_NAME = re.compile(
     r"_?(label_?map|(class|label)_?(names?|colou?rs?|dict|map(ping)?)|classes|labels|id2label"
@@ -98,6 +99,10 @@ class Legend:
 
 def _read_lines(legend: Legend) -> None:
     lines = [line for _, line in numbered_lines(legend.path) if line != "__ignore__"]
+    odd = [line for line in lines if not _LINES[0].fullmatch(line)]
+    if odd and len(odd) < len(lines):
+        number = next(n for n, line in numbered_lines(legend.path) if line == odd[0])
+        raise UserError(f"{legend.path}, line {number}: it is not NAME:R,G,B::. Correct it.")
     pattern = next(p for p in _LINES if all(map(p.fullmatch, lines)))
     for match in filter(None, map(pattern.fullmatch, lines)):
         parts = match.groupdict()

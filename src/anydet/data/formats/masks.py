@@ -11,7 +11,7 @@ from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.image_finder import ImageFinder
 from anydet.data.discovery.tree import Source, Tree, source_of
-from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, all_formats, register_format
 from anydet.data.formats.class_maps import class_maps
 from anydet.data.formats.findings import Quirk
 from anydet.data.formats.mask_files import (
@@ -38,7 +38,10 @@ def discover(tree: Tree) -> list[Source]:
     masks, photos = sort_files(tree, with_root=False)
     if not masks:  # a folder of masks that a key names
         masks, photos = sort_files(tree, with_root=True)
-        if photos:
+        if photos or not masks:
+            return []
+        others = (each for each in all_formats() if each.name not in ("masks", "folders"))
+        if any(other.discover(tree) for other in others):  # then they are its images
             return []
     sample = masks[:: len(masks) // 5 + 1]
     paired = not photos or any(describe(*mask, photos).photo in photos for mask in sample)

@@ -9,7 +9,7 @@ from anydet.data.discovery.tree import Source, Tree, split_of
 from anydet.data.formats.text_files import START_BYTES, read_start
 
 _BLANK = "\0 \t\r\n"
-_CLOSING = {".json": ("}", "]"), ".xml": (">",)}
+_MARKS = {".json": "{}[]", ".xml": "<>"}  # that a file starts and ends with
 
 
 def written_starts(folder: Path, names: Iterable[str], count: int = 5) -> list[str]:
@@ -33,11 +33,14 @@ def files_per_image(tree: Tree, suffix: str, fits: Callable[[str], object]) -> l
 
 
 def _is_damaged(path: Path) -> bool:
+    """Whether a file is blank, or as JSON or XML lacks its start or its end."""
     start = read_start(path).strip(_BLANK)
     if start in ("", "{}", "[]"):
         return True
-    closing = _CLOSING.get(path.suffix.lower())
-    return bool(closing) and path.stat().st_size < START_BYTES and not start.endswith(closing or "")
+    if not (marks := _MARKS.get(path.suffix.lower())):
+        return False
+    is_whole = path.stat().st_size >= START_BYTES or start[-1] in marks
+    return not (start[0] in marks and is_whole)
 
 
 def with_damaged(tree: Tree, sources: list[Source], suffix: str) -> list[Source]:
@@ -46,12 +49,16 @@ def with_damaged(tree: Tree, sources: list[Source], suffix: str) -> list[Source]
         return sources
     splits, damaged = {None, *(source.split for source in sources)}, []
     own = {source.path for source in sources}
+    homes = {path.parent for path in own}
     for folder, names in tree.by_folder(suffix).items():
         for path in (folder / name for name in names if len(names) < 20):
             split = split_of(path.relative_to(tree.root))
-            # It lies beside the others, or has their name in a folder of its own.
-            akin = any(path.parent == o.parent or _unsplit(path) == _unsplit(o) for o in own)
-            if split not in splits and akin and path not in own and _is_damaged(path):
+            if split in splits or path in own:
+                continue
+            is_namesake = _unsplit(path) in map(_unsplit, own)
+            # Any text is a valid table. A competition's test table has no labels, by design.
+            is_odd_table = suffix == ".csv" and is_namesake and split != "test"
+            if is_odd_table or ((is_namesake or folder in homes) and _is_damaged(path)):
                 damaged.append(Source(split, path))
     return sources + damaged
 

@@ -104,6 +104,8 @@ def class_lists(tree: Tree, folders: Sequence[Path]) -> dict[Path, ClassList]:
                 f"{folder} has no class list, and those near it differ, such as {first} and "
                 f"{second}. Copy the right one into it."
             )
+        if not read(nearest).names and any(read(path).names for path in files):
+            raise UserError(f"{nearest} is empty. List the classes in it, or remove it.")
         return read(nearest)
 
     return {folder: class_list(folder) for folder in folders}
