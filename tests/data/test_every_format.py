@@ -109,7 +109,26 @@ def mutations(write, root):
         path.write_bytes(original)
 
 
-@every_writer
+MUTATED_SLOWLY = (
+    "voc_polygons",
+    "class_maps",
+    "createml",
+    "supervisely",
+    "kitti",
+    "dota",
+    "label_studio",
+    "csv_boxes",
+)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        pytest.param(write, id=name, marks=[pytest.mark.slow] if name in MUTATED_SLOWLY else [])
+        for write in WRITERS
+        for name in [write.__name__[6:]]
+    ],
+)
 def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
     results = 0
     for _ in mutations(write, tmp_path):
@@ -122,6 +141,7 @@ def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
     assert results
 
 
+@pytest.mark.slow
 @every_class_writer
 def test_a_mutated_file_gives_a_class_per_image_or_a_clear_error(write, tmp_path):
     results = 0

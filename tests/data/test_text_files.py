@@ -11,6 +11,7 @@ import pytest
 from anydet.data.formats.label_maps import read_label_map
 from anydet.data.formats.text_files import (
     decoding_as,
+    located_errors,
     read_json,
     read_json_with_long_list,
     read_text,
@@ -156,6 +157,16 @@ def test_broken_json_is_named_with_its_line(tmp_path, data, cause):
     (tmp_path / "a.json").write_bytes(data)
     with pytest.raises(UserError, match=rf"a\.json.*{cause}"):
         read_json_with_long_list(tmp_path / "a.json", "a")
+
+
+def test_a_mistake_inside_json_is_named_with_its_line(tmp_path):
+    (path := tmp_path / "a.json").write_bytes(b'{"a": [{}],\r\n"b": [{},\r\n{},\r\n{}]}')
+    with (
+        pytest.raises(UserError, match=r"'x' is missing \(line 3\)"),
+        located_errors(path) as place,
+    ):
+        place.route = "b", 1
+        read_json(path)["b"][1]["x"]
 
 
 def test_label_maps_are_protobuf_text(tmp_path):

@@ -265,6 +265,7 @@ def read(source: Source, reading: Reading) -> None:
             except MALFORMED:
                 for position, item in enumerate(items, start + 1):
                     place.now = f"annotation number {position}"
+                    place.route = "annotations", position - 1
                     object_id = str(item["id"]) if "id" in item else f"number {position}"
                     place.now = f"annotation {object_id}"
                     objects.add(item, object_id)

@@ -63,15 +63,15 @@ def read(source: Source, reading: Reading) -> None:
                 raise ValueError("it is not Create ML's list of images")
             names = []
             for number, entry in enumerate(entries, 1):
-                place.now = f"entry {number}"
+                place.now, place.route = f"entry {number}", (number - 1,)
                 names.append(_image_name(entry))
             if path in twins and len(names) == 1:
                 files = [reading.images.choose(path, twins[path], names[0])]
                 names = [source.name_of(path)]
             else:
                 files = reading.images.find(names)
-            for name, file, entry in zip(names, files, entries, strict=True):
-                place.now = f"image {name}"
+            for position, (name, file, entry) in enumerate(zip(names, files, entries, strict=True)):
+                place.now, place.route = f"image {name}", (position,)
                 if name in rows:
                     reading.builder.findings.note(Problem.REPEATED_IMAGE, file)
                 else:

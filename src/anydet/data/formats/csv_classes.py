@@ -150,7 +150,8 @@ def read(source: Source, reading: Reading) -> None:
             f"{source.path} has no column that names the images. Give it the header filename, or "
             f"set data.{reading.images.split}.images to their folder."
         )
-    classes_of, classes = _classes(table, file, reading.settings.class_attribute), {}
+    classes_of = _classes(table, file, reading.settings.class_attribute)
+    classes: dict[str, list[str]] = {}
     with located_errors(source.path) as place:
         for row in table.rows_of(source.split):
             place.now, name = f"line {row.line}", row.cell(file)

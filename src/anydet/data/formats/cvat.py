@@ -86,7 +86,8 @@ def _tracked_frames(root: Element, tracks: list[Element]) -> Iterator[_Frame]:
         if t.find("polygon") is not None or t.find("mask") is not None
     }
     in_project = root.find("meta/project/tasks/task") is not None
-    shapes, sizes = defaultdict(list), {}
+    shapes = defaultdict(list)
+    sizes: dict[tuple[str, int], Size] = {}
     for track in tracks:
         subset = track.get("subset", "default") if in_project else ""
         for shape in track:

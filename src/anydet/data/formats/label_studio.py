@@ -79,7 +79,7 @@ def read(source: Source, reading: Reading) -> None:
     builder, objects = reading.builder, []
     for task, file in annotated_tasks(source, reading):
         with located_errors(task.path) as place:
-            place.now = f"task {task.id}"
+            place.now, place.route = f"task {task.id}", task.route
             regions = _regions(task.results or [])
             size = _size(regions[0][0]) if regions else (0, 0)
             if min(size) <= 1:  # it records 1 x 1 when the image had not loaded yet
@@ -91,7 +91,7 @@ def read(source: Source, reading: Reading) -> None:
     has_classes = any(labels for *_, labels in objects)
     for task, row, number, region, labels in objects:
         with located_errors(task.path) as place:
-            place.now = f"region {number} of task {task.id}"
+            place.now, place.route = f"region {number} of task {task.id}", task.route
             example = f"{builder.files[row]} (region {number})"
             if not min(builder.size(row)):  # the audit reports the image
                 continue

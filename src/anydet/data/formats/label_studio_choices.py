@@ -18,7 +18,7 @@ def read(source: Source, reading: Reading) -> None:
     builder, question = reading.builder, reading.settings.class_attribute
     for task, file in annotated_tasks(source, reading):
         with located_errors(task.path) as place:
-            place.now = f"task {task.id}"
+            place.now, place.route = f"task {task.id}", task.route
             answers = {
                 result.get("from_name"): result["value"]["choices"]
                 for result in task.results or ()

@@ -37,6 +37,7 @@ class Task(NamedTuple):
     image: str
     results: list[Result] | None
     annotations: int
+    route: tuple[int, ...] = ()  # to it in its file
 
 
 def _fits(start: str) -> bool:
@@ -90,18 +91,21 @@ def _minimal_task(path: Path, task_id: object, records: list[dict[str, Any]]) ->
 
 def _tasks(path: Path) -> list[Task]:
     content, tasks, minimal = read_json(path), [], defaultdict(list)
+    routes = {}
     with located_errors(path) as place:
         for number, item in enumerate(content if isinstance(content, list) else [content], 1):
             place.now = f"task number {number}"
+            place.route = route = (number - 1,) if isinstance(content, list) else ()
             if isinstance(item.get("task"), dict):  # a cloud storage gets a file per annotation
                 item = {**item["task"], "annotations": [item]}
             if isinstance(item.get("data"), dict):
-                tasks.append(_full_task(path, number, item))
+                tasks.append(_full_task(path, number, item)._replace(route=route))
             else:
                 minimal[item.get("id", number)].append(item)
+                routes[item.get("id", number)] = route
         for task_id, records in minimal.items():
-            place.now = f"task {task_id}"
-            tasks.append(_minimal_task(path, task_id, records))
+            place.now, place.route = f"task {task_id}", routes[task_id]
+            tasks.append(_minimal_task(path, task_id, records)._replace(route=routes[task_id]))
     return tasks
 
 

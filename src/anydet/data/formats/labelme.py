@@ -100,7 +100,7 @@ def read(source: Source, reading: Reading) -> None:
             row = builder.add_image(source.name_of(path), file, height, width)
             objects: dict[tuple[str, object], Parts] = {}
             for number, shape in enumerate(content["shapes"], 1):
-                place.now = f"shape {number}"
+                place.now, place.route = f"shape {number}", ("shapes", number - 1)
                 label, kind = class_name(shape["label"] or ""), shape.get("shape_type") or "polygon"
                 if kind not in _AREAS or label in ("_background_", "__ignore__"):
                     builder.findings.note(
@@ -114,6 +114,7 @@ def read(source: Source, reading: Reading) -> None:
                     _add_shape(objects.setdefault(key, Parts((height, width))), kind, shape)
             for (label, object_id), parts in objects.items():
                 place.now = f"shape {object_id}"
+                place.route = ("shapes", object_id - 1) if isinstance(object_id, int) else ()
                 builder.add_object(row, builder.add_class(label), object_id, **parts.arguments())
     reading.images.note_unlabelled(builder)
 

@@ -72,6 +72,7 @@ def read(source: Source, reading: Reading) -> None:
             row = builder.add_image(source.name_of(path), file, *size)
             for number, item in enumerate(content["objects"], 1):
                 place.now, example = f"object {number}", f"{path} (object {number})"
+                place.route = "objects", number - 1
                 if not (geometry := _geometry(item, size)):
                     builder.findings.note(Problem.NOT_AN_OBJECT, example)
                 elif item["classTitle"] in (None, ""):

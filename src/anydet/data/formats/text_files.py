@@ -195,13 +195,29 @@ MALFORMED = (
 
 
 class Place:
-    """Where in a file a reader is: in words, and for XML as an element."""
+    """Where in a file a reader is: in words, and as an XML element or a route into JSON."""
 
     now: object = "its top level"
     element: Element | None = None
+    route: tuple[str | int, ...] = ()  # keys, and positions in lists or mappings
 
 
-def _line_of(path: Path, root: Element, element: Element) -> int:
+def _json_line(path: Path, route: tuple[str | int, ...]) -> int:
+    """The parser keeps no positions, so each step is found in the text, past those before it."""
+    data = part = _standard_json(path)
+    position = 0
+    for step in route:
+        members: Any = msgspec.json.decode(part, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+        count = step if isinstance(step, int) else list(members).index(step)
+        parts = list(members.values() if isinstance(members, dict) else members)
+        for earlier in map(bytes, parts[:count]):
+            position = data.index(earlier, position) + len(earlier)
+        part = bytes(parts[count])
+        position = data.index(part, position)
+    return _line_at(data, position)
+
+
+def _xml_line(path: Path, root: Element, element: Element) -> int:
     """The parser keeps no positions, so the element's tag is counted out in the text."""
     text = "\n".join(read_text(path).splitlines())
     text = re.sub(r"(?s)<!--.*?-->", lambda comment: "\n" * comment[0].count("\n"), text)
@@ -214,7 +230,7 @@ def _line_of(path: Path, root: Element, element: Element) -> int:
 def located_errors(path: Path | str, root: Element | None = None) -> Iterator[Place]:
     """Report a missing field or a wrong value as the user's error, with its place.
 
-    With the `root` of an XML file, the error also gives the line of `Place.element`.
+    The error also gives the line of `Place.route`, or of `Place.element` under an XML `root`.
     """
     place = Place()
     try:
@@ -222,5 +238,8 @@ def located_errors(path: Path | str, root: Element | None = None) -> Iterator[Pl
     except MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         if root is not None and place.element is not None:
-            cause += f" (line {_line_of(Path(path), root, place.element)})"
+            cause += f" (line {_xml_line(Path(path), root, place.element)})"
+        elif place.route:
+            with suppress(*MALFORMED, msgspec.MsgspecError):  # the route itself may be the fault
+                cause += f" (line {_json_line(Path(path), place.route)})"
         raise UserError(f"{path}, {place.now}: {cause}. Correct it, or export again.") from error

@@ -91,10 +91,13 @@ def read(source: Source, reading: Reading) -> None:
         present = sorted({name for some in regions for r in some for name in _attributes(r)})
         attribute = _class_attribute(source, present, reading.settings.class_attribute)
         names = [str(entry["filename"]) for entry in entries]
-        for name, file, own in zip(names, reading.images.find(names), regions, strict=True):
+        top = ("_via_img_metadata",) if is_project else ()
+        images = zip(names, reading.images.find(names), regions, strict=True)
+        for position, (name, file, own) in enumerate(images):
             row = builder.add_image(name, file)
             for number, region in enumerate(own, 1):
                 place.now = f"region {number} of {name}"
+                place.route = *top, position, "regions", number - 1
                 geometry = _geometry(region["shape_attributes"])
                 label = _attributes(region).get(attribute) if attribute else ONLY_CLASS
                 if geometry and label:

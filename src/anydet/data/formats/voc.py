@@ -77,10 +77,14 @@ def _number(text: str) -> float:
     return float(text.replace(",", "."))  # some tools write their locale's decimal comma
 
 
+def _numbers(node: Element, *tags: str) -> list[float]:
+    return [_number(_text(node, tag)) for tag in tags]
+
+
 def _outline(polygon: Element) -> list[float]:
     """Roboflow writes x1, y1, x2, ..., and MIT's LabelMe a <pt> for each corner."""
     if points := polygon.findall("pt"):
-        return [_number(_text(point, axis)) for point in points for axis in "xy"]
+        return [number for point in points for number in _numbers(point, "x", "y")]
     count = sum(bool(re.fullmatch(r"x\d+", child.tag)) for child in polygon)
     first = 0 if polygon.find("x0") is not None else 1
     values = {child.tag: child.text or "" for child in polygon}
@@ -89,7 +93,8 @@ def _outline(polygon: Element) -> list[float]:
 
 def _rotation(item: Element) -> float:
     """CVAT's export has the box before it was turned, and the degrees among its attributes."""
-    for attribute in item.iterfind("attributes/attribute"):
+    attributes = item.find("attributes")
+    for attribute in () if attributes is None else attributes:
         if (attribute.findtext("name") or "").strip() == "rotation":
             with suppress(ValueError):  # a user's own attribute of that name
                 return _number(attribute.findtext("value") or "")
@@ -97,15 +102,17 @@ def _rotation(item: Element) -> float:
 
 
 def _geometry(item: Element) -> dict[str, Any]:
-    polygons = [outline for outline in map(_outline, item.iterfind("polygon")) if outline]
-    if item.find("robndbox/cx") is not None and item.find("bndbox") is None:
-        keys = "cx", "cy", "w", "h", "angle"
-        x, y, width, height, radians = (_number(_text(item, f"robndbox/{key}")) for key in keys)
+    polygons = [outline for outline in map(_outline, item.findall("polygon")) if outline]
+    upright, turned = item.find("bndbox"), item.find("robndbox")
+    if upright is None and turned is not None:
+        x, y, width, height, radians = _numbers(turned, "cx", "cy", "w", "h", "angle")
         box = x - width / 2, y - height / 2, width, height
         return {"box": turned_box(box, math.degrees(radians))}
-    if polygons and item.find("bndbox") is None:
+    if upright is None and polygons:
         return {"polygons": polygons}
-    x1, y1, x2, y2 = (_number(_text(item, f"bndbox/{k}")) for k in ("xmin", "ymin", "xmax", "ymax"))
+    if upright is None:
+        raise KeyError("<bndbox/xmin>")
+    x1, y1, x2, y2 = _numbers(upright, "xmin", "ymin", "xmax", "ymax")
     box, degrees = (x1, y1, x2 - x1, y2 - y1), _rotation(item)
     return {"box": turned_box(box, degrees) if degrees else box, "polygons": polygons}
 
