@@ -29,7 +29,6 @@ FOREIGN = [
     ("cp949", ["고양이", "개"]),
     ("big5", ["汽車", "行人"]),
     ("cp1251", ["болт", "гайка"]),
-    ("cp1253", ["γάτα", "σκύλος"]),
 ]
 WESTERN = [["café", "dog"], ["Müll", "äöü"], ["señal", "niño"], ["90°", "œuf"], ["maçã", "pão"]]
 
@@ -64,6 +63,12 @@ def test_another_code_page_is_refused_until_it_is_named(tmp_path, encoding, name
             read()
         with decoding_as(encoding):
             assert read() == names
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1253", "γάτα"), ("cp1250", "śruba")])
+def test_a_code_page_that_can_pass_for_western_is_read_once_it_is_named(tmp_path, encoding, name):
+    with decoding_as(encoding):
+        assert [read() for read in readings(tmp_path / "a", [name], encoding)] == [[name]] * 4
 
 
 def test_the_key_leaves_unicode_files_alone_and_is_checked(tmp_path):

@@ -14,14 +14,7 @@ WINDOWS_WESTERN = "cp1252"
 ZIP_WESTERN = "cp437"
 
 _GIVEN: ContextVar[str | None] = ContextVar("encoding", default=None)
-_EAST_ASIAN = ("gb18030", "cp932", "cp949", "big5hkscs")
-_RIVALS = {WINDOWS_WESTERN: (*_EAST_ASIAN, "cp1251"), ZIP_WESTERN: (*_EAST_ASIAN, "cp866")}
-# The second byte of a GBK or Shift-JIS character may be ASCII, from @ to ~.
-_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff](?:[\x80-\xffA-Za-z]|(?<=[\x80-\xff])[@-~])*")
-# Accents come one or two at a time, among plain letters. Given a word or two like that, chardet
-# would take one Western file in ten for Russian or Chinese, so it is not offered those.
-_DENSE = re.compile(rb"[\x80-\xff]{3}|(^| )[\x80-\xff]{2}|[\x81-\xbf][@-~][\x80-\xff]")
-_COMMON_ACCENTS = "äöüßåæøéèÄÖÜ"
+_WORD = re.compile(rb"[@-~]{0,20}[\x80-\xff][@-\xff]*")  # one that is not ASCII
 _END_OF_WORD = re.compile(rb"[\0-?]|\Z")
 _BLOCK = 2**16
 
@@ -61,13 +54,10 @@ def _telling_words(data: bytes) -> bytes:
 
 @lru_cache(maxsize=256)  # files of one dataset repeat the same few names
 def _detect(words: bytes, western: str) -> str | None:
-    rare = words.translate(None, _COMMON_ACCENTS.encode(western, "ignore"))
-    rivals = _RIVALS[western] if _DENSE.search(rare) else ()
+    # Given a word or two and every encoding to choose from, chardet takes French for Russian.
+    candidates = "utf-8", western, "gb18030", "cp932", "big5hkscs"
     return chardet.detect(
-        words,
-        include_encodings=("utf-8", western, *rivals),
-        no_match_encoding=western,
-        compat_names=False,
+        words, include_encodings=candidates, no_match_encoding=None, compat_names=False
     )["encoding"]
 
 
@@ -79,8 +69,7 @@ def encoding_of(data: bytes, western: str = WINDOWS_WESTERN) -> str | None:
     if not (words := _telling_words(data)):
         return "utf-8"
     detected = _detect(words, western)
-    # An archive with GBK names may well hold UTF-8 files. Only the shortest of texts in another
-    # encoding pass for UTF-8 by chance.
+    # An archive with GBK names may hold UTF-8 files. A character or two can be both by chance.
     if given_encoding() and (detected != "utf-8" or len(words) <= 4):
         return given_encoding()
     return detected if detected in ("utf-8", western) else None
