@@ -158,6 +158,18 @@ def test_coco_is_downloaded_on_request(cli, tmp_path, site):
     assert len(site.starts) == 4
 
 
+def test_an_address_is_fetched_again_once_its_file_has_changed(tmp_path, site, monkeypatch, caplog):
+    fetched, download, url = [], downloads.download, f"{site.url}/a.zip"
+    monkeypatch.setattr(downloads, "download", lambda *given: fetched.append(download(*given)))
+    for count, times in ((6, 1), (4, 2)):
+        source = write_coco(tmp_path / f"of {count}", images=count)
+        site.files = {"/a.zip": zipped(files_of(source))}
+        assert [len(load(url).splits["val"]) for _ in range(2)] == [count] * 2
+        assert len(fetched) == times
+    site.files = {}
+    assert len(load(url).splits["val"]) == 4 and "fetched earlier" in caplog.text
+
+
 def test_a_signed_address_is_used_and_not_stored(cli, tmp_path, site):
     site.files = {"/a.zip?key=hunter2": zipped(files_of(write_coco(tmp_path / "source")))}
     run = cli.train("retinanet", "data=custom", [f"data.root={site.url}/a.zip?key=hunter2"])
