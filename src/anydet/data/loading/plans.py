@@ -129,6 +129,11 @@ class TrainingPlans(Sampler[BatchPlan]):
                 yield BatchPlan(own_rows, canvas, own_seeds, scales[n])
 
 
+def _spread(count: int) -> np.ndarray:
+    """An order of `count` things, any start of which samples them evenly: by the golden ratio."""
+    return np.argsort(np.arange(count) * 0.6180339887498949 % 1)
+
+
 def evaluation_plans(
     index: Index,
     rules: Preprocessing,
@@ -137,13 +142,18 @@ def evaluation_plans(
     rank: int = 0,
     ranks: int = 1,
 ) -> list[BatchPlan]:
-    """Every image exactly once over all ranks, each on its own canvas."""
-    plans = []
+    """Every image exactly once over all ranks, each on its own canvas.
+
+    The first batches are a fair sample of the shapes and the classes, for `limit_val_batches`.
+    """
+    placed = []
     for canvas, rows in _rows_by_canvas(index, rules).items():
-        rows = rows + [PADDING_ROW] * (-len(rows) % batch_size if full_batches else 0)
-        plans += [
-            BatchPlan(rows[n : n + batch_size], canvas) for n in range(0, len(rows), batch_size)
-        ]
+        count, rows = len(rows), [rows[n] for n in _spread(len(rows))]
+        rows += [PADDING_ROW] * (-count % batch_size if full_batches else 0)
+        for n in range(0, count, batch_size):
+            plan = BatchPlan(rows[n : n + batch_size], canvas)
+            placed.append(((n + batch_size / 2) / count, plan))
+    plans = [plan for _, plan in sorted(placed, key=lambda pair: pair[0])]
     # Ranks must take equal numbers of steps, or they wait for each other forever.
     blank = plans[-1]._replace(rows=[PADDING_ROW] * len(plans[-1].rows))
     return (plans + [blank] * (-len(plans) % ranks))[rank::ranks]
