@@ -10,23 +10,26 @@ resize: pad                     # classifiers: pad keeps the whole image; or cro
 format: auto
 root: null
 train:
-  annotations: null
-  images: null
+  annotations: null             # a file or a folder, or a list to join
+  images: null                  # a folder, or one for each of the annotations
 val:
-  annotations: null
-  images: null
+  annotations: null             # a file or a folder, or a list to join
+  images: null                  # a folder, or one for each of the annotations
 test:
-  annotations: null
-  images: null
+  annotations: null             # a file or a folder, or a list to join
+  images: null                  # a folder, or one for each of the annotations
 options: {}                     # for a user's own format
 classes: null                   # a list of names, to train on those alone
+class_map: null                 # {old:new}; may merge
 val_fraction: 0.2               # held out when there is no validation split
 split_seed: 0
+group_by: null                  # a regex; files whose names give one match stay on one side
 num_workers: null               # per device; by default chosen from the cores
 max_dropped: 0.05               # the share of images or objects that may be unusable
 exif: auto                      # apply or ignore, where labels cannot tell
 repair_boxes: true              # a box that disagrees with its mask becomes the mask's extent
 crowd_as_objects: null          # true for tools that mark every brush mask as a crowd
+encoding: null                  # of label files and of the names in a zip file, such as gbk
 class_attribute: null           # VIA: the region attribute that holds the class
 separate_masks: null            # id maps: whether each connected shape is an object
 cache_images: false             # keep resized copies on disk

@@ -6,18 +6,21 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from anydet.config.class_maps import QUOTED, class_map_as_text
 from anydet.errors import UserError
 from anydet.nested import flatten
 
 # Hydra's grammar refuses brackets, accents and "=", and reads 2024 as a number.
 _TEXT_KEYS = re.compile(
-    r"\+*(data\.(root|class_attribute|download_from)|data\.(train|val|test)\.(annotations|images)|model(\.backbone)?\.weights"
+    r"\+*(data\.(root|class_attribute|download_from|encoding|group_by)|data\.(train|val|test)\.(annotations|images)|model(\.backbone)?\.weights"
     r"|output_dir|checkpoint|predictions|source|resume|tracking\.(uri|experiment|run_name))"
 )
 # Sections that take any name, which then needs no "+".
 _OPEN_KEYS = re.compile(
     r"\+*((trainer|ddp|callbacks|logger|pruner|data\.options)\..*|.*\._target_)"
 )
+_PATH_LISTS = re.compile(r"\+*data\.(train|val|test)\.(annotations|images)")
+_ITEM = re.compile(rf"\s*({QUOTED}|[^,]+?)\s*(?:,|$)")
 
 
 def key_of(override: str) -> str:
@@ -31,6 +34,24 @@ def quoted(text: str) -> str:
     return f"'{escaped}'"
 
 
+def _as_text(written: str) -> str:
+    return written if re.fullmatch(QUOTED, written) else quoted(written)
+
+
+def _path_list(value: str) -> str:
+    return f"[{','.join(map(_as_text, _ITEM.findall(value[1:-1])))}]"
+
+
+def _choices(value: str, brackets: str, multirun: bool) -> list[str]:
+    """The values of a sweep, which commas part only outside their brackets."""
+    opening, closing = map(re.escape, brackets)
+    return re.split(rf",(?![^{opening}]*{closing})", value) if multirun else [value]
+
+
+def _paths(value: str) -> str:
+    return _path_list(value) if value[:1] + value[-1:] == "[]" else quoted(value)
+
+
 def prepare_override(argument: str, multirun: bool) -> str:
     """One `key=value` argument, with paths and class names kept as the text that was typed."""
     key, equals, value = argument.partition("=")
@@ -38,8 +59,15 @@ def prepare_override(argument: str, multirun: bool) -> str:
         return argument
     if _OPEN_KEYS.fullmatch(key):
         return f"++{argument.lstrip('+')}"
-    if _TEXT_KEYS.fullmatch(key) and value not in ("", "null") and value[0] not in "'\"":
-        return f"{key}={','.join(map(quoted, value.split(',') if multirun else [value]))}"
+    is_plain = value not in ("", "null") and value[0] not in "'\""
+    if is_plain and key.lstrip("+") == "data.class_map":
+        maps = (m if m == "null" else quoted(m) for m in _choices(value, "{}", multirun))
+        return f"{key}={','.join(maps)}"
+    if is_plain and _PATH_LISTS.fullmatch(key):
+        return f"{key}={','.join(map(_paths, _choices(value, '[]', multirun)))}"
+    if is_plain and _TEXT_KEYS.fullmatch(key):
+        swept = multirun and not key.endswith("group_by")  # a regex has commas of its own
+        return f"{key}={','.join(map(quoted, value.split(',') if swept else [value]))}"
     plain_list = not multirun and not re.search("['\"]", value) and value != "null"
     if key == "data.classes" and plain_list:
         names = value.removeprefix("[").removesuffix("]").split(",")
@@ -66,4 +94,13 @@ def _written(key: str, value: Any) -> str:
 
 def overrides_from(values: Mapping[str, Any]) -> list[str]:
     """A dict as overrides. Its keys may be dotted, or nested."""
-    return [f"{key}={_written(key, value)}" for key, value in flatten(values)]
+    overrides, class_map = [], {}
+    for key, value in flatten(values):
+        section, _, name = key.partition("data.class_map.")
+        if name and not section.strip("+"):  # a class's name may have any character
+            class_map[name] = value
+        else:
+            overrides.append(f"{key}={_written(key, value)}")
+    if class_map:
+        overrides.append(f"data.class_map={quoted(class_map_as_text(class_map))}")
+    return overrides

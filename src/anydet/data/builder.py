@@ -193,6 +193,7 @@ class IndexBuilder:
             sizes=np.array(self._sizes, np.int64).reshape(-1, 2),
             upright=np.ones(len(self.files), bool),
             digests=np.zeros(len(self.files), np.int64),
+            thumbnails=np.zeros((len(self.files), 0), np.uint8),
             object_offsets=offsets_of(np.bincount(facts[:, 0], minlength=len(self.files))),
             shape_rows=order,
             labels=facts[order, 1],

@@ -1,84 +1,30 @@
 """Loading a dataset's splits: read, audited, and on one set of classes."""
 
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from anydet.data.audit.findings import Finding, Findings, Problem
+from anydet.data.audit.findings import Problem
 from anydet.data.audit.objects import audit_objects
-from anydet.data.audit.splits import compare_splits, reasons_to_stop
-from anydet.data.discovery.layout import Layout
+from anydet.data.audit.splits import compare_classes
+from anydet.data.class_mapping import (
+    map_for_model,
+    mapped_classes,
+    with_classes_chosen,
+    with_classes_mapped,
+    with_ids_of,
+)
 from anydet.data.index import Index
+from anydet.data.label_sets import read_files
+from anydet.data.loaded import Dataset as Dataset
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.data.sources import SOURCES, IndexSource
-from anydet.data.split_reading import read_split
-from anydet.data.splitting import hold_out
-from anydet.errors import UserError, first_few, first_line, suggestion
-from anydet.storage.downloads import download_coco
+from anydet.data.split_record import EarlierRun
+from anydet.data.validation_split import check_group_by, hold_out, note_seen_images
+from anydet.errors import UserError, first_few, suggestion
 from anydet.structures import LabelMap
 
 if TYPE_CHECKING:
     from anydet.tasks import Task
-
-
-@dataclass
-class Dataset:
-    """The splits that a command asked for."""
-
-    settings: DataSettings
-    format: str = "synthetic"
-    splits: dict[str, Index] = field(default_factory=dict)
-    held_out: bool = False  # the validation images were drawn from the training labels
-    stops: list[str] = field(default_factory=list)  # what `survey_dataset` would not train with
-    _findings: dict[str, Findings] = field(default_factory=dict)
-
-    def findings_of(self, split: str) -> Findings:
-        """Where the findings of one split are noted."""
-        return self._findings.setdefault(split, Findings(split))
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The findings of all splits."""
-        return [f for findings in self._findings.values() for f in findings.found.values()]
-
-    @property
-    def class_names(self) -> tuple[str, ...]:
-        """The classes of all splits."""
-        return tuple(
-            dict.fromkeys(n for index in self.splits.values() for n in index.classes.names)
-        )
-
-    def report(self) -> dict[str, Any]:
-        """The content of audit.json."""
-        counts = {s: {"images": len(i), "objects": len(i.labels)} for s, i in self.splits.items()}
-        findings = list(map(asdict, self.findings))
-        return {
-            **counts,
-            "format": self.format,
-            "classes": list(self.class_names),
-            "findings": findings,
-        }
-
-
-def _read(
-    dataset: Dataset, layout: Layout, split: str, with_images: bool
-) -> tuple[Index, list[str]]:
-    located = layout.locate(split)
-    if not dataset.splits:
-        dataset.format = located.reader.name
-    index, findings = read_split(located, split, dataset.settings, with_images)
-    dataset.findings_of(split).found |= findings.found
-    stops = reasons_to_stop(index, findings, dataset.settings)
-    if not stops and (not len(index) or (split == "train" and index.crowd.all())):
-        cause = "only crowd regions" if len(index.crowd) else "no usable objects"
-        notes = "".join(
-            f"\n{f}" for f in findings.found.values() if f.action in ("dropped", "skipped")
-        )
-        stops.append(f"{located.source.path} has {cause} to train on. Check the export.{notes}")
-    return index, stops
 
 
 def _name_numbered_classes(splits: dict[str, Index]) -> dict[str, Index]:
@@ -98,66 +44,45 @@ def _name_numbered_classes(splits: dict[str, Index]) -> dict[str, Index]:
     return splits
 
 
+def _no_such_class(key: str, name: str, known: tuple[str, ...]) -> UserError:
+    cure = suggestion(name, known) or f" It has {first_few(known, 12)}."
+    return UserError(f"{key}: the data has no class named {name}.{cure}")
+
+
+def _map_classes(dataset: Dataset, class_map: dict[str, str]) -> dict[str, Index]:
+    """A name that nothing has is a slip, unless it may be in a split that was not read."""
+    known, earlier = dataset.class_names, dataset.earlier
+    models = (*earlier.classes.names, *(earlier.data.class_map or ())) if earlier else ()
+    unknown = [name for name in class_map if name not in known + models]
+    if unknown and ("train" in dataset.splits or earlier):
+        raise _no_such_class("data.class_map", unknown[0], known)
+    dataset.findings_of("all").note(Problem.UNMAPPED_CLASS, *unknown)
+    return {split: with_classes_mapped(x, class_map) for split, x in dataset.splits.items()}
+
+
 def _choose_classes(dataset: Dataset, wanted: tuple[str, ...]) -> dict[str, Index]:
     for name in wanted:
         if name not in (known := dataset.class_names):
-            cure = suggestion(name, known) or f" It has {first_few(known, 12)}."
-            raise UserError(f"data.classes: the data has no class named {name}.{cure}")
-    chosen = {}
-    for split, index in dataset.splits.items():
-        pairs = zip(index.classes.names, index.classes.ids, strict=True)
-        ids = {name: category for name, category in pairs if name in wanted}
-        index = index.relabelled(LabelMap(tuple(ids), tuple(ids.values())))
-        # For a detector the other images are background; a classifier has no use for them.
-        labelled = np.flatnonzero(np.diff(index.object_offsets))
-        chosen[split] = index if index.has_boxes else index.select_images(labelled)
-        if (not len(chosen[split]) and split != "test") or (split == "train" and index.crowd.all()):
+            raise _no_such_class("data.classes", name, known)
+    chosen = {split: with_classes_chosen(x, wanted) for split, x in dataset.splits.items()}
+    for split, index in chosen.items():
+        if (not len(index) and split != "test") or (split == "train" and index.crowd.all()):
             raise UserError(f"The {split} split has no objects of data.classes. Choose others.")
     return chosen
 
 
-def _provide_coco(settings: DataSettings, splits: tuple[str, ...]) -> None:
-    if not settings.root or "://" in settings.root:
-        return
-    if settings.download:
-        download_coco(settings.download_from, Path(settings.root), splits)
-    elif settings.train.images == "train2017" and not Path(settings.root).exists():
-        raise UserError(
-            f"data.root: {settings.root} does not exist. Give the folder of COCO 2017, or fetch "
-            "its 20 GB with data.download=true."
-        )
+def renaming_of_model(dataset: Dataset, classes: LabelMap) -> dict[str, str]:
+    """The part of `data.class_map` that renames `classes`, which are a trained model's."""
+    trained_with = dataset.earlier.data.class_map if dataset.earlier else None
+    return map_for_model(dataset.settings.class_map, trained_with, classes, dataset.class_names)
 
 
-def _read_files(
-    dataset: Dataset,
-    task: "Task | None",
-    needed: tuple[str, ...],
-    extra: tuple[str, ...],
-    with_images: bool,
-) -> None:
-    settings = dataset.settings
-    _provide_coco(settings, (needed or extra) if with_images else ())
-    layout = Layout(settings, not task.has_boxes if task else None, dataset.findings_of("all"))
-    wanted = needed + tuple(split for split in extra if layout.has(split))
-    holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")
-    for split in dict.fromkeys("train" if s == "val" and holds_out else s for s in wanted):
-        try:
-            index, stops = _read(dataset, layout, split, with_images)
-        except UserError as error:
-            if split not in extra or not needed:
-                raise
-            dataset.findings_of(split).note(Problem.UNREADABLE_SPLIT, first_line(error))
-            continue
-        dataset.splits[split] = index
-        dataset.stops += stops if split not in extra or not needed else []
-        if dataset.stops and needed:
-            raise UserError(dataset.stops[0])
-    if holds_out and (needed or len(dataset.splits["train"]) > 1):
-        parts = hold_out(dataset.splits["train"], settings.val_fraction, settings.split_seed)
-        dataset.splits.update(zip(("train", "val"), parts, strict=True))
-        dataset.held_out = True
-    kept = {s: dataset.splits[s] for s in SPLITS if s in dataset.splits and s in needed + extra}
-    dataset.splits = _name_numbered_classes(kept)
+def _keep_class_ids(dataset: Dataset, earlier: EarlierRun) -> None:
+    """Labels without ids are numbered in the order of their names, which a new class shifts."""
+    known = mapped_classes(earlier.classes, renaming_of_model(dataset, earlier.classes))[0]
+    train = dataset.splits.get("train")
+    if train and not train.has_own_ids and not set(known.names).isdisjoint(train.classes.names):
+        dataset.splits["train"] = replace(train, classes=with_ids_of(train.classes, known))
 
 
 def _read_source(
@@ -173,21 +98,18 @@ def _read_source(
     if drawn and (settings.root or names_labels):
         raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
 
-    @cache
-    def read(split: str) -> Index | None:
-        index = source(settings, split, classify)
-        if index is None or drawn:
-            return index
-        return audit_objects(index, settings, dataset.findings_of(split))
+    def read(split: str) -> None:
+        if (index := source(settings, split, classify)) is not None:
+            audited = index if drawn else audit_objects(index, settings, dataset.findings_of(split))
+            dataset.splits[split] = audited
 
-    splits = {split: read(split) for split in needed or extra}
-    if "val" in splits and splits["val"] is None and (train := read("train")):
-        train, splits["val"] = hold_out(train, settings.val_fraction, settings.split_seed)
-        splits |= {"train": train} if "train" in splits else {}
-        dataset.held_out = True
-    dataset.splits = {split: index for split, index in splits.items() if index is not None}
+    wanted = needed or extra
+    for split in wanted:
+        read(split)
+    if "val" in wanted and "val" not in dataset.splits and "train" not in wanted:
+        read("train")
     for split in needed or (() if dataset.splits else ("train",)):
-        if split not in dataset.splits:
+        if split not in dataset.splits and not (split == "val" and "train" in dataset.splits):
             raise UserError(f"data.format={settings.format} has no {split} split.")
 
 
@@ -197,22 +119,39 @@ def load_dataset(
     splits: tuple[str, ...],
     with_images: bool = True,
     extra: tuple[str, ...] = (),
+    earlier: EarlierRun | None = None,
 ) -> Dataset:
     """Load `splits`, and audit those of `extra` that exist.
 
-    Without a validation set, part of the training set is held out as one.
+    Without a validation set, part of the training set is held out as one. With the `earlier` run of
+    a model, images keep their sides and classes their ids.
     """
-    dataset = Dataset(settings)
+    dataset, wanted = Dataset(settings, earlier), splits + extra
     if settings.format != "auto" and (source := SOURCES.find(settings.format)):
         _read_source(dataset, source, task, splits, extra)
     else:
-        _read_files(dataset, task, splits, extra, with_images)
+        read_files(dataset, task, splits, extra, with_images)
+    check_group_by(dataset)
+    lacks_val = "val" in wanted and "val" not in dataset.splits and "train" in dataset.splits
+    if lacks_val and (splits or len(dataset.splits["train"]) > 1):
+        hold_out(dataset)
+    kept = {s: dataset.splits[s] for s in SPLITS if s in dataset.splits and s in wanted}
+    dataset.splits = _name_numbered_classes(kept)
+    dataset.labelled_as = {split: index.classes for split, index in dataset.splits.items()}
+    if settings.class_map:
+        dataset.splits = _map_classes(dataset, settings.class_map)
     if settings.classes:
         dataset.splits = _choose_classes(dataset, settings.classes)
-    compare_splits(dataset.splits, dataset.findings_of)
+    if earlier:
+        _keep_class_ids(dataset, earlier)
+    compare_classes(dataset.splits, dataset.findings_of)
+    if dataset.format != "synthetic":
+        note_seen_images(dataset)
     return dataset
 
 
-def survey_dataset(settings: DataSettings, task: "Task | None") -> Dataset:
+def survey_dataset(
+    settings: DataSettings, task: "Task | None", earlier: EarlierRun | None = None
+) -> Dataset:
     """Load every split that there is, and list in `stops` what would end a run."""
-    return load_dataset(settings, task, (), extra=SPLITS)
+    return load_dataset(settings, task, (), extra=SPLITS, earlier=earlier)

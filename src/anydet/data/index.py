@@ -6,19 +6,38 @@ reading an object writes its reference count. Arrays stay shared.
 
 import hashlib
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from anydet.data.ragged import Ragged, for_pickling, offsets_of, spans
 from anydet.structures import LabelMap
 
+SHAPE_TOLERANCE = 0.02  # of the logarithm of width over height
+
 
 def open_file(index: "Index", row: int) -> Image.Image:
-    """Open an image that is a file of its own."""
-    return Image.open(index.file(row))
+    """Open an image that is a file of its own.
+
+    Raises ValueError if its proportions have changed since the audit, as its labels would not fit.
+    """
+    image = Image.open(index.file(row))
+    if not index.digests[row]:  # the audit is yet to come
+        return image
+    (width, height), (old_height, old_width) = image.size, index.size(row)
+    if index.upright[row] and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        width, height = height, width
+    if abs(math.log(height * old_width / (width * old_height))) > SHAPE_TOLERANCE:
+        image.close()
+        raise ValueError(
+            f"it has been replaced by an image of {width} x {height}, and its labels are for "
+            f"{old_width} x {old_height}"
+        )
+    return image
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,7 @@ class Index:
     sizes: np.ndarray  # [N, 2] height and width of the frame that the labels are in; 0 if unknown
     upright: np.ndarray  # [N] bool: that frame is the image after its EXIF rotation
     digests: np.ndarray  # [N] int64, of each image's bytes; 0 if it has not been read
+    thumbnails: np.ndarray  # [N, T] uint8, to find near-duplicates by; T is 0 if none was read
     object_offsets: np.ndarray  # [N + 1]
     shape_rows: np.ndarray  # [O] each object's row in the four `Ragged`s below
     labels: np.ndarray  # [O]
@@ -59,6 +79,11 @@ class Index:
     def file(self, row: int) -> str:
         """An image's path."""
         return self.files.text(row)
+
+    def all_files(self) -> list[str]:
+        """Every image's path."""
+        data, ends = self.files.values.tobytes(), pairwise(self.files.offsets.tolist())
+        return [data[start:end].decode("utf-8", "surrogatepass") for start, end in ends]
 
     def image_id(self, row: int) -> int | str:
         """An image's id in the user's labels."""
@@ -98,6 +123,12 @@ class Index:
         """[O] bool."""
         return (self.vertices.lengths + self.runs.lengths)[self.shape_rows] > 0
 
+    @property
+    def used_classes(self) -> set[str]:
+        """The names of the classes that have objects."""
+        counts = np.bincount(self.labels, minlength=len(self.classes))
+        return {name for name, count in zip(self.classes.names, counts, strict=True) if count}
+
     def fingerprint(self) -> str:
         """Changes with the images' content and the labels, and not with the dataset's place."""
         digest = hashlib.sha256(json.dumps(self.classes.names).encode())
@@ -106,7 +137,8 @@ class Index:
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:16]
 
-    def _with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
+    def with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
+        """The index of these objects alone, which `offsets` divides among the images."""
         # The shapes are most of the memory, so they stay where they are.
         names = ("shape_rows", "labels", "boxes", "areas", "crowd", "difficult")
         return replace(self, object_offsets=offsets, **{n: getattr(self, n)[items] for n in names})
@@ -114,18 +146,19 @@ class Index:
     def select_images(self, rows: np.ndarray) -> "Index":
         """The index of these images alone."""
         return replace(
-            self._with_objects(*spans(self.object_offsets, rows)),
+            self.with_objects(*spans(self.object_offsets, rows)),
             image_ids=self.image_ids.select(rows),
             files=self.files.select(rows),
             sizes=self.sizes[rows],
             upright=self.upright[rows],
             digests=self.digests[rows],
+            thumbnails=self.thumbnails[rows],
         )
 
     def select_objects(self, keep: np.ndarray) -> "Index":
         """Keep the objects where `keep` [O] is true, and every image."""
         counts = np.bincount(self.image_of_object[keep], minlength=len(self))
-        return self._with_objects(np.flatnonzero(keep), offsets_of(counts))
+        return self.with_objects(np.flatnonzero(keep), offsets_of(counts))
 
     def relabelled(self, classes: LabelMap) -> "Index":
         """Match classes by name. Objects of a class that `classes` lacks are left out."""

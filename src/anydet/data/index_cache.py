@@ -56,7 +56,7 @@ def _load(folder: Path) -> Audited:
             values[field.name] = array(field.name)
     classes = LabelMap(*map(tuple, about["classes"].values()))
     found = {kind: Finding(**finding) for kind, finding in about["findings"]["found"].items()}
-    return Index(classes, **values), Findings(about["findings"]["split"], found)
+    return Index(classes, **values), Findings(**about["findings"] | {"found": found})
 
 
 def cached_index(place: object, state: object, build: Callable[[Path | None], Audited]) -> Audited:

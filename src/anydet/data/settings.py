@@ -1,12 +1,15 @@
 """Where the data is, and how its images are sized and varied."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from anydet.bounds import Settings, at_least, between, fraction, positive
+from anydet.bounds import Settings, at_least, between, fraction
+from anydet.data.limits import MAX_OBJECTS
 from anydet.errors import UserError
 
 SPLITS = ("train", "val", "test")
+_MAX_CANVAS_PIXELS = 8192 * 16384  # the most that min_size and max_size can ask for
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,11 @@ class Preprocessing(Settings):
     def check(self) -> None:
         if self.canvas and any(side <= 0 or side % 32 for side in self.canvas):
             raise UserError("data.canvas must be [height,width] in multiples of 32.")
+        if self.canvas and self.canvas[0] * self.canvas[1] > _MAX_CANVAS_PIXELS:
+            raise UserError(
+                f"data.canvas={list(self.canvas)} is past the limit of {_MAX_CANVAS_PIXELS:,} "
+                "pixels. Choose a smaller one, such as [800,1344]."
+            )
 
     @property
     def long_side(self) -> int:
@@ -29,21 +37,35 @@ class Preprocessing(Settings):
         return self.max_size or round(self.min_size * 1333 / 800)
 
 
+def _as_paths(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return tuple(filter(None, [value] if isinstance(value, str) else value or ()))
+
+
 @dataclass(frozen=True)
 class SplitPaths(Settings):
     """The labels and the images of one split, where they are not left to discovery."""
 
-    annotations: str | None = None
-    images: str | None = None
+    annotations: str | tuple[str, ...] | None = None  # a file or a folder, or a list to join
+    images: str | tuple[str, ...] | None = None  # a folder, or one for each of the annotations
+
+    @property
+    def label_places(self) -> tuple[str, ...]:
+        """`annotations`, as a tuple of any length."""
+        return _as_paths(self.annotations)
+
+    @property
+    def image_places(self) -> tuple[str, ...]:
+        """`images`, as a tuple of any length."""
+        return _as_paths(self.images)
 
 
 @dataclass(frozen=True)
 class SyntheticSettings(Settings):
     """How much `data=synthetic` draws."""
 
-    train_images: int = positive(1000)
-    val_images: int = positive(100)
-    max_objects: int = positive(4)
+    train_images: int = between(1, 10_000_000, 1000)
+    val_images: int = between(1, 10_000_000, 100)
+    max_objects: int = between(1, MAX_OBJECTS, 4)
 
 
 @dataclass(frozen=True)
@@ -58,10 +80,12 @@ class DataSettings(Preprocessing):
     synthetic: SyntheticSettings = SyntheticSettings()
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # for a user's own format
     classes: tuple[str, ...] | None = None  # a list of names, to train on those alone
+    class_map: dict[str, str] | None = field(default=None, hash=False)  # {old:new}; may merge
     val_fraction: float = between(0.001, 0.9, 0.2)  # held out when there is no validation split
     split_seed: int = at_least(0, 0)
-    batch_size: int = positive(2)  # per device; by default 2, or 16 for a classifier
-    num_workers: int | None = at_least(0, None)  # per device; by default chosen from the cores
+    group_by: str | None = None  # a regex; files whose names give one match stay on one side
+    batch_size: int = field(default=2, metadata={"gt": 0, "le": 65_536})  # per device
+    num_workers: int | None = between(0, 1024, None)  # per device; by default chosen from the cores
     max_dropped: float = fraction(0.05)  # the share of images or objects that may be unusable
     exif: Literal["auto", "apply", "ignore"] = "auto"  # apply or ignore, where labels cannot tell
     repair_boxes: bool = True  # a box that disagrees with its mask becomes the mask's extent
@@ -74,6 +98,16 @@ class DataSettings(Preprocessing):
     cache_images: bool = False  # keep resized copies on disk
     loader: Literal["torch", "rocal"] = "torch"  # or rocal
 
+    def check(self) -> None:
+        super().check()
+        try:
+            re.compile(self.group_by or "")
+        except re.error as error:
+            raise UserError(
+                f"data.group_by={self.group_by} is not a regular expression: {error}. "
+                r"An example is data.group_by='(video\d+)_frame'."
+            ) from error
+
     def paths(self, split: str) -> SplitPaths:
         """The `data.SPLIT.*` keys."""
         return {"train": self.train, "val": self.val, "test": self.test}[split]
@@ -81,7 +115,7 @@ class DataSettings(Preprocessing):
     @property
     def places(self) -> list[str | None]:
         """The folders that no output may be written to."""
-        return [self.root, *(self.paths(split).images for split in SPLITS)]
+        return [self.root, *(path for split in SPLITS for path in self.paths(split).image_places)]
 
     @property
     def preprocessing(self) -> Preprocessing:

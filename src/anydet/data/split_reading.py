@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from anydet.data.audit.findings import Findings
+from anydet.data.audit.findings import Findings, Problem
 from anydet.data.audit.images import audit_images
 from anydet.data.audit.measuring import measure_images
 from anydet.data.audit.objects import audit_objects
@@ -74,10 +74,13 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
             index = _with_opener(builder.build(), located)
         if not len(index) and not findings.found:
             raise UserError(f"{source.path} lists no images. Check the export.")
+        labelled = index.used_classes
         if with_images:
             index = tfrecord.join_records(index, shards, findings) if shards else index
             index = audit_images(index, measure_images(index, memory), settings.exif, findings)
-        return audit_objects(index, settings, findings), findings
+        index = audit_objects(index, settings, findings)
+        findings.note(Problem.LOST_CLASS, *sorted(labelled - index.used_classes))
+        return index, findings
 
     trees = [located.labels]
     if (looks_for_images or shards) and not located.labels.holds(located.images.root):

@@ -189,6 +189,11 @@ def _what_differs(module: "TrainingModule", training: dict[str, Any]) -> list[st
         )
     if training.get("fingerprint", now["fingerprint"]) != now["fingerprint"]:
         notes.append("The training data has changed since the checkpoint, and so does its order.")
+    if training.get("val_fingerprint", now["val_fingerprint"]) != now["val_fingerprint"]:
+        notes.append(
+            "The validation data has changed since the checkpoint, so the best score so far was "
+            "measured on other data than the scores that follow."
+        )
     return notes
 
 

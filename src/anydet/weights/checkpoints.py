@@ -37,6 +37,7 @@ class Checkpoint:
     run_id: str | None = None  # in MLflow
     training: dict[str, Any] | None = None  # what resuming needs; only the last checkpoint has it
     canvas: tuple[int, int] | None = None  # holds most training images; an export's default
+    split: str | None = None  # a `SplitRecord` as text; the first release stored none
 
     @property
     def task(self) -> Task:
@@ -175,6 +176,7 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
             data=parse_settings(DataSettings, content["data"], "data"),
             **{key: content[key] for key in ("state_dict", "global_step", "run_id", "training")},
             canvas=content.get("canvas"),
+            split=content.get("split"),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Use another checkpoint.") from error

@@ -1,29 +1,37 @@
 """`anydet evaluate`: score a checkpoint, an export, published weights, or a results file."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from anydet.config.data import data_for, data_for_export, settle_data
+import torch
+from torch import Tensor
+
+from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.schema import EvaluateJob, parse_job
+from anydet.data.audit.findings import Problem
 from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.class_mapping import mapped_classes, with_ids_of
+from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
 from anydet.data.loading.loaders import Loaders
+from anydet.data.split_record import EarlierRun
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError, first_few
-from anydet.evaluation.coco_results import read_results
+from anydet.evaluation.coco_results import Result, read_results
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.merged_classes import relabelled
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import Model
 from anydet.results import EvaluateResult
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.structures import LabelMap
+from anydet.structures import Batch, LabelMap
 from anydet.tasks import BOXES, Task
 from anydet.tracking.tracker import check_store, start_tracking
 from anydet.training.callbacks.progress import ValidationProgress
@@ -33,6 +41,12 @@ from anydet.training.validation import Predicts, ValidationModule
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows import preparation
+from anydet.workflows.earlier_runs import (
+    run_of_checkpoint,
+    run_of_results,
+    run_of_weights,
+    write_split,
+)
 from anydet.workflows.invocation import Invocation
 
 
@@ -46,6 +60,18 @@ class _Subject:
     model: Predicts | None  # None for a results file, which the evaluator already holds
     trained_in: str | None = None  # an MLflow run
     runtime: str | None = None  # what runs an export, in words
+    labels: Tensor | None = None  # the new label of each of the model's, after data.class_map
+
+
+class _RelabellingModule(ValidationModule):
+    """Scores a model whose classes `data.class_map` has merged."""
+
+    def __init__(self, labels: Tensor, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.labels = labels
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+        return relabelled(super().validation_step(batch, batch_idx), self.labels)
 
 
 def evaluate(invocation: Invocation) -> EvaluateResult:
@@ -76,6 +102,7 @@ def _evaluate_on(
         subject = _open_results(job, path) if job.predictions else _open_export(job, path)
     dataset, evaluator = subject.dataset, subject.evaluator
     data = preparation.data_on_device(dataset, hardware)
+    size_notes = check_size_keys(data, invocation.overrides)
     config = invocation.config | {"data": asdict(data)}
 
     with ExitStack() as held:
@@ -85,7 +112,7 @@ def _evaluate_on(
         for tag, value in (("device", subject.runtime), ("training_run", subject.trained_in)):
             tags |= {tag: value} if value else {}
         display.fields({"Scoring": path} | _describe(job.split, dataset, tags))
-        display.notes([*invocation.notes, *hardware.notices, *dataset.findings])
+        display.notes([*invocation.notes, *hardware.notices, *dataset.findings, *size_notes])
 
         if subject.model is None:
             scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
@@ -93,7 +120,11 @@ def _evaluate_on(
             loaders = preparation.make_loaders(
                 data, subject.task, job.fixed_shapes, hardware, ranks
             )
-            module = ValidationModule(subject.model, evaluator, ranks, job.split)
+            parts = subject.model, evaluator, ranks, job.split
+            if subject.labels is None:
+                module = ValidationModule(*parts)
+            else:
+                module = _RelabellingModule(subject.labels, *parts)
             scores = validate(module, loaders, hardware, job.trainer, display, folder)
 
         metrics, run_id = scores, None
@@ -105,14 +136,15 @@ def _evaluate_on(
                 write_json(folder / "metrics.json", scores)  # so that no report can cost them
                 if subject.model is not None:
                     write_json(folder / "predictions.json", evaluator.predictions(), indent=None)
+                    if dataset.format != "synthetic":
+                        write_split(folder, dataset)
                 if job.report and evaluator.outputs:
                     metrics = scores | subject.task.write_report(evaluator, folder / "report")
                     tracker.log_artifact(folder / "report")
                 tracker.log_metrics(metrics)
                 tracker.log_artifact(write_json(folder / "metrics.json", metrics))
             run_id = tracker.run_id
-            display.scores(scores, job.split)
-            display.notes(evaluator.remarks())
+            preparation.show_scores(display, scores, job.split, evaluator, dataset)
             display.fields({"Outputs": folder, **tracker.summary})
     monitored = f"{job.split}/{evaluator.monitored}"
     return EvaluateResult(metrics=metrics, output_dir=folder, monitored=monitored, run_id=run_id)
@@ -147,7 +179,8 @@ def _from_checkpoint(job: EvaluateJob, path: Path) -> tuple[Model, LabelMap, Dat
     checkpoint = load_checkpoint(path).with_limits(job.limits)
     data = settle_data(data_for(job.data, checkpoint.data), checkpoint.task)
     model = replace(checkpoint, data=data).build_model(job.fixed_shapes)
-    dataset = load_dataset(data, checkpoint.task, (job.split,))
+    earlier = run_of_checkpoint(checkpoint, path)
+    dataset = load_dataset(data, checkpoint.task, (job.split,), earlier=earlier)
     return model, checkpoint.classes, dataset, checkpoint.run_id
 
 
@@ -155,7 +188,8 @@ def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
     settings = parse_model_settings(job.model or {}).with_limits(job.limits)
     task = task_of(settings)
     data = settle_data(data_for(job.data, None) | settings.preprocessing, task)
-    dataset, stored = load_dataset(data, task, (job.split,)), read_stored_weights(settings)
+    dataset = load_dataset(data, task, (job.split,), earlier=run_of_weights(settings))
+    stored = read_stored_weights(settings)
     assert stored
     classes = stored.classes or dataset.splits[job.split].classes
     settings = settings.settled(1, stored.settings)
@@ -168,6 +202,15 @@ def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
     return model.eval(), classes, dataset, None
 
 
+def _match(
+    dataset: Dataset, task: Task, classes: LabelMap, max_detections: int | None
+) -> Tensor | None:
+    """Put the data on a model's classes. Returns its new labels, if some have been merged."""
+    mapped, labels = mapped_classes(classes, renaming_of_model(dataset, classes))
+    match_to_model(dataset, task, mapped, max_detections)
+    return torch.from_numpy(labels) if len(mapped) < len(classes) else None
+
+
 def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
     if job.checkpoint:
         model, classes, dataset, run_id = _from_checkpoint(job, Path(job.checkpoint).expanduser())
@@ -175,30 +218,61 @@ def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
         model, classes, dataset, run_id = _from_weights(job)
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
-    match_to_model(dataset, task, classes, limit)
+    labels = _match(dataset, task, classes, limit)
     model.roi_align = job.roi_align
     hardware.backend.seed(job.seed)  # for the few networks that draw at test time
     if job.ipex:
         ipex.optimize(hardware, model.to(hardware.device))
     evaluator = task.evaluator(dataset.splits[job.split], limit, job.scorer)
-    return _Subject(task, dataset, evaluator, model, run_id)
+    return _Subject(task, dataset, evaluator, model, run_id, labels=labels)
 
 
 def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
     engine = open_engine(path, device, job.precision, job.limits)
     own = engine.description
-    dataset = load_dataset(data_for_export(job.data, own), own.task, (job.split,))
-    match_to_model(dataset, own.task, own.classes, own.max_detections)
+    data, earlier = data_for_export(job.data, own), EarlierRun(path, own.data, own.classes, None)
+    dataset = load_dataset(data, own.task, (job.split,), earlier=earlier)
+    labels = _match(dataset, own.task, own.classes, own.max_detections)
     evaluator = own.task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
-    return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device)
+    return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device, labels)
+
+
+def _results_on(dataset: Dataset, split: str, path: Path) -> list[Result]:
+    """A results file in the split's labels. It has the ids from before `data.class_map`."""
+    index, own, earlier = dataset.splits[split], dataset.labelled_as[split], dataset.earlier
+    if earlier and len(earlier.classes):
+        own = own if index.has_own_ids else with_ids_of(own, earlier.classes)
+        own = earlier.classes.extended(own)  # the model may know classes that the split lacks
+    class_map, chosen = dataset.settings.class_map or {}, bool(dataset.settings.classes)
+    names = [class_map.get(name, name) for name in own.names]
+    labels = {name: label for label, name in enumerate(index.classes.names)}
+    return [
+        result | {"category_id": labels[name] + 1}
+        for result in read_results(path, replace(index, classes=own), chosen)
+        if (name := names[result["category_id"] - 1]) in labels
+    ]
+
+
+def _read_results(job: EvaluateJob, path: Path) -> tuple[Dataset, list[Result]]:
+    data = settle_data(data_for(job.data, None), BOXES)
+    load = partial(load_dataset, data, BOXES, (job.split,), with_images=False)
+    dataset = load(earlier=run_of_results(path, data))
+    try:
+        return dataset, _results_on(dataset, job.split, path)
+    except UserError:
+        if not dataset.held_out or dataset.earlier:
+            raise
+        with suppress(UserError):  # they may be for the images that the first release held out
+            dataset = load(earlier=EarlierRun(path, data, LabelMap((), ()), None))
+            return dataset, _results_on(dataset, job.split, path)
+        raise
 
 
 def _open_results(job: EvaluateJob, path: Path) -> _Subject:
-    data = settle_data(data_for(job.data, None), BOXES)
-    dataset = load_dataset(data, BOXES, (job.split,), with_images=False)
+    dataset, results = _read_results(job, path)
+    dataset.findings_of(job.split).forget(Problem.UNKNOWN_SPLIT)  # the file's ids have shown it
     index = dataset.splits[job.split]
-    results = read_results(path, index, chosen_classes=bool(data.classes))
     masks, limit = any("segmentation" in result for result in results), job.max_detections or 100
     evaluator = DetectionEvaluator(index, masks, limit, job.scorer, has_images=False)
     evaluator.add_results(results)

@@ -10,11 +10,12 @@ from typing import Any, Literal
 from PIL import Image
 
 from anydet.bounds import fraction, positive
-from anydet.config.data import data_for, names_data, settle_data
+from anydet.config.data import check_size_keys, data_for, names_data, settle_data
 from anydet.config.keys import StoredModelJob
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.loading.loaders import Loaders
+from anydet.data.split_record import EarlierRun
 from anydet.data.transforms.canvases import canvas_for
 from anydet.deploy.export.check_images import check_images
 from anydet.deploy.export.comparison import Comparison, compare
@@ -35,6 +36,7 @@ from anydet.storage.outputs import check_output_dir, write_json
 from anydet.training.timeline import TrainerSettings
 from anydet.training.validation import ValidationModule
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet.workflows.earlier_runs import run_of_checkpoint
 from anydet.workflows.evaluate import validate
 from anydet.workflows.invocation import Invocation
 
@@ -73,16 +75,19 @@ def export(invocation: Invocation) -> ExportResult:
     job, display = parse_settings(ExportJob, invocation.config), invocation.display
     runtime = "onnxruntime" if job.format == "onnx" else "openvino"
     require_for_exports("Exporting", "onnx", "onnxscript", runtime, *(["nncf"] if job.int8 else []))
-    reference = CheckpointEngine(_checkpoint_to_export(job), "cpu", "fp32")
+    path = Path(job.checkpoint or "").expanduser()
+    stored = load_checkpoint(path)
+    reference = CheckpointEngine(_checkpoint_to_export(job, stored), "cpu", "fp32")
     bake_convs(reference.model)
     description, data = reference.description, reference.description.data
     check_output_dir(job.output_dir, data.places)
-    dataset, notes = _reachable_data(job, description)
+    notes = check_size_keys(data, invocation.overrides)
+    dataset, data_notes = _reachable_data(job, description, run_of_checkpoint(stored, path))
     images = check_images(dataset.splits["val"] if dataset else None, data)
     shape = [data.batch_size, *description.input_size, 3]
     classes = describe_classes(description.classes.names)
     display.fields({"Model": job.checkpoint, "Classes": classes, "Input": f"uint8 {shape}, RGB"})
-    display.notes([*invocation.notes, *notes])
+    display.notes([*invocation.notes, *notes, *data_notes])
 
     report = {"verdict": "mismatch", "real_images": bool(dataset and data.format != "synthetic")}
     exporter = _Exporter(job, reference, images, display, report)
@@ -108,9 +113,9 @@ def export(invocation: Invocation) -> ExportResult:
     return ExportResult(metrics=report, output_dir=folder, model=model)
 
 
-def _checkpoint_to_export(job: ExportJob) -> Checkpoint:
+def _checkpoint_to_export(job: ExportJob, stored: Checkpoint) -> Checkpoint:
     """The checkpoint with the limits, the canvas and the batch size that the graph will have."""
-    stored = load_checkpoint(Path(job.checkpoint or "").expanduser()).with_limits(job.limits)
+    stored = stored.with_limits(job.limits)
     values = data_for(job.data, stored.data) | {"batch_size": job.data["batch_size"] or 1}
     data, canvas = settle_data(values, stored.task), stored.canvas
     if canvas and data.preprocessing != stored.data.preprocessing:
@@ -118,11 +123,13 @@ def _checkpoint_to_export(job: ExportJob) -> Checkpoint:
     return replace(stored, data=data, canvas=canvas).on_one_canvas()
 
 
-def _reachable_data(job: ExportJob, description: Description) -> tuple[Dataset | None, list[str]]:
+def _reachable_data(
+    job: ExportJob, description: Description, earlier: EarlierRun
+) -> tuple[Dataset | None, list[str]]:
     """A plain export does without the data of its training, if that has gone."""
     try:
         splits = ("train", "val") if job.int8 else ("val",)
-        dataset = load_dataset(description.data, description.task, splits)
+        dataset = load_dataset(description.data, description.task, splits, earlier=earlier)
         match_to_model(dataset, description.task, description.classes, None)
     except UserError as error:
         if names_data(job.data):
@@ -136,7 +143,7 @@ def _reachable_data(job: ExportJob, description: Description) -> tuple[Dataset |
             f"The validation images cannot be read ({first_line(error)}), so the check uses drawn "
             "shapes. data.root=FOLDER gives it real images."
         ]
-    return dataset, []
+    return dataset, list(map(str, dataset.warnings("val"))) if job.int8 else []
 
 
 def _describe(result: Comparison, description: Description) -> str:

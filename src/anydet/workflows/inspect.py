@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from anydet.bounds import at_least
-from anydet.config.data import settle_data
+from anydet.config.data import check_size_keys, settle_data
 from anydet.config.keys import Job
+from anydet.data.audit.findings import Problem
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, survey_dataset
 from anydet.data.formats.coco_writing import coco_content
@@ -26,6 +27,7 @@ from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task, task_for_labels
 from anydet.weights.checkpoints import parse_model_settings, task_of
+from anydet.workflows.earlier_runs import run_of_weights, write_split
 from anydet.workflows.invocation import Invocation
 
 
@@ -83,6 +85,16 @@ def _describe(dataset: Dataset) -> dict[str, str]:
     return fields
 
 
+def _compare_with_training(dataset: Dataset, task: Task, chosen: bool) -> None:
+    """Add what `train` would refuse. Unless a model is `chosen`, its default is Mask R-CNN."""
+    train = dataset.splits["train"]
+    if "val" not in dataset.splits and chosen:
+        dataset.stops.append("One image cannot be split. Add images, or set data.val.annotations.")
+    elif not (chosen or task.has_masks):
+        problem = Problem.ONLY_BOXES if task.has_boxes else Problem.ONLY_CLASSES
+        dataset.findings_of("train").note(problem, train.file(0), count=len(train))
+
+
 def inspect(invocation: Invocation) -> Result:
     """Audit a dataset and draw it. It fails where training would, after writing everything."""
     job, display = parse_settings(InspectJob, invocation.config), invocation.display
@@ -90,20 +102,25 @@ def inspect(invocation: Invocation) -> Result:
     task = task_of(model) if model else None
     data = settle_data(job.data | (model.preprocessing if model else {}), task)
     check_output_dir(job.output_dir, data.places)
-    dataset = survey_dataset(data, task)
+    notes = check_size_keys(data, invocation.overrides)
+    dataset = survey_dataset(data, task, run_of_weights(model) if model else None)
     first = next(iter(dataset.splits.values()))
     task, limits = task or task_for_labels(first), (model or DetectorSettings()).limits
     try:
         match_to_model(dataset, task, first.classes, limits.max_detections)
     except UserError as error:
         dataset.stops.append(str(error))
+    if "train" in dataset.splits and not dataset.stops:
+        _compare_with_training(dataset, task, chosen=bool(model))
     if job.write_coco and not first.has_boxes:
         raise UserError("Class folders have no boxes to write as COCO. Drop write_coco=true.")
 
     with invocation.output_folder() as folder:
         write_json(folder / "audit.json", audit := dataset.report())
         display.fields(_describe(dataset))
-        display.notes([*invocation.notes, *dataset.findings])
+        display.notes([*invocation.notes, *dataset.findings, *notes])
+        if dataset.held_out:
+            write_split(folder, dataset)
         if "train" not in dataset.splits:
             display.notes(
                 ["There is no train split. To train, name one with data.train.annotations."]

@@ -5,20 +5,24 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
 
+import psutil
 import torch
 
 from anydet.config.schema import DeviceJob, RecipeJob
 from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.class_mapping import mapped_classes
+from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
 from anydet.data.loading.image_cache import ImageSource
 from anydet.data.loading.loaders import Loaders
 from anydet.data.loading.plans import BatchPlan, batches_per_epoch
 from anydet.data.loading.rocal.loader import RocalLoaders, why_rocal_missing
 from anydet.data.settings import AugmentSettings, DataSettings
+from anydet.data.split_record import EarlierRun
 from anydet.data.transforms.canvases import shared_canvas
-from anydet.display import describe_classes
+from anydet.display import Display, describe_classes
 from anydet.errors import UserError
-from anydet.evaluation.coco_scores import Scorer
+from anydet.evaluation.coco_scores import Scorer, Scores
+from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware.distributed.cluster import cores_of_rank
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.ipex import check_ipex
@@ -33,6 +37,7 @@ from anydet.training.resume import restore_module, restored_model
 from anydet.training.timeline import Timeline, plan_timeline
 from anydet.weights.checkpoints import Checkpoint
 from anydet.weights.initial import initial_model, read_stored_weights
+from anydet.workflows.earlier_runs import run_of_weights
 
 J = TypeVar("J", bound=DeviceJob)
 R = TypeVar("R", bound=RecipeJob)
@@ -80,24 +85,50 @@ def _rehearse_transforms(job: RecipeJob, dataset: Dataset) -> None:
     batches[BatchPlan([0], job.task.canvas_for(train.size(0), rules), [0])]
 
 
-def load_training_data(job: R, hardware: Hardware) -> tuple[R, Dataset]:
-    """The audited splits, on the training split's classes; and the job, fitted to the device."""
+def _check_batch_fits(job: RecipeJob, dataset: Dataset) -> None:
+    """Refuse at once a batch whose bytes alone would get the process killed."""
+    data = job.data
+    height, width = job.task.canvas_for(dataset.splits["train"].size(0), data.preprocessing)
+    needed, memory = 3 * data.batch_size * height * width, psutil.virtual_memory().total
+    if needed > memory:
+        raise UserError(
+            f"A batch of {data.batch_size:,} images of {width} x {height} takes {needed / 1e9:.0f} "
+            f"GB, and this machine has {memory / 1e9:.0f}. Lower data.batch_size, or their size."
+        )
+
+
+def load_training_data(
+    job: R, hardware: Hardware, resumed: EarlierRun | None = None
+) -> tuple[R, Dataset]:
+    """The audited splits, on the training split's classes; and the job, fitted to the device.
+
+    The split and the class ids go on from the `resumed` run, or else from that of the weights.
+    """
     job, task = on_device(job, hardware), job.task
     if job.data.loader == "rocal" and (cause := why_rocal_missing()):
         raise UserError(f"data.loader=rocal is not available: {cause}")
-    dataset = load_dataset(job.data, task, ("train", "val"), extra=("test",))
+    earlier = resumed or run_of_weights(job.model)
+    dataset = load_dataset(job.data, task, ("train", "val"), extra=("test",), earlier=earlier)
     classes = dataset.splits["train"].classes
-    if not task.has_boxes and len(classes) < 2:
-        raise UserError(f"A classifier needs two classes, and there is only {classes.names[0]}.")
     match_to_model(dataset, task, classes, job.model.limits.max_detections)
     job = replace(job, data=data_on_device(dataset, hardware))
+    _check_batch_fits(job, dataset)
     if job.augment.transforms:
         _rehearse_transforms(job, dataset)
     return job, dataset
 
 
-def _starting_model(job: RecipeJob, classes: LabelMap) -> tuple[Model, list[str]]:
-    stored = read_stored_weights(job.model)
+def _renamed(classes: LabelMap, dataset: Dataset) -> LabelMap:
+    """Stored weights' classes under `data.class_map`. Of merged ones, one gives its weights."""
+    merged = mapped_classes(classes, renaming_of_model(dataset, classes))[0]
+    new_names = dict(zip(merged.ids, merged.names, strict=True))
+    return replace(classes, names=tuple(new_names.get(i, "") for i in classes.ids))
+
+
+def _starting_model(job: RecipeJob, dataset: Dataset) -> tuple[Model, list[str]]:
+    classes, stored = dataset.splits["train"].classes, read_stored_weights(job.model)
+    if stored and stored.classes and job.data.class_map:
+        stored = replace(stored, classes=_renamed(stored.classes, dataset))
     settings = job.model.settled(job.data.batch_size, stored.settings if stored else None)
     try:
         with _SEEDED:
@@ -109,7 +140,7 @@ def _starting_model(job: RecipeJob, classes: LabelMap) -> tuple[Model, list[str]
         if job.data.format != "synthetic" or not backbone:
             raise
         untrained = replace(job, model=job.model.with_backbone(pretrained=False))
-        return _starting_model(untrained, classes)[0], [
+        return _starting_model(untrained, dataset)[0], [
             f"The pretrained weights of {backbone.name} could not be fetched, so this run starts "
             "from random weights and will score lower."
         ]
@@ -132,7 +163,11 @@ def _template(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: int) 
     canvas = shared_canvas(sizes, job.data.preprocessing, 0.95) if train.has_boxes else None
     device = f"{ranks} x {hardware.backend.name} in {hardware.precision}"
     training = {"device": device, "fingerprint": train.fingerprint()}
-    return Checkpoint(job.model, train.classes, job.data, {}, training=training, canvas=canvas)
+    training["val_fingerprint"] = dataset.splits["val"].fingerprint()
+    split = dataset.record().to_text()
+    return Checkpoint(
+        job.model, train.classes, job.data, {}, training=training, canvas=canvas, split=split
+    )
 
 
 def build_module(
@@ -148,7 +183,7 @@ def build_module(
     if resumed:
         model = restored_model(resumed, job.model, classes, job.fixed_shapes)
     else:
-        model, notes = _starting_model(job, classes)
+        model, notes = _starting_model(job, dataset)
     hardware.check_model(model.needs_host, job.model.architecture)
     model.roi_align = job.roi_align
     timeline = _timeline(job, dataset, ranks.count)
@@ -201,6 +236,17 @@ def describe_run(
         "Classes": describe_classes(dataset.splits["train"].classes.names),
         "Images": f"{images}{' (held out)' if dataset.held_out else ''}; {dataset.format}",
     }
+
+
+def show_scores(
+    display: Display, scores: Scores, split: str, evaluator: Evaluator, dataset: Dataset
+) -> None:
+    """The table of a split's scores, and what its reader should know."""
+    scored, count, title = len(evaluator.outputs), len(evaluator.index), split
+    if 0 < scored < count:  # as by trainer.limit_val_batches
+        title = f"{split} (partial: {scored:,} of {count:,} images)"
+    display.scores({k.removeprefix(f"{split}/"): value for k, value in scores.items()}, title)
+    display.notes([*(evaluator.remarks() if scored else ()), *dataset.warnings(split)])
 
 
 def run_tags(dataset: Dataset, hardware: Hardware | None) -> dict[str, str]:

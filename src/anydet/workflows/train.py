@@ -11,6 +11,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 
+from anydet.config.data import check_size_keys
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.data.settings import SPLITS
 from anydet.display import Display
@@ -31,12 +32,14 @@ from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
 from anydet.training.callbacks.checkpointing import LastCheckpoint
 from anydet.training.callbacks.monitor import LossMonitor
 from anydet.training.callbacks.progress import TrainingProgress, ValidationProgress
+from anydet.training.callbacks.rescue import SaveOnLostData
 from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
-from anydet.training.resume import RestoreCallbacks, checkpoint_to_resume, position
+from anydet.training.resume import RestoreCallbacks, checkpoint_to_resume, last_checkpoint, position
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
 from anydet.workflows.additions import made, own_loggers
+from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
 
 
@@ -71,8 +74,10 @@ def train_on(
     with ExitStack() as held:
         # The data and the model.
         ranks.on_rank_zero(lambda: _reserve_folder(job, held))
-        job, dataset = preparation.load_training_data(job, hardware)
+        size_notes = check_size_keys(job.data, () if job.resume else invocation.overrides)
         resumed = checkpoint_to_resume(job.resume, ranks)
+        earlier = run_of_checkpoint(resumed, last_checkpoint(job.resume or "")) if resumed else None
+        job, dataset = preparation.load_training_data(job, hardware, earlier)
         job, module, notes = preparation.build_module(
             job, dataset, hardware, ranks, resumed, job.scorer
         )
@@ -84,7 +89,8 @@ def train_on(
         loggers = held.enter_context(own_loggers(job.logger, loggers, folder)) if is_first else []
         header = preparation.describe_run(job, dataset, module.model, hardware)
         display.fields(header | {"Schedule": _describe_schedule(job, module)})
-        display.notes([*invocation.notes, *hardware.notices, *dataset.findings, *notes])
+        display.notes([*invocation.notes, *hardware.notices, *dataset.findings])
+        display.notes([*size_notes, *notes])
         if job.pruner and not in_sweep():
             display.notes(["pruner does nothing outside a sweep."])
         tracker = Tracker()
@@ -94,6 +100,8 @@ def train_on(
             started = start_tracking(job.tracking, folder, "train", tags, run_id, in_sweep())
             tracker = held.enter_context(started)
             _log_start(job, dataset.report(), folder, tracker, loggers)
+            if dataset.held_out:
+                write_split(folder, dataset)
         module.template = replace(module.template, run_id=tracker.run_id)
 
         # The Trainer.
@@ -108,16 +116,17 @@ def train_on(
         last = LastCheckpoint(
             losses, folder, job.checkpoint_every_steps, job.checkpoint_every_minutes
         )
+        rescue = SaveOnLostData(module, folder)
         loggers = [TrackerLogger(tracker, hardware, folder), *loggers]
         trainer = build_trainer(
-            hardware, job.trainer, [*own, *callbacks, last], loggers, folder, job.ddp
+            hardware, job.trainer, [*own, *callbacks, last, rescue], loggers, folder, job.ddp
         )
         trainer.fit_loop = TimelineLoop(trainer, timeline, step, validated_step)
 
         # Training.
         loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
         validation = loaders.evaluation(dataset.splits["val"])
-        with lightning_errors():
+        with lightning_errors(), rescue.advising_to_resume():
             batches = preparation.training_batches(job, dataset, loaders, timeline, step)
             trainer.fit(module, batches, validation)
             if trainer.global_step == step and not module.scores:  # it had finished before
@@ -143,7 +152,8 @@ def train_on(
             best_checkpoint=best.path,
             run_id=tracker.run_id,
         )
-        _show_summary(job, module, result, tracker, display)
+        preparation.show_scores(display, module.scores, "val", module.evaluator, dataset)
+        _show_summary(job, result, tracker, display)
     return result
 
 
@@ -223,11 +233,7 @@ def _write_results(
     return metrics
 
 
-def _show_summary(
-    job: TrainJob, module: TrainingModule, result: TrainResult, tracker: Tracker, display: Display
-) -> None:
-    display.scores(module.scores, "val")
-    display.notes(module.evaluator.remarks() if module.evaluator.outputs else [])
+def _show_summary(job: TrainJob, result: TrainResult, tracker: Tracker, display: Display) -> None:
     fields = {
         "Speed": f"{result.metrics['train/images_per_second']:.2f} images per second",
         "Outputs": result.output_dir,

@@ -1,7 +1,7 @@
 """What reading and auditing found, and what was done about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
@@ -27,6 +27,36 @@ class Problem(Enum):
     SHARED_OBJECT_ID = "annotations that repeat an id", "kept, since ids are not used"
     DUPLICATE_IMAGE = "copies of another image of their split", "kept"
     LEAKED_IMAGE = "images that are also in training", "kept, so scores will look too good"
+    LEAKED_COPY = (
+        "augmented copies of a photo that is also in training",
+        "kept, so scores will look too good",
+    )
+    LEAKED_NEAR_DUPLICATE = (
+        "near-duplicates of training images",
+        "kept, so scores will look too good",
+    )
+    LEAKED_GROUP = (
+        "images whose data.group_by group is also in training",
+        "kept, so scores will look too good",
+    )
+    TRAINED_ON = (
+        "WARNING: the model has already trained on images that it is scored on",
+        "the scores will look too good; score it on other images",
+    )
+    UNKNOWN_SPLIT = (
+        "WARNING: the model may have trained on images that it is scored on",
+        "its file stores no split, so this one is right only if the data is as it was in training",
+    )
+    KEPT_SPLIT = (
+        "images that keep the side they had in the model's training",
+        "data.val_fraction and data.split_seed place the new images alone",
+    )
+    ALL_ALIKE = (
+        "images so alike that none could be held out if they stayed together",
+        "split one by one, so scores may look too good; data.group_by can name their videos",
+    )
+    UNGROUPED_IMAGE = "images that data.group_by does not match", "each is a group of its own"
+    REPEATED_OBJECT = "objects that two label sets both have", "kept once"
     RESIZED_IMAGE = "images resized after labelling", "labels scaled with them"
     EXIF_IGNORED = "images labelled without their EXIF rotation", "read without it"
     EXIF_ASSUMED = (
@@ -70,11 +100,35 @@ class Problem(Enum):
     PARENT_CATEGORY = "unused parent categories", "dropped"
     SHARED_CLASS_NAME = "categories that share a name", "kept apart, with the id in the name"
     UNNAMED_CLASSES = "classes without a name", "named by their number"
+    LOST_CLASS = (
+        "classes whose objects were all dropped",
+        "not learnt or scored; repair their files",
+    )
+    UNMAPPED_CLASS = "names in data.class_map that no class has", "passed over"
     UNUSED_CLASS = "classes without objects in any split", "kept"
     ABSENT_CLASS = "training classes without objects here", "left out of the mean score"
     UNTRAINED_CLASS = "classes with objects here and none in training", "scored, and never found"
 
-    OTHER_LABELS = "other label files", "not read; data.format or data.train.annotations picks one"
+    OTHER_LABELS = (
+        "other label files",
+        "not read; data.train.annotations=[a,b] joins label sets, and data.format picks a format",
+    )
+    UNREAD_LABELS = (
+        "files that may hold labels, and that no split reads",
+        "not used; if they are labels, name them in data.train.annotations=[a,b]",
+    )
+    UNREAD_KIND = (
+        "files of a kind that cannot be read",
+        "not used; convert pictures to JPEG or PNG, and labels to COCO JSON",
+    )
+    ONLY_BOXES = (
+        "images with only boxes, and no masks",
+        "train refuses these keys, as its default model needs masks; add model=retinanet_small",
+    )
+    ONLY_CLASSES = (
+        "images with only a class, and no objects",
+        "train refuses these keys, as its default model is a detector; add model=classifier",
+    )
     UNREADABLE_SPLIT = "splits that cannot be read", "not needed here"
 
 
@@ -85,6 +139,7 @@ LOST_IMAGES = (
     Problem.SHARED_IMAGE_ID,
 )
 LOST_OBJECTS = Problem.EMPTY_BOX, Problem.UNKNOWN_IMAGE, Problem.UNNAMED_OBJECT
+MISLEADING = Problem.TRAINED_ON, Problem.UNKNOWN_SPLIT  # these are said again beside the scores
 
 
 @dataclass
@@ -109,6 +164,7 @@ class Findings:
 
     split: str
     found: dict[str, Finding] = field(default_factory=dict)
+    dropped_files: list[str] = field(default_factory=list)  # all images that the audit dropped
 
     def note(self, problem: Enum, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
@@ -122,6 +178,17 @@ class Findings:
         """Record the cases where `affected` is true; `name` describes one by its position."""
         positions = np.flatnonzero(affected)
         self.note(problem, *map(name, positions[:5].tolist()), count=len(positions))
+
+    def add(self, other: "Findings") -> None:
+        """Take in the findings of another label set."""
+        for kind, theirs in other.found.items():
+            own = self.found.setdefault(kind, replace(theirs, count=0, examples=[]))
+            own.count += theirs.count
+            own.examples += theirs.examples[: 5 - len(own.examples)]
+
+    def forget(self, problem: Enum) -> None:
+        """Take back a finding, which is about to be counted anew."""
+        self.found.pop(problem.name.lower(), None)
 
     def among(self, problems: tuple[Problem, ...]) -> list[Finding]:
         """The findings of these kinds."""

@@ -7,12 +7,13 @@ import numpy as np
 from anydet.data.audit.findings import Findings, Problem
 from anydet.data.audit.measuring import Measures
 from anydet.data.images import NOT_FOUND
-from anydet.data.index import Index
+from anydet.data.index import SHAPE_TOLERANCE, Index
 
 
 def _same_shape(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
-        return abs(np.log(first[:, 0] / first[:, 1] * second[:, 1] / second[:, 0])) < 0.02
+        ratios = first[:, 0] / first[:, 1] * second[:, 1] / second[:, 0]
+        return abs(np.log(ratios)) < SHAPE_TOLERANCE
 
 
 def _labels_fit(index: Index, sizes: np.ndarray) -> np.ndarray:
@@ -52,7 +53,10 @@ def audit_images(index: Index, measures: Measures, exif: str, findings: Findings
         unsure = usable & has_turn & (fits_turned == fits_stored)
         findings.note_where(Problem.EXIF_ASSUMED, unsure, index.file)
     index = replace(index, sizes=sizes, upright=upright, digests=measures.digests)
-    index = index.select_images(np.flatnonzero(usable))
+    index = replace(index, thumbnails=measures.thumbnails)
+    if not usable.all():
+        findings.dropped_files += map(index.file, np.flatnonzero(~usable).tolist())
+        index = index.select_images(np.flatnonzero(usable))
     _, firsts, groups = np.unique(index.digests, return_index=True, return_inverse=True)
     findings.note_where(
         Problem.DUPLICATE_IMAGE,

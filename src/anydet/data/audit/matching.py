@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anydet.data.audit.findings import Problem
+from anydet.data.class_mapping import with_ids_of
 from anydet.data.dataset import Dataset
 from anydet.data.index import Index
 from anydet.data.settings import Preprocessing
@@ -28,17 +29,32 @@ def sides_at_model_size(index: Index, rules: Preprocessing) -> np.ndarray:
 
 def _on_classes(index: Index, classes: LabelMap) -> Index:
     if not index.has_own_ids:  # numbered per split, which would shift where one lacks a class
-        known = dict(zip(classes.names, classes.ids, strict=True))
-        spare = max((i for i in classes.ids if isinstance(i, int)), default=0) + 1
-        ids = tuple(known.get(name, spare + n) for n, name in enumerate(index.classes.names))
-        index = replace(index, classes=LabelMap(index.classes.names, ids))
+        index = replace(index, classes=with_ids_of(index.classes, classes))
     return index.relabelled(classes.extended(index.classes))
+
+
+def _check_trainable(dataset: Dataset, task: "Task") -> None:
+    """Refuse a training split that a model of this task could learn nothing from."""
+    train = dataset.splits["train"]
+    if train.has_boxes != task.has_boxes:
+        return  # `match_to_model` says which model would suit
+    if not task.has_boxes and len(train.classes) < 2:
+        raise UserError(
+            f"A classifier needs two classes, and there is only {train.classes.names[0]}."
+        )
+    if task.has_masks and not train.has_mask[~train.crowd].any():
+        raise UserError(
+            "This model needs masks, and the training labels hold only boxes. Use "
+            "model=retinanet or model=retinanet_small, or export the labels with polygons."
+        )
 
 
 def match_to_model(
     dataset: Dataset, task: "Task", classes: LabelMap, max_detections: int | None
 ) -> None:
     """Put every split on the model's labels, followed by any classes that only the split has."""
+    if "train" in dataset.splits:
+        _check_trainable(dataset, task)
     for split, index in dataset.splits.items():
         findings, is_extra = dataset.findings_of(split), split == "test" and len(dataset.splits) > 1
         if index.has_boxes != task.has_boxes:
@@ -47,17 +63,13 @@ def match_to_model(
         if not set(index.classes.names) & set(classes.names) and len(index.labels) and not is_extra:
             raise UserError(
                 f"The {split} classes ({first_few(index.classes.names)}) have no name in common "
-                f"with the model's ({first_few(classes.names)}). Check the data, or its names."
+                f"with the model's ({first_few(classes.names)}). Check the data, or rename its "
+                "classes with data.class_map={old:new}."
             )
         index = dataset.splits[split] = _on_classes(index, classes)
         if "train" not in dataset.splits:  # or else the splits have been compared already
             untrained = np.unique(index.labels[index.labels >= len(classes)])
             findings.note(Problem.UNTRAINED_CLASS, *(index.classes.names[n] for n in untrained))
-        if task.has_masks and split == "train" and not index.has_mask[~index.crowd].any():
-            raise UserError(
-                "This model needs masks, and the training labels hold only boxes. Use "
-                "model=retinanet or model=retinanet_small, or export the labels with polygons."
-            )
         if task.has_masks:
             findings.note_where(Problem.NO_MASK, ~index.has_mask & ~index.crowd, index.describe)
         if index.has_boxes:

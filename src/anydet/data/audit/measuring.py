@@ -13,8 +13,12 @@ from anydet.data.formats.records import PLACE
 from anydet.data.images import DECODE_ERRORS, orientation, why_unreadable
 from anydet.data.index import Index
 from anydet.data.limits import check_pixels
+from anydet.data.near_duplicates import DRAFT_SIZE, THUMBNAIL_BYTES, thumbnail
 from anydet.meter import Meter, side_console
 from anydet.storage.files import file_stamp
+
+_NUMBERS = "key", "height", "width", "orientation", "digest"
+_ROW = np.dtype([*((name, np.int64) for name in _NUMBERS), ("thumbnail", f"V{THUMBNAIL_BYTES}")])
 
 
 class Measures(NamedTuple):
@@ -23,6 +27,7 @@ class Measures(NamedTuple):
     sizes: np.ndarray  # [N, 2] height and width as stored; 0 for an image that cannot be read
     orientations: np.ndarray  # [N]
     digests: np.ndarray  # [N] int64, of the encoded bytes
+    thumbnails: np.ndarray  # [N, THUMBNAIL_BYTES] uint8
     faults: dict[int, str]  # why not, by row
 
 
@@ -30,7 +35,7 @@ def _number(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
-def _measure(index: Index, row: int) -> tuple[int, int, int, int] | str:
+def _measure(index: Index, row: int) -> tuple[int, int, int, int, bytes] | str:
     try:
         with index.open_image(index, row) as image:
             check_pixels(image.height, image.width)
@@ -41,26 +46,27 @@ def _measure(index: Index, row: int) -> tuple[int, int, int, int] | str:
             digest = _number(encoded.read())
             encoded.seek(position)
             turn = orientation(image)
-            image.draft(None, (1, 1))  # an eighth of the size still reads every byte
+            image.draft(None, DRAFT_SIZE)  # an eighth of the size still reads every byte
             image.load()
-            return *size, turn, digest
+            return *size, turn, digest, thumbnail(image)
     except DECODE_ERRORS as error:
         return why_unreadable(error)
 
 
 def measure_images(index: Index, memory: Path | None) -> Measures:
     """`memory` is a folder for the results."""
-    files = map(index.file, range(len(index)))
+    files = index.all_files()
     keys = [_number(repr((file, file_stamp(file.partition(PLACE)[0]))).encode()) for file in files]
-    table = np.zeros((len(index), 5), np.int64)  # key, height, width, orientation, digest
-    table[:, 0] = keys
+    table = np.zeros(len(index), _ROW)
+    table["key"] = keys
     with suppress(OSError, ValueError, EOFError):
         earlier = np.load(memory / "measures.npy") if memory else table[:0]
-        places = {key: n for n, key in enumerate(earlier[:, 0].tolist())}
+        earlier = earlier if earlier.dtype == _ROW else table[:0]  # or another version wrote it
+        places = {key: n for n, key in enumerate(earlier["key"].tolist())}
         known = [row for row, key in enumerate(keys) if key in places]
         table[known] = earlier[[places[keys[row]] for row in known]]
 
-    rows, faults = np.flatnonzero(table[:, 1] == 0).tolist(), {}
+    rows, faults = np.flatnonzero(table["height"] == 0).tolist(), {}
     batches = [rows[start : start + 32] for start in range(0, len(rows), 32)]
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
@@ -71,11 +77,13 @@ def measure_images(index: Index, memory: Path | None) -> Measures:
                     if isinstance(result, str):
                         faults[row] = result
                     else:
-                        table[row, 1:] = result
+                        table[row] = keys[row], *result
                 meter.update(32 * number + len(batch))
     finally:  # an interrupted check goes on where it stopped
         pool.shutdown(cancel_futures=True)
         with suppress(OSError):
             if memory and rows:
                 np.save(memory / "measures.npy", table)
-    return Measures(table[:, 1:3], table[:, 3], table[:, 4], faults)
+    sizes = np.stack((table["height"], table["width"]), 1)
+    thumbnails = np.frombuffer(table["thumbnail"].tobytes(), np.uint8).reshape(-1, THUMBNAIL_BYTES)
+    return Measures(sizes, table["orientation"], table["digest"].copy(), thumbnails, faults)

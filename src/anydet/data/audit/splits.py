@@ -12,6 +12,32 @@ from anydet.errors import first_few
 _FEW_OBJECTS = 5  # stray clicks, which are a large share only of a very small set
 
 
+def _may_lose_a_class(index: Index, findings: Findings) -> bool:
+    """Whether going on without what was dropped could leave a whole class out."""
+    if findings.among((Problem.LOST_CLASS, Problem.UNNAMED_OBJECT)):
+        return True
+    # A reader drops these before their classes are known.
+    unread = findings.among((Problem.SHARED_IMAGE_ID, Problem.UNKNOWN_IMAGE))
+    return bool(unread) and len(index.used_classes) < len(index.classes)
+
+
+def _cure(things: str, index: Index, findings: Findings, lost: int, kept: int) -> str:
+    """Dropping data is advised only where every class is known to survive it."""
+    split, safe = findings.split, kept and not _may_lose_a_class(index, findings)
+    cures = ["Repair or remove them" if safe or not kept else "Repair them"]
+    if things == "images":
+        cures.append(f"set data.{split}.images")
+    if findings.among((Problem.SHARED_IMAGE_ID,)):
+        cures.append(f"list files that were pasted together as data.{split}.annotations=[a,b]")
+    if safe:
+        needed = np.ceil(100 * lost / (lost + kept)) / 100
+        cures.append(f"or go on without them with data.max_dropped={needed:g}")
+    gone = [name for each in findings.among((Problem.LOST_CLASS,)) for name in each.examples]
+    if gone and kept:
+        return f"{', '.join(cures)}. They hold all there is of {first_few(gone)}."
+    return f"{', '.join(cures)}."
+
+
 def reasons_to_stop(index: Index, findings: Findings, settings: DataSettings) -> list[str]:
     """What a user must settle or allow before this split is used."""
     reasons, share = [], settings.max_dropped
@@ -25,45 +51,32 @@ def reasons_to_stop(index: Index, findings: Findings, settings: DataSettings) ->
                 f"{f.what} ({f.count}): {first_few(f.examples[:2])}"
                 for f in findings.among(problems)
             )
-            place = f", set data.{findings.split}.images" * (things == "images")
-            needed = np.ceil(100 * lost / (lost + kept)) / 100
-            allow = f", or go on without them with data.max_dropped={needed:g}"
             reasons.append(
                 f"{lost} of {lost + kept} {findings.split} {things} cannot be used: {causes}.\n"
-                f"Repair or remove them{place}{allow * bool(kept)}."
+                + _cure(things, index, findings, lost, kept)
             )
     for finding in findings.among((Problem.MOSTLY_CROWD,)):
         if settings.crowd_as_objects is None and findings.split == "train":
+            all_survive = index.select_objects(~index.crowd).used_classes == index.used_classes
+            otherwise = ", or false to go on without" if all_survive else ""
             reasons.append(
                 f"{finding.count} of {len(index.labels)} training objects are crowd regions, which "
                 f"are not learnt, such as {finding.examples[0]}.\nSome tools mark every brush mask "
-                "so: set data.crowd_as_objects=true to learn them, or false to go on without."
+                f"so: set data.crowd_as_objects=true to learn them{otherwise}."
             )
     return reasons
 
 
-def _used_names(index: Index) -> set[str]:
-    return {index.classes.names[label] for label in np.unique(index.labels).tolist()}
-
-
-def compare_splits(splits: Mapping[str, Index], findings_of: Callable[[str], Findings]) -> None:
-    """Note the images that other splits share with training, and the classes that differ."""
+def compare_classes(splits: Mapping[str, Index], findings_of: Callable[[str], Findings]) -> None:
+    """Note the classes that training and another split do not both have objects of."""
     if not (train := splits.get("train")):
         return
-    used = {split: _used_names(index) for split, index in splits.items()}
+    used = {split: index.used_classes for split, index in splits.items()}
     anywhere = set().union(*used.values())
     findings_of("train").note(
         Problem.UNUSED_CLASS, *(n for n in train.classes.names if n not in anywhere)
     )
-    for split, index in splits.items():
-        if split != "train":
-            findings = findings_of(split)
-            findings.note(Problem.ABSENT_CLASS, *sorted(used["train"] - used[split]))
-            findings.note(Problem.UNTRAINED_CLASS, *sorted(used[split] - used["train"]))
-            leaked = np.isin(index.digests, train.digests) & (index.digests != 0)
-
-            def both(row: int, index: Index = index) -> str:
-                twin = int(np.argmax(train.digests == index.digests[row]))
-                return f"{index.file(row)} (as {train.file(twin)})"
-
-            findings.note_where(Problem.LEAKED_IMAGE, leaked, both)
+    for split in [split for split in splits if split != "train"]:
+        findings = findings_of(split)
+        findings.note(Problem.ABSENT_CLASS, *sorted(used["train"] - used[split]))
+        findings.note(Problem.UNTRAINED_CLASS, *sorted(used[split] - used["train"]))

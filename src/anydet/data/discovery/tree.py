@@ -29,10 +29,14 @@ _SPLIT_WORDS = {
 }
 
 
+def words_of(name: str) -> list[str]:
+    """The words of a file's or a folder's name, in lower case and without its digits."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def split_named(name: str) -> str | None:
     """Return the one split that a word of `name` stands for, as in `instances_val2017`."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    splits = {_SPLIT_WORDS[word] for word in words_of(name) if word in _SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
