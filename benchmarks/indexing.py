@@ -3,7 +3,8 @@
 python benchmarks/indexing.py DATA/coco
 
 The file repeats the real annotations of DATA/coco up to 118,000 images and 860,000 polygons. Its
-images are links to one small JPEG. Each figure comes from a fresh process, after its imports.
+images are links to one small JPEG, or with --distinct small JPEGs that all differ, which gives the
+search for near-duplicates its full work. Each figure comes from a fresh process, after its imports.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
+import numpy as np
 import psutil
 from PIL import Image
 from pycocotools.coco import COCO
@@ -28,9 +30,10 @@ from anydet.data.settings import NO_AUGMENTATION, DataSettings
 from anydet.tasks import BOXES, MASKS
 
 IMAGES, OBJECTS = 118_000, 860_000
+SIDES = "pycocotools", "labels", "labels and images", "from the cache", "cached, held out"
 
 
-def write_dataset(source: Path, root: Path, share: float) -> None:
+def write_dataset(source: Path, root: Path, share: float, distinct: bool) -> None:
     real = json.loads((source / "annotations/instances_train2017.json").read_text("utf-8"))
     polygons = [item for item in real["annotations"] if not item["iscrowd"]]
     count = int(IMAGES * share)
@@ -39,25 +42,35 @@ def write_dataset(source: Path, root: Path, share: float) -> None:
     images = [
         {"id": n, "file_name": f"{n:012d}.jpg", "height": 640, "width": 640} for n in range(count)
     ]
-    for image in images:
-        (root / "train" / image["file_name"]).symlink_to(root.parent / "one.jpg")
+    rng = np.random.default_rng(0)
+    for path in (root / "train" / image["file_name"] for image in images):
+        if distinct:
+            Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8)).resize((64, 64)).save(path)
+        else:
+            path.symlink_to(root.parent / "one.jpg")
     items = islice(cycle(polygons), int(OBJECTS * share))
     annotations = [item | {"id": n, "image_id": n * 7919 % count} for n, item in enumerate(items)]
     content = {"images": images, "annotations": annotations, "categories": real["categories"]}
     (root / "train.json").write_text(json.dumps(content), encoding="utf-8")
 
 
-def measure(root: Path, side: str) -> tuple[float, float]:
-    """Seconds, and the rise in resident megabytes."""
-    before, started = psutil.Process().memory_info().rss, time.perf_counter()
+def measure(root: Path, side: str) -> tuple[float, float, float]:
+    """Seconds, seconds of CPU time, and the rise in resident megabytes."""
+    before, started, used = (
+        psutil.Process().memory_info().rss,
+        time.perf_counter(),
+        time.process_time(),
+    )
     if side == "pycocotools":
         with contextlib.redirect_stdout(io.StringIO()):
             kept = COCO(root / "train.json")
     else:
-        kept = load_dataset(DataSettings(root=str(root)), MASKS, ("train",), side != "labels")
-    figures = time.perf_counter() - started, (psutil.Process().memory_info().rss - before) / 1e6
+        splits = ("train", "val") if side == "cached, held out" else ("train",)
+        kept = load_dataset(DataSettings(root=str(root)), MASKS, splits, side != "labels")
+    seconds = time.perf_counter() - started, time.process_time() - used
+    megabytes = (psutil.Process().memory_info().rss - before) / 1e6
     del kept
-    return figures
+    return *seconds, megabytes
 
 
 def worker_memory(root: Path) -> list[int]:
@@ -83,15 +96,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="COCO 2017, or a part of it")
     parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 1.0])
+    parser.add_argument("--distinct", action="store_true", help="write every image as a file")
     options = parser.parse_args()
     for share in options.shares:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["ANYDET_CACHE"] = str(Path(folder, "cache"))
-            write_dataset(options.root, root := Path(folder, "data"), share)
+            write_dataset(options.root, root := Path(folder, "data"), share, options.distinct)
             print(f"{int(IMAGES * share):,} images, {int(OBJECTS * share):,} polygons")
-            for side in ("pycocotools", "labels", "labels and images", "from the cache"):
-                seconds, megabytes = in_fresh_process(measure, root, side)
-                print(f"  {side:<19}{seconds:6.2f} s {megabytes:6.0f} MB", flush=True)
+            for side in SIDES:
+                seconds, cpu, megabytes = in_fresh_process(measure, root, side)
+                print(
+                    f"  {side:<19}{seconds:6.2f} s {cpu:6.2f} CPU s {megabytes:6.0f} MB", flush=True
+                )
             if share == options.shares[-1]:
                 print(f"  workers' own MB over an epoch: {worker_memory(root)}")
 

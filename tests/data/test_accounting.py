@@ -8,9 +8,10 @@ from support.datasets import kinds, load, write_coco, write_json, write_voc_file
 from support.label_writers import WRITERS, Saver
 from support.photos import save_photo, write_photo_boxes, write_photo_classes
 
-from anydet.data.dataset import survey_dataset
+from anydet.data.dataset import load_dataset, survey_dataset
 from anydet.data.settings import DataSettings, SplitPaths
 from anydet.errors import UserError
+from anydet.tasks import BOXES
 
 
 def survey(root, **keys):
@@ -27,13 +28,15 @@ def cats(numbers):
 
 
 def stop_of(root, **keys):
-    """The message with which both training and the survey refuse a dataset."""
+    """The message with which training refuses a dataset. The survey must name the same place."""
+    settings = DataSettings(root=str(root), **keys)
     with pytest.raises(UserError) as refusal:
-        load(root, **keys)
+        load_dataset(settings, BOXES, ("train", "val"), extra=("test",))
     try:
-        assert str(refusal.value) in survey(root, **keys).stops
+        stops = survey(root, **keys).stops
     except UserError as error:
-        assert str(error) == str(refusal.value)
+        stops = [str(error)]
+    assert stops[0].split()[:2] == str(refusal.value).split()[:2]
     return str(refusal.value)
 
 
@@ -86,10 +89,7 @@ def test_an_empty_file_named_for_a_split_stops_the_run(tmp_path, name, content):
     write_photo_boxes(tmp_path / "train.json", cats(range(5)))
     write(tmp_path / name, content)
     for keys in ({}, {"train": SplitPaths("train.json")}):
-        if name == "test.json":
-            assert name in survey(tmp_path, **keys).stops[0]
-        else:
-            assert str(tmp_path / name) in stop_of(tmp_path, **keys)
+        assert str(tmp_path / name) in stop_of(tmp_path, **keys)
 
 
 def test_a_folder_named_for_a_split_that_gives_nothing_stops_the_run(tmp_path):

@@ -75,6 +75,8 @@ class Kinship:
     @cached_property
     def augmented(self) -> set[str]:
         """The photos of which there are augmented copies."""
+        if b".rf." not in self.index.files.values.tobytes() + self.index.image_ids.values.tobytes():
+            return set()
         return {_photo_of(n) for n in self.names if ".rf." in n and _AUGMENTED.search(n)}
 
     def photos(self, augmented: set[str]) -> np.ndarray:

@@ -96,8 +96,9 @@ def _count_unused_files(dataset: Dataset, layout: Layout, sets: list[Read]) -> N
 def _barren_splits(
     dataset: Dataset, layout: Layout, sets: list[Read], splits: tuple[str, ...]
 ) -> list[str]:
-    """The reasons to stop that come from files named for one of `splits`, where none was found."""
-    absent, earlier = [split for split in splits if not layout.has(split)], dataset.earlier
+    """The reasons to stop that come from files named for one of `splits`, where none was read."""
+    unread = [split for split in splits if split not in dataset.splits]
+    absent, earlier = [s for s in unread if s == "test" or not layout.has(s)], dataset.earlier
     accepted_then = earlier and not earlier.record and earlier.data.root == dataset.settings.root
     if not (absent and layout.tree) or accepted_then:
         return []

@@ -102,9 +102,13 @@ def _orders(sketches: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _best_pairs(
-    thumbnails: np.ndarray, sketches: np.ndarray, order: np.ndarray, sets: np.ndarray
+    thumbnails: np.ndarray,
+    sketches: np.ndarray,
+    order: np.ndarray,
+    sets: np.ndarray,
+    asked: np.ndarray,
 ) -> np.ndarray:
-    """[2, P] rows: each image with the most similar one of its block that is in another set."""
+    """[2, P] rows: each `asked` image with its block's most similar one from another set."""
     side = min(_BLOCK, len(order))
     blocks = np.resize(order, (-(-len(order) // side), side))
     pairs = []
@@ -114,6 +118,7 @@ def _best_pairs(
         similarity *= own[:, :, None] != own[:, None, :]
         best = similarity.argmax(2)
         close = np.take_along_axis(similarity, best[:, :, None], 2)[:, :, 0] > _MIN_LIKENESS
+        close &= asked[rows]
         found = np.stack((rows[close], np.take_along_axis(rows, best, 1)[close]))
         pairs.append(found[:, _look_alike(thumbnails[found[0]], thumbnails[found[1]])])
     return np.concatenate(pairs, 1)
@@ -134,7 +139,7 @@ def unite_near_duplicates(thumbnails: np.ndarray, sets: np.ndarray) -> np.ndarra
         return sets
     sketches = _sketches(thumbnails)
     for order in _orders(sketches):
-        sets = merged(sets, _best_pairs(thumbnails, sketches, order, sets))
+        sets = merged(sets, _best_pairs(thumbnails, sketches, order, sets, sketches.any(1)))
     return sets
 
 
@@ -146,6 +151,7 @@ def near_duplicates_among(thumbnails: np.ndarray, others: np.ndarray) -> np.ndar
     both = np.concatenate((others, thumbnails))
     sketches, is_own = _sketches(both), np.arange(len(both)) >= len(others)
     for order in _orders(sketches):
-        theirs, ours = np.sort(_best_pairs(both, sketches, order, is_own), 0)
+        asked = np.concatenate((np.zeros(len(others), bool), twins < 0))
+        ours, theirs = _best_pairs(both, sketches, order, is_own, asked)
         twins[ours - len(others)] = theirs
     return twins

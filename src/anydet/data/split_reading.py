@@ -79,7 +79,8 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
             index = tfrecord.join_records(index, shards, findings) if shards else index
             index = audit_images(index, measure_images(index, memory), settings.exif, findings)
         index = audit_objects(index, settings, findings)
-        findings.note(Problem.LOST_CLASS, *sorted(labelled - index.used_classes))
+        if len(index):
+            findings.note(Problem.LOST_CLASS, *sorted(labelled - index.used_classes))
         return index, findings
 
     trees = [located.labels]

@@ -30,29 +30,31 @@ def _united(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return merged(groups, np.stack((rows, firsts[rows])))
 
 
-def _class_shares(index: Index, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each class and each group that shows it: the label, the group, and its images of it.
+class _Shares(NamedTuple):
+    """An entry for each class and each group that shows it, sorted by label."""
 
-    They are sorted by label. Images without objects count as one more class.
-    """
+    labels: np.ndarray  # images without objects count as one more class
+    members: np.ndarray  # the group
+    images: np.ndarray  # its images of that class
+
+    def above(self, share: float) -> np.ndarray:
+        """Which entries hold more than `share` of their class's images."""
+        return self.images > share * np.bincount(self.labels, self.images)[self.labels]
+
+
+def _class_shares(index: Index, groups: np.ndarray) -> _Shares:
     count, empty = len(index), np.flatnonzero(np.diff(index.object_offsets) == 0)
-    codes = index.labels * count + index.image_of_object, len(index.classes) * count + empty
-    labels, rows = np.divmod(np.unique(np.concatenate(codes)), count)
+    parts = index.labels * count + index.image_of_object, len(index.classes) * count + empty
+    codes = np.sort(np.concatenate(parts))  # `np.unique` would hash them, which is slower
+    labels, rows = np.divmod(codes[np.diff(codes, prepend=-1) > 0], count)
     pairs, images = np.unique(labels * count + groups[rows], return_counts=True)
-    return pairs // count, pairs % count, images
-
-
-def _dominant(index: Index, groups: np.ndarray, share: float) -> np.ndarray:
-    """[N] bool: the image's group holds more than `share` of the images of some class."""
-    labels, members, images = _class_shares(index, groups)
-    most = images > share * np.bincount(labels, images)[labels]
-    return np.isin(groups, members[most & (labels < len(index.classes))])
+    return _Shares(pairs // count, pairs % count, images)
 
 
 def _swallowed(index: Index, groups: np.ndarray, share: float) -> np.ndarray:
     """[N] bool: the images of groups that are so large that the classes cannot be split."""
-    labels, members, images = _class_shares(index, groups)
-    giant = (images > (1 - share / 2) * np.bincount(labels, images)[labels]) & (images > 1)
+    _, members, images = shares = _class_shares(index, groups)
+    giant = shares.above(1 - share / 2) & (images > 1)
     # A rare class in one group just stays in training. This is about most of the data.
     if 2 * images[giant].sum() <= images.sum():
         return np.zeros(len(index), bool)
@@ -78,7 +80,7 @@ def _grouped(images: Kinship, share: float, findings: Findings) -> tuple[np.ndar
         else:
             wider = _united(groups, ties)
         grown = np.bincount(wider)[wider] > np.bincount(groups)[groups]
-        untied = _swallowed(index, wider, share) & grown
+        untied = grown & _swallowed(index, wider, share) if grown.any() else grown
         groups = np.unique(np.where(untied, -1 - groups, wider), return_inverse=True)[1]
         loose |= untied
         if ties is images.contents and untied.any():
@@ -110,9 +112,9 @@ class _Stratum(NamedTuple):
     most: int
 
 
-def _strata(index: Index, groups: np.ndarray, share: float) -> list[_Stratum]:
+def _strata(shares: _Shares, groups: np.ndarray, share: float) -> list[_Stratum]:
     """One for each class, the rarest first, and then one for the whole."""
-    labels, members, images = _class_shares(index, groups)
+    labels, members, images = shares
     exact = groups.max() < _FEW_GROUPS
 
     def stratum(members: np.ndarray, images: np.ndarray, least_share: float) -> _Stratum:
@@ -167,9 +169,12 @@ def choose_held_out(
     def any_member(rows: np.ndarray) -> np.ndarray:
         return np.bincount(groups, rows) > 0
 
-    draws, strata = np.zeros(groups.max() + 1), _strata(index, groups, share)
+    shares = _class_shares(index, groups)
+    draws, strata = np.zeros(groups.max() + 1), _strata(shares, groups, share)
     draws[groups] = _draws(keys, seed)
-    needed = any_member(_dominant(index, groups, (1 + share) / 2))  # by training, for a class
+    # Training needs a group that holds most of a class.
+    most = shares.above((1 + share) / 2) & (shares.labels < len(index.classes))
+    needed = np.isin(np.arange(len(draws)), shares.members[most])
     for trained, kept in (earlier or (nowhere, nowhere), (nowhere, nowhere)):
         unknown = ~any_member(trained | kept)
         free = unknown & ~needed

@@ -76,9 +76,11 @@ def note_seen_images(dataset: Dataset) -> None:
     """Note the scored images that training has, or had in the earlier run, or has relatives of."""
     earlier, scored = dataset.earlier, [split for split in dataset.splits if split != "train"]
     train = dataset.kinship("train") if "train" in dataset.splits else None
+    untied = dataset.findings_of("train").among((Problem.ALL_ALIKE,))
+    kept_together = dataset.held_out and not (earlier or untied)  # so there is no leak to find
     for split in scored:
         images, findings = dataset.kinship(split), dataset.findings_of(split)
-        if train:
+        if train and not (split == "val" and kept_together):
             note_leaks(images, train, findings)
         if earlier and earlier.record:
             seen = earlier.record.sides(identities(images))[0]

@@ -23,9 +23,9 @@ from anydet.storage.files import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
 # Files that describe labels, and hold none: class lists, projects' settings, prose.
 _SIDE_FILE = re.compile(
     r".*\.(ya?ml|names|labels|pbtxt|data)|(readme|licen[cs]e|citation|requirements|notes?\.).*"
-    r"|(_|predefined_|obj_)?(class(es)?|labels?|names|categories)"
-    r"([-_ ]?(names?|map|list|colou?rs|dict))?\.txt"
-    r"|(meta|key_id_map|class_?(names|map|dict)|classes|label_?map)\.(json|csv)",
+    r"|(_|predefined_|obj_)?(class(es)?|labels?|names|categories)\.txt|sample_?submission\.csv"
+    r"|(_?(class|label)[-_ ]?(names?|map(ping)?|list|colou?rs?|dict)|_?classes|id2label|meta"
+    r"|key_id_map|obj_class_to_machine_color)(_seg)?\.(txt|json|csv)",
     re.IGNORECASE,
 )
 _UNREAD_PICTURES = "heic heif jxl psd svg exr hdr raw cr2 cr3 nef arw dng dcm nii nrrd svs ndpi czi"

@@ -164,7 +164,7 @@ class Findings:
 
     split: str
     found: dict[str, Finding] = field(default_factory=dict)
-    dropped_files: list[str] = field(default_factory=list)  # all images that the audit dropped
+    dropped_files: list[str] = field(default_factory=list)  # every image that a finding leaves out
 
     def note(self, problem: Enum, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
@@ -173,6 +173,8 @@ class Findings:
             finding = self.found.setdefault(kind, Finding(kind, self.split, *problem.value))
             finding.count += len(examples) if count is None else count
             finding.examples += examples[: 5 - len(finding.examples)]
+            if finding.action == "not used" and problem is not Problem.UNLABELLED_IMAGE:
+                self.dropped_files += examples  # so that accounting does not count them again
 
     def note_where(self, problem: Enum, affected: np.ndarray, name: Callable[[int], str]) -> None:
         """Record the cases where `affected` is true; `name` describes one by its position."""
