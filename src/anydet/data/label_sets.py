@@ -79,7 +79,7 @@ def _trees_to_account_for(layout: Layout, sets: list[Read]) -> list[Tree]:
     trees = [layout.tree] if layout.tree else []
     given = [each.located.images for each in sets if layout.settings.paths(each.split).images]
     for tree in sorted(given, key=lambda tree: len(tree.root.parts)):
-        if not any(other.holds(tree.root) for other in trees):
+        if tree.root.is_dir() and not any(other.holds(tree.root) for other in trees):
             trees.append(tree)
     return trees
 
