@@ -2,8 +2,9 @@
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from anydet.data.audit.accounting import Accounts, Read, note_passed_over
 from anydet.data.audit.findings import Findings, Problem
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
     from anydet.tasks import Task
 
 
-class _Split(NamedTuple):
+@dataclass(frozen=True)
+class _Split:
     """One split as it was read, with what should end a run that needs it."""
 
     index: Index

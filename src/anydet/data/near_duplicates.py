@@ -139,7 +139,9 @@ def unite_near_duplicates(thumbnails: np.ndarray, sets: np.ndarray) -> np.ndarra
         return sets
     sketches = _sketches(thumbnails)
     for order in _orders(sketches):
-        sets = merged(sets, _best_pairs(thumbnails, sketches, order, sets, sketches.any(1)))
+        sets = merged(
+            sets, _best_pairs(thumbnails, sketches, order, sets, abs(sketches).sum(1) > 0)
+        )
     return sets
 
 
