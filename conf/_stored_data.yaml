@@ -5,4 +5,5 @@ data:
   canvas: null
   image_size: null
   resize: null
+  pixel_range: null
   batch_size: null

@@ -1,5 +1,6 @@
 # Your own data. Give data.root.
 batch_size: null  # per device; by default 2, or 16 for a classifier
+pixel_range: auto  # or [low, high]: what becomes black and white in images of over 8 bits
 
 # Generated from anydet.data.settings.DataSettings, without: synthetic download download_from
 min_size: 800                   # detectors: the short side
@@ -30,7 +31,7 @@ exif: auto                      # apply or ignore, where labels cannot tell
 repair_boxes: true              # a box that disagrees with its mask becomes the mask's extent
 crowd_as_objects: null          # true for tools that mark every brush mask as a crowd
 encoding: null                  # of label files and of the names in a zip file, such as gbk
-class_attribute: null           # VIA: the region attribute that holds the class
+class_attribute: null           # the attribute, column or question that holds the class
 separate_masks: null            # id maps: whether each connected shape is an object
 cache_images: false             # keep resized copies on disk
 loader: torch                   # or rocal

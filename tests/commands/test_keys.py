@@ -9,12 +9,15 @@ from types import SimpleNamespace
 import pytest
 from pydantic import TypeAdapter
 from support.cli import REPOSITORY, timed
-from support.datasets import write_coco, write_image
+from support.datasets import write_class_folders, write_coco, write_image
 from support.label_writers import Saver, write_id_maps, write_via
+from torchvision.datasets import ImageFolder
 
+import anydet
 from anydet import settings
 from anydet.cli.main import _COMMANDS
 from anydet.config.hydra_errors import known_keys
+from anydet.data.sources import SOURCES
 from anydet.workflows.doctor import examine as doctor
 
 
@@ -24,7 +27,8 @@ def every_key():
 
 
 def test_every_key_is_documented():
-    text = (REPOSITORY / "docs/configuration.md").read_text("utf-8")
+    pages = [REPOSITORY / "docs/configuration.md", *REPOSITORY.glob("docs/models.md")]
+    text = " ".join(page.read_text("utf-8") for page in pages)
     assert len(every_key()) > 100 and not every_key() - set(re.findall(r"[\w.]+", text))
 
 
@@ -94,4 +98,9 @@ def test_every_key_is_read(cli, keys_read, monkeypatch):
     cli.refused("inspect", "data=coco data.download=true data.download_from=nowhere")
     monkeypatch.setattr(doctor, "compare_with_cpu", lambda hardware: [])
     cli.run("doctor", "accelerator=cpu precision=fp32 timed_steps=1 timed_size=64")
-    assert every_key() - keys_read() == {"experiment", "search"}  # groups, which Hydra reads
+    signs = write_class_folders(cli.folder / "signs", {"a": 2, "b": 2})
+    monkeypatch.setitem(SOURCES._items, "one", None)  # so that it goes again after this test
+    anydet.register_dataset("one")(lambda root, split: ImageFolder(signs))
+    cli.run("inspect", "data.format=one samples=0")
+    # Hydra reads the groups, and `imports` is needed before any config can be parsed.
+    assert every_key() - keys_read() == {"experiment", "search", "imports"}

@@ -8,9 +8,8 @@ import zlib
 
 import pytest
 
-from anydet.data.formats.label_maps import read_label_map
-from anydet.data.formats.text_files import (
-    decoding_as,
+from anydet.data.formats.parsing.label_maps import read_label_map
+from anydet.data.formats.parsing.text_files import (
     located_errors,
     read_json,
     read_json_with_long_list,
@@ -20,6 +19,7 @@ from anydet.data.formats.text_files import (
 )
 from anydet.errors import UserError
 from anydet.storage.archives import unpack
+from anydet.storage.text_encodings import decoding_as
 
 FOREIGN = [
     ("gbk", ["螺栓", "垫圈"]),

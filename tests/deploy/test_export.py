@@ -107,7 +107,12 @@ def test_a_corrupted_export_is_caught_and_leaves_no_model(cli, reexport, layer, 
 
     message = cli.refused("export", reexport(corrupt), f"format={kind} output_dir=out")
     assert "does not match PyTorch" in message
-    assert sorted(p.name for p in (cli.folder / "out").iterdir()) == ["config.yaml", "export.json"]
+    assert sorted(p.name for p in (cli.folder / "out").iterdir()) == [
+        ".hydra",
+        "config.yaml",
+        "export.json",
+        "export.log",
+    ]
     assert Run(cli.folder / "out").read("export.json")["verdict"] == "mismatch"
 
 

@@ -78,8 +78,10 @@ def prepare_override(argument: str, multirun: bool) -> str:
 def _written(key: str, value: Any) -> str:
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
-    if isinstance(value, str | os.PathLike):
-        return quoted(os.fspath(value))
+    if isinstance(value, os.PathLike):  # a folder's name is never an interpolation
+        return quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value)))
+    if isinstance(value, str):
+        return quoted(value)
     if isinstance(value, numbers.Real):
         return str(value)
     if isinstance(value, list | tuple):

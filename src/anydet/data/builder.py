@@ -194,6 +194,7 @@ class IndexBuilder:
             upright=np.ones(len(self.files), bool),
             digests=np.zeros(len(self.files), np.int64),
             thumbnails=np.zeros((len(self.files), 0), np.uint8),
+            value_ranges=np.full((len(self.files), 2), np.nan),
             object_offsets=offsets_of(np.bincount(facts[:, 0], minlength=len(self.files))),
             shape_rows=order,
             labels=facts[order, 1],

@@ -3,24 +3,28 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from anydet.data.audit.findings import Problem
 from anydet.data.audit.objects import audit_objects
 from anydet.data.audit.splits import compare_classes
-from anydet.data.class_mapping import (
+from anydet.data.deep_pixels import shared_range
+from anydet.data.index import Index
+from anydet.data.loaded import Dataset as Dataset
+from anydet.data.reading.class_mapping import (
     map_for_model,
     mapped_classes,
     with_classes_chosen,
     with_classes_mapped,
     with_ids_of,
 )
-from anydet.data.index import Index
-from anydet.data.label_sets import read_files
-from anydet.data.loaded import Dataset as Dataset
+from anydet.data.reading.label_sets import read_files
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.data.sources import SOURCES, IndexSource
-from anydet.data.split_record import EarlierRun
-from anydet.data.validation_split import check_group_by, hold_out, note_seen_images
+from anydet.data.splits.record import EarlierRun
+from anydet.data.splits.validation import check_group_by, hold_out, note_seen_images
 from anydet.errors import UserError, first_few, suggestion
+from anydet.storage.text_encodings import decoding_as
 from anydet.structures import LabelMap
 
 if TYPE_CHECKING:
@@ -85,6 +89,24 @@ def _keep_class_ids(dataset: Dataset, earlier: EarlierRun) -> None:
         dataset.splits["train"] = replace(train, classes=with_ids_of(train.classes, known))
 
 
+def _settle_pixel_range(dataset: Dataset) -> None:
+    """Give all splits one scale for images of more than 8 bits. `auto` takes the first split's."""
+    chosen = dataset.settings.pixel_range
+    if chosen is None and dataset.earlier:
+        chosen = dataset.earlier.data.pixel_range
+    if chosen == "auto":
+        split, index = next(iter(dataset.splits.items()))
+        if chosen := shared_range(index.value_ranges):
+            low, high = chosen
+            dataset.findings_of(split).note_where(
+                Problem.DEEP_PIXELS,
+                np.isfinite(index.value_ranges[:, 0]),
+                lambda row: f"{index.file(row)}, by data.pixel_range=[{low:g},{high:g}]",
+            )
+    dataset.settings = replace(dataset.settings, pixel_range=chosen)
+    dataset.splits = {s: replace(x, pixel_range=chosen) for s, x in dataset.splits.items()}
+
+
 def _read_source(
     dataset: Dataset,
     source: IndexSource,
@@ -130,7 +152,8 @@ def load_dataset(
     if settings.format != "auto" and (source := SOURCES.find(settings.format)):
         _read_source(dataset, source, task, splits, extra)
     else:
-        read_files(dataset, task, splits, extra, with_images)
+        with decoding_as(settings.encoding):
+            read_files(dataset, task, splits, extra, with_images)
     check_group_by(dataset)
     lacks_val = "val" in wanted and "val" not in dataset.splits and "train" in dataset.splits
     if lacks_val and (splits or len(dataset.splits["train"]) > 1):
@@ -145,6 +168,7 @@ def load_dataset(
     if earlier:
         _keep_class_ids(dataset, earlier)
     compare_classes(dataset.splits, dataset.findings_of)
+    _settle_pixel_range(dataset)
     if dataset.format != "synthetic":
         note_seen_images(dataset)
     return dataset

@@ -99,3 +99,12 @@ def as_8_bits(values: np.ndarray, pixel_range: PixelRange | None) -> Image.Image
     with np.errstate(over="ignore"):
         within = np.nan_to_num(values.astype(np.float32), nan=low).clip(low, high)
     return Image.fromarray(((within - low) * (255 / (high - low))).round().astype(np.uint8))
+
+
+def shared_range(ranges: np.ndarray) -> PixelRange | None:
+    """The range that holds those of all images, `ranges` [N, 2]. An 8-bit image has NaN there."""
+    ranges = ranges[np.isfinite(ranges[:, 0])]
+    if not len(ranges):
+        return None
+    low, high = float(ranges[:, 0].min()), float(ranges[:, 1].max())
+    return low, high if high > low else low + 1

@@ -100,7 +100,7 @@ def read_image(index: Index, row: int, at_least: tuple[int, int] | None = None) 
     """An index's image in RGB. `at_least` is as for `decode`."""
     try:
         with index.open_image(index, row) as image:
-            return decode(image, at_least, bool(index.upright[row]))
+            return decode(image, at_least, bool(index.upright[row]), index.pixel_range)
     except DECODE_ERRORS as error:
         raise UserError(
             f"{index.file(row)} cannot be read: {why_unreadable(error)}. Restore or remove it."

@@ -29,9 +29,16 @@ def open_file(index: "Index", row: int) -> Image.Image:
     if not index.digests[row]:  # the audit is yet to come
         return image
     (width, height), (old_height, old_width) = image.size, index.size(row)
-    if index.upright[row] and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-        width, height = height, width
-    if abs(math.log(height * old_width / (width * old_height))) > SHAPE_TOLERANCE:
+
+    def fits() -> bool:
+        return abs(math.log(height * old_width / (width * old_height))) <= SHAPE_TOLERANCE
+
+    # Pillow gives a TIFF's upright size, and decodes a whole PNG to find its EXIF data.
+    if image.format != "TIFF" and not (image.format == "PNG" and fits()):
+        turn = image.getexif().get(ExifTags.Base.Orientation)
+        if index.upright[row] and turn in (5, 6, 7, 8):
+            width, height = height, width
+    if not fits():
         image.close()
         raise ValueError(
             f"it has been replaced by an image of {width} x {height}, and its labels are for "
@@ -55,6 +62,7 @@ class Index:
     upright: np.ndarray  # [N] bool: that frame is the image after its EXIF rotation
     digests: np.ndarray  # [N] int64, of each image's bytes; 0 if it has not been read
     thumbnails: np.ndarray  # [N, T] uint8, to find near-duplicates by; T is 0 if none was read
+    value_ranges: np.ndarray  # [N, 2] low and high of an image of more than 8 bits, or else NaN
     object_offsets: np.ndarray  # [N + 1]
     shape_rows: np.ndarray  # [O] each object's row in the four `Ragged`s below
     labels: np.ndarray  # [O]
@@ -68,6 +76,7 @@ class Index:
     runs: Ragged  # column-major run lengths, starting with background
     has_boxes: bool = True
     has_own_ids: bool = True  # the category ids are the files', and not our numbering
+    pixel_range: tuple[float, float] | None = None  # the one scale of those images
     open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
 
     def __len__(self) -> int:
@@ -153,6 +162,7 @@ class Index:
             upright=self.upright[rows],
             digests=self.digests[rows],
             thumbnails=self.thumbnails[rows],
+            value_ranges=self.value_ranges[rows],
         )
 
     def select_objects(self, keep: np.ndarray) -> "Index":

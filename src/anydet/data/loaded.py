@@ -6,9 +6,9 @@ from typing import Any
 
 from anydet.data.audit.findings import MISLEADING, Finding, Findings
 from anydet.data.index import Index
-from anydet.data.kinship import Kinship
 from anydet.data.settings import DataSettings
-from anydet.data.split_record import EarlierRun, SplitRecord, identities
+from anydet.data.splits.kinship import Kinship
+from anydet.data.splits.record import EarlierRun, SplitRecord, identities
 from anydet.structures import LabelMap
 
 

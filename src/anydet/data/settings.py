@@ -91,15 +91,19 @@ class DataSettings(Preprocessing):
     repair_boxes: bool = True  # a box that disagrees with its mask becomes the mask's extent
     crowd_as_objects: bool | None = None  # true for tools that mark every brush mask as a crowd
     encoding: str | None = None  # of label files and of the names in a zip file, such as gbk
-    class_attribute: str | None = None  # VIA: the region attribute that holds the class
+    class_attribute: str | None = None  # the attribute, column or question that holds the class
     separate_masks: bool | None = None  # id maps: whether each connected shape is an object
     download: bool = False  # true fetches the parts of COCO 2017 that the root lacks: 20 GB in all
     download_from: str = "http://images.cocodataset.org"
+    # Stored configs and models that lack the key scale each image by itself. New runs have auto.
+    pixel_range: tuple[float, float] | Literal["auto"] | None = None
     cache_images: bool = False  # keep resized copies on disk
     loader: Literal["torch", "rocal"] = "torch"  # or rocal
 
     def check(self) -> None:
         super().check()
+        if isinstance(self.pixel_range, tuple) and self.pixel_range[0] >= self.pixel_range[1]:
+            raise UserError("data.pixel_range must be [low,high], such as [0,4095], or auto.")
         try:
             re.compile(self.group_by or "")
         except re.error as error:

@@ -14,7 +14,7 @@ import torch
 from pycocotools import mask as mask_codec
 
 from anydet.data.formats.coco import id_key, read_segmentation
-from anydet.data.formats.text_files import located_errors, read_json
+from anydet.data.formats.parsing.text_files import located_errors, read_json
 from anydet.data.index import Index
 from anydet.data.run_lengths import compress, encode_window
 from anydet.data.transforms.canvases import Size

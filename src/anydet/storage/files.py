@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 
-_FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff gif avif ppm pgm jp2"
+_FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff gif avif heic heif hif ppm pgm jp2"
 IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _FORMATS.split())
 RECORDS = ".tfrecord"
 _LABEL_FORMATS = "json xml txt csv tsv yaml yml data names labels pbtxt"

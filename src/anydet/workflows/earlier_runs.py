@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anydet.data.dataset import Dataset
 from anydet.data.settings import DataSettings
-from anydet.data.split_record import EarlierRun, SplitRecord
+from anydet.data.splits.record import EarlierRun, SplitRecord
 from anydet.errors import UserError
 from anydet.models.base import ModelSettings
 from anydet.settings import parse_settings

@@ -13,10 +13,10 @@ from anydet.config.data import check_size_keys, data_for, data_for_export, settl
 from anydet.config.schema import EvaluateJob, parse_job
 from anydet.data.audit.findings import Problem
 from anydet.data.audit.matching import match_to_model
-from anydet.data.class_mapping import mapped_classes, with_ids_of
 from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
 from anydet.data.loading.loaders import Loaders
-from anydet.data.split_record import EarlierRun
+from anydet.data.reading.class_mapping import mapped_classes, with_ids_of
+from anydet.data.splits.record import EarlierRun
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError, first_few

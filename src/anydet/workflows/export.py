@@ -15,7 +15,7 @@ from anydet.config.keys import StoredModelJob
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.loading.loaders import Loaders
-from anydet.data.split_record import EarlierRun
+from anydet.data.splits.record import EarlierRun
 from anydet.data.transforms.canvases import canvas_for
 from anydet.deploy.export.check_images import check_images
 from anydet.deploy.export.comparison import Comparison, compare

@@ -12,6 +12,7 @@ from PIL import Image
 from anydet.bounds import fraction
 from anydet.config.data import data_for, data_for_export, settle_data
 from anydet.config.keys import StoredModelJob
+from anydet.data.settings import DataSettings
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.inputs import load_image
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
@@ -59,13 +60,15 @@ def _open(job: PredictJob, path: Path) -> Engine:
 
 
 def _read_ahead(
-    root: Path, names: list[str], size: int
+    root: Path, names: list[str], data: DataSettings
 ) -> Iterator[list[tuple[str, Image.Image | UserError]]]:
     """Yield batches. The next one is decoded while the caller works on this one."""
 
+    size = data.batch_size
+
     def read(name: str) -> tuple[str, Image.Image | UserError]:
         try:
-            return name, load_image(root / name)
+            return name, load_image(root / name, data)
         except UserError as error:
             return name, UserError(str(error))  # without the traceback, which holds pixels
 
@@ -117,7 +120,7 @@ def _write_predictions(
     """Return counts of the images, the predictions and the drawn ones; and the unreadable files."""
     counts, unreadable = Counter[str](), dict[str, str]()
     results, classes = JsonList(folder / "predictions.json"), engine.description.classes.names
-    for batch in _read_ahead(root, names, engine.description.data.batch_size):
+    for batch in _read_ahead(root, names, engine.description.data):
         unreadable |= {name: str(x) for name, x in batch if isinstance(x, UserError)}
         images = {name: x for name, x in batch if isinstance(x, Image.Image)}
         predictions = predict_images(engine, list(images.values()))

@@ -10,14 +10,14 @@ import torch
 
 from anydet.config.schema import DeviceJob, RecipeJob
 from anydet.data.audit.matching import match_to_model
-from anydet.data.class_mapping import mapped_classes
 from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
 from anydet.data.loading.image_cache import ImageSource
 from anydet.data.loading.loaders import Loaders
 from anydet.data.loading.plans import BatchPlan, batches_per_epoch
 from anydet.data.loading.rocal.loader import RocalLoaders, why_rocal_missing
+from anydet.data.reading.class_mapping import mapped_classes
 from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.data.split_record import EarlierRun
+from anydet.data.splits.record import EarlierRun
 from anydet.data.transforms.canvases import shared_canvas
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError

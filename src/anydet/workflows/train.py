@@ -18,8 +18,6 @@ from anydet.display import Display
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.models.base import Model
-from anydet.models.registry import MODELS, model_class
 from anydet.nested import with_texts_changed
 from anydet.redaction import without_credentials
 from anydet.results import TrainResult
@@ -48,16 +46,8 @@ def train(
 ) -> TrainResult:
     """Train a model on each device that the config asks for."""
     job = parse_recipe_job(TrainJob, invocation.config)
-    work = partial(
-        _with_model, model_class(job.model.architecture), job, invocation, callbacks, loggers
-    )
+    work = partial(train_on, job, invocation, callbacks, loggers)
     return launch(work, job.hardware_request(invocation.owns_process))
-
-
-def _with_model(model: type[Model], job: TrainJob, *arguments: Any) -> TrainResult:
-    """A rank's new process has not run the notebook or the script that registered the model."""
-    MODELS.add(job.model.architecture, model)
-    return train_on(job, *arguments)
 
 
 def train_on(

@@ -15,7 +15,7 @@ from anydet.data.audit.findings import Findings, Problem
 from anydet.data.discovery.image_finder import shared_start, stem_of
 from anydet.data.discovery.layout import Layout, Located
 from anydet.data.discovery.tree import Tree, split_named, split_of, words_of
-from anydet.data.formats.records import PLACE
+from anydet.data.formats.parsing.records import PLACE
 from anydet.data.settings import SPLITS
 from anydet.errors import first_few
 from anydet.storage.files import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
@@ -28,7 +28,7 @@ _SIDE_FILE = re.compile(
     r"|key_id_map|obj_class_to_machine_color)(_seg)?\.(txt|json|csv)",
     re.IGNORECASE,
 )
-_UNREAD_PICTURES = "heic heif jxl psd svg exr hdr raw cr2 cr3 nef arw dng dcm nii nrrd svs ndpi czi"
+_UNREAD_PICTURES = "jxl psd svg exr hdr raw cr2 cr3 nef arw dng dcm nii nrrd svs ndpi czi"
 _UNREAD_OTHERS = "mp4 avi mov mkv npy npz mat csv tsv jsonl ndjson geojson xlsx parquet"
 _UNREAD_KINDS = frozenset(f".{kind}" for kind in f"{_UNREAD_PICTURES} {_UNREAD_OTHERS}".split())
 _MASK_FOLDER = re.compile("mask|segmentation|annot", re.IGNORECASE)

@@ -58,6 +58,8 @@ class Problem(Enum):
     UNGROUPED_IMAGE = "images that data.group_by does not match", "each is a group of its own"
     REPEATED_OBJECT = "objects that two label sets both have", "kept once"
     RESIZED_IMAGE = "images resized after labelling", "labels scaled with them"
+    FURTHER_PAGES = "files with further pages or frames", "only the first is read"
+    DEEP_PIXELS = "images of more than 8 bits", "all get this one scale, which the model keeps"
     EXIF_IGNORED = "images labelled without their EXIF rotation", "read without it"
     EXIF_ASSUMED = (
         "images whose labels could be with or without their EXIF rotation",

@@ -48,12 +48,13 @@ def audit_images(index: Index, measures: Measures, exif: str, findings: Findings
     usable = readable & _same_shape(actual, sizes)
     findings.note_where(Problem.WRONG_SIZE, readable & ~usable, both_sizes)
     findings.note_where(Problem.RESIZED_IMAGE, usable & (actual != sizes).any(1), both_sizes)
+    findings.note_where(Problem.FURTHER_PAGES, usable & measures.has_pages, index.file)
     findings.note_where(Problem.EXIF_IGNORED, usable & ~upright, index.file)
     if exif == "auto" and index.has_boxes:
         unsure = usable & has_turn & (fits_turned == fits_stored)
         findings.note_where(Problem.EXIF_ASSUMED, unsure, index.file)
     index = replace(index, sizes=sizes, upright=upright, digests=measures.digests)
-    index = replace(index, thumbnails=measures.thumbnails)
+    index = replace(index, thumbnails=measures.thumbnails, value_ranges=measures.value_ranges)
     if not usable.all():
         findings.dropped_files += map(index.file, np.flatnonzero(~usable).tolist())
         index = index.select_images(np.flatnonzero(usable))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from anydet.data.audit.findings import Findings, Problem
-from anydet.data.kinship import Kinship, first_rows
-from anydet.data.near_duplicates import near_duplicates_among
+from anydet.data.splits.kinship import Kinship, first_rows
+from anydet.data.splits.near_duplicates import near_duplicates_among
 
 
 def _twins(scored: Kinship, train: Kinship) -> Iterator[tuple[Problem, np.ndarray]]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anydet.data.audit.findings import Problem
-from anydet.data.class_mapping import with_ids_of
 from anydet.data.dataset import Dataset
 from anydet.data.index import Index
+from anydet.data.reading.class_mapping import with_ids_of
 from anydet.data.settings import Preprocessing
 from anydet.data.transforms.canvases import resized
 from anydet.errors import UserError, first_few

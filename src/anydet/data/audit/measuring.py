@@ -9,16 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydet.data.formats.records import PLACE
-from anydet.data.images import DECODE_ERRORS, orientation, why_unreadable
+from anydet.data.deep_pixels import as_8_bits, deep_values, value_range
+from anydet.data.formats.parsing.records import PLACE
+from anydet.data.images import DECODE_ERRORS, has_further_pages, orientation, why_unreadable
 from anydet.data.index import Index
 from anydet.data.limits import check_pixels
-from anydet.data.near_duplicates import DRAFT_SIZE, THUMBNAIL_BYTES, thumbnail
+from anydet.data.splits.near_duplicates import DRAFT_SIZE, THUMBNAIL_BYTES, thumbnail
 from anydet.meter import Meter, side_console
 from anydet.storage.files import file_stamp
 
-_NUMBERS = "key", "height", "width", "orientation", "digest"
-_ROW = np.dtype([*((name, np.int64) for name in _NUMBERS), ("thumbnail", f"V{THUMBNAIL_BYTES}")])
+_NUMBERS = "key", "height", "width", "orientation", "digest", "has_pages"
+_ROW = np.dtype(
+    [
+        *((name, np.int64) for name in _NUMBERS),
+        ("range", np.float64, 2),
+        ("thumbnail", f"V{THUMBNAIL_BYTES}"),
+    ]
+)
 
 
 class Measures(NamedTuple):
@@ -28,6 +35,8 @@ class Measures(NamedTuple):
     orientations: np.ndarray  # [N]
     digests: np.ndarray  # [N] int64, of the encoded bytes
     thumbnails: np.ndarray  # [N, THUMBNAIL_BYTES] uint8
+    value_ranges: np.ndarray  # [N, 2] low and high of an image of more than 8 bits, or else NaN
+    has_pages: np.ndarray  # [N] bool: the file has further pages or frames
     faults: dict[int, str]  # why not, by row
 
 
@@ -35,7 +44,7 @@ def _number(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
-def _measure(index: Index, row: int) -> tuple[int, int, int, int, bytes] | str:
+def _measure(index: Index, row: int) -> tuple[object, ...] | str:
     try:
         with index.open_image(index, row) as image:
             check_pixels(image.height, image.width)
@@ -45,10 +54,15 @@ def _measure(index: Index, row: int) -> tuple[int, int, int, int, bytes] | str:
             encoded.seek(0)
             digest = _number(encoded.read())
             encoded.seek(position)
+            has_pages, values = has_further_pages(image), deep_values(image)
             turn = orientation(image)
+            if values is not None:
+                low, high = value_range(values) or (np.nan, np.nan)
+                stretched = as_8_bits(values, (low, high) if low < high else None)
+                return *size, turn, digest, has_pages, (low, high), thumbnail(stretched)
             image.draft(None, DRAFT_SIZE)  # an eighth of the size still reads every byte
             image.load()
-            return *size, turn, digest, thumbnail(image)
+            return *size, turn, digest, has_pages, (np.nan, np.nan), thumbnail(image)
     except DECODE_ERRORS as error:
         return why_unreadable(error)
 
@@ -86,4 +100,12 @@ def measure_images(index: Index, memory: Path | None) -> Measures:
                 np.save(memory / "measures.npy", table)
     sizes = np.stack((table["height"], table["width"]), 1)
     thumbnails = np.frombuffer(table["thumbnail"].tobytes(), np.uint8).reshape(-1, THUMBNAIL_BYTES)
-    return Measures(sizes, table["orientation"], table["digest"].copy(), thumbnails, faults)
+    return Measures(
+        sizes,
+        table["orientation"],
+        table["digest"].copy(),
+        thumbnails,
+        table["range"].copy(),
+        table["has_pages"] > 0,
+        faults,
+    )

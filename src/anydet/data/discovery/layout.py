@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from anydet.data.discovery.places import local_tree
 from anydet.data.discovery.tree import Source, Tree, source_of
-from anydet.data.formats import FORMATS, LabelFormat, all_formats, tfrecord, yolo
+from anydet.data.formats import FORMATS, LabelFormat, all_formats, tfrecord
 from anydet.data.formats.coco import COCO
+from anydet.data.formats.csv_boxes import CSV_BOXES
 from anydet.data.formats.folders import FOLDERS
-from anydet.data.formats.text_files import read_json
+from anydet.data.formats.parsing.text_files import read_json
 from anydet.data.formats.tfrecord import TFRECORD
-from anydet.data.formats.yolo import YOLO
+from anydet.data.formats.unread import unread_format
+from anydet.data.formats.yolo import reader as yolo
+from anydet.data.formats.yolo.reader import YOLO
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.data.sources import SOURCES
 from anydet.errors import UserError, first_few
@@ -51,11 +54,15 @@ def _nothing_found(tree: Tree, readers: list[LabelFormat]) -> UserError:
     other = next((r for r in all_formats() if r not in readers and r.discover(tree)), None)
     if other is FOLDERS:
         cure = "For class folders use model=classifier; for a detector, export COCO JSON"
+    elif other and not other.has_boxes:
+        cure = f"It holds {other.name} labels, which are for model=classifier with data.format=auto"
     elif other:
         cure = f"It holds {other.name} labels, which are for a detector"
         cure += (
             "; data.format=folders ignores them" if FOLDERS in readers else "; use data.format=auto"
         )
+    elif unread := unread_format(tree):
+        cure = unread
     elif archive := next(tree.files(".zip"), None):
         cure = f"If they are in {archive.name}, give that file as data.root"
     sought = f"{readers[0].name} ".replace("folders", "class folder") * (len(readers) == 1)
@@ -138,10 +145,12 @@ class Layout:
         guessing = classify and settings.format == "auto" and not named
         if self.tree and (found := _training_first(_discover(self.tree, self.readers))):
             (self._reader, sources), *self._others = found
+            # A table of boxes is often a mere extra beside class folders.
+            detectors = [r for r in all_formats() if r.has_boxes and r is not CSV_BOXES]
             if (
                 guessing
                 and self._reader is FOLDERS
-                and any(r.discover(self.tree) for r in all_formats() if r.has_boxes)
+                and any(r.discover(self.tree) for r in detectors)
             ):
                 raise _nothing_found(self.tree, self.readers)
             has_train = any(source.split == "train" for source in sources)

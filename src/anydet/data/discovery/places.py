@@ -90,6 +90,8 @@ def local_tree(key: str, value: str, root: Path | None = None, encoding: str | N
     """
     folder, _, name = value.replace("\\", "/").rpartition("/")
     pattern = name if "*" in name else None
+    if pattern and "://" not in value and Path(root or "", value).expanduser().exists():
+        pattern = None  # the star is part of a name
     if buckets.is_bucket(value):
         tried = [buckets.mirror(folder if pattern else value, pattern)]
     elif value.startswith(("http://", "https://")):

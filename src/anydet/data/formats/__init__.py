@@ -19,6 +19,12 @@ _BUILT_IN = (
     *("label_studio", "createml", "supervisely", "csv_boxes", "kitti", "dota"),
     *("labelme_flags", "label_studio_choices", "csv_classes", "folders"),
 )
+_MODULES = {  # where it is not the format's name
+    "yolo": "yolo.reader",
+    "masks": "masks.reader",
+    "label_studio": "label_studio.shapes",
+    "label_studio_choices": "label_studio.choices",
+}
 
 ONLY_CLASS = "object"  # the name that objects get when their labels have no classes
 
@@ -56,7 +62,7 @@ class LabelFormat:
 
 
 FORMATS = Registry[LabelFormat](
-    "data.format", "anydet.formats", (f"{__name__}.{name}" for name in _BUILT_IN)
+    "data.format", "anydet.formats", (f"{__name__}.{_MODULES.get(n, n)}" for n in _BUILT_IN)
 )
 
 

@@ -16,15 +16,15 @@ from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.data.formats.findings import Quirk
-from anydet.data.formats.sniffing import with_damaged
-from anydet.data.formats.text_files import (
+from anydet.data.formats.parsing.sniffing import with_damaged
+from anydet.data.formats.parsing.text_files import (
     MALFORMED,
     Place,
     located_errors,
     read_json_with_long_list,
     read_start,
 )
-from anydet.data.formats.upright_labels import labelled_upright
+from anydet.data.formats.parsing.upright_labels import labelled_upright
 from anydet.data.run_lengths import parse_counts
 from anydet.data.shapes import turned_box
 from anydet.errors import UserError

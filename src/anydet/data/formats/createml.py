@@ -7,8 +7,8 @@ from anydet.data.audit.findings import Problem
 from anydet.data.discovery.image_finder import stem_of
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.sniffing import with_damaged, written_starts
-from anydet.data.formats.text_files import located_errors, read_json
+from anydet.data.formats.parsing.sniffing import with_damaged, written_starts
+from anydet.data.formats.parsing.text_files import located_errors, read_json
 
 _IMAGE_KEYS = ("image", "imagefilename", "imageFilename", "imagefileName")
 _BOX = re.compile(r'"coordinates"\s*:\s*\{')

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from anydet.data.audit.findings import Problem
 from anydet.data.discovery.tree import Source, Tree
-from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format, tables
-from anydet.data.formats.sniffing import with_damaged
-from anydet.data.formats.tables import Row, Table, is_image_name, is_number, number
-from anydet.data.formats.text_files import located_errors
+from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.data.formats.parsing import tables
+from anydet.data.formats.parsing.sniffing import with_damaged
+from anydet.data.formats.parsing.tables import Row, Table, is_image_name, is_number, number
+from anydet.data.formats.parsing.text_files import located_errors
 from anydet.errors import UserError, first_few
 
 _CORNERS = (

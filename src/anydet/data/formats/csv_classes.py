@@ -7,12 +7,13 @@ from pathlib import Path
 
 from anydet.data.discovery.image_finder import ImageFinder, stem_of
 from anydet.data.discovery.tree import Source, Tree
-from anydet.data.formats import LabelFormat, Reading, folders, register_format, tables
+from anydet.data.formats import LabelFormat, Reading, folders, register_format
 from anydet.data.formats.csv_boxes import box_columns
 from anydet.data.formats.findings import Quirk
-from anydet.data.formats.sniffing import with_damaged
-from anydet.data.formats.tables import Row, Table, column_key, is_image_name
-from anydet.data.formats.text_files import located_errors
+from anydet.data.formats.parsing import tables
+from anydet.data.formats.parsing.sniffing import with_damaged
+from anydet.data.formats.parsing.tables import Row, Table, column_key, is_image_name
+from anydet.data.formats.parsing.text_files import located_errors
 from anydet.errors import UserError, first_few
 
 _YES = re.compile(r"1([.,]0*)?|true|yes", re.IGNORECASE)

@@ -14,8 +14,14 @@ from anydet.data.audit.findings import Problem
 from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.tree import Source, Tree, split_named
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.sniffing import with_damaged
-from anydet.data.formats.text_files import Place, located_errors, read_start, read_text, read_xml
+from anydet.data.formats.parsing.sniffing import with_damaged
+from anydet.data.formats.parsing.text_files import (
+    Place,
+    located_errors,
+    read_start,
+    read_text,
+    read_xml,
+)
 from anydet.data.limits import check_pixels
 from anydet.data.shapes import Parts, ellipse, rectangle
 from anydet.data.transforms.canvases import Size

@@ -4,8 +4,8 @@ import re
 
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.sniffing import files_per_image
-from anydet.data.formats.text_files import located_errors, numbered_lines
+from anydet.data.formats.parsing.sniffing import files_per_image
+from anydet.data.formats.parsing.text_files import located_errors, numbered_lines
 from anydet.data.shapes import extent
 
 _LINE = re.compile(

@@ -6,9 +6,9 @@ from anydet.data.audit.findings import Problem
 from anydet.data.discovery.image_finder import stem_of
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.sniffing import files_per_image
-from anydet.data.formats.split_lists import listed_sources
-from anydet.data.formats.text_files import located_errors, numbered_lines
+from anydet.data.formats.parsing.sniffing import files_per_image
+from anydet.data.formats.parsing.split_lists import listed_sources
+from anydet.data.formats.parsing.text_files import located_errors, numbered_lines
 
 # A class; truncation, occlusion and an angle; the box; seven numbers in 3D; and perhaps a score.
 _LINE = re.compile(r"(?P<name>[^\W\d][^:\r\n]{0,200}?)(?P<numbers>([^\S\r\n]+[-+\d.,eE]+){14,15})")

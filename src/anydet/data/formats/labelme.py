@@ -15,9 +15,9 @@ from anydet.data.audit.findings import Problem
 from anydet.data.builder import class_name
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.embedded_masks import png_mask
-from anydet.data.formats.sniffing import files_per_image
-from anydet.data.formats.text_files import located_errors, read_json
+from anydet.data.formats.parsing.embedded_masks import png_mask
+from anydet.data.formats.parsing.sniffing import files_per_image
+from anydet.data.formats.parsing.text_files import located_errors, read_json
 from anydet.data.index import Index, open_file
 from anydet.data.shapes import Parts, ellipse, extent
 from anydet.errors import UserError

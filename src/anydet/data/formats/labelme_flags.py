@@ -3,7 +3,7 @@
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, labelme, register_format
 from anydet.data.formats.findings import Quirk
-from anydet.data.formats.text_files import located_errors
+from anydet.data.formats.parsing.text_files import located_errors
 from anydet.errors import first_few
 
 

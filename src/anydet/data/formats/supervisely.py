@@ -8,9 +8,9 @@ from typing import Any
 from anydet.data.audit.findings import Problem
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.embedded_masks import png_mask
-from anydet.data.formats.sniffing import files_per_image
-from anydet.data.formats.text_files import located_errors, read_json
+from anydet.data.formats.parsing.embedded_masks import png_mask
+from anydet.data.formats.parsing.sniffing import files_per_image
+from anydet.data.formats.parsing.text_files import located_errors, read_json
 from anydet.data.limits import MAX_PIXELS
 from anydet.data.shapes import Parts, extent
 

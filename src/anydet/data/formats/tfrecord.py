@@ -15,9 +15,9 @@ from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.coco import id_key
-from anydet.data.formats.label_maps import read_label_map
-from anydet.data.formats.records import Features, open_record, read_records
-from anydet.data.formats.text_files import located_errors
+from anydet.data.formats.parsing.label_maps import read_label_map
+from anydet.data.formats.parsing.records import Features, open_record, read_records
+from anydet.data.formats.parsing.text_files import located_errors
 from anydet.data.images import DECODE_ERRORS, why_unreadable
 from anydet.data.index import Index
 from anydet.data.limits import check_pixels

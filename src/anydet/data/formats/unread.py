@@ -3,7 +3,7 @@
 import re
 
 from anydet.data.discovery.tree import Tree
-from anydet.data.formats.text_files import read_start
+from anydet.data.formats.parsing.text_files import read_start
 
 # A suffix, what the start of such a file has, the format, and what to do.
 _KNOWN = (

@@ -6,8 +6,8 @@ from typing import Any
 from anydet.data.audit.findings import Problem
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, register_format
-from anydet.data.formats.sniffing import with_damaged
-from anydet.data.formats.text_files import located_errors, read_json, read_start
+from anydet.data.formats.parsing.sniffing import with_damaged
+from anydet.data.formats.parsing.text_files import located_errors, read_json, read_start
 from anydet.data.shapes import ellipse
 from anydet.errors import UserError, first_few
 

@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element
 from anydet.data.audit.findings import Problem
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
-from anydet.data.formats.sniffing import files_per_image
-from anydet.data.formats.split_lists import LIST_NAMES
-from anydet.data.formats.text_files import located_errors, read_text, read_xml
+from anydet.data.formats.parsing.sniffing import files_per_image
+from anydet.data.formats.parsing.split_lists import LIST_NAMES
+from anydet.data.formats.parsing.text_files import located_errors, read_text, read_xml
 from anydet.data.shapes import turned_box
 from anydet.errors import UserError, first_few
 

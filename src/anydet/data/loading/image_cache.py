@@ -11,7 +11,7 @@ from PIL import Image
 from anydet.data.images import read_image
 from anydet.data.index import Index
 from anydet.data.transforms.canvases import Size
-from anydet.storage.cache import cache_root
+from anydet.storage.cache import cache_root, short_hash
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class CachedImages(ImageSource):
     def _copy(self, row: int, size: Size) -> Image.Image:
         digest = f"{int(self.index.digests[row]) % 2**64:016x}"
         name = f"{digest}-{size[0]}x{size[1]}-{int(self.index.upright[row])}.npy"
+        if np.isfinite(self.index.value_ranges[row, 0]):
+            name = f"{short_hash(self.index.pixel_range)}-{name}"
         path = Path(cache_root(), "images", digest[:2], name)
         with suppress(OSError, ValueError, EOFError):
             return Image.fromarray(np.load(path))

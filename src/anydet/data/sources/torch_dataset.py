@@ -13,7 +13,7 @@ from torchvision.transforms.v2 import functional
 
 from anydet.data.audit.findings import Findings
 from anydet.data.builder import IndexBuilder
-from anydet.data.formats.text_files import located_errors
+from anydet.data.formats.parsing.text_files import located_errors
 from anydet.data.index import Index
 from anydet.data.run_lengths import encode_window
 from anydet.data.settings import DataSettings

@@ -6,36 +6,42 @@ import os
 import numpy as np
 from PIL import Image
 
+from anydet.data.deep_pixels import PixelRange, as_8_bits
 from anydet.data.images import DECODE_ERRORS, decode, why_unreadable
+from anydet.data.settings import DataSettings
 from anydet.errors import UserError
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
+def _from_array(array: np.ndarray, pixel_range: PixelRange | None) -> Image.Image:
     shape_fits = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
-    if not shape_fits or not array.size or array.dtype not in (np.uint8, np.uint16):
+    scaled = pixel_range and array.dtype in (np.uint16, np.int16, np.float32, np.float64)
+    if not shape_fits or not array.size or not (scaled or array.dtype in (np.uint8, np.uint16)):
         raise UserError(
             f"An array of {array.dtype} and shape {array.shape} is not an image. Give uint8 "
             "[height, width, 3] in RGB order, or [height, width] for grey."
         )
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
+    if scaled:
+        return as_8_bits(array, pixel_range)
     wide_colour = array.ndim == 3 and array.dtype == np.uint16  # Pillow has no mode for it
     return Image.fromarray((array >> 8).astype(np.uint8) if wide_colour else array)
 
 
-def load_image(source: ImageInput) -> Image.Image:
-    """Return it upright and in RGB."""
+def load_image(source: ImageInput, data: DataSettings) -> Image.Image:
+    """An image upright and in RGB, scaled as in the training that had the settings `data`."""
+    pixel_range = None if data.pixel_range == "auto" else data.pixel_range
     if isinstance(source, np.ndarray):
-        source = _from_array(source)
+        source = _from_array(source, pixel_range)
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise TypeError(f"expected a path, bytes, a PIL image or an array, not {type(source)}")
     try:
         if isinstance(source, Image.Image):
-            return decode(source)
+            return decode(source, pixel_range=pixel_range)
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            return decode(image)
+            return decode(image, pixel_range=pixel_range)
     except DECODE_ERRORS as error:
         name = source if isinstance(source, str | os.PathLike) else "The image"
         raise UserError(f"{name} cannot be read: {why_unreadable(error)}.") from error

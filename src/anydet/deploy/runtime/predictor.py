@@ -73,7 +73,7 @@ class Predictor:
 
     def predict(self, image: ImageInput) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image, or uint8 [height, width, 3] in RGB."""
-        return predict_images(self._engine, [load_image(image)])[0]
+        return next(self.predict_many([image]))
 
     def predict_many(
         self, images: Iterable[ImageInput], batch_size: int | None = None
@@ -81,6 +81,6 @@ class Predictor:
         """Yield a prediction per image, in order, holding one batch at a time."""
         if isinstance(images, str | bytes):
             raise TypeError("predict_many takes several images; predict takes one")
-        loaded = map(load_image, images)
+        loaded = (load_image(image, self._engine.description.data) for image in images)
         while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
             yield from predict_images(self._engine, batch)

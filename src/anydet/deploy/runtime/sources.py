@@ -9,13 +9,12 @@ from anydet.errors import UserError
 from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 from anydet.storage.path_lengths import check_length
 
-# Photos that Pillow cannot open are listed too, so that they are reported and not overlooked.
-_SUFFIXES = IMAGE_SUFFIXES | {".heic", ".heif"}
-
 
 def _images_under(root: Path) -> list[Path]:
     folders = Tree(root).folders.items()
-    return [folder / n for folder, names in folders for n in names if suffix_of(n) in _SUFFIXES]
+    return [
+        folder / n for folder, names in folders for n in names if suffix_of(n) in IMAGE_SUFFIXES
+    ]
 
 
 def find_images(source: str) -> tuple[Path, list[str]]:
@@ -32,7 +31,7 @@ def find_images(source: str) -> tuple[Path, list[str]]:
         if not any(character in pattern for character in "*?["):
             raise UserError(f"source={source} does not exist. Give an image, a folder or a glob.")
         matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-        images = [file for file in matches if suffix_of(file.name) in _SUFFIXES]
+        images = [file for file in matches if suffix_of(file.name) in IMAGE_SUFFIXES]
         for file in images:
             check_length(file, "Move the images to a shorter folder")
         files = [file for file in images if file.is_file()]

@@ -1,0 +1,1 @@
+"""What the readers share: parsing kinds of files, and telling them apart."""

@@ -1,0 +1,98 @@
+"""From one split's files to its audited index."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from anydet.data.audit.findings import Findings, Problem
+from anydet.data.audit.images import audit_images
+from anydet.data.audit.measuring import measure_images
+from anydet.data.audit.objects import audit_objects
+from anydet.data.builder import IndexBuilder
+from anydet.data.discovery.image_finder import ImageFinder
+from anydet.data.discovery.layout import Located
+from anydet.data.formats import Reading, tfrecord
+from anydet.data.index import Index
+from anydet.data.reading.index_cache import Audited, cached_index
+from anydet.data.settings import DataSettings
+from anydet.errors import UserError
+from anydet.storage.files import file_stamp
+
+_KEYS_THAT_MATTER = (
+    "exif",
+    "encoding",
+    "class_attribute",
+    "separate_masks",
+    "repair_boxes",
+    "crowd_as_objects",
+)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would walk the millions of parsed objects again and again, and find no cycle."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _with_opener(index: Index, located: Located) -> Index:
+    reader = tfrecord.TFRECORD if located.shards else located.reader
+    return replace(index, open_image=reader.open_image)
+
+
+def _stamps_of_own_format(located: Located, settings: DataSettings) -> list[object]:
+    """A user's reader may change, and so may its files, whose suffixes a tree's stamp ignores."""
+    read, source = located.reader.read, located.source
+    if (module := getattr(read, "__module__", "")).startswith("anydet."):
+        return []
+    code = getattr(sys.modules.get(module), "__file__", None)
+    files = code, source.path, *source.files
+    # A notebook's reader has no file to show that it has changed.
+    return [settings.options, *map(file_stamp, map(str, files)), None if code else id(read)]
+
+
+def read_split(located: Located, split: str, settings: DataSettings, with_images: bool) -> Audited:
+    """Without images nothing is decoded, and formats that record sizes need no image files."""
+    reader, source, shards = located.reader, located.source, located.shards
+    looks_for_images = (with_images and not shards) or not reader.records_sizes
+
+    def build(memory: Path | None) -> Audited:
+        findings = Findings(split)
+        images = ImageFinder(located.images if looks_for_images else None, source.path, split)
+        with _collector_paused():
+            builder = IndexBuilder(findings)
+            builder.has_boxes = reader.has_boxes
+            reader.read(source, Reading(builder, images, located.labels, settings))
+            index = _with_opener(builder.build(), located)
+        if not len(index) and not findings.found:
+            raise UserError(f"{source.path} lists no images. Check the export.")
+        labelled = index.used_classes
+        if with_images:
+            index = tfrecord.join_records(index, shards, findings) if shards else index
+            index = audit_images(index, measure_images(index, memory), settings.exif, findings)
+        index = audit_objects(index, settings, findings)
+        if len(index):
+            findings.note(Problem.LOST_CLASS, *sorted(labelled - index.used_classes))
+        return index, findings
+
+    trees = [located.labels]
+    if (looks_for_images or shards) and not located.labels.holds(located.images.root):
+        trees.append(located.images)
+    place = reader.name, split, source.path, located.images, with_images
+    state = (
+        source,
+        shards,
+        [t.stamp for t in trees],
+        [getattr(settings, k) for k in _KEYS_THAT_MATTER],
+        _stamps_of_own_format(located, settings),
+    )
+    index, findings = cached_index(place, state, build)
+    return _with_opener(index, located), findings
