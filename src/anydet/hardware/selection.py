@@ -17,6 +17,8 @@ from anydet.hardware.backends.xpu import Xpu
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.precision import PrecisionName
 
+_MOST_DEVICES = 256
+
 
 def all_backends() -> list[Backend]:
     """Best first."""
@@ -111,6 +113,8 @@ def _requested_indices(backend: Backend, devices: int | str | tuple[int, ...]) -
         return list(range(backend.device_count()))
     if isinstance(devices, str) and not devices.isdigit():
         raise UserError(f"trainer.devices={devices} is not a count, a list such as [0,2], or auto.")
+    if not isinstance(devices, tuple) and int(devices) > _MOST_DEVICES:
+        raise UserError(f"trainer.devices={devices} is past the limit of {_MOST_DEVICES} a node.")
     indices = list(devices) if isinstance(devices, tuple) else list(range(int(devices)))
     if not indices or min(indices) < 0 or len(set(indices)) < len(indices):
         raise UserError(f"trainer.devices={devices} must name at least one device, each once.")
