@@ -190,6 +190,7 @@ def test_an_image_that_changes_during_a_run_stops_it_saved(cli, tmp_path, monkey
     assert all(torch.equal(x, whole.weights()[name]) for name, x in resumed.weights().items())
 
 
+@pytest.mark.slow
 def test_a_limited_validation_samples_every_class_and_says_so(cli, tmp_path):
     write_photo_classes(tmp_path / "data/train", range(6))
     write_photo_classes(tmp_path / "data/val", range(6, 36))

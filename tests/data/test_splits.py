@@ -190,6 +190,7 @@ def test_a_record_knows_images_that_were_renamed_or_saved_anew(tmp_path):
     assert before == after and kinds(second) == {"kept_split": 30}
 
 
+@pytest.mark.slow
 def test_no_real_photos_copies_are_parted(real_data):
     splits = load(real_data / "potholes_full/train", task="masks").splits
     sides = defaultdict(set)
