@@ -88,6 +88,19 @@ def test_a_checkpoint_without_a_record_keeps_the_first_releases_split(cli, tmp_p
     assert "WARNING: the model may have trained" in cli.evaluate(run, UNTRACKED).text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["onnx", "openvino"])
+def test_an_export_is_scored_on_its_runs_split(cli, tmp_path, kind):
+    root = write_photo_classes(tmp_path / "data", range(40))
+    run = cli.train("classifier", on(root))
+    model = cli.export(run, f"format={kind}").model
+    write_photo_classes(root, range(40, 50))
+    scored = cli.run("evaluate", [f"checkpoint={model}"], UNTRACKED, "data.split_seed=4")
+    trained, held = sides(run)
+    assert held <= sides(scored)[1] and not trained & sides(scored)[1]
+    assert "WARNING" not in scored.text
+
+
 def test_a_class_keeps_its_id_when_another_is_added(cli, tmp_path):
     def label(numbers, name):
         for n in numbers:

@@ -29,6 +29,8 @@ def test_what_is_written_is_read_back(write, tmp_path):
         harmless = {"empty_image", "no_label_file", "not_an_object"}
         if write.__name__ == "write_class_maps":
             harmless.add("class_maps")
+        if name == "kitti":  # its second camera's pictures have no labels
+            harmless.add("unlabelled_image")
         assert set(kinds(dataset)) <= harmless, seed
         for split, pictures in saver.splits.items():
             index, actual, expected = dataset.splits[split], [], []

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from anydet.config.data import check_size_keys
 from anydet.config.schema import BenchmarkJob, parse_recipe_job
 from anydet.data.dataset import Dataset
 from anydet.data.loading.largest_batch import largest_batch
@@ -36,6 +37,7 @@ _SPEED = "benchmark/images_per_second"
 def benchmark(invocation: Invocation) -> Result:
     """Measure the speed and the memory of training, at the largest batch if that is asked for."""
     job = parse_recipe_job(BenchmarkJob, invocation.config)
+    invocation.notes += check_size_keys(job.data, invocation.overrides)
     if job.largest_batch_up_to:
         check_output_dir(job.output_dir, job.data.places)
         job = _with_batch(job, _largest_batch(job, invocation, job.largest_batch_up_to))

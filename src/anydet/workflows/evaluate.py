@@ -42,6 +42,7 @@ from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, ta
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows import preparation
 from anydet.workflows.earlier_runs import (
+    parse_record,
     run_of_checkpoint,
     run_of_results,
     run_of_weights,
@@ -231,7 +232,8 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
     engine = open_engine(path, device, job.precision, job.limits)
     own = engine.description
-    data, earlier = data_for_export(job.data, own), EarlierRun(path, own.data, own.classes, None)
+    data = data_for_export(job.data, own)
+    earlier = EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
     dataset = load_dataset(data, own.task, (job.split,), earlier=earlier)
     labels = _match(dataset, own.task, own.classes, own.max_detections)
     evaluator = own.task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anydet.bounds import at_least
+from anydet.bounds import between
 from anydet.config.data import check_size_keys, settle_data
 from anydet.config.keys import Job
 from anydet.data.audit.findings import Problem
@@ -37,7 +37,7 @@ class InspectJob(Job):
 
     data: dict[str, Any]
     model: dict[str, Any] | None = None
-    samples: int = at_least(0, 12)  # images drawn per split
+    samples: int = between(0, 1000, 12)  # images drawn per split
     write_coco: bool = False  # also write the cleaned labels as COCO JSON
     augment: AugmentSettings = AugmentSettings()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from anydet.bounds import fraction
-from anydet.config.data import data_for, data_for_export, settle_data
+from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.keys import StoredModelJob
 from anydet.data.settings import DataSettings
 from anydet.deploy.runtime.engine import Engine
@@ -147,6 +147,7 @@ def predict(invocation: Invocation) -> Result:
     root, names = find_images(job.source)
     check_output_dir(job.output_dir, [job.source] if Path(job.source).is_dir() else [])
     engine = _open(job, Path(job.checkpoint).expanduser())
+    notes = check_size_keys(engine.description.data, invocation.overrides)
     classes, images = (
         describe_classes(engine.description.classes.names),
         f"{len(names):,} in {root}",
@@ -155,7 +156,7 @@ def predict(invocation: Invocation) -> Result:
         display.fields(
             {"Model": job.checkpoint, "Device": engine.device, "Classes": classes, "Images": images}
         )
-        display.notes(invocation.notes)
+        display.notes([*invocation.notes, *notes])
         with display.meter("images", len(names)) as meter:
             counts, unreadable = _write_predictions(job, engine, root, names, folder, meter)
         metrics = {name: counts[name] for name in ("images", "predictions")}

@@ -27,6 +27,7 @@ class CheckpointEngine(Engine):
             checkpoint.model.limits.max_detections,
             checkpoint.model.limits.score_threshold,
             run_id=checkpoint.run_id,
+            split=checkpoint.split,
         )
 
     def predict(self, batch: Batch) -> Output:

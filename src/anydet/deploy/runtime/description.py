@@ -30,6 +30,7 @@ class Description(Settings):
     score_threshold: float | None = None
     weights: Literal["fp32", "fp16", "int8"] = "fp32"
     run_id: str | None = None  # of the training, in MLflow
+    split: str | None = None  # a `SplitRecord` as text; the first release stored none
 
     @property
     def task(self) -> Task:
