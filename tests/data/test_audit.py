@@ -130,8 +130,9 @@ def test_input_past_a_limit_is_refused(tmp_path):
     (tmp_path / "a.jpg").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
     with pytest.warns(Image.DecompressionBombWarning):
         refused("250,000,000 pixels")
-    (tmp_path / "a.json").write_text('{"images": [' + "[" * 300 + "]" * 301 + "}", encoding="utf-8")
-    refused("200 levels")
+    nested = "[" * 100_000 + "]" * 100_000
+    (tmp_path / "a.json").write_text(f'{{"images": {nested}}}', encoding="utf-8")
+    refused("nesting past")
     with (tmp_path / "a.json").open("ab") as file:
         file.truncate(limits.MAX_JSON_BYTES + 1)  # a hole, which takes no space
     refused("4,096 MiB")

@@ -127,7 +127,7 @@ def test_a_long_path_is_refused_before_it_is_written(windows, tmp_path):
 
 def test_a_picture_that_the_disk_cannot_name_gets_a_cure(tmp_path):
     with pytest.raises(UserError, match="pictures=false"):
-        predict._save_picture(Image.new("RGB", (8, 8)), tmp_path / ("x" * 250 + ".png"))
+        predict._save_picture(Image.new("RGB", (8, 8)), tmp_path / ("x" * 300) / "a.png")
 
 
 def test_deleted_photos_are_no_class_of_a_drive(tmp_path):

@@ -101,7 +101,7 @@ def _settle_pixel_range(dataset: Dataset) -> None:
             dataset.findings_of(split).note_where(
                 Problem.DEEP_PIXELS,
                 np.isfinite(index.value_ranges[:, 0]),
-                lambda row: f"{index.file(row)}, by data.pixel_range=[{low:g},{high:g}]",
+                lambda row: f"{index.file(row)}; data.pixel_range=[{low:g},{high:g}]",
             )
     dataset.settings = replace(dataset.settings, pixel_range=chosen)
     dataset.splits = {s: replace(x, pixel_range=chosen) for s, x in dataset.splits.items()}

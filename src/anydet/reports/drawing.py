@@ -3,7 +3,6 @@
 import colorsys
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from anydet.data.run_lengths import decode_columns, parse_counts
 from anydet.data.transforms.canvases import Size
 from anydet.reports.files import shortened
+from anydet.reports.fonts import font_for
 
 TILE = 480  # the long side of a picture on a sheet
 Colour = tuple[int, int, int]
@@ -28,13 +28,8 @@ class Mark(NamedTuple):
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    # Pillow's own font has no accents, Greek or Cyrillic. Importing matplotlib would take long.
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    return ImageFont.truetype(
-        Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
-    )
+def _font(path: Path, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)
 
 
 def _colour(label: int) -> Colour:
@@ -59,10 +54,11 @@ def _tint(picture: Image.Image, mask: dict[str, Any], colour: Colour) -> None:
 def _tag(
     pen: ImageDraw.ImageDraw, x: float, y: float, text: str, size: int, colour: Colour
 ) -> None:
-    width = pen.textlength(text, _font(size)) + 4
+    font = _font(font_for(text), size)
+    width = pen.textlength(text, font) + 4
     x, y = max(0, min(x, pen.im.size[0] - width)), max(0, y)
     pen.rectangle((x, y, x + width, y + size + 3), colour)
-    pen.text((x + 2, y), text, "black", _font(size))
+    pen.text((x + 2, y), text, "black", font)
 
 
 def draw(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from anydet.reports.fonts import font_for, usual_font
 from anydet.storage.atomic import replacing, write_text
 
 if TYPE_CHECKING:
@@ -36,10 +37,14 @@ def figure(path: Path, inches: tuple[float, float]) -> Iterator["Figure"]:
     """Yield a figure, and save it. Dollar signs in its text are not mathematics."""
     import matplotlib  # half a second that only reports need
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
         drawing = Figure(inches, layout="constrained")
         yield drawing
+        for text in drawing.findobj(Text):
+            if (font := font_for(text.get_text())) != usual_font():
+                text.get_fontproperties().set_file(font)
         with replacing(path) as file:
             drawing.savefig(file, format="png", dpi=110)
