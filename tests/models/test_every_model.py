@@ -56,7 +56,7 @@ def test_a_fixed_shape_step_runs_on_tensors_that_have_no_values(name):
 
 @pytest.mark.parametrize("name", DETECTOR_NAMES)
 def test_fixed_shapes_and_padding_change_no_result(name):
-    overrides = ["model.head_norm=batch"] * (name == "maskrcnn_v2")
+    overrides = ["model.head_norm=batch"] * name.endswith("rcnn_v2")
     loose, fixed = (narrow_model(name, *overrides, fixed_shapes=flag) for flag in (False, True))
     assert_close(step(fixed, detection_batch(slots=32)), step(loose, detection_batch()))
     assert_close(gradients(fixed), gradients(loose), atol=1e-5, rtol=1e-3)
@@ -68,7 +68,7 @@ def test_fixed_shapes_and_padding_change_no_result(name):
 @pytest.mark.parametrize("name", DETECTOR_NAMES)
 @pytest.mark.parametrize("counts", [(0, 0), (0, 2)])
 def test_images_without_objects_give_finite_losses_and_every_gradient(name, counts):
-    model = narrow_model(name, *["model.head_norm=batch"] * (name == "maskrcnn_v2"))
+    model = narrow_model(name, *["model.head_norm=batch"] * name.endswith("rcnn_v2"))
     losses = step(model, detection_batch(counts))
     assert all(loss.isfinite() for loss in losses.values()) and losses["class"] > 0
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())

@@ -15,7 +15,6 @@ from anydet.evaluation.coco_results import image_results
 from anydet.models.registry import build_model
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.sampling import sample_balanced
-from anydet.structures import Detections
 from anydet.weights.torchvision_weights import convert_layouts, convert_state
 from anydet.weights.transfer import transfer_weights
 
@@ -30,12 +29,18 @@ LOSS_NAMES = {
 }
 
 
-@pytest.fixture(scope="module", params=["maskrcnn", "maskrcnn_v2", "retinanet", "retinanet_v2"])
+# Mask R-CNN runs all of Faster R-CNN's code, so the quick tests can do without the latter.
+FASTER = [pytest.param(name, marks=pytest.mark.slow) for name in ("fasterrcnn", "fasterrcnn_v2")]
+
+
+@pytest.fixture(
+    scope="module", params=["maskrcnn", "maskrcnn_v2", "retinanet", "retinanet_v2", *FASTER]
+)
 def pair(request):
     name = request.param
     overrides = oracle_overrides(name)
     if name.endswith("v2"):  # torchvision trains every norm of these
-        overrides += ["model.backbone.norm=batch"] + ["model.head_norm=batch"] * ("mask" in name)
+        overrides += ["model.backbone.norm=batch"] + ["model.head_norm=batch"] * ("rcnn" in name)
     oracle, ours = (
         lively_oracle(name, CLASSES),
         build_model(model_settings(name, *overrides), CLASSES),
@@ -69,7 +74,7 @@ def test_detections_match(pair):
                 found.masks[n, order, None], expected["boxes"], size
             )
             assert_close(pasted, expected["masks"], atol=1e-3, rtol=0)
-            results = image_results(Detections(*(field[n, order] for field in found)), size)
+            results = image_results(found.map(lambda field, at=(n, order): field[at]), size)
             ours_drawn = np.stack([mask_codec.decode(item["segmentation"]) for item in results])
             theirs_drawn = (expected["masks"][:, 0] > 0.5).numpy()
             assert (ours_drawn != theirs_drawn).sum() < 1e-3 * theirs_drawn.sum()
@@ -130,7 +135,7 @@ def step_both(pair, monkeypatch, dtype):
     oracle, ours = (copy.deepcopy(model).to(dtype).train() for model in pair)
     batch = detection_batch(counts=(5, 1))
     targets = batch.targets._replace(boxes=batch.targets.boxes.to(dtype))
-    if ours.task == "masks":
+    if hasattr(ours, "rpn"):
         share_samples_and_mask_targets(oracle, ours, targets, monkeypatch)
     their_targets = [
         {"boxes": boxes[valid], "labels": labels[valid] + 1, "masks": torch.ones(valid.sum(), 8, 8)}

@@ -47,7 +47,9 @@ def publish(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["maskrcnn", "retinanet"])
+@pytest.mark.parametrize(
+    "name", ["maskrcnn", "retinanet", pytest.param("fasterrcnn", marks=pytest.mark.slow)]
+)
 @torch.no_grad()
 def test_download_cache_old_names_and_zero_epsilon(publish, name):
     oracle = lively_oracle(name, 90)

@@ -29,7 +29,7 @@ def narrow_model(name, *overrides, fixed_shapes=False, classes=CLASSES):
     narrow = ["model.backbone.name=test_resnet"]
     if name != "classifier":
         narrow += ["model.channels=16", "model.score_threshold=0.005", "model.max_detections=20"]
-    if name.startswith("maskrcnn"):
+    if "rcnn" in name:
         narrow += ["model.box_head.samples=32", "model.box_head.hidden_width=32"]
         narrow += [f"model.rpn.{mode}_candidates=150" for mode in ("train", "test")]
     torch.manual_seed(0)

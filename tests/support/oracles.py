@@ -21,7 +21,7 @@ _RCNN_LIMITS = {
 
 
 def oracle_overrides(name):
-    limits = _RCNN_LIMITS.values() if name.startswith("maskrcnn") else ()
+    limits = _RCNN_LIMITS.values() if "rcnn" in name else ()
     return [f"model.{key}={value}" for key, value in limits]
 
 
@@ -34,15 +34,16 @@ def _build(name, rows):
     arguments = {
         "num_classes": rows,
         "min_size": 128,
-        **(limits if "mask" in name else {"detections_per_img": 100}),
+        **(limits if "rcnn" in name else {"detections_per_img": 100}),
     }
     if name.endswith("v2"):
         builder = getattr(detection, name.replace("_v2", "_resnet50_fpn_v2"))
         return builder(weights=None, weights_backbone=None, **arguments)
     # What the v1 builders make when they load weights.
     resnet = resnet50(norm_layer=FrozenBatchNorm2d)
-    if name == "maskrcnn":
-        return detection.MaskRCNN(_resnet_fpn_extractor(resnet, 5), **arguments)
+    if "rcnn" in name:
+        kind = detection.MaskRCNN if name == "maskrcnn" else detection.FasterRCNN
+        return kind(_resnet_fpn_extractor(resnet, 5), **arguments)
     backbone = _resnet_fpn_extractor(resnet, 5, [2, 3, 4], LastLevelP6P7(256, 256))
     return detection.RetinaNet(backbone, **arguments)
 

@@ -11,7 +11,12 @@ M = TypeVar("M", bound=type[Model])
 MODELS = Registry[type[Model]](
     "model.architecture",
     "anydet.models",
-    ("anydet.models.maskrcnn", "anydet.models.retinanet", "anydet.models.classifier"),
+    (
+        "anydet.models.fasterrcnn",
+        "anydet.models.maskrcnn",
+        "anydet.models.retinanet",
+        "anydet.models.classifier",
+    ),
 )
 
 

@@ -66,8 +66,8 @@ def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
         return stored
     if not torchvision_weights.is_torchvision_detector(stored.state):
         raise UserError(
-            f"{path} is neither an anydet checkpoint nor a torchvision Mask R-CNN or RetinaNet. "
-            "A timm file loads with model.backbone.weights=FILE."
+            f"{path} is neither an anydet checkpoint nor a torchvision Mask R-CNN, Faster R-CNN "
+            "or RetinaNet. A timm file loads with model.backbone.weights=FILE."
         )
     without_eps = torchvision_weights.lacks_norm_eps(path)
     state, count = torchvision_weights.convert_state(stored.state, without_eps)

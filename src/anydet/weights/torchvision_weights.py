@@ -19,12 +19,14 @@ from anydet.weights.transfer import State
 MIRROR_VARIABLE = "ANYDET_TORCHVISION_URL"
 
 _PUBLISHED = {
+    "fasterrcnn": detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.url,
+    "fasterrcnn_v2": detection.FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url,
     "maskrcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1.url,
     "maskrcnn_v2": detection.MaskRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url,
     "retinanet": detection.RetinaNet_ResNet50_FPN_Weights.COCO_V1.url,
     "retinanet_v2": detection.RetinaNet_ResNet50_FPN_V2_Weights.COCO_V1.url,
 }
-_TRAINED_WITHOUT_EPS = ("maskrcnn", "retinanet")
+_TRAINED_WITHOUT_EPS = ("fasterrcnn", "maskrcnn", "retinanet")
 
 # Tried in order, each on the last one's result. The published v1 files predate several renamings.
 _RENAMES = (
@@ -104,7 +106,7 @@ def lacks_norm_eps(path: Path) -> bool:
 
 
 def rename(key: str) -> str:
-    """Our name for a tensor of torchvision's Mask R-CNN or RetinaNet."""
+    """Our name for a tensor of torchvision's Faster R-CNN, Mask R-CNN or RetinaNet."""
     for pattern, replacement in _RENAMES:
         key = re.sub(pattern, replacement, key)
     return key

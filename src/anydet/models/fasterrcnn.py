@@ -1,0 +1,126 @@
+"""Faster R-CNN (Ren et al., 2015) on padded batches. The defaults are torchvision's."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from anydet.models.anchor_based import AnchorDetectorSettings
+from anydet.models.backbones.features import Backbone
+from anydet.models.backbones.timm_model import TimmModel
+from anydet.models.base import ClassRows, ModelContext, ModelSettings
+from anydet.models.heads.box_head import BoxHead, BoxHeadSettings, TrainingRois
+from anydet.models.heads.rpn import Rpn, RpnSettings
+from anydet.models.layers.fpn import Fpn
+from anydet.models.layers.norms import Norm, suitable_norm
+from anydet.models.registry import register_model
+from anydet.ops.anchors import anchors_for
+from anydet.ops.feature_table import feature_table
+from anydet.ops.nms import best_detections
+from anydet.ops.packed_levels import pack_levels
+from anydet.ops.roi_align import Features
+from anydet.structures import DetectionBatch, Detections, Targets
+
+
+@dataclass(frozen=True)
+class FasterRcnnSettings(AnchorDetectorSettings):
+    """The keys of `model=fasterrcnn`."""
+
+    architecture: str = "fasterrcnn"
+    head_norm: Literal["auto", "frozen", "batch", "sync", "group"] | None = None
+    aligned_rois: bool = False
+    rpn: RpnSettings = RpnSettings()
+    box_head: BoxHeadSettings = BoxHeadSettings()
+
+    def settled(self, batch_size: int, inherited: ModelSettings | None = None) -> Self:
+        settled = super().settled(batch_size, inherited)
+        if self.head_norm != "auto":
+            return settled
+        if isinstance(inherited, FasterRcnnSettings) and inherited.head_norm == "group":
+            return replace(settled, head_norm="group")
+        return replace(settled, head_norm=suitable_norm(bool(self.weights), batch_size))
+
+
+@register_model("fasterrcnn")
+class FasterRcnn(TimmModel):
+    """A two-stage detector: an RPN proposes regions, and a head classifies and refines them."""
+
+    task = "boxes"
+    finetuned_stages = 3
+    settings_class = FasterRcnnSettings
+    settings: FasterRcnnSettings
+
+    def __init__(self, settings: FasterRcnnSettings, context: ModelContext) -> None:
+        super().__init__(settings, context)
+        norm = settings.settled(batch_size=1).head_norm
+        assert norm != "auto"
+        channels = settings.channels
+        self.backbone = Backbone(
+            settings.backbone.name, context.download, settings.backbone_norm, levels=range(2, 6)
+        )
+        self.pyramid = Fpn(self.backbone.channels, channels, norm, 1, "subsampling")
+        self.rpn = Rpn(channels, settings.anchors.per_cell, settings.rpn, settings.box_loss)
+        self._build_roi_heads(context.classes, norm)
+        self.use_fast_kernels()
+
+    def _build_roi_heads(self, classes: int, norm: Norm | None) -> None:
+        own = self.settings
+        self.box_head = BoxHead(
+            own.channels, classes, own.box_head, own.box_loss, norm, own.aligned_rois
+        )
+
+    @property
+    def _pools_with_kernel(self) -> bool:
+        return self.roi_align == "torchvision" or torch.compiler.is_exporting()
+
+    def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
+        targets = batch.targets
+        assert targets is not None
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
+        table = feature_table(levels, self.fixed_shapes)
+        features = pack_levels(levels[:-1]) if self._pools_with_kernel else table
+        anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
+        proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        del levels  # the table has a copy, and the step's peak is still to come
+        rpn_losses = self.rpn.losses(table, anchors, targets)
+        del table
+        rois = self.box_head.sample(proposals, valid, targets)
+        return rpn_losses | self._roi_losses(features, rois, targets)
+
+    def _roi_losses(
+        self, features: Features, rois: TrainingRois, targets: Targets
+    ) -> dict[str, Tensor]:
+        return self.box_head.losses(features, rois, targets)
+
+    @torch.no_grad()
+    def predict(self, batch: DetectionBatch) -> Detections:
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
+        packed = self._pools_with_kernel
+        features = pack_levels(levels[:-1]) if packed else feature_table(levels, self.fixed_shapes)
+        anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
+        proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        return self._roi_detections(features, proposals, valid, batch.sizes)
+
+    def _roi_detections(
+        self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
+    ) -> Detections:
+        own = self.settings
+        candidates = self.box_head.candidates(
+            features, proposals, valid, sizes, own.score_threshold
+        )
+        return best_detections(candidates, own.nms_iou, own.max_detections, self.fixed_shapes)
+
+    def prepare_for_export(self, fixed_shapes: bool) -> None:
+        """Without `fixed_shapes`, a mask head runs on the detections alone, not on each slot."""
+        super().prepare_for_export(fixed_shapes)
+        self.fixed_shapes = fixed_shapes
+
+    def stages(self) -> list[list[nn.Parameter]]:
+        return self.backbone.stages()
+
+    def class_layers(self) -> dict[str, ClassRows]:
+        return {
+            "box_head.classes": ClassRows(leading=1),
+            "box_head.deltas": ClassRows(leading=1, width=4),
+        }
