@@ -2,6 +2,7 @@ defaults:
   - _help
   - _recipe
   - _self_
+  - optional model_defaults: ${model}
   - experiment: null
 
 # Generated from anydet.config.schema.BenchmarkJob, only: output_dir imports seed ipex fixed_shapes tf32 roi_align

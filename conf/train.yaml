@@ -2,6 +2,7 @@ defaults:
   - _help
   - _recipe
   - _self_
+  - optional model_defaults: ${model}  # how a model is trained, where it has its own way
   - callbacks: null             # one choice, or a list of them
   - logger: null
   - pruner: null                # with -m

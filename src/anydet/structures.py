@@ -7,6 +7,7 @@ Shape letters, used in every docstring of the project:
     D     detection slots of an image  R     regions of interest (RoIs)
     K     classes                      C     channels
     P     side of a mask patch         M     side of a predicted mask
+    Q     queries of an image
 
 Boxes are float32 (x1, y1, x2, y2) in canvas pixels. Labels run from 0 to K - 1; background is
 never a label. A slot whose `valid` is false is padding, and holds zeros.
@@ -81,6 +82,8 @@ class Detections(NamedTuple):
     labels: Tensor  # [B, D] int64
     valid: Tensor  # [B, D] bool
     masks: Tensor | None = None  # [B, D, M, M] float32 probabilities; a mask spans its box
+    # Or else [B, D, h, w] float32 logits; a mask spans its image, without the canvas's padding.
+    image_masks: Tensor | None = None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
         """These detections with `change` applied to each field that is present."""

@@ -134,16 +134,16 @@ class Detection(Task):
     def graph_outputs(self, output: Detections) -> Tensors:
         outputs = {"boxes": output.boxes, "scores": output.scores, "labels": output.labels}
         outputs["count"] = output.valid.sum(1)
-        if output.masks is not None:
-            outputs["masks"] = output.masks
-        return outputs
+        masks = {"masks": output.masks, "image_masks": output.image_masks}
+        return outputs | {name: field for name, field in masks.items() if field is not None}
 
     def output_from(self, outputs: Tensors, limits: Limits) -> Output:
         scores = outputs["scores"]
         count = outputs["count"].clamp(max=limits.max_detections or scores.shape[1])
         valid = torch.arange(scores.shape[1]) < count[:, None]
         valid &= ~(scores <= (limits.score_threshold or 0))  # a NaN must show
-        return Detections(outputs["boxes"], scores, outputs["labels"], valid, outputs.get("masks"))
+        masks = outputs.get("masks"), outputs.get("image_masks")
+        return Detections(outputs["boxes"], scores, outputs["labels"], valid, *masks)
 
 
 class Classification(Task):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from pydantic import TypeAdapter
-from support.cli import REPOSITORY, timed
+from support.cli import FEW_IMAGES, REPOSITORY, SHORT, timed
 from support.datasets import write_coco, write_image
 from support.label_writers import Saver, write_id_maps, write_via
 
@@ -76,6 +76,8 @@ def keys_read(monkeypatch):
 
 @pytest.mark.slow
 def test_every_key_is_read(cli, keys_read, monkeypatch):
+    from support.detr_family import keys_of, publish  # which skips without transformers
+
     coco = write_coco(cli.folder / "coco", ("train2017", "val2017", "test"))
     cli.train(
         "maskrcnn", "optimizer=sgd schedule=step schedule.warmup=0.5 model.box_loss.kind=huber"
@@ -86,6 +88,10 @@ def test_every_key_is_read(cli, keys_read, monkeypatch):
     cli.export(
         cli.train("classifier"), "format=openvino int8=true int8_max_drop=1 calibration_images=2"
     )
+    publish("d_fine", folder := cli.folder / "published")
+    cli.run("train", SHORT, FEW_IMAGES, keys_of("d_fine", folder))
+    small = "model.pretrained=false +model.config.group_detr=1 trainer.max_steps=1"
+    cli.run("train", SHORT, FEW_IMAGES, "model=rfdetr", small)
     cli.run("benchmark", timed("classifier"))
     cli.run("inspect", [f"data.root={write_coco(cli.folder / 'unsplit', ['train'])}"], "samples=0")
     for write in (write_via, write_id_maps):

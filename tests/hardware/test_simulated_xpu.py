@@ -1,13 +1,10 @@
 """The real XPU accelerator, strategy and precision classes, on a simulated device."""
 
-import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
-from support.cli import MODELS, REPOSITORY, Run, timed, tiny
+from support.cli import MODELS, Run, timed, tiny
+from support.simulation import simulate
 from torch.testing import assert_close
 from torch.utils import backend_registration
 
@@ -19,22 +16,6 @@ KEYS = "optimizer=sgd schedule=step schedule.drops=[] ema_decay=0.9 trainer.log_
 
 
 DOCTOR = ["accelerator=xpu", "timed_steps=0", "trainer.devices=1"]
-
-
-def simulate(commands, folder, tracking_uri):
-    """Runs every command in one process. Returns their outcomes, their folder and their output."""
-    (folder / "commands.json").write_text(json.dumps(commands), encoding="utf-8")
-    variables = {"PYTHONPATH": str(REPOSITORY / "tests"), "MLFLOW_TRACKING_URI": tracking_uri}
-    done = subprocess.run(
-        [sys.executable, "-m", "support.simulated_xpu", "commands.json"],
-        cwd=folder,
-        env=os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        encoding="utf-8",
-    )
-    assert done.returncode == 0, done.stdout[-1500:] + done.stderr[-4000:]
-    outcomes = json.loads((folder / "commands.json").read_text(encoding="utf-8"))
-    return outcomes, folder, done.stdout + done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,8 @@ from anydet.models.registry import build_model
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
 from anydet.weights.checkpoints import parse_model_settings
 
-MODEL_NAMES = sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
+FROM_TRANSFORMERS = {"detr", "dfine", "rfdetr", "rfdetr_seg"}  # see support.detr_family
+MODEL_NAMES = sorted({path.stem for path in (CONF / "model").glob("*.yaml")} - FROM_TRANSFORMERS)
 DETECTOR_NAMES = [name for name in MODEL_NAMES if name != "classifier"]
 CLASSES = 4
 

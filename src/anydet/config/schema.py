@@ -5,7 +5,7 @@ torch.
 """
 
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from anydet.bounds import between, positive
 from anydet.config.data import absolute, settle_data
@@ -25,6 +25,7 @@ from anydet.training.optim import OptimizerSettings
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainer import check_trainer_arguments
 from anydet.weights.checkpoints import parse_model_settings, task_of
+from anydet.weights.initial import resolve_settings
 
 Section = dict[str, Any]
 
@@ -48,6 +49,10 @@ class DeviceJob(Job):
     tf32: bool | None = None  # round a GPU's float32 products; by default with bf16 and fp16
     roi_align: RoiAlignRoute = "gather"  # or torchvision, whose kernel may be faster on a GPU
     trainer: TrainerSettings = TrainerSettings()  # Lightning's names; its other arguments work too
+
+    def resolved(self) -> Self:
+        """This job with whatever the files that it names decide."""
+        return self
 
     def hardware_request(self, owns_process: bool) -> HardwareRequest:
         """The devices and the precision that this job asks for."""
@@ -136,6 +141,11 @@ class EvaluateJob(ScoringJob, StoredModelJob):
                 "model.weights=. A checkpoint needs no model=."
             )
 
+    def resolved(self) -> Self:
+        if not self.model:
+            return self
+        return replace(self, model=asdict(_model_settings(self.model, self.data)))
+
 
 J = TypeVar("J", bound=DeviceJob)
 R = TypeVar("R", bound=RecipeJob)
@@ -155,16 +165,22 @@ def parse_job(kind: type[J], config: Section) -> J:
             config[name]["arguments"] = others
     job = parse_settings(kind, config)
     check_trainer_arguments(job.trainer.arguments, config.get("ddp") or {})
-    return job
+    return job.resolved()
 
 
-def parse_recipe_job(kind: type[R], config: Section) -> R:
-    """The same for a command that trains, with absolute paths and the model's own settings."""
-    model = parse_model_settings(config["model"])
+def _model_settings(values: Section, data: Section, resumed: bool = False) -> ModelSettings:
+    """A `model` section as settings, with absolute paths. A resumed run has resolved its own."""
+    model = parse_model_settings(values)
     if model.weights != "torchvision":
         model = replace(model, weights=absolute(model.weights))
     if model.timm_backbone:
         model = model.with_backbone(weights=absolute(model.timm_backbone.weights))
+    return model if resumed else resolve_settings(model, data.get("min_size"))
+
+
+def parse_recipe_job(kind: type[R], config: Section) -> R:
+    """The same for a command that trains, with absolute paths and the model's own settings."""
+    model = _model_settings(config["model"], config["data"], bool(config.get("resume")))
     data = settle_data(config["data"] | model.preprocessing, task_of(model))
     job = parse_job(kind, {k: v for k, v in config.items() if k not in ("model", "data")})
     return replace(job, model=model, data=data)

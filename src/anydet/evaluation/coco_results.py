@@ -19,7 +19,7 @@ from anydet.data.index import Index
 from anydet.data.run_lengths import compress, encode_window
 from anydet.data.transforms.canvases import Size
 from anydet.errors import UserError
-from anydet.evaluation.pasting import paste_in_boxes
+from anydet.evaluation.pasting import mask_windows
 from anydet.structures import Detections, LabelMap
 
 Result = dict[str, Any]
@@ -42,8 +42,7 @@ def image_results(found: Detections, size: Size) -> list[Result]:
         }
         for label, (x1, y1, x2, y2), score in zip(*fields, strict=True)
     ]
-    if found.masks is not None:
-        windows = paste_in_boxes(found.masks, found.boxes, size)
+    if windows := mask_windows(found, size):
         for result, window in zip(results, windows, strict=True):
             result["segmentation"] = compress(encode_window(*window, size), size)
     return results

@@ -16,6 +16,14 @@ from anydet.ops.roi_align import RoiAlignRoute
 from anydet.structures import Limits
 
 
+class PublishedWeights(NamedTuple):
+    """Weights that a model has read from another library's files."""
+
+    state: dict[str, Tensor]  # under the model's own names
+    class_count: int
+    class_names: tuple[str, ...] | None = None
+
+
 @dataclass(frozen=True)
 class ModelSettings(Settings):
     """The `model.*` keys that every model has. A checkpoint stores them, to rebuild its model."""
@@ -62,6 +70,20 @@ class ModelSettings(Settings):
         """These settings with some of `timm_backbone` changed."""
         return self
 
+    def resolved(
+        self, min_size: int | None, trained_as: Callable[[], "ModelSettings | None"]
+    ) -> Self:
+        """These settings with whatever `weights` decide, before any data is read.
+
+        `min_size` is `data.min_size`, unless that is left at its default. `trained_as` reads the
+        settings in `weights`, if they are a checkpoint.
+        """
+        return self
+
+    def published_weights(self) -> PublishedWeights | None:
+        """Read `weights`, if they are in a form that only this model knows."""
+        return None
+
     def settled(self, batch_size: int, inherited: "ModelSettings | None" = None) -> Self:
         """These settings with each `auto` decided. `inherited` describes the starting weights."""
         return self
@@ -92,11 +114,16 @@ class ModelContext(NamedTuple):
 
 
 class ClassRows(NamedTuple):
-    """How a layer's output rows divide among classes: [blocks, leading + K, width], flattened."""
+    """How a layer's output rows divide among classes.
+
+    They are [blocks, leading + K + trailing, width], flattened. Rows before and after the classes'
+    are the background's.
+    """
 
     blocks: int = 1
     leading: int = 0
     width: int = 1
+    trailing: int = 0
 
 
 class Model(nn.Module, ABC):
@@ -137,6 +164,10 @@ class Model(nn.Module, ABC):
     def no_weight_decay(self) -> set[str]:
         """The names of the parameters that must not decay, besides norms and biases."""
         return set()
+
+    def lr_factors(self) -> dict[nn.Parameter, float]:
+        """Factors on some parameters' learning rates. `optimizer.layer_decay` replaces them."""
+        return {}
 
     def group_matcher(self, coarse: bool = False) -> Callable[[str], int]:
         """A function from a parameter's name to its depth, which timm asks for in layer decay."""

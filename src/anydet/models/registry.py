@@ -16,6 +16,10 @@ MODELS = Registry[type[Model]](
         "anydet.models.maskrcnn",
         "anydet.models.retinanet",
         "anydet.models.classifier",
+        "anydet.models.detr_family.detr",
+        "anydet.models.detr_family.dfine",
+        "anydet.models.detr_family.rfdetr",
+        "anydet.models.detr_family.rfdetr_seg",
     ),
 )
 

@@ -10,7 +10,9 @@ from anydet.ops.devices import is_traced
 
 
 def _floating(model: Model) -> list[Tensor]:
-    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    """Each tensor once, although layers that are tied list it several times."""
+    tensors = dict.fromkeys(model.state_dict(keep_vars=True).values())
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
 
 
 class WeightAverage:

@@ -50,7 +50,7 @@ class OptimizerSettings(Settings):
 def _parameter_groups(
     model: Model, settings: OptimizerSettings, late: list[nn.Parameter], backbone_lr_factor: float
 ) -> list[dict[str, Any]]:
-    """timm's groups, split further by what is in the backbone and what starts `late`."""
+    """timm's groups, split further by the backbone, what starts `late`, and `lr_factors`."""
     options: dict[str, Any] = {
         "weight_decay": settings.weight_decay,
         "no_weight_decay_list": model.no_weight_decay(),
@@ -61,6 +61,7 @@ def _parameter_groups(
         timm_groups = param_groups_weight_decay(model, **options)
     names = {parameter: name for name, parameter in model.named_parameters()}
     backbone, waiting = {p for stage in model.stages() for p in stage}, set(late)
+    factors = {} if settings.layer_decay else model.lr_factors()
     groups = []
     for number, group in enumerate(timm_groups):
         parts = defaultdict(list)
@@ -69,15 +70,18 @@ def _parameter_groups(
             part = (
                 "late" if parameter in waiting else "backbone" if parameter in backbone else "head"
             )
-            parts[part].append(parameter)
-        for part, parameters in parts.items():
+            parts[part, factors.get(parameter, 1.0)].append(parameter)
+        for (part, factor), parameters in parts.items():
             scale = group.get("lr_scale", 1.0) * (1.0 if part == "head" else backbone_lr_factor)
-            decays = "decay" if group["weight_decay"] else "no_decay"
+            scale *= factor
+            name = f"{part}_{'decay' if group['weight_decay'] else 'no_decay'}"
+            if settings.layer_decay:
+                name += f"_{number}"
+            elif factor != 1:
+                name += f"_x{factor:.3g}"
             groups.append(
                 {
-                    "name": f"{part}_{decays}_{number}"
-                    if settings.layer_decay
-                    else f"{part}_{decays}",
+                    "name": name,
                     "params": parameters,
                     "param_names": [names[parameter] for parameter in parameters],
                     "lr": (settings.lr or 0.0) * scale,

@@ -8,6 +8,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor
 
+from anydet.data.settings import Preprocessing
 from anydet.errors import UserError, first_few
 from anydet.models.backbones.timm_model import BODY
 from anydet.models.backbones.timm_networks import PretrainedUnavailable, hub_repository
@@ -23,15 +24,16 @@ from anydet.weights.transfer import State, TransferReport, load_backbone, transf
 class StoredWeights:
     """A model's weights under our names."""
 
-    path: Path
+    path: Path | str
     state: State
     class_count: int = 0
     classes: LabelMap | None = None  # None when the file does not name them
     settings: ModelSettings | None = None  # None unless the file is our own
+    names_its_classes: bool = False  # or else `classes` is a guess from their number
 
     def names_for(self, own: LabelMap) -> tuple[str, ...]:
         """The file's class names. Unnamed classes are taken for `own` if the counts agree."""
-        if self.classes and (self.settings or len(own) != self.class_count):
+        if self.classes and (self.names_its_classes or len(own) != self.class_count):
             return self.classes.names
         return own.names if len(own) == self.class_count else ("",) * self.class_count
 
@@ -49,7 +51,13 @@ def _read(path: Path) -> StoredWeights:
     if not is_checkpoint(content):
         return StoredWeights(path, _tensors(content))
     own = parse_checkpoint(content, path)
-    return StoredWeights(path, own.state_dict, len(own.classes), own.classes, own.model)
+    return StoredWeights(path, own.state_dict, len(own.classes), own.classes, own.model, True)
+
+
+def resolve_settings(settings: ModelSettings, min_size: object) -> ModelSettings:
+    """Let a model complete its settings from its weights, and from the config's `data.min_size`."""
+    chosen = min_size if isinstance(min_size, int) and min_size != Preprocessing.min_size else None
+    return settings.resolved(chosen, lambda: _read(Path(settings.weights or "")).settings)
 
 
 def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
@@ -59,6 +67,15 @@ def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
         raise UserError("model.weights includes the backbone. Drop it, or model.backbone.weights.")
     if not settings.weights:
         return _read(Path(backbone_file)) if backbone_file else None
+    if theirs := settings.published_weights():
+        state, count, names = theirs
+        classes = LabelMap(names, tuple(range(count))) if names else None
+        return StoredWeights(settings.weights, state, count, classes, None, bool(names))
+    if "://" in settings.weights:
+        raise UserError(
+            f"model={settings.architecture} cannot start from {settings.weights}. Give a local "
+            "file; hf://OWNER/NAME is for model=rfdetr, rfdetr_seg, dfine and detr."
+        )
     published = settings.weights == "torchvision"
     path = torchvision_weights.fetch_coco_weights(settings) if published else Path(settings.weights)
     stored = _read(path)

@@ -48,13 +48,15 @@ def _copy_class_rows(
     own: Tensor, source: Tensor, rows: ClassRows, source_classes: int, shared: dict[int, int]
 ) -> bool:
     """Copy the rows of `shared` (own label: source label), unless the layers differ otherwise."""
-    expected = (rows.blocks * (rows.leading + source_classes) * rows.width, *own.shape[1:])
-    if source.shape != expected:
+    per_block = rows.leading + source_classes + rows.trailing
+    if source.shape != (rows.blocks * per_block * rows.width, *own.shape[1:]):
         return False
     own, source = (x.unflatten(0, (rows.blocks, -1, rows.width)) for x in (own, source))
     # A trained background row would drown fresh classes, so it comes only with a kept one.
     leading = rows.leading if shared else 0
     own[:, :leading] = source[:, :leading]
+    if rows.trailing and shared:
+        own[:, -rows.trailing :] = source[:, -rows.trailing :]
     for label, source_label in shared.items():
         own[:, rows.leading + label] = source[:, rows.leading + source_label]
     return True

@@ -106,6 +106,9 @@ def _compare_detections(
         result.note("score", expected.scores[mine], actual.scores[theirs])
         if expected.masks is not None and actual.masks is not None:
             result.note("mask", expected.masks[mine], actual.masks[theirs])
+        if expected.image_masks is not None and actual.image_masks is not None:
+            logits = expected.image_masks[mine], actual.image_masks[theirs]
+            result.note("mask", *map(torch.sigmoid, logits))
 
 
 def _best_score(output: Output, threshold: float) -> float:

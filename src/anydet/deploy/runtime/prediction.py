@@ -7,7 +7,7 @@ from torch import Tensor
 
 from anydet.data.transforms.canvases import Size
 from anydet.evaluation.coco_results import class_result, image_results
-from anydet.evaluation.pasting import paste_in_boxes
+from anydet.evaluation.pasting import mask_windows
 from anydet.structures import Detections, LabelMap
 
 
@@ -47,10 +47,10 @@ class Prediction:
     def masks(self) -> np.ndarray | None:
         """bool [N, height, width], drawn anew at each use; None for a model without masks."""
         found = self._found
-        if not isinstance(found, Detections) or found.masks is None:
+        windows = mask_windows(found, self.size) if isinstance(found, Detections) else None
+        if windows is None:
             return None
         masks = np.zeros((len(self), *self.size), bool)
-        windows = paste_in_boxes(found.masks, found.boxes, self.size)
         for whole, (window, top, left) in zip(masks, windows, strict=True):
             whole[top : top + window.shape[0], left : left + window.shape[1]] = window
         return masks

@@ -28,6 +28,7 @@ from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import nms
 from anydet.ops.packed_levels import pack_levels
+from anydet.ops.point_masks import sample_maps
 from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
 from anydet.peers.comparison import Comparison, relative_error
@@ -108,6 +109,17 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
     yield "matching", _EXACT, match, (boxes, flags)
     yield "sampling", _EXACT, sample, (flags, torch.tensor([1, 2**32 - 1]))
     yield "mask targets", _PRODUCTS, mask_targets, (torch.randint(256, (96, 16, 16)).byte(), rois)
+
+    if not fixed:  # the DETR family's operators; a device that compiles refuses those models
+        points, tokens = torch.rand(2, 96, 2), torch.randn(2, 4, 96, 32)
+        yield "point sampling", _GEOMETRY, _with_gradients, (sample_maps, maps, points)
+        attention = functional.scaled_dot_product_attention
+        yield (
+            "attention",
+            _PRODUCTS,
+            _with_gradients,
+            (attention, tokens / 4, tokens.flip(2), tokens),
+        )
 
     data = DataSettings(min_size=96, image_size=64, num_workers=0, synthetic=SyntheticSettings(2))
     for settings in _MODELS:

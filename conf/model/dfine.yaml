@@ -1,0 +1,12 @@
+# D-FINE, from transformers.
+# Generated from anydet.models.detr_family.dfine.DFineSettings
+architecture: dfine
+weights: null                   # hf://OWNER/NAME, a folder in that layout, or a checkpoint
+adamw_lr_factor: 1.0            # on AdamW's default learning rate, not on optimizer.lr
+score_threshold: 0.05
+max_detections: 100
+resolution: null                # a side or [height, width]; or the model's own
+config: {}                      # changes to transformers'
+network: null                   # anydet fills it in, so that a checkpoint opens offline
+size: null                      # without weights; nano
+norm: auto                      # whether the batch norms' statistics train

@@ -1,0 +1,1 @@
+"""Detectors that predict a set of queries. Their networks come from transformers, an extra."""

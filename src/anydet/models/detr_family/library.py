@@ -1,0 +1,173 @@
+"""What anydet asks of transformers: networks from configs, and the files that people publish.
+
+transformers is imported at the first call, so that the other models never wait for it.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anydet.errors import UserError, first_line
+from anydet.extras import require
+
+HUB = "hf://"
+Config = dict[str, Any]
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+# With these a config could have code or weights fetched, which a checkpoint must never cause.
+_UNSAFE_KEYS = ("implementation", "auto_map", "quantization", "use_pretrained_backbone", "kernel_c")
+_UNNEEDED_KEYS = ("id2label", "label2id", "transformers_version", "_name_or_path", "dtype")
+
+
+def import_transformers() -> Any:
+    """The module, or an error with the command that installs it."""
+    require("transformers", "A model of the DETR family", "transformers")
+    import transformers
+
+    return transformers
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without progress bars and loading reports. anydet gives its own."""
+    logging = import_transformers().logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def plain_config(values: Config) -> Config:
+    """A config without its classes, and without the keys that could name code."""
+    return {
+        key: plain_config(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if key not in _UNNEEDED_KEYS and not any(word in key for word in _UNSAFE_KEYS)
+    }
+
+
+def make_config(values: Config, classes: int = 2) -> Any:
+    """transformers' config object for `values`, which name their `model_type`."""
+    kinds, values = import_transformers().CONFIG_MAPPING, plain_config(values)
+    if "backbone_config" in values:
+        values.pop("backbone", None)
+    try:
+        with _quietly():
+            return kinds[values.pop("model_type")](**values, num_labels=classes)
+    except Exception as error:  # its validators raise types of their own
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"transformers refuses this model's config: {cause}") from error
+
+
+def completed_config(values: Config) -> Config:
+    """`values` with every default written out, so that later defaults cannot change the model."""
+    return plain_config(json.loads(make_config(values).to_json_string(use_diff=False)))
+
+
+def build_network(class_name: str, values: Config, classes: int) -> Any:
+    """The network of transformers' class `class_name`, with fresh weights."""
+    kind, config = getattr(import_transformers(), class_name), make_config(values, classes)
+    try:
+        with _quietly():
+            return kind(config).train()
+    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        raise UserError(
+            f"transformers cannot build {class_name}: {first_line(error)}. Check model.config."
+        ) from error
+
+
+def is_published(weights: str) -> bool:
+    """Whether `model.weights` names a model in transformers' layout."""
+    return weights.startswith(HUB) or Path(weights).is_dir()
+
+
+def _fetch_one_of(repository: str, names: tuple[str, ...]) -> Path | None:
+    """The first of these files that a repository has. A cached one needs no network."""
+    import huggingface_hub as hub
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    cached = [hub.try_to_load_from_cache(repository, name) for name in names]
+    if path := next((each for each in cached if isinstance(each, str)), None):
+        return Path(path)
+    for name, known in zip(names, cached, strict=True):
+        try:
+            if known is None:  # or else the cache remembers that there is no such file
+                return Path(hub.hf_hub_download(repository, name))
+        except LocalEntryNotFoundError:
+            raise
+        except EntryNotFoundError:
+            continue
+    return None
+
+
+def _find(source: str, names: tuple[str, ...]) -> Path | None:
+    if not source.startswith(HUB):
+        return next(filter(Path.is_file, (Path(source, name) for name in names)), None)
+    try:
+        return _fetch_one_of(source.removeprefix(HUB), names)
+    except Exception as error:  # the type depends on the version's HTTP library
+        raise UserError(
+            f"{names[0]} of {source} could not be fetched: {first_line(error)[:160]}.\nCheck the "
+            "name and the network, or download the model elsewhere and give model.weights=FOLDER."
+        ) from error
+
+
+def _required(source: str, *names: str) -> Path:
+    if path := _find(source, names):
+        return path
+    raise UserError(f"{source} has no {names[0]}. Give a model that save_pretrained has written.")
+
+
+def read_config(source: str) -> Config:
+    """The `config.json` of `hf://OWNER/NAME` or of a folder."""
+    path = _required(source, "config.json")
+    try:
+        values = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {first_line(error)}.") from error
+    if not isinstance(values, dict) or "model_type" not in values:
+        raise UserError(f"{path} has no model_type, so it is not a config of transformers.")
+    return values
+
+
+def read_image_processor(source: str) -> Any | None:
+    """The image processor that a model was published with, if it has one."""
+    if not (path := _find(source, _PROCESSOR_FILES)):
+        return None
+    kind = import_transformers().AutoImageProcessor
+    try:
+        with _quietly():
+            return kind.from_pretrained(path.parent, trust_remote_code=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"{path} cannot be read: {first_line(error)}.") from error
+
+
+def read_weights(source: str, class_name: str) -> tuple[dict[str, Tensor], list[str]]:
+    """A published model's tensors, under the names that `class_name` has, and its class names."""
+    values, path = read_config(source), _required(source, *_WEIGHT_FILES)
+    names = values.get("id2label") or {}
+    config = make_config(values, len(names) or values.get("num_labels", 2))
+    kind = getattr(import_transformers(), class_name)
+    try:
+        with _quietly(), torch.random.fork_rng(devices=[]):
+            network, loading = kind.from_pretrained(
+                path.parent, config=config, dtype=torch.float32, output_loading_info=True
+            )
+    except Exception as error:  # readers raise whatever the damage leads them to
+        raise UserError(
+            f"{path} cannot be loaded as {class_name}: {first_line(error)}. Copy it again, with "
+            "its own config.json."
+        ) from error
+    state = {k: v for k, v in network.state_dict().items() if k not in loading["missing_keys"]}
+    return state, [str(names.get(str(n), f"LABEL_{n}")) for n in range(config.num_labels)]
