@@ -37,9 +37,9 @@ def _enlarged(logits: np.ndarray, size: tuple[int, int]) -> Window:
     positive = logits > 0
     if not positive.any():
         return np.zeros((1, 1), bool), 0, 0
-    left, lower, upper, weight = _taps(positive.any(0), size[1])
+    left, lower, upper, weight = _taps(positive.max(0), size[1])
     logits = logits[:, lower] * (1 - weight) + logits[:, upper] * weight
-    top, lower, upper, weight = _taps(positive.any(1), size[0])
+    top, lower, upper, weight = _taps(positive.max(1), size[0])
     return logits[lower] * (1 - weight[:, None]) + logits[upper] * weight[:, None] > 0, top, left
 
 
