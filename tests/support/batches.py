@@ -10,7 +10,8 @@ from anydet.models.registry import build_model
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
 from anydet.weights.checkpoints import parse_model_settings
 
-MODEL_NAMES = sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
+FROM_TRANSFORMERS = {"detr", "dfine", "rfdetr", "rfdetr_seg"}  # see support.detr_family
+MODEL_NAMES = sorted({path.stem for path in (CONF / "model").glob("*.yaml")} - FROM_TRANSFORMERS)
 DETECTOR_NAMES = [name for name in MODEL_NAMES if name != "classifier"]
 CLASSES = 4
 
@@ -29,7 +30,7 @@ def narrow_model(name, *overrides, fixed_shapes=False, classes=CLASSES):
     narrow = ["model.backbone.name=test_resnet"]
     if name != "classifier":
         narrow += ["model.channels=16", "model.score_threshold=0.005", "model.max_detections=20"]
-    if name.startswith("maskrcnn"):
+    if "rcnn" in name:
         narrow += ["model.box_head.samples=32", "model.box_head.hidden_width=32"]
         narrow += [f"model.rpn.{mode}_candidates=150" for mode in ("train", "test")]
     torch.manual_seed(0)

@@ -11,7 +11,16 @@ M = TypeVar("M", bound=type[Model])
 MODELS = Registry[type[Model]](
     "model.architecture",
     "anydet.models",
-    ("anydet.models.maskrcnn", "anydet.models.retinanet", "anydet.models.classifier"),
+    (
+        "anydet.models.fasterrcnn",
+        "anydet.models.maskrcnn",
+        "anydet.models.retinanet",
+        "anydet.models.classifier",
+        "anydet.models.detr_family.detr",
+        "anydet.models.detr_family.dfine",
+        "anydet.models.detr_family.rfdetr",
+        "anydet.models.detr_family.rfdetr_seg",
+    ),
 )
 
 

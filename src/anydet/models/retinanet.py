@@ -43,7 +43,7 @@ class RetinaNetSettings(AnchorDetectorSettings):
     min_level: int = between(2, 5, 3)
     max_level: int = between(5, 8, 7)
     extra_levels_from: Literal["pyramid", "backbone"] = "pyramid"
-    tower_convs: int = at_least(0, 4)
+    tower_convs: int = between(0, 64, 4)
     head_norm: Literal["group"] | None = None  # levels share the towers, but not their statistics
     negative_iou: float = fraction(0.4)
     positive_iou: float = fraction(0.5)

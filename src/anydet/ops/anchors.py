@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from anydet.bounds import Settings, positive
+from anydet.bounds import Settings, between, positive
 from anydet.errors import UserError
 
 Shape = tuple[int, int]
@@ -18,7 +18,7 @@ class AnchorSettings(Settings):
     """The `model.anchors.*` keys."""
 
     smallest: int = positive(32)  # side on the finest level; it doubles with each level
-    scales_per_octave: int = positive(1)
+    scales_per_octave: int = between(1, 64, 1)
     ratios: tuple[float, ...] = (0.5, 1.0, 2.0)  # height over width
 
     def check(self) -> None:

@@ -26,7 +26,7 @@ def _cure(things: str, index: Index, findings: Findings, lost: int, kept: int) -
     split, safe = findings.split, kept and not _may_lose_a_class(index, findings)
     cures = ["Repair or remove them" if safe or not kept else "Repair them"]
     if things == "images":
-        cures.append(f"set data.{split}.images")
+        cures.append(f"set data.{split}.images" if safe else f"or set data.{split}.images")
     if findings.among((Problem.SHARED_IMAGE_ID,)):
         cures.append(f"list files that were pasted together as data.{split}.annotations=[a,b]")
     if safe:

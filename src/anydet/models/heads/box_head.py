@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.bounds import Settings, at_least, between, fraction, positive
+from anydet.bounds import Settings, between, fraction
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
@@ -27,11 +27,11 @@ _DELTA_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 class BoxHeadSettings(Settings):
     """The `model.box_head.*` keys."""
 
-    convs: int = at_least(0, 0)
-    hidden_layers: int = positive(2)
-    hidden_width: int = positive(1024)
+    convs: int = between(0, 64, 0)
+    hidden_layers: int = between(1, 64, 2)
+    hidden_width: int = between(1, 65_536, 1024)
     positive_iou: float = between(0.01, 1, 0.5)
-    samples: int = positive(512)
+    samples: int = between(1, 1_000_000, 512)
     positive_fraction: float = fraction(0.25)
 
     @property

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from anydet.bounds import Settings, at_least
+from anydet.bounds import Settings, between
 from anydet.models.heads.box_head import TrainingRois
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.counts import global_count
@@ -26,7 +26,7 @@ _SIDE = 2 * _BINS
 class MaskHeadSettings(Settings):
     """The `model.mask_head.*` keys."""
 
-    convs: int = at_least(0, 4)
+    convs: int = between(0, 64, 4)
 
 
 class MaskHead(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.bounds import Settings, fraction, positive
+from anydet.bounds import Settings, between, fraction, positive
 from anydet.errors import UserError
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
@@ -28,10 +28,10 @@ from anydet.structures import Targets
 class RpnSettings(Settings):
     """The `model.rpn.*` keys."""
 
-    convs: int = positive(1)
+    convs: int = between(1, 64, 1)
     negative_iou: float = fraction(0.3)
     positive_iou: float = fraction(0.7)
-    samples: int = positive(256)
+    samples: int = between(1, 1_000_000, 256)
     positive_fraction: float = fraction(0.5)
     nms_iou: float = fraction(0.7)
     train_candidates: int = positive(2000)  # per level, before NMS
