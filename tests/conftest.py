@@ -57,6 +57,13 @@ def own_cache(tmp_path_factory):
     os.environ["ANYDET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def first_rank(monkeypatch):
+    """A test that plays another rank leaves that in a global, which would silence later loggers."""
+    if utilities := sys.modules.get("lightning_utilities.core.rank_zero"):
+        monkeypatch.setattr(utilities.rank_zero_only, "rank", 0, raising=False)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("ANYDET_TEST_DATA")

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 from support.datasets import bitmap, load, write_class_folders, write_coco
-from support.label_writers import Saver, write_labelme
+from support.label_writers import Saver
+from support.label_writers.labelme import write_labelme
 
 from anydet.data.loading import image_cache
 from anydet.data.settings import SplitPaths

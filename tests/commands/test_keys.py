@@ -10,7 +10,9 @@ import pytest
 from pydantic import TypeAdapter
 from support.cli import FEW_IMAGES, REPOSITORY, SHORT, timed
 from support.datasets import write_class_folders, write_coco, write_image
-from support.label_writers import Saver, write_id_maps, write_via
+from support.label_writers import Saver
+from support.label_writers.masks import write_id_maps
+from support.label_writers.via import write_via
 from torchvision.datasets import ImageFolder
 
 import anydet

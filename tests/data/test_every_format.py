@@ -131,6 +131,7 @@ MUTATED_SLOWLY = (
         for name in [write.__name__[6:]]
     ],
 )
+@pytest.mark.slow
 def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
     results = 0
     for _ in mutations(write, tmp_path):

@@ -83,8 +83,8 @@ def test_predict_holds_only_a_few_images(cli, trained, monkeypatch):
         write_image(cli.folder / "photos" / f"{n}.png")
     load, seen, alive = predict_command.load_image, [], []
 
-    def watched(path):
-        seen.append(weakref.ref(image := load(path)))
+    def watched(path, data):
+        seen.append(weakref.ref(image := load(path, data)))
         alive.append(sum(each() is not None for each in seen))
         return image
 

@@ -71,6 +71,7 @@ def test_a_callback_sees_true_steps_epochs_losses_and_scores(cli):
         (("batch", 4), "trainer.accumulate_grad_batches=2"),
     ],
 )
+@pytest.mark.slow
 def test_a_resumed_callback_has_seen_what_an_uninterrupted_one_has(cli, moment, keys):
     keys = tiny("classifier", THREE_EPOCHS, "checkpoint_every_steps=1 tracking.enabled=false", keys)
     whole = anydet.train(keys, callbacks=[expected := Diary()])

@@ -39,6 +39,7 @@ class Watch(Callback):
         (f"{SCHEDULERS}.ReduceLROnPlateau +schedule.patience=0 +schedule.threshold=9", "AdamW"),
     ],
 )
+@pytest.mark.slow
 def test_it_trains_and_resumes_bit_for_bit(cli, keys, name):
     length = "trainer.max_steps=7 data.synthetic.train_images=4 trainer.val_check_interval=2"
     keys = tiny("classifier", length, keys, "checkpoint_every_steps=1 tracking.enabled=false")

@@ -68,6 +68,7 @@ def test_masks_move_with_the_image_and_their_boxes_stay_tight(tmp_path, transfor
 
 
 @pytest.mark.parametrize("model", ["maskrcnn", "classifier"])
+@pytest.mark.slow
 def test_transforms_follow_the_seed_whatever_the_workers(cli, model):
     keys = f"+augment.transforms=[{{_target_:{V2}.RandomRotation,degrees:40}}]"
     first, again = (cli.train(model, keys, f"data.num_workers={n}") for n in (0, 1))

@@ -112,7 +112,8 @@ def _evaluate_on(
         tags = preparation.run_tags(dataset, hardware if in_torch else None)
         for tag, value in (("device", subject.runtime), ("training_run", subject.trained_in)):
             tags |= {tag: value} if value else {}
-        display.fields({"Scoring": path} | _describe(job.split, dataset, tags))
+        scored = job.model["weights"] if job.model else path  # which may be an address
+        display.fields({"Scoring": scored} | _describe(job.split, dataset, tags))
         display.notes([*invocation.notes, *hardware.notices, *dataset.findings, *size_notes])
 
         if subject.model is None:

@@ -95,7 +95,7 @@ class Problem(Enum):
         "kept, but rarely found; raise data.min_size",
     )
     PAST_DETECTION_LIMIT = (
-        "images with more objects than model.max_detections",
+        "images with more objects than model.max_detections, or than the model has queries",
         "all objects count, so raise the limit or AP stays low",
     )
 
