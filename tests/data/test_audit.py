@@ -132,7 +132,8 @@ def test_input_past_a_limit_is_refused(tmp_path):
         refused("250,000,000 pixels")
     nested = "[" * 100_000 + "]" * 100_000
     (tmp_path / "a.json").write_text(f'{{"images": {nested}}}', encoding="utf-8")
-    refused("nesting past")
+    with pytest.raises(UserError, match=r"a\.json has nesting past"):
+        load(tmp_path, ("train",))
     with (tmp_path / "a.json").open("ab") as file:
         file.truncate(limits.MAX_JSON_BYTES + 1)  # a hole, which takes no space
     refused("4,096 MiB")

@@ -94,7 +94,7 @@ def _settle_pixel_range(dataset: Dataset) -> None:
     chosen = dataset.settings.pixel_range
     if chosen is None and dataset.earlier:
         chosen = dataset.earlier.data.pixel_range
-    if chosen == "auto":
+    if isinstance(chosen, str):  # auto
         split, index = next(iter(dataset.splits.items()))
         if chosen := shared_range(index.value_ranges):
             low, high = chosen

@@ -44,7 +44,7 @@ def orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 to 8. From 5 on, it swaps width and height."""
     if isinstance(image, TiffImageFile):  # Pillow turns a TIFF upright by itself
         return 1
-    value = image.getexif().get(ExifTags.Base.Orientation)
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(value) if value in range(1, 9) else 1
 
 

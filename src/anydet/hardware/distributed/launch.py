@@ -54,20 +54,27 @@ def why_it_ended(process: str, exit_code: int) -> UserError:
     return UserError(what)
 
 
+def _death_of_a_worker(error: BaseException | None) -> BaseException | None:
+    """torch raises that from a signal handler, so it can be the cause of any other error."""
+    while error and not re.match(r"DataLoader worker \(pid.*(killed by|exited)", str(error)):
+        error = error.__context__
+    return error
+
+
 def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardware) -> T:
     if request.owns_process and hardware.backend.device_type == "cpu":
         keep_freed_memory()
     try:
         with hardware.kernel_settings():
             return work(hardware)
-    except (RuntimeError, MemoryError, ValueError) as error:
-        if re.match(r"DataLoader worker \(pid.*(killed by signal|exited unexpectedly)", str(error)):
+    except (RuntimeError, MemoryError, ValueError, UserError) as error:
+        if death := _death_of_a_worker(error):
             raise UserError(
-                f"A worker that loads images has died: {first_line(error)}.\nThat usually means "
+                f"A worker that loads images has died: {first_line(death)}.\nThat usually means "
                 "that memory or /dev/shm ran out, so lower data.num_workers. A training goes on "
                 "from its last checkpoint with resume=."
             ) from error
-        if not is_out_of_memory(error):
+        if isinstance(error, UserError) or not is_out_of_memory(error):
             raise
         raise OutOfMemory(
             f"{hardware.describe()} ran out of memory.\nLower data.batch_size (raising "
