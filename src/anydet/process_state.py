@@ -54,6 +54,8 @@ def process_state_restored() -> Iterator[None]:
     names = [name for group in _QUIET_LOGGERS.values() for name in group]
     with ExitStack() as undo:
         undo.enter_context(warnings.catch_warnings())
+        # Importing tqdm asks a notebook for widgets, which our bars do not need.
+        warnings.filterwarnings("ignore", "IProgress not found")
         undo.enter_context(handlers_restored())
         undo.callback(_restore_environment, dict(os.environ))
         for logger in map(logging.getLogger, names):

@@ -167,6 +167,6 @@ def test_a_notebook_trains_again_and_again_with_a_bar(cli, monkeypatch):
     outputs = [cell.outputs for cell in notebook.cells]
     for trained in (outputs[1], outputs[3]):
         assert '<progress value="2" max="2">' in str(trained)
-        assert "stderr" not in {output.get("name") for output in trained}
+        assert [output for output in trained if output.get("name") == "stderr"] == []
     assert "Did you mean seed" in outputs[2][0].text
     assert outputs[5][-1].data["text/plain"] == "'model.onnx'"
