@@ -139,7 +139,8 @@ class TrainingModule(ValidationModule):
         loss = terms.sum()
         # For callbacks. Loggers get means from `LossMonitor`, which reads the device less often.
         named = {f"train/loss_{name}": term for name, term in losses.items()}
-        self.log_dict({"train/loss": loss, **named}, logger=False)
+        # Nothing is reduced. A mean would keep a count, whose reset gives a TPU a new graph.
+        self.log_dict({"train/loss": loss, **named}, logger=False, reduce_fx="sum")
         return {"loss": loss, "names": list(losses), "terms": terms.detach()}
 
     def configure_gradient_clipping(
