@@ -65,6 +65,7 @@ def test_a_worker_ends_with_a_killed_parent(family):
 
 LOADING = """
 import multiprocessing, signal, subprocess, sys, time
+from anydet.tasks import CLASSES
 from anydet.data.loading.loaders import Loaders
 from anydet.data.settings import DataSettings, SyntheticSettings
 from anydet.data.sources.synthetic import synthetic_index

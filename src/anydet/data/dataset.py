@@ -1,7 +1,7 @@
 """Loading a dataset's splits: read, audited, and on one set of classes."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -91,7 +91,7 @@ def _keep_class_ids(dataset: Dataset, earlier: EarlierRun) -> None:
 
 def _settle_pixel_range(dataset: Dataset) -> None:
     """Give all splits one scale for images of more than 8 bits. `auto` takes the first split's."""
-    chosen = dataset.settings.pixel_range
+    chosen: Any = dataset.settings.pixel_range
     if chosen is None and dataset.earlier:
         chosen = dataset.earlier.data.pixel_range
     if isinstance(chosen, str):  # auto
