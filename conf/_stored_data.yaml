@@ -5,5 +5,9 @@ data:
   canvas: null
   image_size: null
   resize: null
+  tile: null  # 0 runs a tiled model on whole images
+  tile_scale: null
+  tile_overlap: null
+  tile_whole_image: null
   pixel_range: null
   batch_size: null

@@ -15,6 +15,11 @@ augment:
   color_jitter: 0.0             # a strength, such as 0.3
   scales: [0.8, 0.9, 1.0]       # detectors: factors on min_size, one per batch
   scale_jitter: null            # detectors: [low, high] factors, then a crop
+  rot90: 0.0                    # detectors: the probability of a quarter turn
+  mosaic: 0.0                   # detectors: the probability of joining crops of four images
+  mosaic_until: 0.85            # the fraction of the run at which mosaics stop
+  copy_paste: 0.0
+  repeat_rare: 0.0              # repeats the classes that are in a lower share of images
   trivial_augment: true         # classifiers, like the next three
   erasing: 0.1
   mixup: 0.0

@@ -22,6 +22,7 @@ trainer:                        # Lightning's names; its other arguments work to
   num_nodes: 1
   max_steps: null               # with neither limit: 12 epochs, at least 500 steps
   max_epochs: null
+  earlier_lengths: []           # budget_minutes records its refits here
   accumulate_grad_batches: 1
   gradient_clip_val: 10.0
   val_check_interval: null      # by default, about once an epoch
@@ -37,6 +38,7 @@ tracking:
   uri: null                     # by default MLFLOW_TRACKING_URI, or SQLite in the working folder
   experiment: anydet
   run_name: null                # by default the output folder's name
+model_name: null
 ema_decay: null                 # such as 0.999, to keep averaged weights
 augment:
   hflip: 0.5                    # a probability
@@ -44,6 +46,11 @@ augment:
   color_jitter: 0.0             # a strength, such as 0.3
   scales: [0.8, 0.9, 1.0]       # detectors: factors on min_size, one per batch
   scale_jitter: null            # detectors: [low, high] factors, then a crop
+  rot90: 0.0                    # detectors: the probability of a quarter turn
+  mosaic: 0.0                   # detectors: the probability of joining crops of four images
+  mosaic_until: 0.85            # the fraction of the run at which mosaics stop
+  copy_paste: 0.0
+  repeat_rare: 0.0              # repeats the classes that are in a lower share of images
   trivial_augment: true         # classifiers, like the next three
   erasing: 0.1
   mixup: 0.0
@@ -55,6 +62,8 @@ finetune:
   unfreeze_at: null             # the fraction of the run from which all trains
 ddp: {}                         # such as ddp.find_unused_parameters=true
 resume: null                    # an earlier output_dir, or auto with a fixed output_dir
+budget_minutes: null            # fit the run's length to this time
+auto_settings: false            # choose the keys that are not given; experiment=auto sets it
 early_stopping_patience: null   # validations without a better score
 checkpoint_every_steps: null    # besides the one at each validation
 checkpoint_every_minutes: 15.0

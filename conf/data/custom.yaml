@@ -8,6 +8,10 @@ max_size: null                  # the long side's limit; 5/3 of min_size
 canvas: null                    # [height, width], for one canvas instead of several
 image_size: 224                 # classifiers: the side
 resize: pad                     # classifiers: pad keeps the whole image; or crop
+tile: null                      # detectors: the side of tiles, for small objects
+tile_scale: 1.0                 # the factor on an image before it is cut into tiles
+tile_overlap: 0.2               # the share of a tile that the next one repeats
+tile_whole_image: null          # a pass for large objects; by default if there are any
 format: auto
 root: null
 train:

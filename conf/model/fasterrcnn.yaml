@@ -40,3 +40,4 @@ box_head:
   positive_iou: 0.5
   samples: 512
   positive_fraction: 0.25
+  iou_aware: false              # a score is trained towards its box's IoU, and not towards 1

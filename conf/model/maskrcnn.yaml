@@ -40,5 +40,9 @@ box_head:
   positive_iou: 0.5
   samples: 512
   positive_fraction: 0.25
+  iou_aware: false              # a score is trained towards its box's IoU, and not towards 1
 mask_head:
   convs: 4
+  samples: null                 # an image's RoIs in training; by default every positive
+  dice: 0.0
+  rescore: false

@@ -74,7 +74,7 @@ class Meter:
         line = f"{self.title} {done}/{self.total}  {note}"
         pause = _SECONDS_BETWEEN_FRAMES if self.in_notebook else _SECONDS_BETWEEN_LINES
         if self.bar.live.is_started:
-            self.bar.update(self.task, completed=done, note=note)
+            self.bar.update(self.task, total=self.total, completed=done, note=note)
         elif always or now - self.shown_at >= pause:
             self.shown_at = now
             if self.in_notebook:

@@ -150,7 +150,7 @@ class Classification(Task):
     """One class for a whole image."""
 
     default_batch_size = 16
-    unused_keys = ("scales", "scale_jitter")
+    unused_keys = ("scales", "scale_jitter", "rot90", "mosaic")
 
     def batches(
         self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings, fixed: bool

@@ -54,6 +54,8 @@ def settle_data(values: dict[str, Any], task: Task | None) -> DataSettings:
     if values.get("batch_size") is None:
         values["batch_size"] = task.default_batch_size if task else DataSettings.batch_size
     settings = parse_settings(DataSettings, values, "data")
+    if settings.tile and task and not task.has_boxes:
+        raise UserError("data.tile is for detectors, and a classifier sees whole images. Drop it.")
     root = values["root"] = absolute(settings.root)
     for split in SPLITS:
         values[split] = {k: _found(path, root) for k, path in vars(settings.paths(split)).items()}
@@ -98,6 +100,8 @@ def data_for(given: dict[str, Any], trained_on: DataSettings | None) -> dict[str
         # The stored limits would otherwise hold the images at their old size.
         base["max_size"] = round(trained_on.long_side * size / trained_on.min_size)
         base["canvas"] = None
+    if trained_on and trained_on.tile and given.get("tile") not in (None, trained_on.tile):
+        base["canvas"] = None  # it was that of the old tiles
     if (class_map := _class_map(given.get("class_map"))) is not None:
         base, given = _with_further_map(base, class_map), given | {"class_map": None}
     not_inherited = (*named, "num_workers", "download")

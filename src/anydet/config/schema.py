@@ -76,6 +76,7 @@ class RecipeJob(DeviceJob):
     """The keys that decide a training step."""
 
     model: ModelSettings = ModelSettings()
+    model_name: str | None = None
     data: DataSettings = DataSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
@@ -95,6 +96,8 @@ class TrainJob(RecipeJob, ScoringJob):
     """The keys of `anydet train`."""
 
     resume: str | None = None  # an earlier output_dir, or auto with a fixed output_dir
+    budget_minutes: float | None = positive(None)  # fit the run's length to this time
+    auto_settings: bool = False  # choose the keys that are not given; experiment=auto sets it
     early_stopping_patience: int | None = positive(None)  # validations without a better score
     checkpoint_every_steps: int | None = positive(None)  # besides the one at each validation
     checkpoint_every_minutes: float | None = positive(15.0)
@@ -102,6 +105,11 @@ class TrainJob(RecipeJob, ScoringJob):
     callbacks: dict[str, Section | None] = field(default_factory=dict)  # each with a _target_
     logger: dict[str, Section | None] = field(default_factory=dict)  # likewise
     pruner: Section | None = None  # in a sweep: one of Optuna's, with a _target_
+
+    @property
+    def fits_budget(self) -> bool:
+        """Whether the clock is to decide the run's length. A length that is given wins."""
+        return bool(self.budget_minutes) and not self.trainer.has_length
 
     def as_config(self) -> dict[str, Any]:
         """The content of the run's `config.yaml`."""
@@ -175,7 +183,7 @@ def _model_settings(values: Section, data: Section, resumed: bool = False) -> Mo
         model = replace(model, weights=absolute(model.weights))
     if model.timm_backbone:
         model = model.with_backbone(weights=absolute(model.timm_backbone.weights))
-    return model if resumed else resolve_settings(model, data.get("min_size"))
+    return model if resumed else resolve_settings(model, data.get("tile") or data.get("min_size"))
 
 
 def parse_recipe_job(kind: type[R], config: Section) -> R:

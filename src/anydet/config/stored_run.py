@@ -18,7 +18,7 @@ from anydet.tracking.settings import database_of
 Config = dict[str, Any]
 
 _OVERRIDES = Path(HYDRA_FOLDER, "overrides.yaml")
-_LENGTHS = ("trainer.max_steps", "trainer.max_epochs")
+_LENGTHS = ("trainer.max_steps", "trainer.max_epochs", "trainer.earlier_lengths", "budget_minutes")
 # The key that tells which kind of thing a group's section describes.
 _KINDS = {"model": "architecture", "optimizer": "kind", "schedule": "kind", "data": "format"}
 
@@ -54,7 +54,7 @@ def _read_config(folder: Path) -> Config:
         stored["tracking"]["uri"] = None  # the store has moved, so the default is the better guess
     if stored.get("trainer", {}).get("max_epochs") == -1:  # the first release took it for unset
         stored["trainer"]["max_epochs"] = None
-    return stored
+    return {"model_name": None} | stored
 
 
 def _copy_key(key: str, source: Config, target: Config) -> None:
@@ -119,6 +119,10 @@ def resumed_config(
         )
     stored, earlier, notes = _read_config(folder), _read_overrides(folder), []
     before = dict(flatten(stored))
+    if automatic:  # the same command again goes on with the length that its budget has settled
+        overrides = [
+            each for each in overrides if key_of(each) != "budget_minutes" or each not in earlier
+        ]
     # A name without a dot is a group if it stands for a section, or for no key at all.
     tops = [each for each in overrides if not {".", "/"} & set(key_of(each))]
     groups = [each for each in tops if isinstance(config.get(key_of(each), {}), dict)]

@@ -1,15 +1,18 @@
 """A dataset as it has been loaded: its splits, and what the audit found."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from anydet.data.audit.findings import MISLEADING, Finding, Findings
+from anydet.data.audit.findings import MISLEADING, Finding, Findings, as_one_note
 from anydet.data.index import Index
 from anydet.data.settings import DataSettings
 from anydet.data.splits.kinship import Kinship
 from anydet.data.splits.record import EarlierRun, SplitRecord, identities
 from anydet.structures import LabelMap
+
+_FEWEST_IMAGES, _FEWEST_LABELS = 20, 50  # with fewer, chance moves a score by about 0.1
 
 
 @dataclass
@@ -42,6 +45,29 @@ class Dataset:
     def findings(self) -> list[Finding]:
         """The findings of all splits."""
         return [f for findings in self._findings.values() for f in findings.found.values()]
+
+    def notes(self) -> list[str]:
+        """The findings, each once for all splits; and whether the scores can be trusted."""
+        alike = defaultdict(list)
+        for finding in self.findings:
+            alike[finding.kind, finding.action].append(finding)
+        return [*map(as_one_note, alike.values()), *self._too_small()]
+
+    def _too_small(self) -> list[str]:
+        val = self.splits.get("val")
+        if val is None or self.format == "synthetic":
+            return []
+        if len(val) >= _FEWEST_IMAGES and len(val.labels) >= _FEWEST_LABELS:
+            return []
+        size, needed = f"{len(val)} images", f"{_FEWEST_LABELS} images"
+        if val.has_boxes:
+            size += f" with {len(val.labels):,} objects"
+            needed = f"{_FEWEST_IMAGES} images with {_FEWEST_LABELS} objects"
+        share = f", or raise data.val_fraction from {self.settings.val_fraction:g}"
+        return [
+            f"The validation set is too small to trust: {size}, where a score needs at least "
+            f"{needed}. Label more{share if self.held_out else ''}."
+        ]
 
     def warnings(self, split: str) -> list[Finding]:
         """The findings that nobody may miss who reads this split's scores."""

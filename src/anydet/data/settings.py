@@ -1,7 +1,7 @@
 """Where the data is, and how its images are sized and varied."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from anydet.bounds import Settings, at_least, between, fraction
@@ -21,8 +21,16 @@ class Preprocessing(Settings):
     canvas: tuple[int, int] | None = None  # [height, width], for one canvas instead of several
     image_size: int = between(16, 4096, 224)  # classifiers: the side
     resize: Literal["pad", "crop"] = "pad"  # classifiers: pad keeps the whole image; or crop
+    tile: int | None = between(0, 8192, None)  # detectors: the side of tiles, for small objects
+    tile_scale: float = between(0.01, 8, 1.0)  # the factor on an image before it is cut into tiles
+    tile_overlap: float = between(0.05, 0.75, 0.2)  # the share of a tile that the next one repeats
+    tile_whole_image: bool | None = None  # a pass for large objects; by default if there are any
 
     def check(self) -> None:
+        if self.tile and self.tile < 32:
+            raise UserError(f"data.tile={self.tile} must be at least 32, such as 512.")
+        if self.tile and self.canvas and self.tile > min(self.canvas):
+            raise UserError(f"data.tile={self.tile} does not fit data.canvas={list(self.canvas)}.")
         if self.canvas and any(side <= 0 or side % 32 for side in self.canvas):
             raise UserError("data.canvas must be [height,width] in multiples of 32.")
         if self.canvas and self.canvas[0] * self.canvas[1] > _MAX_CANVAS_PIXELS:
@@ -102,6 +110,8 @@ class DataSettings(Preprocessing):
 
     def check(self) -> None:
         super().check()
+        if self.tile and self.loader == "rocal":
+            raise UserError("data.loader=rocal delivers whole images. Drop it, or data.tile.")
         if isinstance(self.pixel_range, tuple) and self.pixel_range[0] >= self.pixel_range[1]:
             raise UserError("data.pixel_range must be [low,high], such as [0,4095], or auto.")
         try:
@@ -123,10 +133,15 @@ class DataSettings(Preprocessing):
 
     @property
     def preprocessing(self) -> Preprocessing:
-        """The keys that size an image."""
-        return Preprocessing(
-            self.min_size, self.long_side, self.canvas, self.image_size, self.resize
+        """The keys that size an image. With tiles, the model takes nothing larger than one."""
+        rules = Preprocessing(
+            **{key.name: getattr(self, key.name) for key in fields(Preprocessing)}
         )
+        if not self.tile:
+            return replace(rules, max_size=self.long_side)
+        side = -(-self.tile // 32) * 32
+        canvas = self.canvas or (side, side)
+        return replace(rules, min_size=self.tile, max_size=self.tile, canvas=canvas)
 
 
 @dataclass(frozen=True)
@@ -138,6 +153,11 @@ class AugmentSettings(Settings):
     color_jitter: float = fraction(0.0)  # a strength, such as 0.3
     scales: tuple[float, ...] = (0.8, 0.9, 1.0)  # detectors: factors on min_size, one per batch
     scale_jitter: tuple[float, float] | None = None  # detectors: [low, high] factors, then a crop
+    rot90: float = fraction(0.0)  # detectors: the probability of a quarter turn
+    mosaic: float = fraction(0.0)  # detectors: the probability of joining crops of four images
+    mosaic_until: float = fraction(0.85)  # the fraction of the run at which mosaics stop
+    copy_paste: float = fraction(0.0)
+    repeat_rare: float = fraction(0.0)  # repeats the classes that are in a lower share of images
     trivial_augment: bool = True  # classifiers, like the next three
     erasing: float = fraction(0.1)
     mixup: float = at_least(0, 0.0)

@@ -16,9 +16,10 @@ class ClassificationEvaluator(Evaluator):
 
     monitored = "top1"
     sample_size = 12
+    limit = 5
 
     def add(self, batch: ClassificationBatch, output: Tensor) -> None:
-        scores, labels = output.cpu().topk(min(5, output.shape[1]))
+        scores, labels = output.cpu().topk(min(self.limit, output.shape[1]))
         for row, *best in zip(batch.rows.tolist(), labels.tolist(), scores.tolist(), strict=True):
             if row != PADDING_ROW:
                 self.outputs[row] = best

@@ -16,6 +16,7 @@ class Evaluator(ABC):
 
     monitored: str  # the score that picks the best checkpoint
     sample_size: int
+    limit: int  # the most detections, or classes, that count for an image
 
     def __init__(self, index: Index) -> None:
         self.index = index

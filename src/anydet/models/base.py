@@ -58,6 +58,11 @@ class ModelSettings(Settings):
         return Limits()
 
     @property
+    def proposals(self) -> int | None:
+        """The most regions of an input that are classified at test time, if it has such a stage."""
+        return None
+
+    @property
     def mask_slots(self) -> int:
         """The most RoIs of an image that a training step computes a mask for."""
         return 0

@@ -33,6 +33,10 @@ class FasterRcnnSettings(AnchorDetectorSettings):
     rpn: RpnSettings = RpnSettings()
     box_head: BoxHeadSettings = BoxHeadSettings()
 
+    @property
+    def proposals(self) -> int:
+        return self.rpn.test_proposals
+
     def settled(self, batch_size: int, inherited: ModelSettings | None = None) -> Self:
         settled = super().settled(batch_size, inherited)
         if self.head_norm != "auto":

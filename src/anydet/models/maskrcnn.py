@@ -23,7 +23,7 @@ class MaskRcnnSettings(FasterRcnnSettings):
 
     @property
     def mask_slots(self) -> int:
-        return self.box_head.max_positive
+        return min(self.box_head.max_positive, self.mask_head.samples or self.box_head.samples)
 
 
 @register_model("maskrcnn")

@@ -74,12 +74,14 @@ def lr_factor(settings: ScheduleSettings, step: int, steps: int) -> float:
 class FractionalSchedule(LRScheduler):
     """A built-in schedule. It depends on the step alone, so a resumed run can stretch it."""
 
-    def __init__(self, optimizer: Optimizer, settings: ScheduleSettings, steps: int) -> None:
-        self.settings, self.steps = settings, steps
+    def __init__(
+        self, optimizer: Optimizer, settings: ScheduleSettings, timeline: Timeline
+    ) -> None:
+        self.settings, self.timeline = settings, timeline
         super().__init__(optimizer)
 
     def get_lr(self) -> list[Any]:
-        factor = lr_factor(self.settings, self.last_epoch, self.steps)
+        factor = lr_factor(self.settings, self.last_epoch, self.timeline.length_at(self.last_epoch))
         return [peak * factor for peak in self.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:
@@ -97,7 +99,7 @@ def build_scheduler(
 ) -> LRScheduler:
     """A built-in schedule, or the scheduler that `schedule._target_` names, at step 0."""
     if TARGET not in settings.arguments:
-        return FractionalSchedule(optimizer, settings, timeline.steps)
+        return FractionalSchedule(optimizer, settings, timeline)
     make, length = locate(settings.name, "schedule"), timeline.steps
     if settings.interval == "epoch":
         length = timeline.epoch_of(length - 1) + 1

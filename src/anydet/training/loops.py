@@ -80,6 +80,11 @@ class TimelineLoop(_FitLoop):
         owed = trainer.limit_val_batches and timeline.validates_at(step) and validated_step < step
         self.epoch_progress.increment_by(timeline.epoch_of(step - 1 if owed else step))
 
+    def follow_length(self) -> None:
+        """Take on the timeline's length, after a refit."""
+        self.epoch_loop.max_steps = self.timeline.steps
+        self.max_epochs = self.timeline.epoch_of(self.timeline.steps - 1) + 1
+
     @property
     def done(self) -> bool:
         return super().done and not self.epoch_loop.owes_validation

@@ -72,7 +72,7 @@ class TrainingModule(ValidationModule):
         template: Checkpoint,
     ) -> None:
         # Moved first, because some devices replace the parameters that an optimiser would hold.
-        super().__init__(model.to(hardware.device), evaluator, ranks)
+        super().__init__(model.to(hardware.device), evaluator, ranks, template.data)
         self.recipe, self.backend, self.template = recipe, hardware.backend, template
         self.average = WeightAverage(model, recipe.ema_decay) if recipe.ema_decay else None
         finetune = recipe.finetune
@@ -127,7 +127,8 @@ class TrainingModule(ValidationModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         recipe, timeline, step = self.recipe, self.recipe.timeline, self.global_step
-        if self.late and step >= round((recipe.finetune.unfreeze_at or 0) * timeline.steps):
+        length = timeline.length_at(step)
+        if self.late and step >= round((recipe.finetune.unfreeze_at or 0) * length):
             self._unfreeze()
         self.lr = current_lr(self.optimizer)
         place = [recipe.seed, step, batch_idx % timeline.accumulation, self.ranks.rank]

@@ -9,6 +9,7 @@ from anydet.errors import UserError
 
 _DEFAULT_EPOCHS = 12
 _MIN_DEFAULT_STEPS = 500
+_MOST_BATCHES = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class TrainerSettings(Settings):
     num_nodes: int = positive(1)
     max_steps: int | None = at_least(-1, None)  # with neither limit: 12 epochs, at least 500 steps
     max_epochs: int | None = at_least(-1, None)
+    earlier_lengths: tuple[tuple[int, int], ...] = ()  # budget_minutes records its refits here
     accumulate_grad_batches: int = positive(1)
     gradient_clip_val: float | None = at_least(0, 10.0)
     val_check_interval: int | float | None = positive(None)  # by default, about once an epoch
@@ -29,7 +31,14 @@ class TrainerSettings(Settings):
     enable_progress_bar: bool = True
     arguments: dict[str, Any] = field(default_factory=dict)  # Lightning's other arguments
 
+    @property
+    def has_length(self) -> bool:
+        """Whether these keys say how long the run is."""
+        return max(self.max_steps or 0, self.max_epochs or 0) > 0
+
     def check(self) -> None:
+        if any(not 0 < step <= length for step, length in self.earlier_lengths):
+            raise UserError("trainer.earlier_lengths must list [step,length], with step <= length.")
         for key in ("max_steps", "max_epochs"):
             if getattr(self, key) == 0:
                 raise UserError(f"trainer.{key}=0 trains nothing. To score weights, use evaluate.")
@@ -45,7 +54,7 @@ class TrainerSettings(Settings):
                 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timeline:
     """How a run's one stream of batches divides into steps, epochs and validations."""
 
@@ -54,6 +63,20 @@ class Timeline:
     epoch_length: int  # in batches
     validate_every: int  # in steps; the last step validates too
     global_batch: int  # images per step, over all devices
+    earlier_lengths: tuple[tuple[int, int], ...] = ()  # pairs of a step, and `steps` before it
+
+    def length_at(self, step: int) -> int:
+        """The length that the schedule spans for the step that follows `step` finished ones."""
+        return next((length for until, length in self.earlier_lengths if step < until), self.steps)
+
+    def refit(self, step: int, steps: int) -> None:
+        """Make the run `steps` long. The schedule stays as it was up to `step`."""
+        self.earlier_lengths, self.steps = (*self.earlier_lengths, (step, self.steps)), steps
+
+    def progress_at(self, batch: int) -> float:
+        """The fraction of the run that lies before the batch with this number."""
+        step = batch // self.accumulation
+        return step / self.length_at(step)
 
     def validates_at(self, step: int) -> bool:
         """Whether a validation follows when `step` steps have finished."""
@@ -71,9 +94,10 @@ class Timeline:
         """The steps that have finished when `epoch` starts. Each epoch has at least one."""
         return max(epoch, -(-epoch * self.epoch_length // self.accumulation))
 
-    def batches_from(self, step: int) -> range:
-        """The numbers of the batches that are left after `step` steps."""
-        return range(step * self.accumulation, self.steps * self.accumulation)
+    def batches_from(self, step: int, may_grow: bool = False) -> range:
+        """The numbers of the batches that are left after `step` steps, or that may be."""
+        end = _MOST_BATCHES if may_grow else self.steps * self.accumulation
+        return range(step * self.accumulation, end)
 
 
 def _batches(limit: int | float, epoch_length: int) -> int:
@@ -112,4 +136,5 @@ def plan_timeline(
         interval = trainer.check_val_every_n_epoch * epoch_steps
     else:  # each epoch, unless validation would then take much of the run's time
         interval = max(min(epoch_steps, steps / 4), 4 * val_images / global_batch)
-    return Timeline(steps, accumulation, epoch_length, math.ceil(interval), global_batch)
+    every, earlier = math.ceil(interval), trainer.earlier_lengths
+    return Timeline(steps, accumulation, epoch_length, every, global_batch, earlier)

@@ -8,6 +8,9 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import LightningModule
 
+from anydet.data.settings import DataSettings
+from anydet.data.transforms.tiles import WholeImages
+from anydet.evaluation.by_tiles import TiledDetector
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware.distributed.ranks import Ranks
@@ -28,9 +31,15 @@ class ValidationModule(LightningModule):
     """
 
     def __init__(
-        self, model: Predicts, evaluator: Evaluator, ranks: Ranks, split: str = "val"
+        self,
+        model: Predicts,
+        evaluator: Evaluator,
+        ranks: Ranks,
+        data: DataSettings,
+        split: str = "val",
     ) -> None:
         super().__init__()
+        self.data = data
         self.model, self.evaluator, self.ranks, self.split = model, evaluator, ranks, split
         self.scores: Scores = {}
         self._encoder = ThreadPoolExecutor(1)
@@ -49,8 +58,16 @@ class ValidationModule(LightningModule):
     def on_validation_epoch_start(self) -> None:
         self.evaluator.outputs = {}
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
-        return self.evaluated.predict(batch)
+    def validation_step(self, batch: Batch | WholeImages, batch_idx: int) -> Any:
+        if not isinstance(batch, WholeImages):
+            return self.evaluated.predict(batch)
+        rules, size, limit = self.data.preprocessing, self.data.batch_size, self.evaluator.limit
+        full_batches = self.device.type == "xla"
+        return TiledDetector(self._on_device, rules, size, limit, full_batches).predict(batch)
+
+    def _on_device(self, batch: Batch) -> Any:
+        output = self.evaluated.predict(move_data_to_device(batch, self.device))
+        return move_data_to_device(output, "cpu")
 
     def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:
         """Beside an accelerator, a thread pastes and encodes masks while the next batch runs."""

@@ -52,7 +52,8 @@ class Checkpoint:
         """This checkpoint with a `data.canvas`, for an export or a device that compiles."""
         if self.data.canvas or not self.task.has_boxes:
             return self
-        canvas = self.canvas or canvas_for((3, 4), self.data.preprocessing)
+        rules = self.data.preprocessing
+        canvas = rules.canvas or self.canvas or canvas_for((3, 4), rules)
         return replace(self, data=replace(self.data, canvas=canvas))
 
     def build_model(self, fixed_shapes: bool = False) -> Model:

@@ -56,12 +56,11 @@ def _measure_on(job: BenchmarkJob, invocation: Invocation, hardware: Hardware) -
     with ExitStack() as held:
         ranks.on_rank_zero(lambda: check_output_dir(job.output_dir, data.places))
         folder = ranks.on_rank_zero(lambda: held.enter_context(invocation.output_folder()))
-        size = f"{data.min_size} to {data.max_size}" if job.task.has_boxes else data.image_size
         header = preparation.describe_run(job, dataset, module.model, hardware)
-        header["Batch"] = f"{data.batch_size} per device, at {size} pixels"
+        header["Batch"] = f"{data.batch_size} per device"
         header["Steps"] = f"{job.steps} after {job.warmup_steps} of warm-up"
         display.fields(header)
-        display.notes([*invocation.notes, *hardware.notices, *dataset.findings, *notes])
+        display.notes([*invocation.notes, *hardware.notices, *dataset.notes(), *notes])
         trace = folder / "profile" if job.profile and ranks.rank == 0 else None
         watch = _take_steps(job, module, _batches(job, dataset, module, hardware), hardware, trace)
         figures = _figures(job, module, watch)

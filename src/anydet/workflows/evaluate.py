@@ -31,7 +31,7 @@ from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import Model
 from anydet.results import EvaluateResult
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.structures import Batch, LabelMap
+from anydet.structures import LabelMap
 from anydet.tasks import BOXES, Task
 from anydet.tracking.tracker import check_store, start_tracking
 from anydet.training.callbacks.progress import ValidationProgress
@@ -71,7 +71,7 @@ class _RelabellingModule(ValidationModule):
         super().__init__(*arguments)
         self.labels = labels
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+    def validation_step(self, batch: Any, batch_idx: int) -> Any:
         return relabelled(super().validation_step(batch, batch_idx), self.labels)
 
 
@@ -114,7 +114,7 @@ def _evaluate_on(
             tags |= {tag: value} if value else {}
         scored = job.model["weights"] if job.model else path  # which may be an address
         display.fields({"Scoring": scored} | _describe(job.split, dataset, tags))
-        display.notes([*invocation.notes, *hardware.notices, *dataset.findings, *size_notes])
+        display.notes([*invocation.notes, *hardware.notices, *dataset.notes(), *size_notes])
 
         if subject.model is None:
             scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
@@ -122,7 +122,7 @@ def _evaluate_on(
             loaders = preparation.make_loaders(
                 data, subject.task, job.fixed_shapes, hardware, ranks
             )
-            parts = subject.model, evaluator, ranks, job.split
+            parts = subject.model, evaluator, ranks, data, job.split
             if subject.labels is None:
                 module = ValidationModule(*parts)
             else:

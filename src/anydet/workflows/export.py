@@ -218,7 +218,8 @@ class _Exporter:
     def _scores(self, engine: Engine, dataset: Dataset) -> dict[str, float]:
         own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
         evaluator = own.task.evaluator(dataset.splits["val"], own.max_detections, "hotcoco")
-        module, loaders = ValidationModule(engine, evaluator, Ranks()), Loaders(own.data, own.task)
+        module = ValidationModule(engine, evaluator, Ranks(), own.data)
+        loaders = Loaders(own.data, own.task)
         scores = validate(module, loaders, cpu, TrainerSettings(), self.display)
         names = ("bbox/AP", "segm/AP", "top1")
         return {name: scores[f"val/{name}"] or 0.0 for name in names if f"val/{name}" in scores}

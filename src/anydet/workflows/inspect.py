@@ -107,7 +107,9 @@ def inspect(invocation: Invocation) -> Result:
     first = next(iter(dataset.splits.values()))
     task, limits = task or task_for_labels(first), (model or DetectorSettings()).limits
     try:
-        match_to_model(dataset, task, first.classes, limits.max_detections)
+        match_to_model(
+            dataset, task, first.classes, limits.max_detections, model and model.proposals
+        )
     except UserError as error:
         dataset.stops.append(str(error))
     if "train" in dataset.splits and not dataset.stops:
@@ -118,7 +120,7 @@ def inspect(invocation: Invocation) -> Result:
     with invocation.output_folder() as folder:
         write_json(folder / "audit.json", audit := dataset.report())
         display.fields(_describe(dataset))
-        display.notes([*invocation.notes, *dataset.findings, *notes])
+        display.notes([*invocation.notes, *dataset.notes(), *notes])
         if dataset.held_out:
             write_split(folder, dataset)
         if "train" not in dataset.splits:

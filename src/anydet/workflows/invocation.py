@@ -1,5 +1,6 @@
 """One call of a command: from the command line, from Python, or as a sweep's trial."""
 
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ class Invocation:
         owns_process: whether the process exists for this call alone
         notes: what composing the config had to remark
         registered: the caller's models, formats and datasets, for ranks in other processes
+        started: when the call began, by `time.time`
     """
 
     command: str
@@ -39,6 +41,7 @@ class Invocation:
     owns_process: bool = False
     notes: list[str] = field(default_factory=list)
     registered: Registered = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
 
     def on_rank(self, rank: int) -> "Invocation":
         """This call for one of its ranks, which may be a new process. Only the first is shown."""

@@ -16,7 +16,7 @@ from anydet.data.settings import DataSettings
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.inputs import load_image
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
-from anydet.deploy.runtime.predictor import predict_images
+from anydet.deploy.runtime.predictor import batch_size_of, predict_images
 from anydet.deploy.runtime.sources import find_images
 from anydet.display import describe_classes
 from anydet.errors import UserError, first_few, first_line
@@ -60,11 +60,9 @@ def _open(job: PredictJob, path: Path) -> Engine:
 
 
 def _read_ahead(
-    root: Path, names: list[str], data: DataSettings
+    root: Path, names: list[str], data: DataSettings, size: int
 ) -> Iterator[list[tuple[str, Image.Image | UserError]]]:
     """Yield batches. The next one is decoded while the caller works on this one."""
-
-    size = data.batch_size
 
     def read(name: str) -> tuple[str, Image.Image | UserError]:
         try:
@@ -120,7 +118,7 @@ def _write_predictions(
     """Return counts of the images, the predictions and the drawn ones; and the unreadable files."""
     counts, unreadable = Counter[str](), dict[str, str]()
     results, classes = JsonList(folder / "predictions.json"), engine.description.classes.names
-    for batch in _read_ahead(root, names, engine.description.data):
+    for batch in _read_ahead(root, names, engine.description.data, batch_size_of(engine, None)):
         unreadable |= {name: str(x) for name, x in batch if isinstance(x, UserError)}
         images = {name: x for name, x in batch if isinstance(x, Image.Image)}
         predictions = predict_images(engine, list(images.values()))

@@ -19,6 +19,7 @@ from anydet.data.reading.class_mapping import mapped_classes
 from anydet.data.settings import AugmentSettings, DataSettings
 from anydet.data.splits.record import EarlierRun
 from anydet.data.transforms.canvases import shared_canvas
+from anydet.data.transforms.tiles import has_large_objects
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError
 from anydet.evaluation.coco_scores import Scorer, Scores
@@ -110,8 +111,11 @@ def load_training_data(
     earlier = resumed or run_of_weights(job.model)
     dataset = load_dataset(job.data, task, ("train", "val"), extra=("test",), earlier=earlier)
     classes = dataset.splits["train"].classes
-    match_to_model(dataset, task, classes, job.model.limits.max_detections)
+    match_to_model(dataset, task, classes, job.model.limits.max_detections, job.model.proposals)
     job = replace(job, data=data_on_device(dataset, hardware))
+    if job.data.tile and job.data.tile_whole_image is None:
+        large = has_large_objects(dataset.splits["train"], job.data)
+        job = replace(job, data=replace(job.data, tile_whole_image=large))
     _check_batch_fits(job, dataset)
     if job.augment.transforms:
         _rehearse_transforms(job, dataset)
@@ -152,7 +156,7 @@ def _timeline(job: RecipeJob, dataset: Dataset, ranks: int) -> Timeline:
     if job.data.format == "synthetic":
         images = images or _DEMO_STEPS * batch * job.trainer.accumulate_grad_batches
     train, val = dataset.splits["train"], dataset.splits["val"]
-    epoch_length = batches_per_epoch(train, job.data.preprocessing, batch)
+    epoch_length = batches_per_epoch(train, job.data.preprocessing, batch, job.augment.repeat_rare)
     return plan_timeline(job.trainer, len(train), len(val), batch, images, epoch_length)
 
 
@@ -216,11 +220,28 @@ def _idle_keys(job: RecipeJob, hardware: Hardware) -> list[str]:
 
 
 def training_batches(
-    job: RecipeJob, dataset: Dataset, loaders: Loaders, timeline: Timeline, step: int
+    job: RecipeJob,
+    dataset: Dataset,
+    loaders: Loaders,
+    timeline: Timeline,
+    step: int,
+    may_grow: bool = False,
 ) -> Iterable[Batch]:
     """The batches from after `step` steps to the run's end."""
-    train, numbers = dataset.splits["train"], timeline.batches_from(step)
-    return loaders.training(train, job.augment, job.seed, numbers, timeline.epoch_length)
+    train, numbers = dataset.splits["train"], timeline.batches_from(step, may_grow)
+    stream = job.seed, numbers, timeline.epoch_length, timeline.progress_at
+    return loaders.training(train, job.augment, *stream)
+
+
+def describe_size(data: DataSettings, task: Task) -> str:
+    """What the model is shown of an image."""
+    if not task.has_boxes:
+        return f"{data.image_size} x {data.image_size} pixels"
+    if data.tile:
+        tiles = f"tiles of {data.tile} pixels, at {data.tile_scale:g} times the images' size"
+        return f"{tiles}, and the whole image" if data.tile_whole_image else tiles
+    sides = f"{data.min_size} pixels on the short side, at most {data.long_side} on the long"
+    return f"{sides}, within {data.canvas[1]} x {data.canvas[0]}" if data.canvas else sides
 
 
 def describe_run(
@@ -229,10 +250,14 @@ def describe_run(
     """The header of a training."""
     parameters = sum(parameter.numel() for parameter in model.parameters())
     images = ", ".join(f"{len(index):,} {split}" for split, index in dataset.splits.items())
+    title = job.model.title
+    if job.model_name and job.model_name != job.model.architecture:
+        title = f"{job.model_name} ({title})"
     return {
         "Device": hardware.describe(),
         "Precision": job.precision,
-        "Model": f"{job.model.title}, {parameters / 1e6:.1f}M parameters",
+        "Model": f"{title}, {parameters / 1e6:.1f}M parameters",
+        "Size": describe_size(job.data, job.task),
         "Classes": describe_classes(dataset.splits["train"].classes.names),
         "Images": f"{images}{' (held out)' if dataset.held_out else ''}; {dataset.format}",
     }

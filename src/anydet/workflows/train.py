@@ -12,7 +12,9 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 
 from anydet.config.data import check_size_keys
+from anydet.config.overrides import key_of
 from anydet.config.schema import TrainJob, parse_recipe_job
+from anydet.config.stored_run import write_config
 from anydet.data.settings import SPLITS
 from anydet.display import Display
 from anydet.hardware.distributed.launch import launch
@@ -27,18 +29,26 @@ from anydet.tracking.model_folder import save_mlflow_model
 from anydet.tracking.provenance import in_sweep
 from anydet.tracking.tracker import Tracker, check_store, start_tracking
 from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
+from anydet.training.callbacks.budget import FitToBudget
 from anydet.training.callbacks.checkpointing import LastCheckpoint
 from anydet.training.callbacks.monitor import LossMonitor
 from anydet.training.callbacks.progress import TrainingProgress, ValidationProgress
 from anydet.training.callbacks.rescue import SaveOnLostData
+from anydet.training.learning_rate import FractionalSchedule
 from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
 from anydet.training.resume import RestoreCallbacks, checkpoint_to_resume, last_checkpoint, position
+from anydet.training.timeline import Timeline
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
 from anydet.workflows.additions import made, own_loggers
+from anydet.workflows.auto.choices import Choice
+from anydet.workflows.auto.settling import settle
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.timing import fit_to_budget, time_job
+
+_LENGTH_WINS = "budget_minutes does not set the length beside trainer.max_steps or max_epochs."
 
 
 def train(
@@ -64,14 +74,24 @@ def train_on(
     with ExitStack() as held:
         # The data and the model.
         ranks.on_rank_zero(lambda: _reserve_folder(job, held))
+        if job.auto_settings:
+            job, choices = settle(job, invocation, hardware, ranks)
+            _show_choices(choices, display)
         size_notes = check_size_keys(job.data, () if job.resume else invocation.overrides)
         resumed = checkpoint_to_resume(job.resume, ranks)
         earlier = run_of_checkpoint(resumed, last_checkpoint(job.resume or "")) if resumed else None
         job, dataset = preparation.load_training_data(job, hardware, earlier)
+        (step, validated_step), budget, budget_notes = position(resumed), None, list[str]()
+        if job.fits_budget:
+            speed = time_job(job, dataset, hardware, ranks)
+            job, budget, budget_notes = fit_to_budget(job, speed, invocation.started, step, ranks)
+        elif job.budget_minutes and "budget_minutes" in map(key_of, invocation.overrides):
+            budget_notes = [] if job.resume else [_LENGTH_WINS]
         job, module, notes = preparation.build_module(
             job, dataset, hardware, ranks, resumed, job.scorer
         )
-        timeline, (step, validated_step) = module.recipe.timeline, position(resumed)
+        timeline = module.recipe.timeline
+        loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
 
         # The output folder, the user's own objects, and MLflow.
         folder = ranks.on_rank_zero(lambda: _open_folder(job, invocation, held))
@@ -79,8 +99,8 @@ def train_on(
         loggers = held.enter_context(own_loggers(job.logger, loggers, folder)) if is_first else []
         header = preparation.describe_run(job, dataset, module.model, hardware)
         display.fields(header | {"Schedule": _describe_schedule(job, module)})
-        display.notes([*invocation.notes, *hardware.notices, *dataset.findings])
-        display.notes([*size_notes, *notes])
+        display.notes([*invocation.notes, *hardware.notices, *dataset.notes()])
+        display.notes([*size_notes, *budget_notes, *notes])
         if job.pruner and not in_sweep():
             display.notes(["pruner does nothing outside a sweep."])
         tracker = Tracker()
@@ -89,7 +109,7 @@ def train_on(
             run_id = resumed.run_id if resumed else None
             started = start_tracking(job.tracking, folder, "train", tags, run_id, in_sweep())
             tracker = held.enter_context(started)
-            _log_start(job, dataset.report(), folder, tracker, loggers)
+            _log_start(job, dataset.report(), folder, tracker, loggers, bool(budget))
             if dataset.held_out:
                 write_split(folder, dataset)
         module.template = replace(module.template, run_id=tracker.run_id)
@@ -101,6 +121,9 @@ def train_on(
         own += [losses, best, *_progress(job, display, losses, callbacks)]
         if job.early_stopping_patience:
             own.append(StopWithoutProgress(best, job.early_stopping_patience))
+        if budget and isinstance(module.scheduler, FractionalSchedule):  # others cannot stretch
+            record = partial(ranks.on_rank_zero, partial(_record_length, job, timeline, folder))
+            own.append(FitToBudget(module, budget, loaders.batches_ahead, record))
         if job.report and is_first:
             own.append(ProgressPictures(module, tracker, folder / "progress"))
         last = LastCheckpoint(
@@ -114,10 +137,11 @@ def train_on(
         trainer.fit_loop = TimelineLoop(trainer, timeline, step, validated_step)
 
         # Training.
-        loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
         validation = loaders.evaluation(dataset.splits["val"])
         with lightning_errors(), rescue.advising_to_resume():
-            batches = preparation.training_batches(job, dataset, loaders, timeline, step)
+            batches = preparation.training_batches(
+                job, dataset, loaders, timeline, step, bool(budget)
+            )
             trainer.fit(module, batches, validation)
             if trainer.global_step == step and not module.scores:  # it had finished before
                 trainer.validate(module, validation, verbose=False)
@@ -133,6 +157,9 @@ def train_on(
         }
         metrics |= {**module.scores, monitored: best.state.best_score}
         metrics["best/step"] = best.state.best_step or trainer.global_step
+        if is_first and budget:
+            tracker.log_params({"trainer": _length_keys(timeline)})
+            tracker.log_artifact(folder / "config.yaml")
         if is_first:
             metrics = _write_results(job, module, metrics, best.path, folder, tracker)
         result = TrainResult(
@@ -172,6 +199,14 @@ def _open_folder(job: TrainJob, invocation: Invocation, held: ExitStack) -> Path
     return held.enter_context(invocation.output_folder(job.as_config(), job.model.architecture))
 
 
+def _show_choices(choices: Sequence[Choice], display: Display) -> None:
+    display.say("Chosen for this data. Give any of these yourself to change it.")
+    for choice in choices:
+        display.say(f"  # {choice.reason}", "dim")
+        display.say(f"  {choice.overrides}")
+    display.say()
+
+
 def _describe_schedule(job: TrainJob, module: TrainingModule) -> str:
     timeline = module.recipe.timeline
     return (
@@ -182,14 +217,30 @@ def _describe_schedule(job: TrainJob, module: TrainingModule) -> str:
 
 
 def _log_start(
-    job: TrainJob, audit: dict[str, Any], folder: Path, tracker: Tracker, loggers: Sequence[Logger]
+    job: TrainJob,
+    audit: dict[str, Any],
+    folder: Path,
+    tracker: Tracker,
+    loggers: Sequence[Logger],
+    may_refit: bool,
 ) -> None:
     config = job.as_config() | {"output_dir": str(folder)}
+    if may_refit:  # a parameter cannot change, so these are logged at the end
+        del config["trainer"]["max_steps"], config["trainer"]["earlier_lengths"]
     tracker.log_params(config)
     tracker.log_artifact(folder / "config.yaml")
     tracker.log_artifact(write_json(folder / "audit.json", audit))
     for logger in loggers:
         logger.log_hyperparams(with_texts_changed(config, without_credentials))
+
+
+def _length_keys(timeline: Timeline) -> dict[str, Any]:
+    return {"max_steps": timeline.steps, "earlier_lengths": timeline.earlier_lengths}
+
+
+def _record_length(job: TrainJob, timeline: Timeline, folder: Path) -> None:
+    trainer = replace(job.trainer, **_length_keys(timeline))
+    write_config(folder, replace(job, trainer=trainer).as_config())
 
 
 def _progress(

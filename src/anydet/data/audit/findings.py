@@ -1,6 +1,6 @@
 """What reading and auditing found, and what was done about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -90,14 +90,12 @@ class Problem(Enum):
     NO_MASK = "objects without a mask", "their boxes train, and mask AP ignores them"
     CROWD_AS_OBJECTS = "crowd regions", "taken as objects, as data.crowd_as_objects=true"
     MOSTLY_CROWD = "crowd regions, which are most of the objects", "not trained on"
-    TINY_OBJECT = (
-        "objects under 8 pixels at the chosen size",
-        "kept, but rarely found; raise data.min_size",
-    )
+    TINY_OBJECT = "objects under 8 pixels at the chosen size", "kept, but rarely found"
     PAST_DETECTION_LIMIT = (
         "images with more objects than model.max_detections, or than the model has queries",
-        "all objects count, so raise the limit or AP stays low",
+        "all objects count, so AP stays low",
     )
+    PAST_PROPOSAL_LIMIT = "images with too many objects for their proposals", "many will be missed"
 
     PARENT_CATEGORY = "unused parent categories", "dropped"
     SHARED_CLASS_NAME = "categories that share a name", "kept apart, with the id in the name"
@@ -125,11 +123,13 @@ class Problem(Enum):
     )
     ONLY_BOXES = (
         "images with only boxes, and no masks",
-        "train refuses these keys, as its default model needs masks; add model=retinanet_small",
+        "train refuses these keys, as its default model needs masks; add experiment=auto or "
+        "model=retinanet_small",
     )
     ONLY_CLASSES = (
         "images with only a class, and no objects",
-        "train refuses these keys, as its default model is a detector; add model=classifier",
+        "train refuses these keys, as its default model is a detector; add experiment=auto or "
+        "model=classifier",
     )
     UNREADABLE_SPLIT = "splits that cannot be read", "not needed here"
 
@@ -156,8 +156,14 @@ class Finding:
     examples: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        where = f"{self.count} in {self.split}, such as {self.examples[0]}"
-        return f"{self.what[0].upper()}{self.what[1:]} ({where}): {self.action}."
+        return as_one_note([self])
+
+
+def as_one_note(findings: Sequence[Finding]) -> str:
+    """The same finding in one or more splits, in a sentence."""
+    first, counts = findings[0], ", ".join(f"{each.count} in {each.split}" for each in findings)
+    where = f"{counts}, such as {first.examples[0]}"
+    return f"{first.what[0].upper()}{first.what[1:]} ({where}): {first.action}."
 
 
 @dataclass
@@ -182,6 +188,11 @@ class Findings:
         """Record the cases where `affected` is true; `name` describes one by its position."""
         positions = np.flatnonzero(affected)
         self.note(problem, *map(name, positions[:5].tolist()), count=len(positions))
+
+    def advise(self, problem: Enum, advice: str) -> None:
+        """Add the values in force and the values needed to a finding, if there is one."""
+        if finding := self.found.get(problem.name.lower()):
+            finding.action = f"{problem.value[1]}; {advice}"
 
     def add(self, other: "Findings") -> None:
         """Take in the findings of another label set."""

@@ -1,8 +1,5 @@
 """Turning a plan into a batch of tensors. This is the work of a loader's worker."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from PIL import Image
@@ -11,9 +8,10 @@ from torch.nn import functional
 from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
-from anydet.data.images import as_pixels, resize
+from anydet.data.images import as_pixels, read_image, resize
 from anydet.data.loading.image_cache import ImageSource
 from anydet.data.loading.plans import PADDING_ROW, BatchPlan
+from anydet.data.loading.samples import Samples
 from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.data.transforms.canvases import resized, scaled
 from anydet.data.transforms.custom import CustomTransforms
@@ -27,7 +25,9 @@ from anydet.data.transforms.fitting import (
     size_for_classifier,
 )
 from anydet.data.transforms.patches import PATCH
-from anydet.data.transforms.placement import PlacedObject, largest_size, random_placement
+from anydet.data.transforms.placement import PlacedObject
+from anydet.data.transforms.seeding import torch_seeded
+from anydet.data.transforms.tiles import WholeImages
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
 
 
@@ -36,19 +36,11 @@ def object_capacity(count: int) -> int:
     return max(8, 1 << (count - 1).bit_length())
 
 
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """torchvision's transforms draw from the global generator, which must stay as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
 def _color_jitter(strength: float) -> v2.ColorJitter:
     return v2.ColorJitter(strength, strength, strength, strength / 10)
 
 
-class DetectionBatches(Dataset[DetectionBatch]):
+class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
     """A detector's batches, by plan.
 
     With `fixed_shapes`, every batch has slots for the dataset's most crowded image.
@@ -64,12 +56,13 @@ class DetectionBatches(Dataset[DetectionBatch]):
     ) -> None:
         self.images, self.index = images, images.index
         self.rules, self.augment, self.masks = rules, augment, masks
+        self.samples = Samples(images, rules, augment, masks)
         self.custom = CustomTransforms(augment.transforms)
         self.min_slots = int(np.diff(self.index.object_offsets).max()) if fixed_shapes else 0
 
-    def __getitem__(self, plan: BatchPlan) -> DetectionBatch:
+    def __getitem__(self, plan: BatchPlan) -> DetectionBatch | WholeImages:
         if plan.seeds is None:
-            return self._for_evaluation(plan)
+            return self._for_tiles(plan) if self.rules.tile else self._for_evaluation(plan)
         images, sizes, objects = blank_canvases(len(plan.rows), plan.canvas), [], []
         for canvas, row, seed in zip(images, plan.rows, plan.seeds, strict=True):
             pixels, placed = self._augmented(row, seed, plan)
@@ -78,6 +71,11 @@ class DetectionBatches(Dataset[DetectionBatch]):
             objects.append(placed)
         targets = self._targets(objects, plan.seeds)
         return DetectionBatch(images, torch.tensor(sizes), torch.tensor(plan.rows), targets)
+
+    def _for_tiles(self, plan: BatchPlan) -> WholeImages:
+        images = [None if row == PADDING_ROW else read_image(self.index, row) for row in plan.rows]
+        frames = torch.tensor([self.index.size(row) for row in plan.rows])
+        return WholeImages(images, frames, torch.tensor(plan.rows))
 
     def _for_evaluation(self, plan: BatchPlan) -> DetectionBatch:
         frames = [self.index.size(row) for row in plan.rows]
@@ -90,13 +88,9 @@ class DetectionBatches(Dataset[DetectionBatch]):
         return detection_batch(images, frames, plan.rows, plan.canvas, self.rules)
 
     def _augmented(self, row: int, seed: int, plan: BatchPlan) -> tuple[Tensor, list[PlacedObject]]:
-        size, rng = self.index.size(row), np.random.default_rng(seed)
-        placement = random_placement(size, self.rules, self.augment, plan.scale, plan.canvas, rng)
-        objects = placement.objects(self.index, row, self.masks)
-        largest = largest_size(size, self.rules, self.augment)
-        pixels = placement.pixels(self.images.for_training(row, placement.resized, largest))
+        pixels, objects = self.samples.draw(row, plan, np.random.default_rng(seed))
         if self.augment.color_jitter:
-            with _seeded(seed):
+            with torch_seeded(seed):
                 pixels = _color_jitter(self.augment.color_jitter)(pixels)
         if self.custom:
             return self.custom.for_detector(pixels, objects, self.masks, plan.canvas, seed)
@@ -168,13 +162,13 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         images, rows = blank_canvases(len(plan.rows), plan.canvas), torch.tensor(plan.rows)
         for n, (row, seed) in enumerate(zip(plan.rows, plan.seeds, strict=True)):
             needed = size_for_classifier(self.index.size(row), self.rules)
-            with _seeded(seed):
+            with torch_seeded(seed):
                 pixels = self._vary(as_pixels(self.images.for_training(row, needed, needed)))
             images[n] = self.custom.for_classifier(pixels, seed) if self.custom else pixels
         labels = torch.from_numpy(self.index.labels[plan.rows])
         targets = functional.one_hot(labels, len(self.index.classes)).float()
         if self.mixes:
-            with _seeded(sum(plan.seeds)):
+            with torch_seeded(sum(plan.seeds)):
                 mixed, targets = v2.RandomChoice(self.mixes)(images.float(), targets)
             images.copy_(mixed.round())
         return ClassificationBatch(images, rows, targets)

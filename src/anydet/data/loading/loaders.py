@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from anydet.data.index import Index
 from anydet.data.loading.image_cache import CachedImages, ImageSource
-from anydet.data.loading.plans import TrainingPlans, evaluation_plans
+from anydet.data.loading.plans import Progress, TrainingPlans, evaluation_plans
 from anydet.data.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
 from anydet.errors import UserError
 from anydet.signals import leave_signals_to_parent, start_fork_server, start_method
@@ -89,19 +89,32 @@ class Loaders:
             generator=torch.Generator(),  # or each pass would draw from the global one
         )
 
+    @property
+    def batches_ahead(self) -> int:
+        """The most batches that are planned before the step that takes them starts."""
+        return 2 * self._workers() + 2
+
     def training(
-        self, index: Index, augment: AugmentSettings, seed: int, batches: range, epoch_length: int
+        self,
+        index: Index,
+        augment: AugmentSettings,
+        seed: int,
+        batches: range,
+        epoch_length: int,
+        progress: Progress | None = None,
     ) -> Iterable[Batch]:
         """This rank's part of the run's batches that have the numbers `batches`."""
         rules, size = self.settings.preprocessing, self.settings.batch_size
-        plans = TrainingPlans(
-            index, rules, augment.scales, size, seed, batches, epoch_length, self.rank, self.ranks
-        )
-        return self._loader(index, augment, plans)
+        stream = seed, batches, epoch_length, self.rank, self.ranks, progress
+        return self._training(TrainingPlans(index, rules, augment, size, *stream))
+
+    def _training(self, plans: TrainingPlans) -> Iterable[Batch]:
+        return self._loader(plans.index, plans.augment, plans)
 
     def evaluation(self, index: Index) -> DataLoader:
         """This rank's part of a split, without augmentation or targets."""
         rules, size = self.settings.preprocessing, self.settings.batch_size
+        size = 1 if rules.tile else size  # one image makes many batches of tiles
         plans = evaluation_plans(index, rules, size, self.fixed_shapes, self.rank, self.ranks)
         return self._loader(index, NO_AUGMENTATION, plans)
 

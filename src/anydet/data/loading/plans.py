@@ -6,7 +6,7 @@ cut by rank. So neither the worker count nor the device count changes what is tr
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,10 +14,12 @@ import numpy as np
 from torch.utils.data import Sampler
 
 from anydet.data.index import Index
-from anydet.data.settings import Preprocessing
+from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.data.transforms.canvases import Size, canvas_for
 
 PADDING_ROW = -1
+
+Progress = Callable[[int], float]
 
 
 class BatchPlan(NamedTuple):
@@ -27,6 +29,7 @@ class BatchPlan(NamedTuple):
     canvas: Size
     seeds: list[int] | None = None  # per image; None in evaluation
     scale: float = 1.0
+    mosaics: bool = True  # false near the run's end
 
 
 def canvas_of_rows(index: Index, rows: Iterable[int], rules: Preprocessing, scale: float) -> Size:
@@ -55,13 +58,32 @@ def _rows_by_canvas(index: Index, rules: Preprocessing) -> dict[Size, list[int]]
     return dict(sorted(groups.items(), key=lambda group: (group[0][0] / group[0][1], group[0])))
 
 
-def _orientations(index: Index, rules: Preprocessing, global_batch: int) -> list[list[np.ndarray]]:
+def repeats_per_epoch(index: Index, rules: Preprocessing, rare_below: float) -> np.ndarray:
+    """[N] how often an epoch has each image: once for each tile that its area holds.
+
+    A class that is in a share f < `rare_below` of the images multiplies that by the square root of
+    `rare_below` / f (repeat-factor sampling; Gupta et al., 2019).
+    """
+    repeats = np.ones(len(index))
+    if rare_below:
+        images, labels = np.unique(np.stack((index.image_of_object, index.labels)), axis=1)
+        shares = np.bincount(labels)[labels] / len(index)
+        np.maximum.at(repeats, images, np.sqrt(rare_below / shares))
+    if rules.tile:
+        repeats *= (index.sizes * rules.tile_scale / rules.tile).clip(min=1).prod(1)
+    return repeats.round().astype(int)
+
+
+def _orientations(
+    index: Index, rules: Preprocessing, global_batch: int, rare_below: float
+) -> list[list[np.ndarray]]:
     """The rows of each canvas, in one list for landscape images and one for portraits.
 
     Each list fills its last batch with repeats. So that no image is seen more than twice an epoch
     for that reason, an orientation that cannot fill half a batch stays with the other.
     """
-    by_canvas = {canvas: np.array(rows) for canvas, rows in _rows_by_canvas(index, rules).items()}
+    repeats, distinct = repeats_per_epoch(index, rules, rare_below), _rows_by_canvas(index, rules)
+    by_canvas = {canvas: np.repeat(rows, repeats[rows]) for canvas, rows in distinct.items()}
     wide = [rows for (height, width), rows in by_canvas.items() if height < width]
     tall = [rows for (height, width), rows in by_canvas.items() if height > width]
     groups = list(by_canvas.values())
@@ -70,9 +92,12 @@ def _orientations(index: Index, rules: Preprocessing, global_batch: int) -> list
     return [groups[: -len(tall)], tall]  # squares fit on either, and go with the first
 
 
-def batches_per_epoch(index: Index, rules: Preprocessing, global_batch: int) -> int:
+def batches_per_epoch(
+    index: Index, rules: Preprocessing, global_batch: int, rare_below: float = 0.0
+) -> int:
     """The number of batches that hold every image, each batch with one orientation."""
-    images = (sum(map(len, groups)) for groups in _orientations(index, rules, global_batch))
+    orientations = _orientations(index, rules, global_batch, rare_below)
+    images = (sum(map(len, groups)) for groups in orientations)
     return sum(math.ceil(count / global_batch) for count in images)
 
 
@@ -80,26 +105,27 @@ class TrainingPlans(Sampler[BatchPlan]):
     """The batches numbered `batches`, out of one stream that runs through epoch after epoch.
 
     An epoch holds every image, in full batches of one canvas and one scale. It is cut short after
-    `epoch_length` batches.
+    `epoch_length` batches. `progress` gives the fraction of the run that lies before a batch.
     """
 
     def __init__(
         self,
         index: Index,
         rules: Preprocessing,
-        scales: tuple[float, ...],
+        augment: AugmentSettings,
         batch_size: int,
         seed: int,
         batches: range,
         epoch_length: int,
         rank: int = 0,
         ranks: int = 1,
+        progress: Progress | None = None,
     ) -> None:
-        self.index, self.rules, self.scales, self.seed = index, rules, scales, seed
-        self.batches, self.epoch_length = batches, epoch_length
+        self.index, self.rules, self.augment, self.seed = index, rules, augment, seed
+        self.batches, self.epoch_length, self.progress = batches, epoch_length, progress
         self.global_batch = batch_size * ranks
         self.share = slice(rank * batch_size, (rank + 1) * batch_size)
-        self.orientations = _orientations(index, rules, self.global_batch)
+        self.orientations = _orientations(index, rules, self.global_batch, augment.repeat_rare)
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -121,12 +147,13 @@ class TrainingPlans(Sampler[BatchPlan]):
             batches = [self._batches(groups, rng) for groups in self.orientations]
             rows = rng.permutation(np.concatenate(batches))
             seeds = rng.integers(2**32, size=rows.shape)
-            scales = rng.choice(self.scales, len(rows)).tolist()
+            scales = rng.choice(self.augment.scales, len(rows)).tolist()
             for number in numbers:
                 n = number % self.epoch_length
                 canvas = canvas_of_rows(self.index, rows[n], self.rules, scales[n])
                 own_rows, own_seeds = rows[n, self.share].tolist(), seeds[n, self.share].tolist()
-                yield BatchPlan(own_rows, canvas, own_seeds, scales[n])
+                mosaics = not self.progress or self.progress(number) < self.augment.mosaic_until
+                yield BatchPlan(own_rows, canvas, own_seeds, scales[n], mosaics)
 
 
 def _spread(count: int) -> np.ndarray:

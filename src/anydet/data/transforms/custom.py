@@ -1,8 +1,6 @@
 """The transforms that `augment.transforms` names, applied to an image with its objects."""
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,27 +13,12 @@ from anydet.data.images import resize
 from anydet.data.transforms.canvases import Size, scaled
 from anydet.data.transforms.patches import PATCH
 from anydet.data.transforms.placement import PlacedObject
+from anydet.data.transforms.seeding import all_seeded
 from anydet.errors import UserError, first_line
 from anydet.instantiation import instantiate
 
 _KEY = "augment.transforms"
 _MASK, _BOX_ONLY = 1, 2  # a bitmap's value tells whether its object has a mask of its own
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """A user's transform may draw from any of the global generators, which stay as they were."""
-    before = random.getstate(), np.random.get_state()
-    own = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])  # not the colour jitter's
-    try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(own)
-            np.random.seed(own)
-            torch.default_generator.manual_seed(own)
-            yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def _bitmaps(objects: Sequence[PlacedObject], size: Size) -> Tensor:
@@ -88,7 +71,7 @@ class CustomTransforms:
     def _apply(self, seed: int, pixels: Tensor, *target: dict[str, Tensor]) -> tuple[Any, ...]:
         """Return uint8 [3, h, w], followed by the target if there is one."""
         sample: Any = (tv_tensors.Image(pixels.contiguous()), *target)
-        with _seeded(seed):
+        with all_seeded(seed):
             for n, transform in enumerate(self.transforms):
                 try:
                     sample = transform(*sample) if target else (transform(*sample),)

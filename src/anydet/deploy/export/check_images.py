@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageOps
 
-from anydet.data.images import read_image
 from anydet.data.index import Index
 from anydet.data.settings import DataSettings, SyntheticSettings
 from anydet.data.sources.synthetic import synthetic_index
+from anydet.data.transforms.tiles import typical_input
 
 BLANK = "blank"
 _FURTHER_IMAGES = 4
@@ -25,9 +25,12 @@ def check_images(index: Index | None, data: DataSettings) -> dict[str, Image.Ima
     if index is None:
         many = SyntheticSettings(val_images=8, max_objects=16)
         index = synthetic_index(replace(data, synthetic=many), "val", classify=False)
+    rules = data.preprocessing
     crowded_first = np.argsort(-np.diff(index.object_offsets), kind="stable")
     spread = np.linspace(0, len(index) - 1, 3 + _FURTHER_IMAGES).astype(int)
-    busy, first, second, *further = (read_image(index, row) for row in crowded_first[spread])
+    busy, first, second, *further = (
+        typical_input(index, row, rules) for row in crowded_first[spread]
+    )
     return {
         BLANK: Image.new("RGB", (640, 480)),
         "busy": busy,

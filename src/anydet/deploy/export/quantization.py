@@ -13,8 +13,8 @@ from typing import Any
 import nncf
 import numpy as np
 
-from anydet.data.images import read_image
 from anydet.data.index import Index
+from anydet.data.transforms.tiles import typical_input
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Arrays, graph_inputs
 
@@ -35,8 +35,9 @@ class _Calibration:
 
     def __iter__(self) -> Iterator[Arrays]:
         for rows in self.batches:
-            images, own = [read_image(self.index, row) for row in rows], self.description
-            yield graph_inputs(own.task.test_batch(images, own.data.preprocessing), own)
+            own, rules = self.description, self.description.data.preprocessing
+            images = [typical_input(self.index, row, rules) for row in rows]
+            yield graph_inputs(own.task.test_batch(images, rules), own)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ class Engine(ABC):
 
     description: Description
     device: str  # in words
+    full_batches = False  # whether a short batch would cost a compilation
 
     @abstractmethod
     def predict(self, batch: Batch) -> Output:
@@ -44,7 +45,8 @@ class ExportEngine(Engine):
             return
         threshold = own.score_threshold if score_threshold is None else score_threshold
         limit = max_detections or own.max_detections
-        if threshold < own.score_threshold or limit > own.max_detections:
+        too_many = limit > own.max_detections and not own.data.tile  # its own is then per tile
+        if threshold < own.score_threshold or too_many:
             raise UserError(
                 f"This export keeps {own.max_detections} detections with scores above "
                 f"{own.score_threshold}. For more, export again with score_threshold= and "

@@ -12,7 +12,13 @@ from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.deploy.runtime.inputs import ImageInput, load_image
 from anydet.deploy.runtime.opening import open_engine
 from anydet.deploy.runtime.prediction import Prediction
-from anydet.structures import Limits
+from anydet.evaluation.by_tiles import TiledDetector
+from anydet.structures import LabelMap, Limits
+
+
+def _by_tiles(detector: TiledDetector, image: Image.Image, classes: LabelMap) -> Prediction:
+    size = image.height, image.width
+    return Prediction(detector.in_image(image, size), size, classes)
 
 
 def predict_images(engine: Engine, images: Sequence[Image.Image]) -> list[Prediction]:
@@ -20,6 +26,11 @@ def predict_images(engine: Engine, images: Sequence[Image.Image]) -> list[Predic
     own, by_canvas, predictions = engine.description, defaultdict(list), {}
     task, rules = own.task, own.data.preprocessing
     sizes = [(image.height, image.width) for image in images]
+    if rules.tile and own.max_detections:
+        detector = TiledDetector(
+            engine.predict, rules, own.data.batch_size, own.max_detections, engine.full_batches
+        )
+        return [_by_tiles(detector, image, own.classes) for image in images]
     for n, size in enumerate(sizes):
         by_canvas[task.canvas_for(size, rules)].append(n)
     for members in by_canvas.values():
@@ -32,8 +43,10 @@ def predict_images(engine: Engine, images: Sequence[Image.Image]) -> list[Predic
 
 
 def batch_size_of(engine: Engine, wanted: int | None) -> int:
-    """An export takes the batch size that it was made with."""
+    """The images to hold at once. An export takes the batch size that it was made with."""
     own = engine.description.data.batch_size
+    if engine.description.data.tile:  # one image makes many batches
+        return 1
     return own if isinstance(engine, ExportEngine) else wanted or own
 
 

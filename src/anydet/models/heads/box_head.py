@@ -1,6 +1,7 @@
 """The second stage's classifier and box regressor. Its output 0 is the background."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from anydet.bounds import Settings, between, fraction
 from anydet.models.layers.norms import ConvTower, Norm
-from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
+from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides, pairwise_iou
 from anydet.ops.counts import global_count
 from anydet.ops.devices import parts_for_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss
@@ -33,6 +34,7 @@ class BoxHeadSettings(Settings):
     positive_iou: float = between(0.01, 1, 0.5)
     samples: int = between(1, 1_000_000, 512)
     positive_fraction: float = fraction(0.25)
+    iou_aware: bool = False  # a score is trained towards its box's IoU, and not towards 1
 
     @property
     def max_positive(self) -> int:
@@ -110,14 +112,18 @@ class BoxHead(nn.Module):
         """The class loss and the box loss of the sampled RoIs."""
         logits, deltas = self(table, rois.boxes, rois.valid)
         outputs = (take(targets.labels, rois.objects) + 1) * rois.positive
-        classes = functional.cross_entropy(
-            logits.flatten(0, 1), outputs.flatten(), reduction="none"
-        )
         deltas = take(deltas.flatten(0, 1), outputs.view(-1, 1)).view_as(rois.boxes)
         objects = take(targets.boxes, rois.objects)
         boxes = box_loss(
             deltas, rois.boxes, objects, rois.positive, self.loss_settings, _DELTA_WEIGHTS
         )
+        cross_entropy = partial(functional.cross_entropy, logits.flatten(0, 1), reduction="none")
+        classes = cross_entropy(outputs.flatten())
+        if self.settings.iou_aware:
+            refined = decode_boxes(deltas.detach(), rois.boxes, _DELTA_WEIGHTS)
+            iou = pairwise_iou(refined.view(-1, 1, 4), objects.view(-1, 1, 4)).flatten()
+            as_background = cross_entropy(torch.zeros_like(outputs.flatten()))
+            classes = torch.lerp(as_background, classes, iou.nan_to_num())
         count = global_count(rois.valid)
         return {
             "class": zero_padding(classes, rois.valid.flatten()).sum() / count,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from anydet.bounds import Settings, between
+from anydet.bounds import Settings, between, positive
 from anydet.models.heads.box_head import TrainingRois
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.counts import global_count
@@ -27,6 +27,9 @@ class MaskHeadSettings(Settings):
     """The `model.mask_head.*` keys."""
 
     convs: int = between(0, 64, 4)
+    samples: int | None = positive(None)  # an image's RoIs in training; by default every positive
+    dice: float = 0.0
+    rescore: bool = False
 
 
 class MaskHead(nn.Module):
@@ -41,7 +44,7 @@ class MaskHead(nn.Module):
         aligned: bool,
     ) -> None:
         super().__init__()
-        self.aligned = aligned
+        self.aligned, self.dice = aligned, settings.dice
         self.tower = ConvTower(channels, settings.convs, norm)
         self.upsample = nn.ConvTranspose2d(channels, channels, 2, stride=2)
         self.classes = nn.Linear(channels, classes)
@@ -78,7 +81,13 @@ class MaskHead(nn.Module):
         patches, spans = targets.masks[images, objects], targets.boxes[images, objects]
         truth = zero_padding(crop_mask_targets(patches, spans, boxes, _SIDE), valid)
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
-        return zero_padding(losses.mean((1, 2)), valid).sum() / global_count(valid)
+        losses = losses.mean((1, 2))
+        if self.dice:
+            p = logits.sigmoid()
+            losses = losses + self.dice * (
+                1 - (2 * (p * truth).sum((1, 2)) + 1) / ((p + truth).sum((1, 2)) + 1)
+            )
+        return zero_padding(losses, valid).sum() / global_count(valid)
 
     def predict(self, table: Features, found: Detections, fixed_shapes: bool) -> Tensor:
         """Return mask probabilities [B, D, M, M]."""

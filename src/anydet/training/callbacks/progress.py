@@ -56,6 +56,7 @@ class TrainingProgress(Callback):
             return
         step, text = trainer.global_step, _describe_losses(self.losses.latest)
         if self.meter:
+            self.meter.total = trainer.max_steps  # which a time budget changes
             self.meter.update(step, text, always=step == trainer.max_steps)
         if step == 1 or step % self.losses.every == 0:
             self.display.record(f"step {step}/{trainer.max_steps}  {text}")

@@ -83,7 +83,7 @@ class _Delivered(ImageSource):
     current: dict[int, Image.Image] = field(default_factory=dict)
 
     def for_training(self, row: int, size: Size, largest: Size) -> Image.Image:
-        return self.current[row]
+        return self.current.get(row) or super().for_training(row, size, largest)  # for a mosaic
 
 
 @dataclass(frozen=True)
@@ -166,13 +166,8 @@ class RocalLoaders(Loaders):
 
     gpu: int | None = None
 
-    def training(
-        self, index: Index, augment: AugmentSettings, seed: int, batches: range, epoch_length: int
-    ) -> _Stream:
-        rules, size = self.settings.preprocessing, self.settings.batch_size
-        plans = TrainingPlans(
-            index, rules, augment.scales, size, seed, batches, epoch_length, self.rank, self.ranks
-        )
+    def _training(self, plans: TrainingPlans) -> _Stream:
+        index, rules, augment = plans.index, plans.rules, plans.augment
         on_gpu = self.gpu is not None
         files = jpeg_files(index, _long_side(index, rules, augment), on_gpu)
         # Only a new process can be shown one GPU alone.

@@ -1,0 +1,133 @@
+"""One training image of a detector, with its objects: a whole image, a tile, or a mosaic."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from anydet.data.loading.image_cache import ImageSource
+from anydet.data.loading.plans import BatchPlan
+from anydet.data.settings import AugmentSettings, Preprocessing
+from anydet.data.transforms.canvases import Size, scaled
+from anydet.data.transforms.fitting import blank_canvases, paste
+from anydet.data.transforms.placement import (
+    PlacedObject,
+    around_object,
+    fitted_size,
+    largest_size,
+    random_placement,
+)
+
+Sample = tuple[Tensor, list[PlacedObject]]  # uint8 [3, h, w], and the objects on it
+
+_ANYWHERE = 0.25  # the share of tiles that are placed without regard to objects, for background
+_WHOLE_IMAGES = 0.2  # the share of samples that train the whole-image pass, where there is one
+_THINNEST_PIECE = 4.0  # in pixels; less of an object cannot be told from its background
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Draws samples of a split. All chance comes from the generator that is passed in."""
+
+    images: ImageSource
+    rules: Preprocessing
+    augment: AugmentSettings
+    masks: bool
+
+    def draw(self, row: int, plan: BatchPlan, rng: np.random.Generator) -> Sample:
+        """The sample that the image `row` gives in a batch."""
+        tile = self.rules.tile
+        space = (tile, tile) if tile else plan.canvas
+        if tile and self.rules.tile_whole_image and rng.random() < _WHOLE_IMAGES:
+            return self._whole(row, plan, space, rng)
+        if self.augment.mosaic and plan.mosaics and rng.random() < self.augment.mosaic:
+            sample = self._mosaic(row, plan, space, rng)
+        else:
+            sample = self._part(row, plan, space, rng)
+        if self.augment.copy_paste and plan.mosaics and rng.random() < self.augment.copy_paste:
+            other = self._part(int(rng.integers(len(self.images.index))), plan, space, rng)
+            sample = _copy_paste(sample, other, rng)
+        return sample
+
+    def _part(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
+        return (self._tile if self.rules.tile else self._whole)(row, plan, space, rng)
+
+    def _whole(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
+        """The image at the model's size, as far as it fits into `space`."""
+        index, size = self.images.index, self.images.index.size(row)
+        target = fitted_size(size, self.rules, plan.scale, plan.canvas)
+        placement = random_placement(size, target, self.augment, space, rng)
+        largest = largest_size(size, replace(self.rules, tile=None), self.augment)
+        if self.rules.tile:
+            image = self.images.window(row, placement.window, placement.visible, largest)
+            pixels = placement.pixels_of_window(image)
+        else:
+            pixels = placement.pixels(self.images.for_training(row, placement.resized, largest))
+        return pixels, placement.objects(index, row, self.masks)
+
+    def _tile(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
+        """A crop at the tiles' scale. Most are placed on an object, as an image may have few."""
+        index, size = self.images.index, self.images.index.size(row)
+        target = scaled(size, self.rules.tile_scale * plan.scale)
+        placement = random_placement(size, target, self.augment, space, rng)
+        placement = placement._replace(thinnest=_THINNEST_PIECE)
+        if len(items := index.objects(row)) and rng.random() >= _ANYWHERE:
+            placement = around_object(placement, index.boxes[rng.choice(items)], rng)
+        largest = largest_size(size, self.rules, self.augment)
+        image = self.images.window(row, placement.window, placement.visible, largest)
+        return placement.pixels_of_window(image), placement.objects(index, row, self.masks)
+
+    def _mosaic(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
+        """Crops of this image and three others, which meet at a random point."""
+        y, x = (int(side * rng.uniform(0.25, 0.75)) for side in space)
+        cells = [
+            (top, left, (height, width))
+            for top, height in ((0, y), (y, space[0] - y))
+            for left, width in ((0, x), (x, space[1] - x))
+        ]
+        cells.sort(key=lambda cell: -cell[2][0] * cell[2][1])  # the largest is this image's
+        rows = [row, *rng.integers(len(self.images.index), size=3).tolist()]
+        canvas, objects = blank_canvases(1, space)[0], []
+        for (top, left, size), each in zip(cells, rows, strict=True):
+            pixels, placed = self._part(each, plan, size, rng)
+            paste(canvas[:, top:, left:], pixels)
+            objects += [
+                one._replace(box=one.box + np.tile((left, top), 2))
+                for one in placed
+                if (one.box[2:] - one.box[:2]).min() >= _THINNEST_PIECE
+            ]
+        return canvas, objects
+
+
+def _copy_paste(sample, other, rng):
+    import torch
+    from PIL import Image
+
+    (pixels, objects), (source, offered) = sample, other
+    pixels, objects = pixels.clone(), list(objects)
+    for each in offered:
+        x1, y1, x2, y2 = each.box.round().astype(int)
+        if (
+            rng.random() < 0.5
+            or each.patch is None
+            or min(x2 - x1, y2 - y1) < 4
+            or x2 > min(pixels.shape[2], source.shape[2])
+            or y2 > min(pixels.shape[1], source.shape[1])
+        ):
+            continue
+        if objects:
+            b = np.array([o.box for o in objects])
+            inter = (
+                (np.minimum(b[:, 2:], each.box[2:]) - np.maximum(b[:, :2], each.box[:2]))
+                .clip(0)
+                .prod(1)
+            )
+            if (inter / (b[:, 2:] - b[:, :2]).prod(1)).max() > 0.2:
+                continue
+        m = torch.from_numpy(
+            np.array(Image.fromarray(np.ascontiguousarray(each.patch)).resize((x2 - x1, y2 - y1)))
+            > 127
+        )
+        pixels[:, y1:y2, x1:x2] = torch.where(m, source[:, y1:y2, x1:x2], pixels[:, y1:y2, x1:x2])
+        objects.append(each)
+    return pixels, objects

@@ -1,0 +1,89 @@
+"""Ending a run on time, by fitting its schedule to the clock."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from anydet.training.loops import TimelineLoop
+from anydet.training.module import TrainingModule
+
+_CLOSING_SECONDS = 5.0  # for the last checkpoints and the report, besides what grows with the data
+_CLOSING_VALIDATIONS = 1.3  # the last one, and the report's analysis of it
+_TOLERANCE = 0.01  # of the budget; a smaller error leaves the length as it is
+_FEWEST_STEPS = 5  # between two looks at the clock
+
+
+@dataclass
+class Budget:
+    """The time that a run has, and what its parts take. Times are in seconds."""
+
+    total: float
+    started: float  # by `time.time`, which all processes share
+    step: float
+    validation: float
+
+    def steps_left(self, validations: int) -> int:
+        """The steps that there is time for, with so many `validations` before the last one."""
+        closing = _CLOSING_SECONDS + (validations + _CLOSING_VALIDATIONS) * self.validation
+        end = self.started + (1 - _TOLERANCE) * self.total
+        return int((end - time.time() - closing) / self.step)
+
+
+class FitToBudget(Callback):
+    """Corrects the run's length as its real speed shows, so that the schedule ends with the time.
+
+    The clock decides the corrections. `record` is called to store each one, so that a repeated or
+    resumed run can follow them without a clock.
+
+    Args:
+        lead: a correction applies so many steps later, as the loader has planned those already
+    """
+
+    def __init__(
+        self, module: TrainingModule, budget: Budget, lead: int, record: Callable[[], None]
+    ) -> None:
+        self.module, self.budget, self.lead, self.record = module, budget, lead, record
+        self.timeline = module.recipe.timeline
+        self._since_step, self._next_look, self._since, self._validating_since = 0, 0, 0.0, 0.0
+
+    def _restart(self, step: int) -> None:
+        """The first looks come early, and the last ones close together."""
+        pause = min(step, self.timeline.steps // 10, (self.timeline.steps - step) // 3)
+        self._since_step, self._since = step, time.time()
+        self._next_look = step + max(_FEWEST_STEPS, pause)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._since_step = trainer.global_step
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validating_since = time.time()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.module.scores_count:
+            self.budget.validation = time.time() - self._validating_since
+            self._since += self.budget.validation
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        step, timeline = trainer.global_step, self.timeline
+        if not self.module.ends_step(args[3]) or step < self._next_look:
+            return
+        if self._next_look and step + self.lead < timeline.steps:  # the first step is a warm-up
+            steps = self.module.ranks.broadcast(self._fitting_length(step))
+            if steps != timeline.steps:
+                timeline.refit(step + self.lead, steps)
+                assert isinstance(trainer.fit_loop, TimelineLoop)
+                trainer.fit_loop.follow_length()
+                self.record()
+        self._restart(step)
+
+    def _fitting_length(self, step: int) -> int:
+        budget, timeline = self.budget, self.timeline
+        budget.step = (time.time() - self._since) / (step - self._since_step)
+        last = step + budget.steps_left(0)
+        validations = (last - 1) // timeline.validate_every - (step - 1) // timeline.validate_every
+        steps = step + max(budget.steps_left(max(validations, 0)), self.lead + 1)
+        off_by = abs(steps - timeline.steps) * budget.step
+        return steps if off_by > _TOLERANCE * budget.total else timeline.steps

@@ -1,0 +1,1 @@
+"""`experiment=auto`: settings that are chosen from the labels and the device."""

@@ -1,0 +1,90 @@
+"""A training config to which choices are added, beneath the keys that its user gave."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from anydet.config.compose import Composer
+from anydet.config.hydra_errors import CONF
+from anydet.config.overrides import key_of
+from anydet.config.schema import TrainJob, parse_recipe_job
+from anydet.nested import flatten
+
+
+class Choice(NamedTuple):
+    """Some overrides, and why they were chosen."""
+
+    overrides: str
+    reason: str
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _put(config: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        config = config.setdefault(section, {})
+    config[name] = value
+
+
+class Choices:
+    """A config, and the choices that have been made in it.
+
+    A key counts as given if an override names it, or if it differs from what `experiment=auto`
+    alone composes. So the values of a user's own config files win too.
+    """
+
+    def __init__(self, config: dict[str, Any], overrides: Iterable[str]) -> None:
+        self.config = copy.deepcopy(config) | {"auto_settings": False}
+        self.made: list[Choice] = []
+        neutral = dict(flatten(Composer("train").compose(["experiment=auto"])[0]))
+        self._given = {key_of(each) for each in overrides}
+        if config.get("model_name") != neutral["model_name"]:
+            self._given.add("model")
+            own = self._model_section(config["model_name"], config["model"]["architecture"])
+            neutral |= dict(flatten(own, "model."))
+        self._given |= {key for key, value in flatten(config) if neutral.get(key, ...) != value}
+
+    @staticmethod
+    def _model_section(name: str, architecture: str = "") -> dict[str, Any]:
+        """A built-in model's keys. A user's own model has none here, so all of its keys stay."""
+        if architecture and not (CONF / "model" / f"{name}.yaml").is_file():
+            return {}
+        return Composer("train").compose([f"model={name}"])[0]["model"]
+
+    def is_given(self, *keys: str) -> bool:
+        """Whether the user has given any of these keys."""
+        return not self._given.isdisjoint(keys)
+
+    def __getitem__(self, key: str) -> Any:
+        return dict(flatten(self.config))[key]
+
+    def get(self, key: str, default: Any) -> Any:
+        """A key's value, or `default` if this model has no such key."""
+        return dict(flatten(self.config)).get(key, default)
+
+    def choose(self, reason: str, values: dict[str, Any]) -> None:
+        """Set the keys that this config has, and that the user has not given."""
+        present = dict(flatten(self.config))
+        values = {k: v for k, v in values.items() if k in present and not self.is_given(k)}
+        for key, value in values.items():
+            _put(self.config, key, value)
+        if values:
+            overrides = " ".join(f"{key}={_written(value)}" for key, value in values.items())
+            self.made.append(Choice(overrides, reason))
+
+    def choose_model(self, reason: str, name: str, section: dict[str, Any] | None = None) -> None:
+        """Replace the model with a built-in one, or with the `section` of a checkpoint's."""
+        given = {k: v for k, v in flatten(self.config["model"], "model.") if self.is_given(k)}
+        self.config |= {"model": section or self._model_section(name), "model_name": name}
+        for key, value in given.items():
+            _put(self.config, key, value)
+        self.made.append(Choice(f"model={name}", reason))
+
+    def job(self) -> TrainJob:
+        """The config as it stands, typed."""
+        return parse_recipe_job(TrainJob, self.config)

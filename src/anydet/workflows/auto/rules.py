@@ -1,0 +1,143 @@
+"""What the labels say about a model's sizes, limits and augmentation.
+
+docs/auto.md lists these rules, and the datasets that they were chosen and confirmed on.
+"""
+
+import math
+import re
+
+import numpy as np
+
+from anydet.data.audit.matching import sides_at_model_size
+from anydet.data.index import Index
+from anydet.data.settings import Preprocessing
+from anydet.data.transforms.tiles import has_large_objects
+from anydet.workflows.auto.choices import Choices
+
+_TYPICAL_SIDE, _SMALL_SIDE = (
+    44,
+    16,
+)  # in the model's pixels: the median object, and the 10th centile
+_SMALLEST_IMAGE, _LARGEST_IMAGE, _TILE = 256, 640, 320
+_MOST_ENLARGEMENT = 2.0
+_CROWDED = 16  # objects in an input
+_MIRRORED_NAMES = re.compile(r"left|right|clockwise|^[bdpq]$", re.IGNORECASE)
+
+
+def _multiple_of_32(side: float) -> int:
+    return max(32, 32 * round(side / 32))
+
+
+def _enlargement(sides: np.ndarray) -> float:
+    """The factor that brings objects with these sides to the size at which they are learnt well."""
+    small, typical = np.percentile(sides, (10, 50))
+    return float(max(_TYPICAL_SIDE / typical, _SMALL_SIDE / small))
+
+
+def choose_detector_size(choices: Choices, train: Index, detail: float) -> None:
+    """Whole images or tiles, and how large. `detail` is a factor on every size."""
+    sides, short = np.sqrt(train.boxes[:, 2:].prod(1)), train.sizes.min(1)
+    small, typical = np.percentile(sides, (10, 50))
+    objects = f"objects are {typical:.0f} pixels across, and a tenth are under {small:.0f}"
+    needed = _enlargement(sides / short[train.image_of_object])
+    needed = min(needed, _MOST_ENLARGEMENT * float(np.median(short)))
+    sized = choices.is_given("data.min_size", "data.max_size", "data.canvas", "data.tile")
+    if not sized and needed > _LARGEST_IMAGE and choices["data.loader"] != "rocal":
+        reason = f"{objects}, so whole images would need data.min_size={_multiple_of_32(needed)}"
+        choices.choose(reason, {"data.tile": _multiple_of_32(_TILE * detail)})
+    if choices["data.tile"]:
+        scale = round(min(detail * _enlargement(sides), _MOST_ENLARGEMENT), 2)
+        choices.choose(objects, {"data.tile_scale": max(scale, 0.01)})
+        rules = Preprocessing(tile=choices["data.tile"], tile_scale=choices["data.tile_scale"])
+        large = has_large_objects(train, rules)
+        reason = f"{'some' if large else 'hardly any'} objects are longer than half a tile"
+        choices.choose(reason, {"data.tile_whole_image": large})
+    elif not choices.is_given("data.max_size", "data.canvas"):
+        side = _multiple_of_32(detail * max(needed, _SMALLEST_IMAGE))
+        choices.choose(objects, {"data.min_size": side})
+
+
+def choose_classifier_size(choices: Choices, train: Index) -> None:
+    """Enlarging a small image helps up to a point, and the network was pretrained at 224."""
+    own = float(np.median(train.sizes.max(1)))
+    side = min(224, _multiple_of_32(max(1.3 * own, 64)))
+    choices.choose(f"the images are {own:.0f} pixels across", {"data.image_size": side})
+
+
+def choose_anchors(choices: Choices, train: Index, rules: Preprocessing) -> None:
+    """Anchors that are as small as the small objects, and have the typical one's proportions."""
+    small = float(np.percentile(sides_at_model_size(train, rules), 10))
+    ratio = float(np.median(train.boxes[:, 3] / train.boxes[:, 2]).clip(1 / 4, 4))
+    ratio = 1.0 if 0.8 < ratio < 1.25 else ratio
+    choices.choose(
+        f"at that size a tenth of the objects are under {small:.0f} pixels, and their height is "
+        f"about {ratio:.1f} of their width",
+        {
+            "model.anchors.smallest": 8 * min(max(round(1.4 * small / 8), 1), 4),
+            "model.anchors.ratios": [round(ratio * factor, 2) for factor in (0.5, 1, 2)],
+        },
+    )
+
+
+def choose_limits(choices: Choices, train: Index, rules: Preprocessing) -> None:
+    """Room for the most crowded image, and more samples where there are many objects to learn."""
+    counts = np.diff(train.object_offsets)
+    inputs = np.ones(len(train))
+    if rules.tile:
+        inputs = (train.sizes * rules.tile_scale / rules.tile).clip(min=1).prod(1)
+    most, in_one_input = int(counts.max()), (counts / inputs).max()
+    limits = {
+        "model.max_detections": 100 * math.ceil(1.25 * most / 100),
+        "model.rpn.test_proposals": 100 * math.ceil(4 * in_one_input / 100),
+        "model.rpn.test_candidates": 100 * math.ceil(6 * in_one_input / 100),
+        "model.rpn.train_proposals": 100 * math.ceil(6 * in_one_input / 100),
+        "model.rpn.train_candidates": 100 * math.ceil(6 * in_one_input / 100),
+    }
+    raised = {key: max(limit, choices.get(key, limit)) for key, limit in limits.items()}
+    changed = {key: limit for key, limit in raised.items() if limit != choices.get(key, limit)}
+    choices.choose(f"the most crowded image has {most:,} objects", changed)
+    if (typical := counts.sum() / inputs.sum()) >= _CROWDED or rules.tile:
+        samples = max(256, choices.get("model.box_head.samples", 0))
+        choices.choose(
+            f"{'a tile' if rules.tile else 'an image'} has {typical:.0f} objects on average",
+            {
+                "model.box_head.samples": samples,
+                "model.box_head.positive_fraction": 0.5,
+                "model.mask_head.samples": 48,
+            },
+        )
+
+
+def _has_no_upright(train: Index) -> bool:
+    """Whether the images look as if taken from above: no long axis, and no perspective."""
+    boxes = train.boxes
+    ratios = np.log(boxes[:, 3] / boxes[:, 2])
+    medians = [np.median(ratios[train.labels == label]) for label in np.unique(train.labels)]
+    lows = (boxes[:, 1] + boxes[:, 3] / 2) / train.sizes[train.image_of_object, 0]
+    sides = np.log(boxes[:, 2:].prod(1))
+    if len(boxes) < 50 or len(boxes) < 3 * len(train) or not lows.std() or not sides.std():
+        return False
+    return bool(np.abs(medians).max() < 0.2 and abs(np.corrcoef(lows, sides)[0, 1]) < 0.2)
+
+
+def choose_symmetries(choices: Choices, train: Index) -> None:
+    """The flips and turns that leave the labels true."""
+    if mirrored := [name for name in train.classes.names if _MIRRORED_NAMES.search(name)]:
+        choices.choose(f"a mirror may change the class {mirrored[0]}", {"augment.hflip": 0.0})
+    elif train.has_boxes and _has_no_upright(train) and not choices.is_given("augment.hflip"):
+        choices.choose(
+            "objects are as wide as tall, and as large at the top as at the bottom, as if seen "
+            "from above; set both to 0 if their direction matters",
+            {"augment.vflip": 0.5, "augment.rot90": 0.5},
+        )
+
+
+def choose_augmentation(choices: Choices, train: Index, epochs: float) -> None:
+    """The more often an image is seen, the more it is varied."""
+    reason = f"each image will be seen about {epochs:,.0f} times"
+    if not train.has_boxes:
+        return
+    if epochs >= 3 and not choices.is_given("augment.scales"):
+        choices.choose(reason, {"augment.scales": [1.0], "augment.scale_jitter": [0.7, 1.4]})
+    if epochs >= 8:
+        choices.choose(reason, {"augment.color_jitter": 0.3})
