@@ -32,8 +32,8 @@ report: true                    # pictures, curves and the analysis of errors
 tracking:
   enabled: true                 # false trains without MLflow
   uri: null                     # by default MLFLOW_TRACKING_URI, or SQLite in the working folder
-  experiment: anydet
+  experiment: null              # by default MLFLOW_EXPERIMENT_NAME, or anydet
   run_name: null                # by default the output folder's name
 predictions: null               # a COCO results file, instead of a checkpoint
-split: val                      # or test
+split: val                      # or test, or train
 openvino_device: null           # for a model.xml: CPU, GPU or NPU

@@ -18,3 +18,9 @@ fp16: false                     # openvino: store the weights at half their size
 int8: false
 int8_max_drop: 0.02             # of AP or top-1; past it the export fails
 calibration_images: 300
+log_model: false                # also upload the export to MLflow, as a model that can be served
+tracking:
+  enabled: true                 # false trains without MLflow
+  uri: null                     # by default MLFLOW_TRACKING_URI, or SQLite in the working folder
+  experiment: null              # by default MLFLOW_EXPERIMENT_NAME, or anydet
+  run_name: null                # by default the output folder's name

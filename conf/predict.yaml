@@ -11,8 +11,9 @@ imports: []                     # modules that register models, formats or datas
 checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml
 onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or coreml
 max_detections: null            # these two replace the model's own
-score_threshold: null
-source: null                    # an image, a folder or a glob
+score_threshold: null           # type: ignore[assignment]
+source: null                    # an image, a video, a folder or a glob
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
 pictures: true
-picture_threshold: 0.3          # the lowest score that is drawn
+picture_threshold: null         # by default, what is counted is drawn
+labels_as: null                 # pre-labels: coco, yolo, labelme, cvat or label_studio

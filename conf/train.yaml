@@ -36,7 +36,7 @@ report: true                    # pictures, curves and the analysis of errors
 tracking:
   enabled: true                 # false trains without MLflow
   uri: null                     # by default MLFLOW_TRACKING_URI, or SQLite in the working folder
-  experiment: anydet
+  experiment: null              # by default MLFLOW_EXPERIMENT_NAME, or anydet
   run_name: null                # by default the output folder's name
 model_name: null
 ema_decay: null                 # such as 0.999, to keep averaged weights

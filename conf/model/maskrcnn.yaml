@@ -20,6 +20,7 @@ box_loss:
   delta: 0.1111111111111111     # where Huber turns from a parabola into a line of slope 1
   weight: 1.0
 nms_iou: 0.5
+box_voting: false               # average each detection's box with those that NMS removed
 head_norm: null
 aligned_rois: false
 rpn:

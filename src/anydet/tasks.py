@@ -27,7 +27,9 @@ from anydet.evaluation.coco_results import at_original_size
 from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.suspects import Suspect, suspect_classes, suspect_objects
 from anydet.reports import classification, detection
+from anydet.reports.drawing import sheet
 from anydet.reports.side_by_side import class_sheet
 from anydet.structures import Batch, ClassificationBatch, DetectionBatch, Detections, Limits, Output
 
@@ -70,6 +72,14 @@ class Task(ABC):
     @abstractmethod
     def draw(self, index: Index, outputs: Mapping[int, Any]) -> Image.Image:
         """A sheet of some of an evaluator's outputs, beside the truth."""
+
+    @abstractmethod
+    def draw_changes(self, first: Evaluator, second: Evaluator, rows: list[int]) -> Image.Image:
+        """A sheet of what two models have said about the same images."""
+
+    @abstractmethod
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> list[Suspect]:
+        """The labels that an evaluator's outputs put in doubt."""
 
     @abstractmethod
     def write_report(self, evaluator: Any, folder: Path) -> Scores:
@@ -121,6 +131,12 @@ class Detection(Task):
     def draw(self, index: Index, outputs: Mapping[int, Any]) -> Image.Image:
         return detection.draw_outputs(index, outputs)
 
+    def draw_changes(self, first: Evaluator, second: Evaluator, rows: list[int]) -> Image.Image:
+        return detection.draw_changes(first, second, rows)
+
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> list[Suspect]:
+        return suspect_objects(index, outputs)
+
     def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
         return detection.write_report(evaluator, folder)
 
@@ -171,6 +187,15 @@ class Classification(Task):
 
     def draw(self, index: Index, outputs: Mapping[int, Any]) -> Image.Image:
         return class_sheet(index, outputs)
+
+    def draw_changes(self, first: Evaluator, second: Evaluator, rows: list[int]) -> Image.Image:
+        sides = (
+            class_sheet(x.index, {row: x.outputs[row] for row in rows}) for x in (first, second)
+        )
+        return sheet(list(sides), 2)
+
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> list[Suspect]:
+        return suspect_classes(index, outputs)
 
     def write_report(self, evaluator: ClassificationEvaluator, folder: Path) -> Scores:
         return classification.write_report(evaluator, folder)

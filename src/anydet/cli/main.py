@@ -10,7 +10,9 @@ from anydet.errors import suggestion
 _COMMANDS = {
     "train": "train a detector or a classifier",
     "evaluate": "score a checkpoint, an export or a COCO results file",
-    "predict": "run a checkpoint or an export on images",
+    "predict": "run a checkpoint or an export on images and videos",
+    "compare": "tell whether one model is better than another",
+    "review": "rank the labels that are most likely wrong",
     "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
     "inspect": "audit a dataset, and draw it",
     "doctor": "list the hardware, and check that it can do a whole training job",

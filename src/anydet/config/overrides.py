@@ -19,7 +19,7 @@ _TEXT_KEYS = re.compile(
 _OPEN_KEYS = re.compile(
     r"\+*((trainer|ddp|callbacks|logger|pruner|data\.options)\..*|.*\._target_)"
 )
-_PATH_LISTS = re.compile(r"\+*data\.(train|val|test)\.(annotations|images)")
+_PATH_LISTS = re.compile(r"\+*(data\.(train|val|test)\.(annotations|images)|runs)")
 _ITEM = re.compile(rf"\s*({QUOTED}|[^,]+?)\s*(?:,|$)")
 
 

@@ -117,6 +117,7 @@ class TrainJob(RecipeJob, ScoringJob):
         # So that resuming finds the store from any folder. A server's URI may hold credentials.
         if (uri := resolve_uri(self.tracking.uri)).startswith(SQLITE) and self.tracking.enabled:
             config["tracking"]["uri"] = uri
+        config["tracking"]["experiment"] = self.tracking.experiment_name
         for name in _OPEN_SECTIONS:
             config[name] |= config[name].pop("arguments")
         return config
@@ -138,7 +139,7 @@ class EvaluateJob(ScoringJob, StoredModelJob):
 
     model: Section | None = None
     predictions: str | None = None  # a COCO results file, instead of a checkpoint
-    split: Literal["val", "test"] = "val"  # or test
+    split: Literal["val", "test", "train"] = "val"  # or test, or train
     openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
 
     def check(self) -> None:

@@ -47,7 +47,8 @@ def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
     write_output(folder / _OVERRIDES, yaml.safe_dump(list(latest.values()), allow_unicode=True))
 
 
-def _read_config(folder: Path) -> Config:
+def read_config(folder: Path) -> Config:
+    """The config of the run in `folder`, of this or of an earlier version."""
     stored: Any = OmegaConf.to_container(OmegaConf.load(folder / "config.yaml"), resolve=True)
     database = database_of(stored.get("tracking", {}).get("uri") or "")
     if database and not database.exists():
@@ -117,7 +118,7 @@ def resumed_config(
             "A resumed run goes on in its own folder, so drop output_dir. To start a new run "
             "from its weights, use model.weights=CHECKPOINT."
         )
-    stored, earlier, notes = _read_config(folder), _read_overrides(folder), []
+    stored, earlier, notes = read_config(folder), _read_overrides(folder), []
     before = dict(flatten(stored))
     if automatic:  # the same command again goes on with the length that its budget has settled
         overrides = [

@@ -46,6 +46,12 @@ class Dataset:
         """The findings of all splits."""
         return [f for findings in self._findings.values() for f in findings.found.values()]
 
+    def keep_only(self, split: str) -> None:
+        """Forget the other splits, and their findings."""
+        for other in self.splits.keys() - {split}:
+            del self.splits[other]
+            self._findings.pop(other, None)
+
     def notes(self) -> list[str]:
         """The findings, each once for all splits; and whether the scores can be trusted."""
         alike = defaultdict(list)

@@ -1,8 +1,9 @@
 """The loader that logged MLflow models name. Its module path is stored in them, so it stays."""
 
+import base64
 from typing import Any
 
-from anydet.deploy.runtime.predictor import Predictor
+from anydet.deploy.runtime.predictor import USUAL_THRESHOLD, Predictor
 
 
 class _TableModel:
@@ -11,12 +12,19 @@ class _TableModel:
     def __init__(self, path: str) -> None:
         self._predictor = Predictor(path)
 
-    def predict(self, table: Any, params: object = None) -> Any:
-        """A column `image` of encoded files gives a column `predictions` of COCO results."""
+    def predict(self, table: Any, params: dict[str, Any] | None = None) -> Any:
+        """A column `image` of files, as bytes or base64, gives `predictions` of COCO results."""
         import pandas
 
-        predictions = self._predictor.predict_many(map(bytes, table["image"]))
-        return pandas.DataFrame({"predictions": [each.to_coco() for each in predictions]})
+        params, column = params or {}, table["image"]
+        files = (base64.b64decode(x) if isinstance(x, str) else bytes(x) for x in column)
+        predictions = list(self._predictor.predict_many(files))
+        if params.get("class_thresholds"):
+            thresholds = self._predictor.thresholds
+            predictions = [each.above(thresholds or USUAL_THRESHOLD) for each in predictions]
+        lowest = params.get("score_threshold", 0.0)
+        results = [each.above(lowest).to_coco() for each in predictions]
+        return pandas.DataFrame({"predictions": results})
 
 
 def _load_pyfunc(path: str) -> _TableModel:

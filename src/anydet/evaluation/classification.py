@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from anydet.data.loading.plans import PADDING_ROW
+from anydet.evaluation.bootstrap import Resampled, resampled_accuracy
 from anydet.evaluation.coco_results import Result, class_result
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
@@ -14,7 +15,7 @@ from anydet.structures import ClassificationBatch
 class ClassificationEvaluator(Evaluator):
     """Top-1 and top-5 accuracy, and each class's precision and recall."""
 
-    monitored = "top1"
+    main_scores = ("top1",)
     sample_size = 12
     limit = 5
 
@@ -42,6 +43,14 @@ class ClassificationEvaluator(Evaluator):
                     float(correct[n] / totals[n]) if totals[n] else None
                 )
         return scores
+
+    def mistakes_by_image(self) -> np.ndarray:
+        (truth, guesses), wrong = self.truth_and_guesses(), np.zeros(len(self.index), int)
+        wrong[list(self.outputs)] = guesses[:, 0] != truth
+        return wrong
+
+    def resampled(self, name: str, weights: np.ndarray) -> Resampled:
+        return resampled_accuracy(self.mistakes_by_image() == 0, self.index, weights)
 
     def predictions(self) -> list[Result]:
         return [

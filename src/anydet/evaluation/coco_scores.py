@@ -56,10 +56,10 @@ def _pycocotools_set(content: dict[str, Any]) -> COCO:
     return coco
 
 
-def run_scorer(
+def make_scorer(
     index: Index, rows: Iterable[int], results: list[Result], kind: str, limit: int, scorer: Scorer
 ) -> Any:
-    """Match `results` with the objects of the images `rows`; return the scorer, accumulated."""
+    """A scorer of `results` on the images `rows`. It numbers those of its `kind` from 1."""
     rows = sorted(rows)
     sizes = {row + 1: index.size(row) for row in rows}
     frame = {
@@ -72,13 +72,20 @@ def run_scorer(
     results = [result for result in results if kind == "bbox" or "segmentation" in result]
     found = [_found_object(result, n, kind) for n, result in enumerate(results, 1)]
     fast = scorer == "hotcoco"
-    make_set, make_scorer = (
-        (hotcoco.COCO, hotcoco.COCOeval) if fast else (_pycocotools_set, COCOeval)
-    )
+    make_set, make = (hotcoco.COCO, hotcoco.COCOeval) if fast else (_pycocotools_set, COCOeval)
     with contextlib.redirect_stdout(io.StringIO()):
         sets = [make_set({**frame, "annotations": objects}) for objects in (truth, found)]
-        evaluation: Any = make_scorer(sets[0], sets[1], kind)
-        evaluation.params.maxDets = sorted({min(1, limit), min(10, limit), limit})
+        evaluation: Any = make(sets[0], sets[1], kind)
+    evaluation.params.maxDets = sorted({min(1, limit), min(10, limit), limit})
+    return evaluation
+
+
+def run_scorer(
+    index: Index, rows: Iterable[int], results: list[Result], kind: str, limit: int, scorer: Scorer
+) -> Any:
+    """Match `results` with the objects of the images `rows`; return the scorer, accumulated."""
+    evaluation = make_scorer(index, rows, results, kind, limit, scorer)
+    with contextlib.redirect_stdout(io.StringIO()):
         evaluation.evaluate()
         evaluation.accumulate()
     return evaluation

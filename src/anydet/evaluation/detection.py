@@ -2,13 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from anydet.data.index import Index
 from anydet.data.loading.plans import PADDING_ROW
+from anydet.evaluation.bootstrap import Resampled, resampled_ap
 from anydet.evaluation.coco_results import Result, at_original_size, image_results, with_user_ids
 from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise
 from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.matches import Matches, match
+from anydet.evaluation.thresholds import OperatingPoint, operating_point
 from anydet.structures import DetectionBatch, Detections
 
 
@@ -23,7 +27,8 @@ class DetectionEvaluator(Evaluator):
         super().__init__(index)
         self.has_images = has_images
         self.kinds = ["bbox", "segm"] if masks and index.has_mask.any() else ["bbox"]
-        self.monitored = f"{self.kinds[-1]}/AP"
+        self.main_scores = tuple(f"{kind}/AP" for kind in self.kinds)
+        self._matches: dict[str, tuple[object, Matches]] = {}  # with the outputs that they are of
         self.limit, self.scorer = limit, scorer
 
     def add(self, batch: DetectionBatch, output: Detections) -> None:
@@ -63,6 +68,26 @@ class DetectionEvaluator(Evaluator):
 
     def score(self) -> Scores:
         return self.summary(self.matched(self.scorer))
+
+    def matches(self, kind: str | None = None) -> Matches:
+        """Each detection's match, once all outputs are in. By default of masks, if it has any."""
+        kind = kind or self.kinds[-1]
+        if kind not in self._matches or self._matches[kind][0] is not self.outputs:
+            found = match(self.index, self.outputs, self.results(), kind, self.limit)
+            self._matches[kind] = self.outputs, found
+        return self._matches[kind][1]
+
+    def operating_point(self) -> OperatingPoint | None:
+        return operating_point(self.matches(), self.index)
+
+    def mistakes_by_image(self) -> np.ndarray:
+        if point := self.operating_point():
+            return point.by_image[:, 1:].sum(1)
+        missed = self.index.image_of_object[self.matches().objects]
+        return np.bincount(missed, minlength=len(self.index))
+
+    def resampled(self, name: str, weights: np.ndarray) -> Resampled:
+        return resampled_ap(self.matches(name.partition("/")[0]), self.index, weights)
 
     def predictions(self) -> list[Result]:
         return with_user_ids(self.results(), self.index)

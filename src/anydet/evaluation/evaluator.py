@@ -3,9 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
+
 from anydet.data.index import Index
+from anydet.evaluation.bootstrap import Resampled, draw_weights, interval
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.thresholds import OperatingPoint
 
 
 class Evaluator(ABC):
@@ -14,7 +18,7 @@ class Evaluator(ABC):
     Outputs are kept per image row, so that ranks can pool them and no image counts twice.
     """
 
-    monitored: str  # the score that picks the best checkpoint
+    main_scores: tuple[str, ...]  # those that get an interval
     sample_size: int
     limit: int  # the most detections, or classes, that count for an image
 
@@ -33,6 +37,31 @@ class Evaluator(ABC):
     @abstractmethod
     def predictions(self) -> list[Result]:
         """The content of predictions.json."""
+
+    @abstractmethod
+    def resampled(self, name: str, weights: np.ndarray) -> Resampled:
+        """One of the `main_scores`, on each resample of the images in `weights` [S, N]."""
+
+    @abstractmethod
+    def mistakes_by_image(self) -> np.ndarray:
+        """[N] the false and the missed objects of each image, or 1 for a wrong class."""
+
+    def operating_point(self) -> OperatingPoint | None:
+        """A detector's best thresholds on these images."""
+        return None
+
+    def intervals(self) -> Scores:
+        """The 95% interval of each main score, as NAME_low and NAME_high."""
+        weights, bounds = draw_weights(sorted(self.outputs), len(self.index)), Scores()
+        for name in self.main_scores:
+            low, high = interval(self.resampled(name, weights).overall)
+            bounds |= {f"{name}_low": low, f"{name}_high": high}
+        return bounds
+
+    @property
+    def monitored(self) -> str:
+        """The score that picks the best checkpoint."""
+        return self.main_scores[-1]
 
     def sample(self) -> dict[int, Any]:
         """The outputs of a few images, which are the same ones at each validation."""

@@ -53,7 +53,7 @@ def _overlap(first: Tensor, second: Tensor) -> Tensor:
 
 def _links(seen: Sightings, windows: Tensor) -> list[tuple[int, int]]:
     """The pairs from different tiles that may be one object, the most convincing first."""
-    links = []
+    links: list[tuple[float, int, int]] = []
     for tile in seen.tiles.unique().tolist():
         own = (seen.tiles == tile).nonzero()[:, 0]
         shown = _overlap(seen.boxes, windows[tile])

@@ -7,6 +7,9 @@ from anydet.models.backbones.timm_model import TimmModelSettings
 from anydet.models.base import DetectorSettings
 from anydet.ops.anchors import AnchorSettings
 from anydet.ops.losses import BoxLossSettings
+from anydet.ops.nms import best_detections
+from anydet.ops.voting import with_voted_boxes
+from anydet.structures import Detections
 
 
 @dataclass(frozen=True)
@@ -17,3 +20,9 @@ class AnchorDetectorSettings(DetectorSettings, TimmModelSettings):
     anchors: AnchorSettings = AnchorSettings()
     box_loss: BoxLossSettings = BoxLossSettings()
     nms_iou: float = fraction(0.5)
+    box_voting: bool = False  # average each detection's box with those that NMS removed
+
+    def detections_from(self, candidates: Detections, fixed_shapes: bool) -> Detections:
+        """The best of `candidates` [B, N], without repeats."""
+        found = best_detections(candidates, self.nms_iou, self.max_detections, fixed_shapes)
+        return with_voted_boxes(found, candidates) if self.box_voting else found

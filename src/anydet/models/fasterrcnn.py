@@ -17,7 +17,6 @@ from anydet.models.layers.norms import Norm, suitable_norm
 from anydet.models.registry import register_model
 from anydet.ops.anchors import anchors_for
 from anydet.ops.feature_table import feature_table
-from anydet.ops.nms import best_detections
 from anydet.ops.packed_levels import pack_levels
 from anydet.ops.roi_align import Features
 from anydet.structures import DetectionBatch, Detections, Targets
@@ -113,7 +112,7 @@ class FasterRcnn(TimmModel):
         candidates = self.box_head.candidates(
             features, proposals, valid, sizes, own.score_threshold
         )
-        return best_detections(candidates, own.nms_iou, own.max_detections, self.fixed_shapes)
+        return own.detections_from(candidates, self.fixed_shapes)
 
     def prepare_for_export(self, fixed_shapes: bool) -> None:
         """Without `fixed_shapes`, a mask head runs on the detections alone, not on each slot."""

@@ -26,7 +26,6 @@ from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.devices import is_eager_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
 from anydet.ops.matching import match_boxes
-from anydet.ops.nms import best_detections
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import DetectionBatch, Detections
 
@@ -168,9 +167,7 @@ class RetinaNet(TimmModel):
         boxes, scores, labels = (torch.cat(field, 1) for field in zip(*per_level, strict=True))
         boxes = clip_boxes(boxes, batch.sizes)
         candidates = Detections(boxes, scores, labels, scores > settings.score_threshold)
-        return best_detections(
-            candidates, settings.nms_iou, settings.max_detections, self.fixed_shapes
-        )
+        return settings.detections_from(candidates, self.fixed_shapes)
 
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()

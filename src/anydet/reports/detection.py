@@ -11,10 +11,12 @@ from anydet.data.index import Index
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.error_analysis import Analysis, analyse
+from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.names import metric_safe
 from anydet.reports.confusion import write_confusion
+from anydet.reports.drawing import sheet
 from anydet.reports.files import figure, shortened, write_csv
-from anydet.reports.side_by_side import detection_sheet
+from anydet.reports.side_by_side import detection_sheet, predicted_picture
 
 _DRAWN_CLASSES = 10
 _TITLES = {"bbox": "Boxes", "segm": "Masks"}
@@ -87,14 +89,13 @@ def _write_images(folder: Path, evaluator: DetectionEvaluator, analysis: Analysi
     worst = np.argsort(-mistakes.sum(1), kind="stable")[: mistakes.any(1).sum()].tolist()
     rows = ([index.file(row), *analysis.by_image[row].tolist()] for row in worst)
     write_csv(folder / "worst_images.csv", ("file", "found", "false", "missed"), rows)
-    notes = {row: ": {} false, {} missed".format(*mistakes[row]) for row in worst[:8]}
     sheets = {
         "predictions": evaluator.sample(),
-        "worst_images": {row: evaluator.outputs[row] for row in notes},
+        "worst_images": {row: evaluator.outputs[row] for row in worst[:8]},
     }
     for name, outputs in sheets.items():
         if outputs and evaluator.has_images:
-            picture = detection_sheet(index, outputs, analysis.threshold or 0.5, notes)
+            picture = detection_sheet(index, outputs, analysis.threshold or 0.5)
             picture.save(folder / f"{name}.jpg", quality=88)
 
 
@@ -102,7 +103,19 @@ def draw_outputs(index: Index, outputs: Mapping[int, Any]) -> Image.Image:
     """A sheet of some images' detections beside the truth."""
     # A young model's scores are all low, and its pictures should still show something.
     best = max((result["score"] for found in outputs.values() for result in found), default=1)
-    return detection_sheet(index, outputs, min(0.5, 0.6 * best), {})
+    return detection_sheet(index, outputs, min(0.5, 0.6 * best))
+
+
+def draw_changes(first: Evaluator, second: Evaluator, rows: list[int]) -> Image.Image:
+    """Each image twice, with each model's mistakes at its own best thresholds."""
+    sides = []
+    for title, evaluator in (("first", first), ("second", second)):
+        index, point = evaluator.index, evaluator.operating_point()
+        thresholds = point.thresholds.tolist() if point else [1.0] * len(index.classes)
+        sides.append(
+            [predicted_picture(index, n, evaluator.outputs[n], thresholds, title) for n in rows]
+        )
+    return sheet([picture for pair in zip(*sides, strict=True) for picture in pair], 4)
 
 
 def write_report(evaluator: DetectionEvaluator, folder: Path) -> Scores:

@@ -4,27 +4,32 @@ import colorsys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from anydet.data.run_lengths import decode_columns, parse_counts
-from anydet.data.transforms.canvases import Size
+from anydet.data.transforms.canvases import Size, scaled
+from anydet.evaluation.outlines import mask_window
 from anydet.reports.files import shortened
 from anydet.reports.fonts import font_for
 
 TILE = 480  # the long side of a picture on a sheet
 Colour = tuple[int, int, int]
 
+_GOLDEN = 0.618  # steps of this share of a circle keep neighbours far apart
+_SMALLEST_TEXT = 9  # in pixels
+_CROWD = 25  # with more objects, masks go without boxes, and small objects without labels
+
 
 class Mark(NamedTuple):
     """One object to draw."""
 
     box: Sequence[float]  # x, y, width, height
-    label: int  # decides the colour
+    label: int
     text: str
     mask: dict[str, Any] | None = None  # COCO's run lengths, over the whole image
+    verdict: Literal["found", "false", "missed"] | None = None  # then it decides the colour
 
 
 @cache
@@ -32,33 +37,61 @@ def _font(path: Path, size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(path, size)
 
 
-def _colour(label: int) -> Colour:
-    red, green, blue = colorsys.hsv_to_rgb((0.3 + label * 0.618) % 1, 0.75, 1.0)
-    return round(255 * red), round(255 * green), round(255 * blue)
+def _colours(marks: Sequence[Mark], by_class: bool) -> list[Colour]:
+    """A colour for each object. Beside other classes, those of one class stay near its hue."""
+    spread, colours = 1.0 if len({mark.label for mark in marks}) == 1 else 0.1, []
+    for n, mark in enumerate(marks):
+        first, second = (0.5, 0.5) if by_class else ((0.5 + n * _GOLDEN) % 1, n * 0.7549 % 1)
+        hue = 0.3 + mark.label * _GOLDEN + spread * (first - 0.5)
+        if mark.verdict:
+            hue = {"found": 0.3 + 0.3 * first, "false": 0.0, "missed": 0.15}[mark.verdict]
+        saturation = 0.9 if mark.verdict in ("false", "missed") else 0.5 + 0.45 * second
+        red, green, blue = colorsys.hsv_to_rgb(hue % 1, saturation, 1.0)
+        colours.append((round(255 * red), round(255 * green), round(255 * blue)))
+    return colours
 
 
-def _tint(picture: Image.Image, mask: dict[str, Any], colour: Colour) -> None:
-    (height, width), runs = mask["size"], parse_counts(mask["counts"])
-    if len(runs) < 2:
+def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line: int) -> None:
+    """A tint, and an outline that is `line` pixels wide."""
+    if not (window := mask_window(mask)):
         return
-    end = height * width - (runs[-1] if len(runs) % 2 else 0)
-    left, right = int(runs[0] // height), int(-(-end // height))
-    x1, x2 = (round(x * picture.width / width) for x in (left, right))
-    if x2 > x1:
-        window = Image.fromarray(decode_columns(runs, height, left, right) * np.uint8(110))
-        picture.paste(
-            colour, (x1, 0), window.resize((x2 - x1, picture.height), Image.Resampling.BOX)
-        )
+    (pixels, top, left), scale = window, picture.width / mask["size"][1]
+    size = scaled((pixels.shape[1], pixels.shape[0]), scale)
+    shape = Image.fromarray(pixels * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)
+    shape = ImageOps.expand(shape.point(lambda value: 255 * (value > 127)), line)
+    inside = shape.filter(ImageFilter.MinFilter(2 * line + 1))
+    opacity = ImageChops.subtract(shape, inside.point(lambda value: value * 0.7))
+    picture.paste(colour, (round(left * scale) - line, round(top * scale) - line), opacity)
 
 
-def _tag(
-    pen: ImageDraw.ImageDraw, x: float, y: float, text: str, size: int, colour: Colour
-) -> None:
-    font = _font(font_for(text), size)
-    width = pen.textlength(text, font) + 4
-    x, y = max(0, min(x, pen.im.size[0] - width)), max(0, y)
-    pen.rectangle((x, y, x + width, y + size + 3), colour)
-    pen.text((x + 2, y), text, "black", font)
+class _Tags:
+    """Labels on a picture, none of which covers another."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        self.pen, self.size = ImageDraw.Draw(picture), picture.size
+        self.taken = np.zeros(picture.size[::-1], bool)
+
+    def put(self, x: float, y: float, text: str, size: int, colour: Colour) -> bool:
+        """Draw a label with its top left corner near there, if that place is free."""
+        font = _font(font_for(text), size)
+        width, height = round(self.pen.textlength(text, font)) + 4, size + 3
+        left = int(max(0, min(x, self.size[0] - width)))
+        top = int(max(0, min(y, self.size[1] - height)))
+        place = self.taken[top : top + height, left : left + width]
+        if place.any():
+            return False
+        place[:] = True
+        self.pen.rectangle((left, top, left + width - 1, top + height - 1), colour)
+        self.pen.text((left + 2, top), text, "black", font)
+        return True
+
+    def label(self, corners: Sequence[float], text: str, size: int, colour: Colour) -> None:
+        """Put a label at a box: smaller for a small one, and not at all if there is no room."""
+        left, top, right, bottom = corners
+        size = int(min(size, max(_SMALLEST_TEXT, (right - left) / 6)))
+        for y in (top - size - 3, top, bottom):
+            if self.put(left, y, text, size, colour):
+                return
 
 
 def draw(
@@ -67,26 +100,36 @@ def draw(
     lines: Sequence[str] = (),
     frame: Size | None = None,
     sides: tuple[int, int] = (320, 2048),
+    by_class: bool = False,
 ) -> Image.Image:
     """Return a copy, with its long side within `sides`. `lines` go in its top left corner.
 
-    `frame` is the size that the marks' coordinates refer to, by default the image's.
+    Args:
+        marks: the first ones get their labels first, where those would overlap
+        frame: the size that the marks' coordinates refer to, by default the image's
+        by_class: one colour for each class, as the objects of a video have no lasting order
     """
     height, width = frame or (image.height, image.width)
     scale = min(max(max(height, width), sides[0]), sides[1]) / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     picture = image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
-    pen, text_size = ImageDraw.Draw(picture), max(11, max(size) // 55)
-    for mark in marks:
+    tags, text_size, colours = _Tags(picture), max(11, max(size) // 55), _colours(marks, by_class)
+    boxes = np.array([mark.box for mark in marks]).reshape(-1, 4) * scale
+    corners = np.concatenate((boxes[:, :2], boxes[:, :2] + boxes[:, 2:].clip(min=0)), 1).tolist()
+    lengths, crowded = boxes[:, 2:].max(1), sum(bool(m.text) for m in marks) > _CROWD
+    for n in np.argsort(-lengths, kind="stable").tolist():  # small objects lie on top
+        mark, line = marks[n], int(np.clip(lengths[n] / 25, 1, max(2, text_size // 6)))
         if mark.mask:
-            _tint(picture, mark.mask, _colour(mark.label))
-    for mark in reversed(marks):  # the best last, so that it lies on top
-        x, y, box_width, box_height = (value * scale for value in mark.box)
-        corners = x, y, x + max(box_width, 0), y + max(box_height, 0)
-        pen.rectangle(corners, None, _colour(mark.label), max(1, text_size // 6))
-        _tag(pen, x, y - text_size - 3, mark.text, text_size, _colour(mark.label))
-    for n, line in enumerate(lines):
-        _tag(pen, 0, n * (text_size + 4), shortened(line, 80), text_size, (255, 255, 255))
+            _paint_mask(picture, mark.mask, colours[n], line)
+        if not mark.mask or not crowded or mark.verdict in ("false", "missed"):
+            tags.pen.rectangle(corners[n], None, colours[n], 1 if mark.mask else line)
+    for n, text in enumerate(lines):
+        tags.put(0, n * (text_size + 3), shortened(text, 80), text_size, (255, 255, 255))
+    for mark, box, length, colour in zip(marks, corners, lengths, colours, strict=True):
+        if not mark.text:
+            continue
+        if not crowded or length >= _SMALLEST_TEXT * len(mark.text) / 1.6:  # no wider than its box
+            tags.label(box, mark.text, text_size, colour)
     return picture
 
 

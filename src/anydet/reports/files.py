@@ -21,15 +21,24 @@ def shortened(name: str, limit: int = 24) -> str:
     return name if len(name) <= limit else f"{name[: limit - 1]}…"
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a table. A spreadsheet will not take any of its text for a formula."""
-
+def _as_csv(rows: Iterable[Sequence[object]]) -> str:
     def cell(value: object) -> object:
         is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if is_formula else value  # a spreadsheet would run it
 
-    csv.writer(text := io.StringIO()).writerows([list(map(cell, row)) for row in (header, *rows)])
-    write_text(path, text.getvalue())
+    csv.writer(text := io.StringIO()).writerows([list(map(cell, row)) for row in rows])
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]] = ()) -> None:
+    """Write a table. A spreadsheet will not take any of its text for a formula."""
+    write_text(path, _as_csv((header, *rows)))
+
+
+def append_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Add rows to a table that `write_csv` has begun."""
+    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.write(_as_csv(rows))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from anydet.display import Display
 from anydet.errors import UserError, first_few
 from anydet.reports.files import figure, shortened, write_csv
 from anydet.sweeps.ledger import Trial, opened_ledger
+from anydet.sweeps.seed_groups import SeedGroup, group_seeds
 from anydet.tracking.provenance import provenance
 from anydet.tracking.run import TrackedRun
 from anydet.tracking.settings import TrackingSettings
@@ -45,6 +46,32 @@ def _write_plot(path: Path, ranked: list[Trial], metric: str) -> Path:
     return path
 
 
+def _write_groups(path: Path, groups: list[SeedGroup]) -> Path:
+    rows = [
+        [rank, group.name, group.mean, group.spread, len(group.trials), group.like_the_best]
+        for rank, group in enumerate(groups, 1)
+    ]
+    write_csv(path, ["rank", "settings", "mean", "spread", "seeds", "like_the_best"], rows)
+    return path
+
+
+def _show_groups(groups: list[SeedGroup], display: Display) -> None:
+    alike = [group.name for group in groups if group.like_the_best]
+    if any(len(group.trials) > 1 for group in groups):
+        table = Table("rank", "mean", "spread", "seeds", "settings", box=None, pad_edge=False)
+        for rank, group in enumerate(groups, 1):
+            spread = "n/a" if group.spread is None else f"{group.spread:.4f}"
+            place = f"{rank}{' =' if group.like_the_best else ''}"
+            table.add_row(place, f"{group.mean:.4f}", spread, str(len(group.trials)), group.name)
+        display.say("\nOver the seeds")
+        display.say(table)
+    if alike:
+        display.say(
+            f"These cannot be told from the best, {groups[0].name}: {first_few(alike, 12)}."
+        )
+    display.say()
+
+
 def _outcome(trial: Trial) -> str:
     if trial.score is None:
         return trial.status
@@ -60,7 +87,9 @@ def summarise_sweep(folder: Path, command: str, interrupted: bool, display: Disp
         return
     best = ranked[0]
     metric, failed = best.metric or "score", [t for t in ranked if t.status == "failed"]
+    groups = group_seeds(ranked, folder)
     files = (
+        _write_groups(folder / "ranking_by_settings.csv", groups),
         _write_table(folder / "ranking.csv", ranked, metric),
         _write_plot(folder / "ranking.png", ranked, metric),
     )
@@ -69,6 +98,7 @@ def summarise_sweep(folder: Path, command: str, interrupted: bool, display: Disp
         table.add_row(str(rank), _outcome(trial), trial.folder, trial.name)
     display.say("\nRanking")
     display.say(table)
+    _show_groups(groups, display)
     fields: dict[str, object] = {"Outputs": folder}
     if ledger.tracking:
         tracking = TrackingSettings(**ledger.tracking)

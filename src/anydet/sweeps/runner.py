@@ -104,8 +104,10 @@ class SweepTrial:
         if "tracking" in self.config and not ledger.tracking:
             tracking = parse_settings(TrackingSettings, self.config["tracking"], "tracking")
             if tracking.enabled:
-                open_experiment(uri := resolve_uri(tracking.uri), tracking.experiment)
-                tracking = replace(tracking, uri=without_credentials(uri))
+                open_experiment(uri := resolve_uri(tracking.uri), tracking.experiment_name)
+                tracking = replace(
+                    tracking, uri=without_credentials(uri), experiment=tracking.experiment_name
+                )
                 parent = TrackedRun(tracking, self.sweep, provenance(self.command))
                 parent.close(None)
                 ledger.tracking, ledger.run_id = asdict(tracking), parent.run_id

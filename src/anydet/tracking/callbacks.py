@@ -14,6 +14,7 @@ from lightning.pytorch.loggers import Logger
 from anydet.errors import first_line
 from anydet.hardware.selection import Hardware
 from anydet.tracking.tracker import Tracker
+from anydet.training.history import History
 from anydet.training.module import TrainingModule
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _PICTURES_PER_RUN = 20
 
 
 class TrackerLogger(Logger):
-    """A Lightning logger that passes metrics to a tracker, and now and then adds the machine's."""
+    """A Lightning logger that passes metrics to the run's history, and to a tracker."""
 
     name = version = ""  # Lightning requires both
 
@@ -51,6 +52,7 @@ class TrackerLogger(Logger):
         return {f"system/{k}": v for k, v in (machine.aggregate_metrics() | readings).items()}
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        History(self.folder).append(metrics, step or 0)
         if self.tracker.uri and time.monotonic() - self._read_at >= _SECONDS_BETWEEN_READINGS:
             metrics, self._read_at = {**metrics, **self._system_metrics()}, time.monotonic()
         self.tracker.log_metrics(metrics, step)
@@ -70,6 +72,7 @@ class ProgressPictures(Callback):
             path, task = self.folder / f"step_{step:06d}.jpg", self.module.template.task
             task.draw(self.module.evaluator.index, outputs).save(path, quality=88)
             self.tracker.log_artifact(path)
+            self.tracker.log_picture(path, "predictions", step)
         except Exception as error:
             log.warning(f"The picture of step {step} was not drawn: {first_line(error)}.")
 

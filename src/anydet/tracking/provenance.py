@@ -44,9 +44,12 @@ def in_sweep() -> bool:
 
 
 def provenance(command: str) -> dict[str, str]:
-    """The versions, the command line, the git commit and any parent run."""
+    """The user, the versions, the command line, the git commit and any parent run."""
+    from mlflow.tracking.context.default_context import DefaultRunContext
+
     tags = {f"version.{name}": version for name, version in library_versions().items()}
     tags |= {"command": command, "mlflow.source.name": f"anydet {command}", **_git_state()}
+    tags["mlflow.user"] = DefaultRunContext().tags()["mlflow.user"]
     for tag, variable in (("command_line", COMMAND_LINE), ("mlflow.parentRunId", SWEEP_RUN)):
         if value := os.environ.get(variable):
             tags[tag] = value

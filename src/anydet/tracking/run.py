@@ -1,5 +1,6 @@
 """One MLflow run. Logging only appends to a file; threads of its own talk to the store."""
 
+import json
 import logging
 import re
 import threading
@@ -14,6 +15,7 @@ from anydet.redaction import without_credentials
 from anydet.storage.outputs import JOURNAL_FOLDER
 from anydet.tracking import backlog
 from anydet.tracking.journal import Journal
+from anydet.tracking.logged_models import digest_of
 from anydet.tracking.sender import Sender
 from anydet.tracking.settings import TrackingSettings, resolve_uri
 from anydet.tracking.tracker import Tracker
@@ -61,12 +63,13 @@ class TrackedRun(Tracker):
         self.uri, self._journal = resolve_uri(settings.uri), Journal(folder)
         name = without_credentials(settings.run_name or folder.name)
         self._start = {
-            "experiment": settings.experiment,
+            "experiment": settings.experiment_name,
             "name": name,
             "run_id": run_id,
             "tags": _texts(tags),
         }
         self._sender: Sender | None = None
+        self._datasets: dict[str, tuple[str, str]] = {}  # the name and the digest of each split
         self._closing, self._outage = threading.Event(), False
         (folder / JOURNAL_FOLDER).mkdir(parents=True, exist_ok=True)
         self._journal.lock.acquire()
@@ -153,7 +156,44 @@ class TrackedRun(Tracker):
         self._append(metrics={"values": values, "step": step or 0, "time": _now()})
 
     def log_artifact(self, path: Path) -> None:
-        self._append(artifact=path.relative_to(self._journal.output_folder).as_posix())
+        self._append(artifact=self._inside(path))
+
+    def _inside(self, path: Path) -> str:
+        return path.relative_to(self._journal.output_folder).as_posix()
+
+    def log_picture(self, path: Path, name: str, step: int) -> None:
+        self._append(picture={"file": self._inside(path), "name": name, "step": step})
+
+    def log_table(self, name: str, columns: Mapping[str, list[Any]]) -> None:
+        self._append(table={"name": name, "columns": columns})
+
+    def log_dataset(
+        self, split: str, name: str, digest: str, source: str, profile: Mapping[str, Any]
+    ) -> None:
+        texts = _texts({"name": name[-200:], "digest": digest, "source": source})
+        self._datasets[split] = texts["name"], digest
+        self._append(dataset=texts | {"split": split, "profile": json.dumps(profile)[:60_000]})
+
+    def log_model(
+        self,
+        file: Path,
+        scores: Mapping[str, float | None],
+        step: int,
+        trained_in: str | None = None,
+        split: str = "val",
+        servable: Path | None = None,
+    ) -> None:
+        model = {
+            **_texts({"name": f"{self._start['name']}-{file.name}", "file": file.absolute()}),
+            "digest": digest_of(file),
+            "scores": {_name(name): value for name, value in scores.items() if value is not None},
+            "step": step,
+            "time": _now(),
+            "trained_in": trained_in,
+            "dataset": self._datasets.get(split, (None, None)),
+            "folder": servable and self._inside(servable),
+        }
+        self._append(model=model)
 
     def close(self, status: str | None) -> None:
         """Wait for the store to take everything, unless it is down. None leaves the run open."""

@@ -1,12 +1,13 @@
 """Sending a journal's parameters, tags, metrics and status to MLflow."""
 
+import json
 import logging
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from anydet.errors import first_line
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # The store has understood, and would answer the same again.
 _REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "INVALID_STATE")
+_CONTEXTS = {"train": "training", "val": "validation", "test": "testing"}
 
 
 def _active_run(client: MlflowClient, run_id: str | None) -> Run | None:
@@ -29,6 +31,13 @@ def _active_run(client: MlflowClient, run_id: str | None) -> Run | None:
             raise
         return None
     return run if run and run.info.lifecycle_stage == "active" else None
+
+
+def _dataset_input(split: str, name: str, digest: str, source: str, profile: str) -> DatasetInput:
+    kind = "http" if source.startswith(("http://", "https://")) else "local"
+    place = json.dumps({"url" if kind == "http" else "uri": source})
+    dataset = Dataset(name, digest, kind, place, profile=profile)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", _CONTEXTS[split])])
 
 
 class Sender:
@@ -77,6 +86,8 @@ class Sender:
             self._params = content | old
         elif kind == "tags":
             client.log_batch(run_id, tags=[RunTag(*pair) for pair in content.items()])
+        elif kind == "dataset":
+            client.log_inputs(run_id, [_dataset_input(**content)])
         elif kind == "status":
             client.set_terminated(run_id, *content)
 

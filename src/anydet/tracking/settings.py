@@ -18,8 +18,15 @@ class TrackingSettings(Settings):
 
     enabled: bool = True  # false trains without MLflow
     uri: str | None = None  # by default MLFLOW_TRACKING_URI, or SQLite in the working folder
-    experiment: str = "anydet"
+    experiment: str | None = None  # by default MLFLOW_EXPERIMENT_NAME, or anydet
     run_name: str | None = None  # by default the output folder's name
+
+    @property
+    def experiment_name(self) -> str:
+        """The experiment to log to. On Databricks it is a path in the workspace."""
+        name = self.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "anydet"
+        on_databricks = resolve_uri(self.uri).startswith("databricks")
+        return f"/Shared/{name}" if on_databricks and not name.startswith("/") else name
 
 
 def sqlite_uri(database: Path) -> str:

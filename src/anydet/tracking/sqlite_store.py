@@ -11,7 +11,11 @@ from mlflow import MlflowClient
 from anydet.storage.atomic import replacing
 from anydet.tracking.settings import sqlite_uri
 
-_ARTIFACT_COLUMNS = ("experiments", "artifact_location"), ("runs", "artifact_uri")
+_ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+)
 _FILLED_BY_MIGRATIONS = {"alembic_version", "workspaces"}
 
 

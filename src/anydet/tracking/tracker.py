@@ -32,6 +32,33 @@ class Tracker:
     def log_artifact(self, path: Path) -> None:
         """Record a file or a folder within the output folder, under the same relative path."""
 
+    def log_picture(self, path: Path, name: str, step: int) -> None:
+        """Record a picture in the output folder as one of a series, which gets a step slider."""
+
+    def log_table(self, name: str, columns: Mapping[str, list[Any]]) -> None:
+        """Record a table."""
+
+    def log_dataset(
+        self, split: str, name: str, digest: str, source: str, profile: Mapping[str, Any]
+    ) -> None:
+        """Record a split as an input of the run."""
+
+    def log_model(
+        self,
+        file: Path,
+        scores: Mapping[str, float | None],
+        step: int,
+        trained_in: str | None = None,
+        split: str = "val",
+        servable: Path | None = None,
+    ) -> None:
+        """Record a checkpoint or an export as a logged model, or add `scores` to the one it has.
+
+        Args:
+            trained_in: the run that trained it, if that is another one
+            servable: an MLflow model in the output folder, which is then uploaded
+        """
+
     def __enter__(self) -> Self:
         return self
 
@@ -44,7 +71,7 @@ def check_store(settings: TrackingSettings) -> None:
     if settings.enabled and not in_sweep():
         from anydet.tracking.store import open_experiment
 
-        open_experiment(resolve_uri(settings.uri), settings.experiment)
+        open_experiment(resolve_uri(settings.uri), settings.experiment_name)
 
 
 def start_tracking(

@@ -1,14 +1,20 @@
-"""Sending a journal's artifacts to MLflow.
+"""Sending a journal's artifacts, pictures, tables and models to MLflow.
 
 They have a cursor and a thread of their own, since they go to another place than the metrics do,
 which may be slow or may refuse them.
 """
 
+from typing import Any
+
 from mlflow import MlflowClient
+from PIL import Image
 
 from anydet.errors import first_line
 from anydet.redaction import without_credentials
-from anydet.tracking.journal import Journal
+from anydet.tracking.journal import Event, Journal
+from anydet.tracking.logged_models import send_model
+
+_KINDS = {"artifact", "picture", "table", "model"}
 
 
 class Uploader:
@@ -22,27 +28,49 @@ class Uploader:
         self._cursor = journal.cursor("uploads")  # it stays before the first that has failed
         self._offset = self._cursor.offset if self._cursor.run_id == run_id else 0
         self.failed: dict[str, str] = {}
+        self._again: dict[str, Event] = {}
 
-    def _upload(self, name: str) -> None:
+    def _send_file(self, name: str) -> None:
         path = self._journal.output_folder / name
+        if path.is_dir():
+            self._client.log_artifacts(self._run_id, str(path), name)
+        elif path.exists():
+            self._client.log_artifact(self._run_id, str(path), name.rpartition("/")[0] or None)
+
+    def _send(self, kind: str, content: Any) -> None:
+        client, run_id, folder = self._client, self._run_id, self._journal.output_folder
+        if kind == "artifact":
+            self._send_file(content)
+        elif kind == "picture" and (folder / content["file"]).exists():
+            with Image.open(folder / content["file"]) as picture:
+                series = {"key": content["name"], "step": content["step"]}
+                client.log_image(run_id, picture, **series, synchronous=True)
+        elif kind == "table":  # MLflow would append a resumed run's rows to the earlier ones
+            name, columns = f"{content['name']}.json", content["columns"]
+            client.log_dict(run_id, {"columns": list(columns), "data": []}, name)
+            client.log_table(run_id, columns, name)
+        elif kind == "model":
+            send_model(client, run_id, folder, content)
+
+    def _upload(self, event: Event) -> None:
+        ((kind, content),) = event.items()
+        name = content if kind == "artifact" else content.get("file", content["name"])
+        key = name if kind == "artifact" else f"the {kind} {name}"
         try:
-            if path.is_dir():
-                self._client.log_artifacts(self._run_id, str(path), name)
-            elif path.exists():
-                self._client.log_artifact(self._run_id, str(path), name.rpartition("/")[0] or None)
+            self._send(kind, content)
         except Exception as error:  # each kind of artifact store has errors of its own
-            self.failed[name] = without_credentials(first_line(error))
+            self.failed[key], self._again[key] = without_credentials(first_line(error)), event
         else:
-            self.failed.pop(name, None)
+            self.failed.pop(key, None)
 
     def catch_up(self, retry: bool = False) -> None:
         """Upload what is new, and with `retry` what has failed."""
-        for name in list(self.failed) if retry else ():
-            self._upload(name)
+        for key in list(self.failed) if retry else ():
+            self._upload(self._again[key])
         while events := self._journal.read(self._offset):
             for event, _ in events:
-                if "artifact" in event:
-                    self._upload(event["artifact"])
+                if event.keys() & _KINDS:
+                    self._upload(event)
             self._offset = events[-1][1]
         moved = (self._cursor.run_id, self._cursor.offset) != (self._run_id, self._offset)
         if moved and not self.failed:

@@ -171,6 +171,11 @@ class TrainingModule(ValidationModule):
         super().on_validation_epoch_end()
         if not self.scores_count:
             return
+        if self.ranks.rank == 0:  # which has the outputs, and writes the checkpoints
+            point = self.evaluator.operating_point()
+            thresholds = tuple(point.thresholds.tolist()) if point else None
+            known = thresholds and thresholds[: len(self.template.classes)]
+            self.template = replace(self.template, thresholds=known)
         defined = {name: value for name, value in self.scores.items() if value is not None}
         for logger in self.loggers:  # Lightning would round them, and count the steps from 0
             logger.log_metrics(defined, self.global_step)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, OrderedDict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -210,6 +210,7 @@ def restore_module(module: "TrainingModule", checkpoint: Checkpoint) -> list[str
             f"The run has done {step} steps, more than the {steps} now asked for. Raise "
             "trainer.max_steps."
         )
+    module.template = replace(module.template, thresholds=checkpoint.thresholds)
     _restore_optimizer(module, training)
     _restore_scheduler(module, checkpoint)
     if module.average:

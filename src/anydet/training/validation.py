@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
+from time import perf_counter
 from typing import Any, Protocol
 
 import torch
@@ -42,6 +43,7 @@ class ValidationModule(LightningModule):
         self.data = data
         self.model, self.evaluator, self.ranks, self.split = model, evaluator, ranks, split
         self.scores: Scores = {}
+        self.milliseconds_per_image = self._started = 0.0  # from its file to its encoded result
         self._encoder = ThreadPoolExecutor(1)
         self._encoding: Future[None] | None = None
 
@@ -56,7 +58,7 @@ class ValidationModule(LightningModule):
         return self.scores.get(f"{self.split}/{self.evaluator.monitored}") or 0.0
 
     def on_validation_epoch_start(self) -> None:
-        self.evaluator.outputs = {}
+        self.evaluator.outputs, self._started = {}, perf_counter()
 
     def validation_step(self, batch: Batch | WholeImages, batch_idx: int) -> Any:
         if not isinstance(batch, WholeImages):
@@ -86,6 +88,8 @@ class ValidationModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         self._finish_encoding()
+        images = max(1, len(self.evaluator.outputs))
+        self.milliseconds_per_image = 1000 * (perf_counter() - self._started) / images
         parts = self.ranks.gather(self.evaluator.outputs)
         self.evaluator.outputs = dict(chain.from_iterable(part.items() for part in parts))
         scores = self.ranks.broadcast(self.evaluator.score() if parts else {})

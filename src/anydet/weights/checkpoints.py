@@ -38,6 +38,7 @@ class Checkpoint:
     training: dict[str, Any] | None = None  # what resuming needs; only the last checkpoint has it
     canvas: tuple[int, int] | None = None  # holds most training images; an export's default
     split: str | None = None  # a `SplitRecord` as text; the first release stored none
+    thresholds: tuple[float, ...] | None = None  # per class, with the best F1 in validation
 
     @property
     def task(self) -> Task:
@@ -178,6 +179,7 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
             **{key: content[key] for key in ("state_dict", "global_step", "run_id", "training")},
             canvas=content.get("canvas"),
             split=content.get("split"),
+            thresholds=content.get("thresholds"),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Use another checkpoint.") from error

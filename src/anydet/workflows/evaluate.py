@@ -4,27 +4,21 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.schema import EvaluateJob, parse_job
 from anydet.data.audit.findings import Problem
-from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
-from anydet.data.loading.loaders import Loaders
-from anydet.data.reading.class_mapping import mapped_classes, with_ids_of
+from anydet.data.dataset import Dataset
+from anydet.data.reading.class_mapping import with_ids_of
 from anydet.data.splits.record import EarlierRun
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
-from anydet.display import Display, describe_classes
+from anydet.display import describe_classes
 from anydet.errors import UserError, first_few
 from anydet.evaluation.coco_results import Result, read_results
-from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
-from anydet.evaluation.merged_classes import relabelled
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
@@ -34,10 +28,7 @@ from anydet.storage.outputs import check_output_dir, write_json
 from anydet.structures import LabelMap
 from anydet.tasks import BOXES, Task
 from anydet.tracking.tracker import check_store, start_tracking
-from anydet.training.callbacks.progress import ValidationProgress
-from anydet.training.timeline import TrainerSettings
-from anydet.training.trainer import build_trainer, lightning_errors
-from anydet.training.validation import Predicts, ValidationModule
+from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows import preparation
@@ -49,6 +40,15 @@ from anydet.workflows.earlier_runs import (
     write_split,
 )
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.scoring import (
+    RelabellingModule,
+    load_split,
+    log_class_scores,
+    log_splits,
+    put_on_classes,
+    show_scores,
+    validate,
+)
 
 
 @dataclass(frozen=True)
@@ -62,17 +62,6 @@ class _Subject:
     trained_in: str | None = None  # an MLflow run
     runtime: str | None = None  # what runs an export, in words
     labels: Tensor | None = None  # the new label of each of the model's, after data.class_map
-
-
-class _RelabellingModule(ValidationModule):
-    """Scores a model whose classes `data.class_map` has merged."""
-
-    def __init__(self, labels: Tensor, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.labels = labels
-
-    def validation_step(self, batch: Any, batch_idx: int) -> Any:
-        return relabelled(super().validation_step(batch, batch_idx), self.labels)
 
 
 def evaluate(invocation: Invocation) -> EvaluateResult:
@@ -116,21 +105,26 @@ def _evaluate_on(
         display.fields({"Scoring": scored} | _describe(job.split, dataset, tags))
         display.notes([*invocation.notes, *hardware.notices, *dataset.notes(), *size_notes])
 
+        if job.split == "train":
+            display.notes(
+                ["The model has trained on this split, so its scores will look too good."]
+            )
+
         if subject.model is None:
             scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
         else:
             loaders = preparation.make_loaders(
                 data, subject.task, job.fixed_shapes, hardware, ranks
             )
-            parts = subject.model, evaluator, ranks, data, job.split
-            if subject.labels is None:
-                module = ValidationModule(*parts)
-            else:
-                module = _RelabellingModule(subject.labels, *parts)
+            module = RelabellingModule(
+                subject.labels, subject.model, evaluator, ranks, data, job.split
+            )
             scores = validate(module, loaders, hardware, job.trainer, display, folder)
 
         metrics, run_id = scores, None
         if ranks.rank == 0:
+            bounds = evaluator.intervals() if evaluator.outputs else {}
+            metrics = scores = scores | {f"{job.split}/{k}": v for k, v in bounds.items()}
             with start_tracking(job.tracking, folder, "evaluate", tags, patient=True) as tracker:
                 tracker.log_params(config | {"output_dir": str(folder)})
                 tracker.log_artifact(folder / "config.yaml")
@@ -144,28 +138,20 @@ def _evaluate_on(
                     metrics = scores | subject.task.write_report(evaluator, folder / "report")
                     tracker.log_artifact(folder / "report")
                 tracker.log_metrics(metrics)
+                log_splits(tracker, dataset)
+                log_class_scores(
+                    tracker, {k.partition("/")[2]: v for k, v in scores.items()}, evaluator
+                )
+                if job.checkpoint:
+                    own = {name: value for name, value in scores.items() if "/class_" not in name}
+                    own["milliseconds_per_image"] = module.milliseconds_per_image
+                    tracker.log_model(path, own, 0, subject.trained_in, job.split)
                 tracker.log_artifact(write_json(folder / "metrics.json", metrics))
             run_id = tracker.run_id
-            preparation.show_scores(display, scores, job.split, evaluator, dataset)
+            show_scores(display, scores, job.split, evaluator, dataset)
             display.fields({"Outputs": folder, **tracker.summary})
     monitored = f"{job.split}/{evaluator.monitored}"
     return EvaluateResult(metrics=metrics, output_dir=folder, monitored=monitored, run_id=run_id)
-
-
-def validate(
-    module: ValidationModule,
-    loaders: Loaders,
-    hardware: Hardware,
-    settings: TrainerSettings,
-    display: Display,
-    folder: Path | None = None,
-) -> Scores:
-    """Run the validation loop once over the split of the module's evaluator."""
-    progress = [ValidationProgress(display)] if settings.enable_progress_bar else []
-    trainer = build_trainer(hardware, settings, progress, folder=folder)
-    with lightning_errors():
-        trainer.validate(module, loaders.evaluation(module.evaluator.index), verbose=False)
-    return module.scores
 
 
 def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, object]:
@@ -182,7 +168,7 @@ def _from_checkpoint(job: EvaluateJob, path: Path) -> tuple[Model, LabelMap, Dat
     data = settle_data(data_for(job.data, checkpoint.data), checkpoint.task)
     model = replace(checkpoint, data=data).build_model(job.fixed_shapes)
     earlier = run_of_checkpoint(checkpoint, path)
-    dataset = load_dataset(data, checkpoint.task, (job.split,), earlier=earlier)
+    dataset = load_split(data, checkpoint.task, job.split, earlier)
     return model, checkpoint.classes, dataset, checkpoint.run_id
 
 
@@ -190,7 +176,7 @@ def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
     settings = parse_model_settings(job.model or {}).with_limits(job.limits)
     task = task_of(settings)
     data = settle_data(data_for(job.data, None) | settings.preprocessing, task)
-    dataset = load_dataset(data, task, (job.split,), earlier=run_of_weights(settings))
+    dataset = load_split(data, task, job.split, run_of_weights(settings))
     stored = read_stored_weights(settings)
     assert stored
     classes = stored.classes or dataset.splits[job.split].classes
@@ -204,15 +190,6 @@ def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
     return model.eval(), classes, dataset, None
 
 
-def _match(
-    dataset: Dataset, task: Task, classes: LabelMap, max_detections: int | None
-) -> Tensor | None:
-    """Put the data on a model's classes. Returns its new labels, if some have been merged."""
-    mapped, labels = mapped_classes(classes, renaming_of_model(dataset, classes))
-    match_to_model(dataset, task, mapped, max_detections)
-    return torch.from_numpy(labels) if len(mapped) < len(classes) else None
-
-
 def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
     if job.checkpoint:
         model, classes, dataset, run_id = _from_checkpoint(job, Path(job.checkpoint).expanduser())
@@ -220,7 +197,7 @@ def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
         model, classes, dataset, run_id = _from_weights(job)
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
-    labels = _match(dataset, task, classes, limit)
+    labels = put_on_classes(dataset, task, classes, limit)
     model.roi_align = job.roi_align
     hardware.backend.seed(job.seed)  # for the few networks that draw at test time
     if job.ipex:
@@ -235,8 +212,8 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     own = engine.description
     data = data_for_export(job.data, own)
     earlier = EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
-    dataset = load_dataset(data, own.task, (job.split,), earlier=earlier)
-    labels = _match(dataset, own.task, own.classes, own.max_detections)
+    dataset = load_split(data, own.task, job.split, earlier)
+    labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)
     evaluator = own.task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
     return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device, labels)
 
@@ -259,7 +236,7 @@ def _results_on(dataset: Dataset, split: str, path: Path) -> list[Result]:
 
 def _read_results(job: EvaluateJob, path: Path) -> tuple[Dataset, list[Result]]:
     data = settle_data(data_for(job.data, None), BOXES)
-    load = partial(load_dataset, data, BOXES, (job.split,), with_images=False)
+    load = partial(load_split, data, BOXES, job.split, with_images=False)
     dataset = load(earlier=run_of_results(path, data))
     try:
         return dataset, _results_on(dataset, job.split, path)

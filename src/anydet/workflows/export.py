@@ -14,7 +14,6 @@ from anydet.config.data import check_size_keys, data_for, names_data, settle_dat
 from anydet.config.keys import StoredModelJob
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, load_dataset
-from anydet.data.loading.loaders import Loaders
 from anydet.data.splits.record import EarlierRun
 from anydet.data.transforms.canvases import canvas_for
 from anydet.deploy.export.check_images import check_images
@@ -27,19 +26,19 @@ from anydet.deploy.runtime.opening import is_export, open_export
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError, first_line
 from anydet.extras import require_for_exports
-from anydet.hardware.distributed.ranks import Ranks
-from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.models.layers.convolution import bake_convs
 from anydet.results import ExportResult
 from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.training.timeline import TrainerSettings
-from anydet.training.validation import ValidationModule
+from anydet.tracking.model_folder import save_mlflow_model
+from anydet.tracking.settings import TrackingSettings
+from anydet.tracking.tracker import start_tracking
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet.workflows.earlier_runs import run_of_checkpoint
-from anydet.workflows.evaluate import validate
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.scoring import log_splits, run_engine
 
+_MOST_SCORED_IMAGES = 500  # for MLflow; a larger set is left to `evaluate`
 _UNVERIFIED = (
     "This export is NOT verified: no detections were compared, or for INT8 none was right. Train "
     "for longer, or export with real images (data.root=) or a lower score_threshold."
@@ -56,6 +55,8 @@ class ExportJob(StoredModelJob):
     int8: bool = False
     int8_max_drop: float = fraction(0.02)  # of AP or top-1; past it the export fails
     calibration_images: int = positive(300)
+    log_model: bool = False  # also upload the export to MLflow, as a model that can be served
+    tracking: TrackingSettings = TrackingSettings()
 
     def check(self) -> None:
         if not self.checkpoint or is_export(Path(self.checkpoint)):
@@ -109,8 +110,37 @@ def export(invocation: Invocation) -> ExportResult:
         display.say()
         if report["verdict"] == "unverified":
             display.notes([_UNVERIFIED])
-        display.fields({"Export": (model := folder / exporter.writer.FILE_NAME)})
+        model = folder / exporter.writer.FILE_NAME
+        display.fields({"Export": model} | _track(exporter, model, dataset, invocation))
     return ExportResult(metrics=report, output_dir=folder, model=model)
+
+
+def _track(
+    exporter: "_Exporter", model: Path, dataset: Dataset | None, invocation: Invocation
+) -> dict[str, str]:
+    """Log the export as a model with its scores and its latency. Returns the line on MLflow."""
+    job, folder, engine = exporter.job, model.parent, exporter.engine
+    own, servable = engine.description, folder / "mlflow_model" if job.log_model else None
+    if servable:
+        save_mlflow_model(model, own.task, own.classes, servable)
+    if not job.tracking.enabled:
+        return {}
+    figures = exporter.report[own.weights]
+    if dataset and not job.int8 and len(dataset.splits["val"]) <= _MOST_SCORED_IMAGES:
+        scores = exporter.scores(engine, dataset)
+        exporter.display.fields({name: f"{value:.4f}" for name, value in scores.items()})
+        figures |= {f"val/{name}": value for name, value in scores.items()}
+        write_json(folder / "export.json", exporter.report)
+    scores = {name: value for name, value in figures.items() if name.startswith("val/")}
+    scores["milliseconds_per_image"] = figures["milliseconds"]["export"]
+    tags = {"device": engine.device} | ({"training_run": own.run_id} if own.run_id else {})
+    with start_tracking(job.tracking, folder, "export", tags, patient=True) as tracker:
+        tracker.log_params(invocation.config | {"output_dir": str(folder)})
+        tracker.log_artifact(folder / "export.json")
+        if dataset:
+            log_splits(tracker, dataset)
+        tracker.log_model(model, scores, 0, own.run_id, servable=servable)
+    return tracker.summary
 
 
 def _checkpoint_to_export(job: ExportJob, stored: Checkpoint) -> Checkpoint:
@@ -197,7 +227,7 @@ class _Exporter:
         path, weights = scratch / description.weights / self.writer.FILE_NAME, description.weights
         path.parent.mkdir()
         self.writer.save(graph, description, path)
-        engine = open_export(path, self.job.onnx_provider or "auto")
+        self.engine = engine = open_export(path, self.job.onnx_provider or "auto")
         result = compare(self.reference, engine, self.images)
         size = sum(file.stat().st_size for file in path.parent.iterdir())
         self.report[weights] = {**result.report(weights), "bytes": size, "device": engine.device}
@@ -215,17 +245,13 @@ class _Exporter:
             )
         return engine
 
-    def _scores(self, engine: Engine, dataset: Dataset) -> dict[str, float]:
-        own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
-        evaluator = own.task.evaluator(dataset.splits["val"], own.max_detections, "hotcoco")
-        module = ValidationModule(engine, evaluator, Ranks(), own.data)
-        loaders = Loaders(own.data, own.task)
-        scores = validate(module, loaders, cpu, TrainerSettings(), self.display)
-        names = ("bbox/AP", "segm/AP", "top1")
-        return {name: scores[f"val/{name}"] or 0.0 for name in names if f"val/{name}" in scores}
+    def scores(self, engine: Engine, dataset: Dataset) -> dict[str, float]:
+        """The main scores of an export on the validation set."""
+        module = run_engine(engine, dataset, "val", self.display)
+        return {name: module.scores[f"val/{name}"] or 0.0 for name in module.evaluator.main_scores}
 
     def _weigh_int8(self, before: Engine, after: Engine, dataset: Dataset) -> None:
-        old, new = self._scores(before, dataset), self._scores(after, dataset)
+        old, new = self.scores(before, dataset), self.scores(after, dataset)
         for weights, scores in (("fp32", old), ("int8", new)):
             self.report[weights] |= {f"val/{name}": value for name, value in scores.items()}
         self.display.fields({k: f"{old[k]:.4f} in fp32, {new[k]:.4f} in int8" for k in old})

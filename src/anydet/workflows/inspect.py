@@ -108,7 +108,7 @@ def inspect(invocation: Invocation) -> Result:
     task, limits = task or task_for_labels(first), (model or DetectorSettings()).limits
     try:
         match_to_model(
-            dataset, task, first.classes, limits.max_detections, model and model.proposals
+            dataset, task, first.classes, limits.max_detections, model.proposals if model else None
         )
     except UserError as error:
         dataset.stops.append(str(error))

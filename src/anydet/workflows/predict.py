@@ -1,50 +1,59 @@
-"""`anydet predict`: run a checkpoint or an export on images."""
+"""`anydet predict`: run a checkpoint or an export on images and videos."""
 
-import os
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-
-from PIL import Image
+from typing import Literal
 
 from anydet.bounds import fraction
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.keys import StoredModelJob
 from anydet.data.settings import DataSettings
+from anydet.deploy.outputs.pictures import Pictures
+from anydet.deploy.outputs.predicted import Predicted, Writer
+from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
+from anydet.deploy.outputs.tables import CocoResults, Tables
+from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine
-from anydet.deploy.runtime.inputs import load_image
+from anydet.deploy.runtime.frames import Frame, read_frames
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
-from anydet.deploy.runtime.predictor import batch_size_of, predict_images
+from anydet.deploy.runtime.predictor import USUAL_THRESHOLD, batch_size_of, predict_images
 from anydet.deploy.runtime.sources import find_images
-from anydet.display import describe_classes
-from anydet.errors import UserError, first_few, first_line
-from anydet.evaluation.coco_results import Result as Entry
-from anydet.meter import Meter
-from anydet.reports.drawing import Mark, draw, scored_name
+from anydet.display import Display, describe_classes
+from anydet.errors import UserError, first_few
 from anydet.results import Result
 from anydet.settings import parse_settings
-from anydet.storage.atomic import replacing
-from anydet.storage.cache import short_hash
-from anydet.storage.json_list import JsonList
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.storage.path_lengths import check_length
+from anydet.structures import Limits
 from anydet.workflows.invocation import Invocation
 
-_LONGEST_NAME = 230  # in bytes; a disk allows 255, and suffixes are still to come
+Tool = Literal["coco", "yolo", "labelme", "cvat", "label_studio"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictJob(StoredModelJob):
     """The keys of `anydet predict`."""
 
-    source: str | None = None  # an image, a folder or a glob
+    score_threshold: float | Literal["auto"] | None = None  # type: ignore[assignment]
+    source: str | None = None  # an image, a video, a folder or a glob
     accelerator: str = "auto"
     precision: str = "fp32"
     openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
     pictures: bool = True
-    picture_threshold: float = fraction(0.3)  # the lowest score that is drawn
+    picture_threshold: float | None = fraction(None)  # by default, what is counted is drawn
+    labels_as: Tool | None = None  # pre-labels: coco, yolo, labelme, cvat or label_studio
+
+    def check(self) -> None:
+        if not 0 <= (self.limits.score_threshold or 0) <= 1:
+            raise UserError(f"score_threshold={self.score_threshold} must be from 0 to 1, or auto.")
+
+    @property
+    def limits(self) -> Limits:
+        given = self.score_threshold
+        return Limits(None if isinstance(given, str) else given, self.max_detections)
 
 
 def _open(job: PredictJob, path: Path) -> Engine:
@@ -59,115 +68,121 @@ def _open(job: PredictJob, path: Path) -> Engine:
     return engine
 
 
-def _read_ahead(
-    root: Path, names: list[str], data: DataSettings, size: int
-) -> Iterator[list[tuple[str, Image.Image | UserError]]]:
-    """Yield batches. The next one is decoded while the caller works on this one."""
+@dataclass
+class _Source:
+    """The files to predict on, and how far their reading has come."""
 
-    def read(name: str) -> tuple[str, Image.Image | UserError]:
-        try:
-            return name, load_image(root / name, data)
-        except UserError as error:
-            return name, UserError(str(error))  # without the traceback, which holds pixels
+    root: Path
+    names: list[str]
+    done: int = 0
+    unreadable: dict[str, str] = field(default_factory=dict)
 
-    with ThreadPoolExecutor(min(size, 8)) as pool:
-        coming = pool.map(read, names[:size])
-        for start in range(size, len(names) + size, size):
-            ready, coming = list(coming), pool.map(read, names[start : start + size])
-            yield ready
+    def _frames(self, data: DataSettings) -> Iterator[tuple[str, Frame]]:
+        for name in self.names:
+            try:
+                yield from ((name, frame) for frame in read_frames(self.root / name, data))
+            except UserError as error:
+                self.unreadable[name] = str(error)
+            self.done += 1
 
-
-def _picture(
-    image: Image.Image, entries: list[Entry], names: tuple[str, ...], threshold: float
-) -> Image.Image:
-    if entries and "top" in entries[0]:
-        return draw(image, lines=[scored_name(**best) for best in entries[0]["top"][:3]])
-    marks = [
-        Mark(
-            entry["bbox"],
-            names.index(entry["category_name"]),
-            scored_name(entry["category_name"], entry["score"]),
-            entry.get("segmentation"),
-        )
-        for entry in entries
-        if entry["score"] >= threshold
-    ]
-    return draw(image, marks)
+    def batches(self, data: DataSettings, size: int) -> Iterator[list[tuple[str, Frame]]]:
+        """Yield batches. The next one is decoded while the caller works on this one."""
+        frames = self._frames(data)
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(list, islice(frames, size))
+            while batch := coming.result():
+                coming = reader.submit(list, islice(frames, size))
+                yield batch
 
 
-def _save_picture(picture: Image.Image, path: Path) -> None:
-    if len(name := os.fsencode(path.name)) > _LONGEST_NAME:
-        path = path.with_name(f"{name[:200].decode('utf-8', 'ignore')}-{short_hash(name)}")
-    try:
-        # The old suffix stays in the name, so that a.png and a.jpg do not meet.
-        while path.suffix.lower() not in (".jpg", ".jpeg") or path.exists():
-            path = path.with_name(f"{path.name}.jpg")
-        check_length(path, "Choose a shorter output_dir, or set pictures=false")
-        with replacing(path) as file:
-            picture.save(file, "JPEG", quality=90)
-    except OSError as error:
-        raise UserError(
-            f"{path} cannot be written: {error.strerror or first_line(error)}. Choose another "
-            "output_dir, or set pictures=false."
-        ) from error
+def _thresholds(job: PredictJob, own: Description) -> tuple[dict[str, float], str]:
+    """The score from which each class counts, and a sentence that says so."""
+    if (given := job.limits.score_threshold) is not None:
+        return dict.fromkeys(own.classes.names, given), f"{given:g}, as score_threshold says"
+    if stored := own.thresholds_by_name:
+        each = first_few([f"{name} {value:.2f}" for name, value in stored.items()], 6)
+        return stored, f"{each}; the best F1 in validation"
+    usual = dict.fromkeys(own.classes.names, USUAL_THRESHOLD)
+    return usual, f"{USUAL_THRESHOLD}, as the model has none of its own"
 
 
-def _write_predictions(
-    job: PredictJob, engine: Engine, root: Path, names: list[str], folder: Path, meter: Meter
-) -> tuple[Counter[str], dict[str, str]]:
-    """Return counts of the images, the predictions and the drawn ones; and the unreadable files."""
-    counts, unreadable = Counter[str](), dict[str, str]()
-    results, classes = JsonList(folder / "predictions.json"), engine.description.classes.names
-    for batch in _read_ahead(root, names, engine.description.data, batch_size_of(engine, None)):
-        unreadable |= {name: str(x) for name, x in batch if isinstance(x, UserError)}
-        images = {name: x for name, x in batch if isinstance(x, Image.Image)}
-        predictions = predict_images(engine, list(images.values()))
-        for (name, image), prediction in zip(images.items(), predictions, strict=True):
-            entries = prediction.to_coco()
-            results.extend({"image_id": name, "file_name": name, **entry} for entry in entries)
-            counts["predictions"] += len(entries)
-            counts["drawn"] += sum(
-                e["score"] >= job.picture_threshold or "top" in e for e in entries
-            )
-            if job.pictures:
-                picture = _picture(image, entries, classes, job.picture_threshold)
-                _save_picture(picture, folder / "pictures" / name)
-        counts["images"] += len(images)
-        meter.update(counts["images"] + len(unreadable))
-    return counts, unreadable
+def _predictions(
+    engine: Engine, source: _Source, thresholds: dict[str, float]
+) -> Iterator[Predicted]:
+    for batch in source.batches(engine.description.data, batch_size_of(engine, None)):
+        predictions = predict_images(engine, [frame.image for _, frame in batch])
+        for (name, frame), prediction in zip(batch, predictions, strict=True):
+            results = prediction.to_coco()
+            objects = [
+                x for x in results if "top" in x or x["score"] >= thresholds[x["category_name"]]
+            ]
+            yield Predicted(name, frame, results, objects)
 
 
 def predict(invocation: Invocation) -> Result:
-    """Run a model on the images that `source` names."""
+    """Run a model on the images and the videos that `source` names."""
     job, display = parse_settings(PredictJob, invocation.config), invocation.display
     if not (job.checkpoint and job.source):
-        raise UserError("predict needs checkpoint=FILE, and source=IMAGE, FOLDER or GLOB.")
-    root, names = find_images(job.source)
+        raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
+    source = _Source(*find_images(job.source))
     check_output_dir(job.output_dir, [job.source] if Path(job.source).is_dir() else [])
     engine = _open(job, Path(job.checkpoint).expanduser())
-    notes = check_size_keys(engine.description.data, invocation.overrides)
-    classes, images = (
-        describe_classes(engine.description.classes.names),
-        f"{len(names):,} in {root}",
-    )
+    own, notes = engine.description, check_size_keys(engine.description.data, invocation.overrides)
+    if job.labels_as and not own.task.has_boxes and job.labels_as not in FOR_CLASSIFIERS:
+        raise UserError(f"A classifier's pre-labels need labels_as={' or '.join(FOR_CLASSIFIERS)}.")
+    thresholds, explained = _thresholds(job, own)
+    header = {"Model": job.checkpoint, "Device": engine.device}
+    header["Classes"] = describe_classes(own.classes.names)
+    header["Images"] = f"{len(source.names):,} in {source.root}"
+
     with invocation.output_folder() as folder:
-        display.fields(
-            {"Model": job.checkpoint, "Device": engine.device, "Classes": classes, "Images": images}
-        )
+        display.fields(header | ({"Threshold": explained} if own.task.has_boxes else {}))
         display.notes([*invocation.notes, *notes])
-        with display.meter("images", len(names)) as meter:
-            counts, unreadable = _write_predictions(job, engine, root, names, folder, meter)
-        metrics = {name: counts[name] for name in ("images", "predictions")}
+        results = CocoResults(folder, objects_only=job.score_threshold == "auto")
+        tables = Tables(folder, own.classes.names)
+        pictures = Pictures(folder / "pictures", own.classes.names, job.picture_threshold)
+        writers: list[Writer] = [results, tables, *([pictures] if job.pictures else [])]
+        if job.labels_as:
+            writers.append(Prelabels(folder, source.root, job.labels_as, own.classes, thresholds))
+        images, full = 0, list[str]()
+        with ExitStack() as held, display.meter("images", len(source.names)) as meter:
+            for writer in writers:
+                held.callback(writer.close)
+            for predicted in _predictions(engine, source, thresholds):
+                for writer in writers:
+                    writer.add(predicted)
+                images, number = images + 1, predicted.frame.number
+                if len(predicted.objects) == own.max_detections and len(full) < 3:
+                    full.append(predicted.name)
+                meter.update(source.done, "" if number is None else f"frame {number}")
+
+        metrics = {"images": images, "predictions": results.count}
         write_json(folder / "metrics.json", metrics)
-        if unreadable:
-            write_json(folder / "unreadable.json", unreadable)
-            causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
-            if not counts["images"]:
-                raise UserError(f"{causes}. No image is left to predict on.")
-            display.notes([f"{len(unreadable)} skipped, all listed in unreadable.json: {causes}."])
-        if job.pictures and counts["predictions"] and not counts["drawn"]:
-            threshold = f"picture_threshold={job.picture_threshold}"
-            display.notes([f"No score reaches {threshold}, so none is drawn."])
-        found = f"{counts['predictions']:,} in {counts['images']:,} images"
-        display.fields({"Found": found, "Outputs": folder})
+        _report_unreadable(source.unreadable, images, folder, display)
+        if full:
+            limit = f"max_detections={own.max_detections}"
+            display.notes([f"The counts of {first_few(full)} stop at {limit}. Raise it."])
+        if job.pictures and results.count and not pictures.drawn:
+            given = job.picture_threshold
+            bar = "its threshold" if given is None else f"picture_threshold={given}"
+            display.notes([f"No score reaches {bar}, so none is drawn."])
+        found = f"{tables.totals.total():,} in {images:,} images"
+        if len(own.classes) > 1 and tables.totals:
+            found += (
+                f": {first_few([f'{n:,} {name}' for name, n in tables.totals.most_common()], 6)}"
+            )
+        labels = {"Pre-labels": f"{folder / 'labels'}; start with label_next.csv"}
+        display.fields({"Found": found, **(labels if job.labels_as else {}), "Outputs": folder})
     return Result(metrics=metrics, output_dir=folder)
+
+
+def _report_unreadable(
+    unreadable: dict[str, str], images: int, folder: Path, display: Display
+) -> None:
+    if not unreadable:
+        return
+    write_json(folder / "unreadable.json", unreadable)
+    causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
+    if not images:
+        raise UserError(f"{causes}. No image is left to predict on.")
+    display.notes([f"{len(unreadable)} skipped, all listed in unreadable.json: {causes}."])

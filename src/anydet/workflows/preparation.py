@@ -20,10 +20,9 @@ from anydet.data.settings import AugmentSettings, DataSettings
 from anydet.data.splits.record import EarlierRun
 from anydet.data.transforms.canvases import shared_canvas
 from anydet.data.transforms.tiles import has_large_objects
-from anydet.display import Display, describe_classes
+from anydet.display import describe_classes
 from anydet.errors import UserError
-from anydet.evaluation.coco_scores import Scorer, Scores
-from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.coco_scores import Scorer
 from anydet.hardware.distributed.cluster import cores_of_rank
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.ipex import check_ipex
@@ -261,17 +260,6 @@ def describe_run(
         "Classes": describe_classes(dataset.splits["train"].classes.names),
         "Images": f"{images}{' (held out)' if dataset.held_out else ''}; {dataset.format}",
     }
-
-
-def show_scores(
-    display: Display, scores: Scores, split: str, evaluator: Evaluator, dataset: Dataset
-) -> None:
-    """The table of a split's scores, and what its reader should know."""
-    scored, count, title = len(evaluator.outputs), len(evaluator.index), split
-    if 0 < scored < count:  # as by trainer.limit_val_batches
-        title = f"{split} (partial: {scored:,} of {count:,} images)"
-    display.scores({k.removeprefix(f"{split}/"): value for k, value in scores.items()}, title)
-    display.notes([*(evaluator.remarks() if scored else ()), *dataset.warnings(split)])
 
 
 def run_tags(dataset: Dataset, hardware: Hardware | None) -> dict[str, str]:

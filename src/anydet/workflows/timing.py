@@ -7,6 +7,7 @@ from itertools import islice
 from time import perf_counter
 from typing import NamedTuple
 
+import torch
 from lightning.fabric.utilities import move_data_to_device
 
 from anydet.config.schema import RecipeJob, TrainJob
@@ -62,7 +63,7 @@ def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks)
         batch = move_data_to_device(on_host, hardware.device)
         with precision.forward_context():
             losses = module.model(batch)
-        sum(losses.values()).backward()
+        torch.stack(list(losses.values())).sum().backward()
         module.optimizer.step()
         module.optimizer.zero_grad()
         steps.append(clock() - started)

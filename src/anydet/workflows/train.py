@@ -25,7 +25,6 @@ from anydet.redaction import without_credentials
 from anydet.results import TrainResult
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
-from anydet.tracking.model_folder import save_mlflow_model
 from anydet.tracking.provenance import in_sweep
 from anydet.tracking.tracker import Tracker, check_store, start_tracking
 from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
@@ -46,7 +45,9 @@ from anydet.workflows.auto.choices import Choice
 from anydet.workflows.auto.settling import settle
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.scoring import log_splits
 from anydet.workflows.timing import fit_to_budget, time_job
+from anydet.workflows.training_results import Closing
 
 _LENGTH_WINS = "budget_minutes does not set the length beside trainer.max_steps or max_epochs."
 
@@ -110,6 +111,7 @@ def train_on(
             started = start_tracking(job.tracking, folder, "train", tags, run_id, in_sweep())
             tracker = held.enter_context(started)
             _log_start(job, dataset.report(), folder, tracker, loggers, bool(budget))
+            log_splits(tracker, dataset)
             if dataset.held_out:
                 write_split(folder, dataset)
         module.template = replace(module.template, run_id=tracker.run_id)
@@ -160,8 +162,9 @@ def train_on(
         if is_first and budget:
             tracker.log_params({"trainer": _length_keys(timeline)})
             tracker.log_artifact(folder / "config.yaml")
+        closing = Closing(job, dataset, best, folder, tracker, display)
         if is_first:
-            metrics = _write_results(job, module, metrics, best.path, folder, tracker)
+            metrics = closing.write(metrics)
         result = TrainResult(
             metrics=metrics,
             output_dir=folder,
@@ -169,8 +172,7 @@ def train_on(
             best_checkpoint=best.path,
             run_id=tracker.run_id,
         )
-        preparation.show_scores(display, module.scores, "val", module.evaluator, dataset)
-        _show_summary(job, result, tracker, display)
+        closing.summarise(result)
     return result
 
 
@@ -224,7 +226,7 @@ def _log_start(
     loggers: Sequence[Logger],
     may_refit: bool,
 ) -> None:
-    config = job.as_config() | {"output_dir": str(folder)}
+    config: dict[str, Any] = job.as_config() | {"output_dir": str(folder)}
     if may_refit:  # a parameter cannot change, so these are logged at the end
         del config["trainer"]["max_steps"], config["trainer"]["earlier_lengths"]
     tracker.log_params(config)
@@ -250,38 +252,3 @@ def _progress(
     if job.trainer.enable_progress_bar and not any(isinstance(c, ProgressBar) for c in users):
         return [ValidationProgress(display), TrainingProgress(display, losses, shown=True)]
     return [TrainingProgress(display, losses, shown=False)]
-
-
-def _write_results(
-    job: TrainJob,
-    module: TrainingModule,
-    metrics: dict[str, Any],
-    best: Path,
-    folder: Path,
-    tracker: Tracker,
-) -> dict[str, Any]:
-    """Return the content of metrics.json, which includes the report's figures."""
-    write_json(folder / "metrics.json", metrics)  # first, so that no report can cost a result
-    if job.report and module.evaluator.outputs:
-        metrics = metrics | job.task.write_report(module.evaluator, folder / "report")
-        tracker.log_artifact(folder / "report")
-    totals = {k: v for k, v in metrics.items() if k.startswith(("best/", "report/", "train/steps"))}
-    tracker.log_metrics(totals, metrics["train/steps"])
-    tracker.log_artifact(write_json(folder / "metrics.json", metrics))
-    if job.log_model:
-        classes = module.template.classes
-        tracker.log_artifact(save_mlflow_model(best, job.task, classes, folder / "model"))
-    return metrics
-
-
-def _show_summary(job: TrainJob, result: TrainResult, tracker: Tracker, display: Display) -> None:
-    fields = {
-        "Speed": f"{result.metrics['train/images_per_second']:.2f} images per second",
-        "Outputs": result.output_dir,
-        "Best": f"{result.best_checkpoint} (step {result.metrics['best/step']})",
-    }
-    if job.log_model:
-        fields["Model"] = (
-            f"runs:/{result.run_id}/model" if result.run_id else result.output_dir / "model"
-        )
-    display.fields(fields | tracker.summary)

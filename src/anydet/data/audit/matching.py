@@ -61,9 +61,10 @@ def match_to_model(
     classes: LabelMap,
     max_detections: int | None,
     proposals: int | None = None,
+    trains: bool = True,
 ) -> None:
     """Put every split on the model's labels, followed by any classes that only the split has."""
-    if "train" in dataset.splits:
+    if "train" in dataset.splits and trains:
         _check_trainable(dataset, task)
     for split, index in dataset.splits.items():
         findings, is_extra = dataset.findings_of(split), split == "test" and len(dataset.splits) > 1
@@ -77,7 +78,9 @@ def match_to_model(
                 "classes with data.class_map={old:new}."
             )
         index = dataset.splits[split] = _on_classes(index, classes)
-        if "train" not in dataset.splits:  # or else the splits have been compared already
+        if (
+            "train" not in dataset.splits or not trains
+        ):  # or else the splits have been compared already
             untrained = np.unique(index.labels[index.labels >= len(classes)])
             findings.note(Problem.UNTRAINED_CLASS, *(index.classes.names[n] for n in untrained))
         if task.has_masks:

@@ -29,6 +29,7 @@ class CheckpointEngine(Engine):
             checkpoint.model.limits.score_threshold,
             run_id=checkpoint.run_id,
             split=checkpoint.split,
+            thresholds=checkpoint.thresholds,
         )
 
     def predict(self, batch: Batch) -> Output:

@@ -31,6 +31,7 @@ class Description(Settings):
     weights: Literal["fp32", "fp16", "int8"] = "fp32"
     run_id: str | None = None  # of the training, in MLflow
     split: str | None = None  # a `SplitRecord` as text; the first release stored none
+    thresholds: tuple[float, ...] | None = None  # per class, with the best F1 in validation
 
     @property
     def task(self) -> Task:
@@ -41,6 +42,13 @@ class Description(Settings):
     def limits(self) -> Limits:
         """What is reported per image."""
         return Limits(self.score_threshold, self.max_detections)
+
+    @property
+    def thresholds_by_name(self) -> dict[str, float] | None:
+        """Each class's best threshold, if training has stored them."""
+        return (
+            dict(zip(self.classes.names, self.thresholds, strict=True)) if self.thresholds else None
+        )
 
     @property
     def input_size(self) -> tuple[int, int]:

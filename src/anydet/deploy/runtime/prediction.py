@@ -1,8 +1,10 @@
 """What a model says about one image."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from anydet.data.transforms.canvases import Size
@@ -54,6 +56,19 @@ class Prediction:
         for whole, (window, top, left) in zip(masks, windows, strict=True):
             whole[top : top + window.shape[0], left : left + window.shape[1]] = window
         return masks
+
+    def above(self, threshold: float | Mapping[str, float]) -> "Prediction":
+        """The detections whose scores reach `threshold`, which may be given by class name.
+
+        A classifier's prediction stays as it is.
+        """
+        if not isinstance(self._found, Detections):
+            return self
+        by_name = (
+            threshold if isinstance(threshold, Mapping) else dict.fromkeys(self.names, threshold)
+        )
+        kept = torch.from_numpy(self.scores >= np.array([by_name[name] for name in self.names]))
+        return Prediction(self._found.map(lambda field: field[kept]), self.size, self._classes)
 
     def to_coco(self) -> list[dict[str, Any]]:
         """Return this image's entries of predictions.json, without an `image_id`."""

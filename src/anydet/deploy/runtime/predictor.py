@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from PIL import Image
 
@@ -14,6 +15,8 @@ from anydet.deploy.runtime.opening import open_engine
 from anydet.deploy.runtime.prediction import Prediction
 from anydet.evaluation.by_tiles import TiledDetector
 from anydet.structures import LabelMap, Limits
+
+USUAL_THRESHOLD = 0.3  # for a model that has none of its own
 
 
 def _by_tiles(detector: TiledDetector, image: Image.Image, classes: LabelMap) -> Prediction:
@@ -59,7 +62,8 @@ class Predictor:
         device: for a checkpoint, an accelerator such as "xpu"; for ONNX, a provider such as
             "cuda" or "directml"; for OpenVINO, "CPU", "GPU" or "NPU"
         precision: "fp32", "bf16", "fp16" or "auto"
-        score_threshold, max_detections: replace a detector's own; an export's can only tighten
+        score_threshold, max_detections: replace a detector's own; an export's can only tighten.
+            The threshold "auto" is each class's best one from training, or else 0.3
     """
 
     def __init__(
@@ -68,11 +72,13 @@ class Predictor:
         *,
         device: str = "auto",
         precision: str = "fp32",
-        score_threshold: float | None = None,
+        score_threshold: float | Literal["auto"] | None = None,
         max_detections: int | None = None,
     ) -> None:
         file = Path(path).expanduser()
-        self._engine = open_engine(file, device, precision, Limits(score_threshold, max_detections))
+        self._auto = score_threshold == "auto"
+        limits = Limits(None if score_threshold == "auto" else score_threshold, max_detections)
+        self._engine = open_engine(file, device, precision, limits)
 
     @property
     def device(self) -> str:
@@ -83,6 +89,11 @@ class Predictor:
     def class_names(self) -> tuple[str, ...]:
         """The name of each label."""
         return self._engine.description.classes.names
+
+    @property
+    def thresholds(self) -> dict[str, float] | None:
+        """Each class's score threshold with the best F1 in validation; None if it has none."""
+        return self._engine.description.thresholds_by_name
 
     def predict(self, image: ImageInput) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image, or uint8 [height, width, 3] in RGB."""
@@ -96,4 +107,5 @@ class Predictor:
             raise TypeError("predict_many takes several images; predict takes one")
         loaded = (load_image(image, self._engine.description.data) for image in images)
         while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
-            yield from predict_images(self._engine, batch)
+            for each in predict_images(self._engine, batch):
+                yield each.above(self.thresholds or USUAL_THRESHOLD) if self._auto else each

@@ -1,20 +1,21 @@
-"""The image files that `source=` names."""
+"""The image and video files that `source=` names."""
 
 import glob
 import os
 from pathlib import Path
 
 from anydet.data.discovery.tree import Tree
+from anydet.deploy.runtime.frames import VIDEO_SUFFIXES
 from anydet.errors import UserError
 from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 from anydet.storage.path_lengths import check_length
 
+_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
 
 def _images_under(root: Path) -> list[Path]:
     folders = Tree(root).folders.items()
-    return [
-        folder / n for folder, names in folders for n in names if suffix_of(n) in IMAGE_SUFFIXES
-    ]
+    return [folder / n for folder, names in folders for n in names if suffix_of(n) in _SUFFIXES]
 
 
 def find_images(source: str) -> tuple[Path, list[str]]:
@@ -29,9 +30,9 @@ def find_images(source: str) -> tuple[Path, list[str]]:
         root = next(parent for parent in path.parents if parent.is_dir())
         pattern = str(path.relative_to(root))
         if not any(character in pattern for character in "*?["):
-            raise UserError(f"source={source} does not exist. Give an image, a folder or a glob.")
+            raise UserError(f"source={source} does not exist. Give a file, a folder or a glob.")
         matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-        images = [file for file in matches if suffix_of(file.name) in IMAGE_SUFFIXES]
+        images = [file for file in matches if suffix_of(file.name) in _SUFFIXES]
         for file in images:
             check_length(file, "Move the images to a shorter folder")
         files = [file for file in images if file.is_file()]

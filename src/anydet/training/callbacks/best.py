@@ -1,13 +1,18 @@
 """Keeping the best checkpoint, and stopping when no better one comes."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from anydet.storage.atomic import replacing
 from anydet.training.callbacks.checkpointing import write_checkpoint
 from anydet.training.module import TrainingModule
+
+_OUTPUTS = ".best_outputs"  # in the run's folder, so that a resumed run can report on them too
 
 
 @dataclass
@@ -42,6 +47,22 @@ class BestCheckpoint(Callback):
         if improved or score == state.best_score:  # of two equals, the one that trained longer
             state.best_score, state.best_step = score, trainer.global_step
             write_checkpoint(self.module, self.path, resumable=False)
+            self.module.ranks.on_rank_zero(self._keep_outputs)
+
+    def _stamp(self) -> str:
+        return f"{self.state.best_step} {self.module.evaluator.index.fingerprint()}"
+
+    def _keep_outputs(self) -> None:
+        content = msgspec.msgpack.encode((self._stamp(), self.module.evaluator.outputs))
+        with suppress(OSError), replacing(self.path.parents[1] / _OUTPUTS) as file:
+            file.write(content)
+
+    def outputs(self) -> dict[int, Any] | None:
+        """What the best checkpoint gave on the validation set, unless that set has changed."""
+        with suppress(OSError, msgspec.DecodeError):
+            stamp, outputs = msgspec.msgpack.decode((self.path.parents[1] / _OUTPUTS).read_bytes())
+            return outputs if stamp == self._stamp() else None
+        return None
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         """Without validation, the latest weights count as the best."""

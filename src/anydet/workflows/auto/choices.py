@@ -39,7 +39,7 @@ class Choices:
     """
 
     def __init__(self, config: dict[str, Any], overrides: Iterable[str]) -> None:
-        self.config = copy.deepcopy(config) | {"auto_settings": False}
+        self.config: dict[str, Any] = copy.deepcopy(config) | {"auto_settings": False}
         self.made: list[Choice] = []
         neutral = dict(flatten(Composer("train").compose(["experiment=auto"])[0]))
         self._given = {key_of(each) for each in overrides}

@@ -20,7 +20,9 @@ from anydet.errors import UserError
 SHAPE_KEYS = frozenset(("x", "points", "rle", "imageDataURL", "sequence", "vertices"))
 
 _FULL = re.compile(r'"(result|drafts)"\s*:\s*\[')
-_FULL_TOO = re.compile(r'"(from_name|original_width|was_cancelled|file_upload|completed_by)"\s*:')
+_FULL_TOO = re.compile(
+    r'"(from_name|original_width|was_cancelled|file_upload|completed_by|model_version)"\s*:'
+)
 _MINIMAL = re.compile(
     r'"annotation_id"\s*:|"(rectangle|polygon|ellipse|brush)labels"\s*:|"format"\s*:\s*"rle"'
 )
@@ -57,8 +59,15 @@ def _image_of(data: dict[str, Any]) -> str:
     return images[0]
 
 
+def _our_predictions(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of a file that `predict` wrote for import. An export's predictions are never read."""
+    return [each for each in task.get("predictions") or () if each.get("model_version") == "anydet"]
+
+
 def _full_task(path: Path, number: int, task: dict[str, Any]) -> Task:
     annotations = task.get("annotations") or task.get("completions") or ()
+    if "annotations" not in task and (own := _our_predictions(task)):
+        annotations = own
     done = [a for a in annotations if not (a.get("was_cancelled") or a.get("skipped"))]
 
     def rank(annotation: dict[str, Any]) -> tuple[bool, str]:

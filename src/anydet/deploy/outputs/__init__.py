@@ -1,0 +1,1 @@
+"""What `predict` writes: tables, pictures, videos and pre-labels."""

@@ -1,0 +1,27 @@
+"""One image with its prediction, as every writer of `predict` gets it."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from anydet.deploy.runtime.frames import Frame
+from anydet.evaluation.coco_results import Result
+
+
+class Predicted(NamedTuple):
+    """A photo or a frame, and its entries of predictions.json."""
+
+    name: str  # its file's path within the source
+    frame: Frame
+    results: list[Result]  # all that the model reports
+    objects: list[Result]  # those that reach their threshold; a classifier's one answer
+
+
+class Writer(ABC):
+    """Writes one kind of output, image by image, so that its memory does not grow with them."""
+
+    @abstractmethod
+    def add(self, predicted: Predicted) -> None:
+        """Take the next image."""
+
+    def close(self) -> None:  # noqa: B027
+        """Finish the files. This is called after an error or a Ctrl-C too."""

@@ -1,0 +1,55 @@
+"""counts.csv, objects.csv and predictions.json."""
+
+from collections import Counter
+from pathlib import Path
+
+from pycocotools import mask as mask_codec
+
+from anydet.deploy.outputs.predicted import Predicted, Writer
+from anydet.reports.files import append_csv, write_csv
+from anydet.storage.json_list import JsonList
+
+_PLACE = ("file_name", "frame", "time")
+
+
+class Tables(Writer):
+    """A row for each image, and a row for each object. `totals` has the objects of each class."""
+
+    def __init__(self, folder: Path, names: tuple[str, ...]) -> None:
+        self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
+        self.totals = Counter[str]()
+        columns = [f"class {name}" if name in (*_PLACE, "total") else name for name in names]
+        write_csv(self.counts, (*_PLACE, "total", *columns))
+        write_csv(
+            self.objects, (*_PLACE, "class", "score", "x", "y", "width", "height", "mask_area")
+        )
+
+    def add(self, predicted: Predicted) -> None:
+        name, (_, number, time), _, objects = predicted
+        place = name, number, None if time is None else round(time, 3)
+        counts = Counter(each["category_name"] for each in objects)
+        self.totals += counts
+        append_csv(self.counts, [(*place, len(objects), *(counts[name] for name in self.names))])
+        rows = []
+        for each in objects:
+            area = int(mask_codec.area(each["segmentation"])) if "segmentation" in each else None
+            box = each.get("bbox", [None] * 4)
+            rows.append((*place, each["category_name"], round(each["score"], 4), *box, area))
+        append_csv(self.objects, rows)
+
+
+class CocoResults(Writer):
+    """predictions.json, with all results or with the `objects_only`. `count` is their number."""
+
+    def __init__(self, folder: Path, objects_only: bool) -> None:
+        self.file, self.objects_only = JsonList(folder / "predictions.json"), objects_only
+        self.count = 0
+
+    def add(self, predicted: Predicted) -> None:
+        name, (_, number, time), results, objects = predicted
+        place: dict[str, object] = {"image_id": name, "file_name": name}
+        if number is not None:
+            place |= {"image_id": f"{name}#{number}", "frame": number, "time": time}
+        entries = objects if self.objects_only else results
+        self.file.extend(place | entry for entry in entries)
+        self.count += len(entries)

@@ -1,0 +1,63 @@
+"""A mask as polygons."""
+
+from typing import Any
+
+import contourpy
+import numpy as np
+
+from anydet.data.run_lengths import decode_columns, parse_counts
+from anydet.evaluation.pasting import Window
+
+
+def mask_window(mask: dict[str, Any]) -> Window | None:
+    """The part of COCO's run-length `mask` that holds its pixels, or None if it has none."""
+    height, runs = mask["size"][0], parse_counts(mask["counts"])
+    ends = np.cumsum(runs)
+    starts, ends = ends[:-1:2][runs[1::2] > 0], ends[1::2][runs[1::2] > 0]
+    if not len(starts):
+        return None
+    left, right = int(starts[0] // height), int(-(-ends[-1] // height))
+    columns = decode_columns(runs, height, left, right)
+    top, bottom = np.flatnonzero(columns.any(1))[[0, -1]].tolist()
+    return columns[top : bottom + 1] > 0, top, left
+
+
+def _area(points: np.ndarray) -> float:
+    x, y = points.T
+    return abs(float(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2
+
+
+def _simplified(ring: np.ndarray) -> np.ndarray:
+    """A closed ring [n, 2] with fewer points, for a person to edit. Small ones keep more."""
+    from matplotlib.path import Path  # only pre-labels need it
+
+    path = Path(ring)
+    path.should_simplify, path.simplify_threshold = True, min(1.5, _area(ring) ** 0.5 / 40)
+    points = np.array(path.cleaned(simplify=True).vertices)[:-1]  # without the mark of its end
+    distinct = points[np.abs(points - np.roll(points, 1, 0)).max(1) > 1e-6]
+    return distinct if len(distinct) >= 3 else ring[:-1]
+
+
+def polygons_of(mask: dict[str, Any]) -> list[np.ndarray]:
+    """The outline [n, 2] of each part of a mask, the largest first. Holes are filled."""
+    if not (window := mask_window(mask)):
+        return []
+    pixels, top, left = window
+    generator = contourpy.contour_generator(
+        z=np.pad(pixels, 1).astype(float), fill_type="OuterOffset"
+    )
+    filled: Any = generator.filled(0.5, 2)
+    rings = [each[: ends[1]] for each, ends in zip(*filled, strict=True)]
+    corner = np.array([left, top]) - 0.5  # the padding is a pixel, and a pixel's centre half of one
+    return [_simplified(ring + corner) for ring in sorted(rings, key=_area, reverse=True)]
+
+
+def as_one_polygon(parts: list[np.ndarray]) -> np.ndarray:
+    """Parts joined by bridges without width, for formats that give an object one polygon."""
+    whole = parts[0]
+    for part in parts[1:]:
+        distances = np.linalg.norm(whole[:, None] - part, axis=2)
+        start, entry = np.unravel_index(distances.argmin(), distances.shape)
+        detour = np.concatenate((part[entry:], part[: entry + 1]))
+        whole = np.concatenate((whole[: start + 1], detour, whole[start:]))
+    return whole

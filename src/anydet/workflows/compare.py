@@ -1,0 +1,155 @@
+"""`anydet compare`: is the second model better than the first?"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from rich.table import Table
+
+from anydet.data.dataset import Dataset
+from anydet.data.splits.record import SplitRecord, identities
+from anydet.display import Display
+from anydet.errors import UserError, first_few, first_line
+from anydet.evaluation.comparison import Difference, paired_difference
+from anydet.evaluation.evaluator import Evaluator
+from anydet.reports.files import write_csv
+from anydet.results import Result
+from anydet.settings import parse_settings
+from anydet.storage.outputs import check_output_dir, write_json
+from anydet.tasks import Task
+from anydet.workflows.invocation import Invocation
+from anydet.workflows.scoring import load_split, run_engine
+from anydet.workflows.stored_models import SplitJob, StoredModel, open_model
+
+_DRAWN_IMAGES, _SHOWN_CLASSES = 8, 20
+_VERDICTS = {
+    "better": "The second model is better.",
+    "worse": "The second model is worse.",
+    "undecided": "These images cannot tell the two models apart.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareJob(SplitJob):
+    """The keys of `anydet compare`."""
+
+    runs: tuple[str, ...] = ()  # two output folders, checkpoints or exports: [first,second]
+    split: Literal["val", "test"] = "val"  # or test; of the second's data, unless data.* is given
+
+    def check(self) -> None:
+        if len(self.runs) != 2:
+            raise UserError("compare needs runs=[FIRST,SECOND]: two runs, checkpoints or exports.")
+
+
+def _record_of(model: StoredModel) -> SplitRecord:
+    """What a model has trained on. The first release stored no record, so its data is read."""
+    if model.earlier.record:
+        return model.earlier.record
+    then = model.earlier.data
+    if then.format == "synthetic":
+        return SplitRecord.empty()
+    try:
+        train = load_split(then, model.engine.description.task, "train", model.earlier)
+    except UserError as error:
+        raise UserError(
+            f"{model.path} stores no split, and its training data cannot be read to tell which "
+            f"images it has seen: {first_line(error)}. Restore that data, or use evaluate."
+        ) from error
+    trained = identities(train.kinship("train"))
+    return SplitRecord(trained, trained[:0])
+
+
+def _unseen(
+    dataset: Dataset, split: str, models: list[StoredModel]
+) -> tuple[np.ndarray, list[str]]:
+    """The rows of the images that neither model has trained on, and a note on the others."""
+    index, seen = dataset.splits[split], np.zeros(len(dataset.splits[split]), bool)
+    for model in models if dataset.format != "synthetic" else ():
+        seen |= _record_of(model).sides(identities(dataset.kinship(split)))[0]
+    examples = first_few([index.file(row) for row in np.flatnonzero(seen)[:4]])
+    if seen.all():
+        raise UserError(
+            f"One of the models has trained on each of the {len(index):,} {split} images, such as "
+            f"{examples}.\nGive images that both have not seen, with data.root or split=test."
+        )
+    note = (
+        f"{seen.sum():,} images are refused, as one of the models has trained on them: {examples}."
+    )
+    return np.flatnonzero(~seen), [note] if seen.any() else []
+
+
+def _scored(
+    model: StoredModel, dataset: Dataset, split: str, rows: np.ndarray, display: Display
+) -> Evaluator:
+    """Each side has its own preprocessing and its own labels for the classes."""
+    data = replace(model.data, class_map=dataset.settings.class_map)
+    own_range = data.pixel_range if isinstance(data.pixel_range, tuple) else None
+    index = replace(dataset.splits[split].select_images(rows), pixel_range=own_range)
+    own = Dataset(data, model.earlier, dataset.format, dataset.root, {split: index})
+    return run_engine(model.engine, own, split, display).evaluator
+
+
+def _write_changes(folder: Path, task: Task, first: Evaluator, second: Evaluator) -> None:
+    """List the images by how much their number of mistakes has changed, and draw the first."""
+    before, after = first.mistakes_by_image(), second.mistakes_by_image()
+    change = after - before
+    rows = np.argsort(-np.abs(change), kind="stable")[: np.count_nonzero(change)].tolist()
+    table = ([first.index.file(row), before[row], after[row], change[row]] for row in rows)
+    header = "file_name", "mistakes of the first", "mistakes of the second", "change"
+    write_csv(folder / "changed_images.csv", header, table)
+    if rows:
+        picture = task.draw_changes(first, second, rows[:_DRAWN_IMAGES])
+        picture.save(folder / "changed_images.jpg", quality=88)
+
+
+def _show(
+    display: Display, metric: str, overall: Difference, classes: dict[str, Difference]
+) -> None:
+    table = Table(
+        metric, "first", "second", "difference", "95% interval", "", box=None, pad_edge=False
+    )
+    largest = sorted(classes.items(), key=lambda pair: -abs(pair[1].difference))[:_SHOWN_CLASSES]
+    for name, each in [("all classes", overall), *(largest if len(classes) > 1 else ())]:
+        scores, bounds = (f"{x:.3f}" for x in each[:2]), f"{each.low:+.3f} to {each.high:+.3f}"
+        table.add_row(name, *scores, f"{each.difference:+.3f}", bounds, each.verdict)
+    display.say()
+    display.say(table)
+    display.say(f"\n{_VERDICTS[overall.verdict]}")
+    display.say("The interval is over images. Another seed can change a model by as much again.\n")
+
+
+def compare(invocation: Invocation) -> Result:
+    """Score two models on the images that neither has trained on, and weigh the difference."""
+    job, display = parse_settings(CompareJob, invocation.config), invocation.display
+    first, second = models = [open_model(place, job) for place in job.runs]
+    task = second.engine.description.task
+    if first.engine.description.task.has_boxes != task.has_boxes:
+        raise UserError(f"{first.path} and {second.path} are a detector and a classifier.")
+    check_output_dir(job.output_dir, second.data.places)
+    dataset = load_split(second.data, task, job.split, second.earlier)
+    rows, notes = _unseen(dataset, job.split, models)
+
+    with invocation.output_folder() as folder:
+        place = dataset.settings.root or dataset.format
+        images = f"{len(rows):,} {job.split}, of {place}"
+        display.fields({"First": first.path, "Second": second.path, "Images": images})
+        display.notes([*invocation.notes, *dataset.notes(), *notes])
+        before, after = (_scored(model, dataset, job.split, rows, display) for model in models)
+        metric = [name for name in after.main_scores if name in before.main_scores][-1]
+        overall, classes = paired_difference(before, after, metric)
+        if overall is None:
+            raise UserError(f"The {job.split} images have no objects, so there is no score.")
+        content = {
+            "runs": [str(model.path) for model in models],
+            "metric": metric,
+            "images": len(rows),
+            "refused_images": len(dataset.splits[job.split]) - len(rows),
+            **overall.as_dict(),
+            "classes": {name: each.as_dict() for name, each in classes.items()},
+        }
+        write_json(folder / "comparison.json", content)
+        _show(display, metric, overall, classes)
+        _write_changes(folder, task, before, after)
+        display.fields({"Outputs": folder})
+    return Result(metrics=content, output_dir=folder)

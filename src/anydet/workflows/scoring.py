@@ -1,0 +1,144 @@
+"""Scoring a trained model on a split, and telling the result. Several commands do that."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anydet.data.audit.matching import match_to_model
+from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
+from anydet.data.loading.loaders import Loaders
+from anydet.data.reading.class_mapping import mapped_classes
+from anydet.data.settings import DataSettings
+from anydet.data.splits.record import EarlierRun
+from anydet.deploy.runtime.engine import Engine
+from anydet.display import Display
+from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.merged_classes import relabelled
+from anydet.evaluation.names import metric_safe
+from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
+from anydet.structures import LabelMap
+from anydet.tasks import Task
+from anydet.tracking.tracker import Tracker
+from anydet.training.callbacks.progress import ValidationProgress
+from anydet.training.timeline import TrainerSettings
+from anydet.training.trainer import build_trainer, lightning_errors
+from anydet.training.validation import ValidationModule
+
+
+class RelabellingModule(ValidationModule):
+    """Scores a model whose classes `data.class_map` may have merged into the new `labels`."""
+
+    def __init__(self, labels: Tensor | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.labels = labels
+
+    def validation_step(self, batch: Any, batch_idx: int) -> Any:
+        output = super().validation_step(batch, batch_idx)
+        return output if self.labels is None else relabelled(output, self.labels)
+
+
+def load_split(
+    data: DataSettings, task: Task, split: str, earlier: EarlierRun | None, with_images: bool = True
+) -> Dataset:
+    """One split alone. The training split comes without the images that were held out from it."""
+    splits = ("train", "val") if split == "train" else (split,)
+    dataset = load_dataset(data, task, splits, with_images, earlier=earlier)
+    dataset.keep_only(split)
+    return dataset
+
+
+def put_on_classes(
+    dataset: Dataset, task: Task, classes: LabelMap, max_detections: int | None
+) -> Tensor | None:
+    """Put the data on a model's classes. Returns its new labels, if some have been merged."""
+    mapped, labels = mapped_classes(classes, renaming_of_model(dataset, classes))
+    match_to_model(dataset, task, mapped, max_detections, trains=False)
+    return torch.from_numpy(labels) if len(mapped) < len(classes) else None
+
+
+def validate(
+    module: ValidationModule,
+    loaders: Loaders,
+    hardware: Hardware,
+    settings: TrainerSettings,
+    display: Display,
+    folder: Path | None = None,
+) -> Scores:
+    """Run the validation loop once over the split of the module's evaluator."""
+    progress = [ValidationProgress(display)] if settings.enable_progress_bar else []
+    trainer = build_trainer(hardware, settings, progress, folder=folder)
+    with lightning_errors():
+        trainer.validate(module, loaders.evaluation(module.evaluator.index), verbose=False)
+    return module.scores
+
+
+def run_engine(engine: Engine, dataset: Dataset, split: str, display: Display) -> ValidationModule:
+    """Score a checkpoint or an export on one device. The module has the scores and the outputs."""
+    own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
+    labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)
+    evaluator = own.task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
+    module = RelabellingModule(labels, engine, evaluator, Ranks(), own.data, split)
+    validate(
+        module, Loaders(own.data, own.task, engine.full_batches), cpu, TrainerSettings(), display
+    )
+    return module
+
+
+def _describe_thresholds(scores: Scores) -> str:
+    each = [
+        value for name, value in scores.items() if name.startswith("class_threshold/") and value
+    ]
+    low, high = f"{min(each):.2f}", f"{max(each):.2f}"
+    return f"a score threshold of {low}" if low == high else f"score thresholds of {low} to {high}"
+
+
+def show_scores(
+    display: Display, scores: Scores, split: str, evaluator: Evaluator, dataset: Dataset
+) -> None:
+    """The table of a split's scores, and what its reader should know."""
+    scored, count, title = len(evaluator.outputs), len(evaluator.index), split
+    if 0 < scored < count:  # as by trainer.limit_val_batches
+        title = f"{split} (partial: {scored:,} of {count:,} images)"
+    scores = {name.removeprefix(f"{split}/"): value for name, value in scores.items()}
+    apart = [f"{name}_{end}" for name in evaluator.main_scores for end in ("low", "high")]
+    display.scores(
+        {k: v for k, v in scores.items() if k not in (*apart, "precision", "recall")}, title
+    )
+    for name in evaluator.main_scores:
+        if (low := scores.get(f"{name}_low")) is not None:
+            bounds = f"{low:.3f} to {scores[f'{name}_high']:.3f}"
+            display.say(f"{name} is {scores[name]:.3f}, with a 95% interval of {bounds}.")
+    if scores.get("precision") is not None:
+        display.say(
+            f"Its precision is {scores['precision']:.3f} and its recall {scores['recall']:.3f}, at "
+            f"{_describe_thresholds(scores)}, which predict will use."
+        )
+    display.say()
+    display.notes([*(evaluator.remarks() if scored else ()), *dataset.warnings(split)])
+
+
+def log_class_scores(tracker: Tracker, scores: Scores, evaluator: Evaluator) -> None:
+    """Log a table with a row for each class, which has the class's own name."""
+    names = evaluator.index.classes.names
+    figures = dict.fromkeys(key.rpartition("/")[0] for key in scores if "class_" in key)
+    table: dict[str, list[Any]] = {"class": list(names)}
+    for figure in figures:
+        column = figure.replace("class_", "").replace("/", " ")
+        table[column] = [scores.get(f"{figure}/{name}") for name in metric_safe(names)]
+    tracker.log_table("class_scores", table)
+
+
+def log_splits(tracker: Tracker, dataset: Dataset) -> None:
+    """Log each split as a dataset. Its digest changes with the images and the labels."""
+    root = dataset.settings.root
+    for split, index in dataset.splits.items():
+        paths = dataset.settings.paths(split).label_places
+        source = root or next(iter(paths), dataset.format)
+        profile = {"images": len(index), "objects": len(index.labels), **asdict(index.classes)}
+        name = f"{Path(source.partition('?')[0]).name}-{split}"
+        tracker.log_dataset(split, name, index.fingerprint(), source, profile)
