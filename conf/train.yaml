@@ -49,7 +49,6 @@ augment:
   rot90: 0.0                    # detectors: the probability of a quarter turn
   mosaic: 0.0                   # detectors: the probability of joining crops of four images
   mosaic_until: 0.85            # the fraction of the run at which mosaics stop
-  copy_paste: 0.0
   repeat_rare: 0.0              # repeats the classes that are in a lower share of images
   trivial_augment: true         # classifiers, like the next three
   erasing: 0.1

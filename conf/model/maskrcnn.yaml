@@ -45,5 +45,3 @@ box_head:
 mask_head:
   convs: 4
   samples: null                 # an image's RoIs in training; by default every positive
-  dice: 0.0
-  rescore: false

@@ -94,6 +94,9 @@ def test_every_key_is_read(cli, keys_read, monkeypatch):
     cli.export(
         cli.train("classifier"), "format=openvino int8=true int8_max_drop=1 calibration_images=2"
     )
+    cli.run("compare", [f"runs=[{run.folder},{run.folder}]"])
+    cli.run("review", [f"checkpoint={run.path()}"], "folds=2")
+    cli.train("maskrcnn", "data.tile=32 augment.mosaic=1")
     publish("d_fine", folder := cli.folder / "published")
     cli.run("train", SHORT, FEW_IMAGES, keys_of("d_fine", folder))
     small = "model.pretrained=false +model.config.group_detr=1 trainer.max_steps=1"

@@ -72,7 +72,7 @@ def files(cli):
 
 def test_every_guide_has_a_test():
     names = {f"test_{page.stem.replace('-', '_')}" for page in GUIDES.iterdir()}
-    assert len(names) == 4 and names <= set(globals())
+    assert len(names) == 6 and names <= set(globals())
 
 
 def test_readme(files):
@@ -83,6 +83,24 @@ def test_readme(files):
 def test_own_photos(files):
     assert follow(GUIDES / "own-photos.md") == ["inspect", "train", "export", "evaluate", "predict"]
     for name in ("look/samples_train.jpg", "tuned/report/worst_images.jpg", "found/pictures/a.jpg"):
+        assert (files / name).is_file()
+
+
+def test_small_objects(files):
+    assert follow(GUIDES / "small-objects.md") == [
+        "inspect",
+        "train",
+        "predict",
+        "export",
+        "evaluate",
+    ]
+    assert (files / "look/sizes.png").is_file() and (files / "found/counts.csv").is_file()
+
+
+def test_second_week(files):
+    assert follow(GUIDES / "second-week.md") == ["train", "predict", "review", "train", "compare"]
+    assert json.loads((files / "second/audit.json").read_bytes())["train"]["images"] == 7
+    for name in ("draft/label_next.csv", "doubts/suspects.csv", "verdict/comparison.json"):
         assert (files / name).is_file()
 
 

@@ -1,15 +1,15 @@
 import csv
 import io
 import os
-import shutil
 import signal
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
+from support.browser import mlflow_page
 from support.cli import Run, tiny
-from support.servers import free_port, mlflow_server, wait_until
+from support.servers import free_port, wait_until
 from support.sweeps import assert_a_trial_stops_with_its_sweep
 
 from anydet.cli import worker
@@ -76,20 +76,7 @@ def test_a_bad_trial_is_recorded_a_repeat_skips_the_rest_and_a_browser_shows_all
 
 
 def look_with_a_browser(cli, parent, children):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("the sweep is as it should be, and Chromium is not installed to look at it")
-    from playwright.sync_api import sync_playwright
-
-    quiet = (
-        "--disable-quic --disable-background-networking --disable-component-update --disable-sync"
-    )
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"
-    with mlflow_server(cli.tracking_uri, free_port()) as url, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=[*quiet.split(), only_loopback]
-        )
-        page = browser.new_page(viewport={"width": 1500, "height": 900})
-        page.set_default_timeout(90_000)
+    with mlflow_page(cli.tracking_uri) as (page, url):
         base = f"{url}/#/experiments/{parent.info.experiment_id}/runs"
         page.goto(f"{base}/{parent.info.run_id}")
         for name in children:

@@ -34,7 +34,7 @@ from anydet.data.settings import (
 from anydet.data.sources.synthetic import synthetic_index
 from anydet.data.transforms.canvases import canvas_for, resized
 from anydet.data.transforms.fitting import fit_square
-from anydet.data.transforms.placement import random_placement
+from anydet.data.transforms.placement import fitted_size, random_placement
 from anydet.tasks import MASKS
 
 sides = st.integers(1, 6000)
@@ -70,7 +70,11 @@ def test_plans_cover_every_image_on_any_number_of_ranks(count, batch_size, ranks
 
     def plans(size, *rank, first=0):
         batches = range(first, 2 * length)
-        return list(TrainingPlans(index, rules, (0.5, 1.0), size, 3, batches, length, *rank))
+        return list(
+            TrainingPlans(
+                index, rules, AugmentSettings(scales=(0.5, 1.0)), size, 3, batches, length, *rank
+            )
+        )
 
     whole = plans(batch_size * ranks)
     for epoch in (whole[:length], whole[length:]):
@@ -93,7 +97,7 @@ def test_plans_cover_every_image_on_any_number_of_ranks(count, batch_size, ranks
 
 def test_a_training_batch_keeps_to_one_aspect_ratio():
     index = index_of_sizes([(48, 64), (64, 48)] * 8)
-    plans = TrainingPlans(index, Preprocessing(96), (1.0,), 4, 0, range(4), 4)
+    plans = TrainingPlans(index, Preprocessing(96), NO_AUGMENTATION, 4, 0, range(4), 4)
     assert sorted(plan.canvas for plan in plans) == [(96, 128)] * 2 + [(128, 96)] * 2
 
 
@@ -104,7 +108,7 @@ def test_leftover_batches_keep_one_orientation(wide, tall, square, batch_size):
     )
     index, rules = index_of_sizes(sizes), Preprocessing(96)
     length = batches_per_epoch(index, rules, batch_size)
-    plans = list(TrainingPlans(index, rules, (1.0,), batch_size, 0, range(length), length))
+    plans = list(TrainingPlans(index, rules, NO_AUGMENTATION, batch_size, 0, range(length), length))
     assert {row for plan in plans for row in plan.rows} == set(range(len(sizes)))
     for plan in plans:
         assert min(plan.canvas) == 96
@@ -114,7 +118,8 @@ def test_leftover_batches_keep_one_orientation(wide, tall, square, batch_size):
 
 def test_a_rare_portrait_shrinks_onto_a_landscape_canvas_and_is_not_cropped():
     rng = np.random.default_rng(0)
-    placement = random_placement((64, 48), Preprocessing(96), NO_AUGMENTATION, 1, (96, 128), rng)
+    target = fitted_size((64, 48), Preprocessing(96), 1, (96, 128))
+    placement = random_placement((64, 48), target, NO_AUGMENTATION, (96, 128), rng)
     assert placement.resized == placement.visible == (96, 72)
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support.batches import random_boxes
 
 from anydet.ops.nms import _suppress_padded, _suppress_with_kernel, best_detections, nms
+from anydet.ops.voting import with_voted_boxes
 from anydet.structures import Detections
 
 ROUTES = {
@@ -53,3 +54,11 @@ def test_detections_equal_per_class_suppression(fixed_shapes, seed, count):
         for actual, field in zip(found[:3], fields, strict=True):
             assert torch.equal(actual[n, : len(kept)], field[kept])
             assert not actual[n, len(kept) :].any()
+
+
+def test_voting_moves_a_box_towards_the_candidates_of_its_class_that_agree_with_it():
+    boxes = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 12.5], [0, 0, 10, 11], [0, 0, 10, 20]]])
+    labels, valid = torch.tensor([[0, 0, 1, 0]]), torch.ones(1, 4, dtype=torch.bool)
+    candidates = Detections(boxes, torch.tensor([[0.8, 0.4, 0.9, 0.7]]), labels, valid)
+    found = with_voted_boxes(candidates.map(lambda field: field[:, :1]), candidates)
+    assert found.boxes[0, 0].tolist() == pytest.approx([0, 0, 10, 10.5])  # votes of 0.32 and 0.08

@@ -113,7 +113,8 @@ class Cli:
         )
 
     def export(self, run, *overrides):
-        return self.run("export", [f"checkpoint={run.path('best')}"], *overrides)
+        places = [f"checkpoint={run.path('best')}", f"tracking.uri={self.tracking_uri}"]
+        return self.run("export", places, *overrides)
 
     def predict(self, model_file, source, *overrides):
         return self.run("predict", [f"checkpoint={model_file}", f"source={source}"], *overrides)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from support.batches import batch_for
 
+from anydet.data.settings import DataSettings
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.training.callbacks.checkpointing import LastCheckpoint
 from anydet.training.validation import ValidationModule
@@ -31,7 +32,7 @@ def test_ranks_whose_exchange_stalls_the_device_confer_once_per_logging_interval
 
 def validator_on_an_accelerator(add):
     evaluator = mock.Mock(add=add, monitored="AP", **{"score.return_value": {}})
-    validator = ValidationModule(torch.nn.Identity(), evaluator, Ranks()).to("meta")
+    validator = ValidationModule(torch.nn.Identity(), evaluator, Ranks(), DataSettings()).to("meta")
     validator.log = mock.Mock()
     validator.on_validation_epoch_start()
     return validator

@@ -156,7 +156,6 @@ class AugmentSettings(Settings):
     rot90: float = fraction(0.0)  # detectors: the probability of a quarter turn
     mosaic: float = fraction(0.0)  # detectors: the probability of joining crops of four images
     mosaic_until: float = fraction(0.85)  # the fraction of the run at which mosaics stop
-    copy_paste: float = fraction(0.0)
     repeat_rare: float = fraction(0.0)  # repeats the classes that are in a lower share of images
     trivial_augment: bool = True  # classifiers, like the next three
     erasing: float = fraction(0.1)

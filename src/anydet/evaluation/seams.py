@@ -15,6 +15,7 @@ from anydet.ops.boxes import box_area
 from anydet.structures import Detections
 
 _SAME_OBJECT = 0.5  # IoU, within what both tiles show
+_COVERED = 0.8  # the share of a fragment that lies within the object that it is a part of
 
 
 class Sightings(NamedTuple):
@@ -49,6 +50,11 @@ def _overlap(first: Tensor, second: Tensor) -> Tensor:
     """The boxes [..., 4] that two sets of boxes have in common; empty where they are apart."""
     start = torch.maximum(first[..., :2], second[..., :2])
     return torch.cat((start, torch.minimum(first[..., 2:], second[..., 2:]).maximum(start)), -1)
+
+
+def _holds(outer: Tensor, box: Tensor) -> Tensor:
+    """Whether each of the boxes `outer` [..., 4] contains `box` [4]."""
+    return ((outer[..., :2] <= box[:2]) & (box[2:] <= outer[..., 2:])).all(-1)
 
 
 def _links(seen: Sightings, windows: Tensor) -> list[tuple[int, int]]:
@@ -110,16 +116,22 @@ def join(seen: Sightings, windows: Tensor, interiors: Tensor, overview: Tensor) 
         overview: [T] bool, true for the pass over the whole image
     """
     boxes, scores, masks = seen.boxes.clone(), seen.scores.clone(), seen.masks.clone()
-    kept = torch.zeros_like(seen.cut)
+    kept, fragments = torch.zeros_like(seen.cut), []
     for members in _groups(seen, windows):
         n = members[0]
         if len(members) > 1:
             boxes[n], scores[n], masks[n] = _joined(seen.at(torch.tensor(members)), overview)
-        kept[n] = True
-        if len(members) == 1 and seen.cut[n]:
-            # Another tile shows this place with its surroundings, and has not confirmed it.
-            holds = (interiors[:, :2] <= boxes[n, :2]) & (boxes[n, 2:] <= interiors[:, 2:])
-            kept[n] = not (holds.all(1) & ~overview).any()
+        kept[n], shown = True, interiors[seen.tiles[members]]
+        if not _holds(torch.cat((shown[:, :2].amin(0), shown[:, 2:].amax(0))), boxes[n]):
+            fragments.append(n)
+    # What still ends at a seam goes, if another tile shows its place whole and has not confirmed
+    # it, or if it is a corner of a larger object.
+    areas = box_area(boxes)
+    for n in fragments:
+        covering = box_area(_overlap(boxes, boxes[n])) > _COVERED * areas[n]
+        covering &= kept & (seen.labels == seen.labels[n]) & (areas > areas[n])
+        covering &= (scores > scores[n] / 2) & (seen.tiles != seen.tiles[n])
+        kept[n] = not (covering.any() or _holds(interiors[~overview], boxes[n]).any())
     found = Detections(boxes, scores, seen.labels, kept, masks if masks.shape[-1] else None)
     order = scores.argsort(descending=True, stable=True)
     return found.map(lambda field: field[order]).without_padding()

@@ -36,7 +36,7 @@ class Tracker:
         """Record a picture in the output folder as one of a series, which gets a step slider."""
 
     def log_table(self, name: str, columns: Mapping[str, list[Any]]) -> None:
-        """Record a table."""
+        """Record the run's table."""
 
     def log_dataset(
         self, split: str, name: str, digest: str, source: str, profile: Mapping[str, Any]

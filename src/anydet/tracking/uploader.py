@@ -4,9 +4,11 @@ They have a cursor and a thread of their own, since they go to another place tha
 which may be slow or may refuse them.
 """
 
+import json
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 from PIL import Image
 
 from anydet.errors import first_line
@@ -45,10 +47,13 @@ class Uploader:
             with Image.open(folder / content["file"]) as picture:
                 series = {"key": content["name"], "step": content["step"]}
                 client.log_image(run_id, picture, **series, synchronous=True)
-        elif kind == "table":  # MLflow would append a resumed run's rows to the earlier ones
+        elif kind == "table":  # `log_table` would append a resumed run's rows to the earlier ones
             name, columns = f"{content['name']}.json", content["columns"]
-            client.log_dict(run_id, {"columns": list(columns), "data": []}, name)
-            client.log_table(run_id, columns, name)
+            rows = list(zip(*columns.values(), strict=True))
+            client.log_dict(run_id, {"columns": list(columns), "data": rows}, name)
+            client.set_tag(
+                run_id, MLFLOW_LOGGED_ARTIFACTS, json.dumps([{"path": name, "type": "table"}])
+            )
         elif kind == "model":
             send_model(client, run_id, folder, content)
 

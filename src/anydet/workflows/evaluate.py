@@ -45,6 +45,7 @@ from anydet.workflows.scoring import (
     load_split,
     log_class_scores,
     log_splits,
+    model_figures,
     put_on_classes,
     show_scores,
     validate,
@@ -139,13 +140,11 @@ def _evaluate_on(
                     tracker.log_artifact(folder / "report")
                 tracker.log_metrics(metrics)
                 log_splits(tracker, dataset)
-                log_class_scores(
-                    tracker, {k.partition("/")[2]: v for k, v in scores.items()}, evaluator
-                )
-                if job.checkpoint:
-                    own = {name: value for name, value in scores.items() if "/class_" not in name}
-                    own["milliseconds_per_image"] = module.milliseconds_per_image
-                    tracker.log_model(path, own, 0, subject.trained_in, job.split)
+                own = {name.partition("/")[2]: value for name, value in scores.items()}
+                log_class_scores(tracker, own, evaluator)
+                if job.checkpoint and len(evaluator.outputs) == len(evaluator.index):
+                    figures = model_figures(own, module.milliseconds_per_image)
+                    tracker.log_model(path, figures, 0, subject.trained_in, job.split)
                 tracker.log_artifact(write_json(folder / "metrics.json", metrics))
             run_id = tracker.run_id
             show_scores(display, scores, job.split, evaluator, dataset)

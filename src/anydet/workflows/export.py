@@ -36,7 +36,7 @@ from anydet.tracking.tracker import start_tracking
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet.workflows.earlier_runs import run_of_checkpoint
 from anydet.workflows.invocation import Invocation
-from anydet.workflows.scoring import log_splits, run_engine
+from anydet.workflows.scoring import log_splits, model_figures, run_engine
 
 _MOST_SCORED_IMAGES = 500  # for MLflow; a larger set is left to `evaluate`
 _UNVERIFIED = (
@@ -131,15 +131,15 @@ def _track(
         exporter.display.fields({name: f"{value:.4f}" for name, value in scores.items()})
         figures |= {f"val/{name}": value for name, value in scores.items()}
         write_json(folder / "export.json", exporter.report)
-    scores = {name: value for name, value in figures.items() if name.startswith("val/")}
-    scores["milliseconds_per_image"] = figures["milliseconds"]["export"]
+    scored = {k.removeprefix("val/"): v for k, v in figures.items() if k.startswith("val/")}
+    logged = model_figures(scored, figures["milliseconds"]["export"])
     tags = {"device": engine.device} | ({"training_run": own.run_id} if own.run_id else {})
     with start_tracking(job.tracking, folder, "export", tags, patient=True) as tracker:
         tracker.log_params(invocation.config | {"output_dir": str(folder)})
         tracker.log_artifact(folder / "export.json")
         if dataset:
             log_splits(tracker, dataset)
-        tracker.log_model(model, scores, 0, own.run_id, servable=servable)
+        tracker.log_model(model, logged, 0, own.run_id, servable=servable)
     return tracker.summary
 
 

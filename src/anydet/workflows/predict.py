@@ -1,27 +1,23 @@
 """`anydet predict`: run a checkpoint or an export on images and videos."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from anydet.bounds import fraction
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.keys import StoredModelJob
-from anydet.data.settings import DataSettings
 from anydet.deploy.outputs.pictures import Pictures
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
 from anydet.deploy.outputs.tables import CocoResults, Tables
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine
-from anydet.deploy.runtime.frames import Frame, read_frames
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.deploy.runtime.predictor import USUAL_THRESHOLD, batch_size_of, predict_images
-from anydet.deploy.runtime.sources import find_images
+from anydet.deploy.runtime.sources import Source, find_images
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError, first_few
 from anydet.results import Result
@@ -68,33 +64,6 @@ def _open(job: PredictJob, path: Path) -> Engine:
     return engine
 
 
-@dataclass
-class _Source:
-    """The files to predict on, and how far their reading has come."""
-
-    root: Path
-    names: list[str]
-    done: int = 0
-    unreadable: dict[str, str] = field(default_factory=dict)
-
-    def _frames(self, data: DataSettings) -> Iterator[tuple[str, Frame]]:
-        for name in self.names:
-            try:
-                yield from ((name, frame) for frame in read_frames(self.root / name, data))
-            except UserError as error:
-                self.unreadable[name] = str(error)
-            self.done += 1
-
-    def batches(self, data: DataSettings, size: int) -> Iterator[list[tuple[str, Frame]]]:
-        """Yield batches. The next one is decoded while the caller works on this one."""
-        frames = self._frames(data)
-        with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(list, islice(frames, size))
-            while batch := coming.result():
-                coming = reader.submit(list, islice(frames, size))
-                yield batch
-
-
 def _thresholds(job: PredictJob, own: Description) -> tuple[dict[str, float], str]:
     """The score from which each class counts, and a sentence that says so."""
     if (given := job.limits.score_threshold) is not None:
@@ -107,7 +76,7 @@ def _thresholds(job: PredictJob, own: Description) -> tuple[dict[str, float], st
 
 
 def _predictions(
-    engine: Engine, source: _Source, thresholds: dict[str, float]
+    engine: Engine, source: Source, thresholds: dict[str, float]
 ) -> Iterator[Predicted]:
     for batch in source.batches(engine.description.data, batch_size_of(engine, None)):
         predictions = predict_images(engine, [frame.image for _, frame in batch])
@@ -124,7 +93,7 @@ def predict(invocation: Invocation) -> Result:
     job, display = parse_settings(PredictJob, invocation.config), invocation.display
     if not (job.checkpoint and job.source):
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
-    source = _Source(*find_images(job.source))
+    source = Source(*find_images(job.source))
     check_output_dir(job.output_dir, [job.source] if Path(job.source).is_dir() else [])
     engine = _open(job, Path(job.checkpoint).expanduser())
     own, notes = engine.description, check_size_keys(engine.description.data, invocation.overrides)
@@ -139,8 +108,8 @@ def predict(invocation: Invocation) -> Result:
         display.fields(header | ({"Threshold": explained} if own.task.has_boxes else {}))
         display.notes([*invocation.notes, *notes])
         results = CocoResults(folder, objects_only=job.score_threshold == "auto")
-        tables = Tables(folder, own.classes.names)
-        pictures = Pictures(folder / "pictures", own.classes.names, job.picture_threshold)
+        tables = Tables(folder, thresholds)
+        pictures = Pictures(folder / "pictures", thresholds, job.picture_threshold)
         writers: list[Writer] = [results, tables, *([pictures] if job.pictures else [])]
         if job.labels_as:
             writers.append(Prelabels(folder, source.root, job.labels_as, own.classes, thresholds))
@@ -181,6 +150,7 @@ def _report_unreadable(
 ) -> None:
     if not unreadable:
         return
+    unreadable = dict(sorted(unreadable.items()))
     write_json(folder / "unreadable.json", unreadable)
     causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
     if not images:

@@ -133,6 +133,12 @@ def log_class_scores(tracker: Tracker, scores: Scores, evaluator: Evaluator) -> 
     tracker.log_table("class_scores", table)
 
 
+def model_figures(scores: Scores, milliseconds: float) -> Scores:
+    """A logged model's metrics. They have no split in their names, as MLflow links the dataset."""
+    overall = {name: value for name, value in scores.items() if "class_" not in name}
+    return overall | {"milliseconds_per_image": milliseconds or None}
+
+
 def log_splits(tracker: Tracker, dataset: Dataset) -> None:
     """Log each split as a dataset. Its digest changes with the images and the labels."""
     root = dataset.settings.root

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
+from anydet.config.overrides import key_of
 from anydet.config.schema import RecipeJob, TrainJob
 from anydet.data.dataset import Dataset
 from anydet.data.transforms.tiles import tiles_of
@@ -17,6 +18,7 @@ from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.callbacks.budget import Budget
 from anydet.workflows import preparation
+from anydet.workflows.invocation import Invocation
 
 _WARMUP_AND_TIMED = {True: (1, 3), False: (4, 8)}  # batches, on a CPU and elsewhere
 _VALIDATION_SHARE, _MOST_VALIDATIONS = 0.05, 10  # of a budget; in it
@@ -28,6 +30,19 @@ class Speed(NamedTuple):
 
     step: float
     validation: float
+
+
+def with_budget_first(invocation: Invocation) -> Invocation:
+    """A budget in the overrides replaces a config file's length, and yields to an override's."""
+    config, given = invocation.config, set(map(key_of, invocation.overrides))
+    if not ("budget_minutes" in given and config["budget_minutes"]) or config.get("resume"):
+        return invocation
+    lengths = {k: v for k, v in config["trainer"].items() if f"trainer.{k}" in given}
+    if lengths.get("max_steps") or lengths.get("max_epochs"):
+        note = "budget_minutes does not set the length beside trainer.max_steps or max_epochs."
+        return replace(invocation, notes=[*invocation.notes, note])
+    trainer = config["trainer"] | {"max_steps": None, "max_epochs": None, "earlier_lengths": []}
+    return replace(invocation, config=config | {"trainer": trainer})
 
 
 def _validation_batches(job: RecipeJob, dataset: Dataset, ranks: int) -> float:

@@ -12,7 +12,6 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 
 from anydet.config.data import check_size_keys
-from anydet.config.overrides import key_of
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.config.stored_run import write_config
 from anydet.data.settings import SPLITS
@@ -46,16 +45,15 @@ from anydet.workflows.auto.settling import settle
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits
-from anydet.workflows.timing import fit_to_budget, time_job
+from anydet.workflows.timing import fit_to_budget, time_job, with_budget_first
 from anydet.workflows.training_results import Closing
-
-_LENGTH_WINS = "budget_minutes does not set the length beside trainer.max_steps or max_epochs."
 
 
 def train(
     invocation: Invocation, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
 ) -> TrainResult:
     """Train a model on each device that the config asks for."""
+    invocation = with_budget_first(invocation)
     job = parse_recipe_job(TrainJob, invocation.config)
     work = partial(train_on, job, invocation, callbacks, loggers)
     return launch(work, job.hardware_request(invocation.owns_process))
@@ -86,8 +84,6 @@ def train_on(
         if job.fits_budget:
             speed = time_job(job, dataset, hardware, ranks)
             job, budget, budget_notes = fit_to_budget(job, speed, invocation.started, step, ranks)
-        elif job.budget_minutes and "budget_minutes" in map(key_of, invocation.overrides):
-            budget_notes = [] if job.resume else [_LENGTH_WINS]
         job, module, notes = preparation.build_module(
             job, dataset, hardware, ranks, resumed, job.scorer
         )

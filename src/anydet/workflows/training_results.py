@@ -17,7 +17,7 @@ from anydet.tracking.model_folder import save_mlflow_model
 from anydet.tracking.tracker import Tracker
 from anydet.training.callbacks.best import BestCheckpoint
 from anydet.training.history import History
-from anydet.workflows.scoring import log_class_scores, show_scores
+from anydet.workflows.scoring import log_class_scores, model_figures, show_scores
 
 
 def _under(prefix: str, scores: Scores) -> Scores:
@@ -98,12 +98,11 @@ class Closing:
             classes, servable = module.template.classes, self.folder / "model"
             save_mlflow_model(self.best.path, job.task, classes, servable, job.model.architecture)
             self.tracker.log_artifact(servable)
-        scores = {
-            k.replace("best/", "val/", 1): v for k, v in metrics.items() if k.startswith("best/")
-        }
-        scores = {k: v for k, v in scores.items() if "class_" not in k and k != "val/step"}
-        scores["milliseconds_per_image"] = module.milliseconds_per_image or None
-        self.tracker.log_model(self.best.path, scores, metrics["best/step"], servable=servable)
+        best = {k.removeprefix("best/"): v for k, v in metrics.items() if k.startswith("best/")}
+        step = best.pop("step")
+        if self.best.path.exists():  # a resumed run's may have been moved away
+            figures = model_figures(best, module.milliseconds_per_image)
+            self.tracker.log_model(self.best.path, figures, step, servable=servable)
 
     def summarise(self, result: TrainResult) -> None:
         """The run's last lines."""

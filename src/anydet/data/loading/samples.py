@@ -41,13 +41,8 @@ class Samples:
         if tile and self.rules.tile_whole_image and rng.random() < _WHOLE_IMAGES:
             return self._whole(row, plan, space, rng)
         if self.augment.mosaic and plan.mosaics and rng.random() < self.augment.mosaic:
-            sample = self._mosaic(row, plan, space, rng)
-        else:
-            sample = self._part(row, plan, space, rng)
-        if self.augment.copy_paste and plan.mosaics and rng.random() < self.augment.copy_paste:
-            other = self._part(int(rng.integers(len(self.images.index))), plan, space, rng)
-            sample = _copy_paste(sample, other, rng)
-        return sample
+            return self._mosaic(row, plan, space, rng)
+        return self._part(row, plan, space, rng)
 
     def _part(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
         return (self._tile if self.rules.tile else self._whole)(row, plan, space, rng)
@@ -97,37 +92,3 @@ class Samples:
                 if (one.box[2:] - one.box[:2]).min() >= _THINNEST_PIECE
             ]
         return canvas, objects
-
-
-def _copy_paste(sample, other, rng):
-    import torch
-    from PIL import Image
-
-    (pixels, objects), (source, offered) = sample, other
-    pixels, objects = pixels.clone(), list(objects)
-    for each in offered:
-        x1, y1, x2, y2 = each.box.round().astype(int)
-        if (
-            rng.random() < 0.5
-            or each.patch is None
-            or min(x2 - x1, y2 - y1) < 4
-            or x2 > min(pixels.shape[2], source.shape[2])
-            or y2 > min(pixels.shape[1], source.shape[1])
-        ):
-            continue
-        if objects:
-            b = np.array([o.box for o in objects])
-            inter = (
-                (np.minimum(b[:, 2:], each.box[2:]) - np.maximum(b[:, :2], each.box[:2]))
-                .clip(0)
-                .prod(1)
-            )
-            if (inter / (b[:, 2:] - b[:, :2]).prod(1)).max() > 0.2:
-                continue
-        m = torch.from_numpy(
-            np.array(Image.fromarray(np.ascontiguousarray(each.patch)).resize((x2 - x1, y2 - y1)))
-            > 127
-        )
-        pixels[:, y1:y2, x1:x2] = torch.where(m, source[:, y1:y2, x1:x2], pixels[:, y1:y2, x1:x2])
-        objects.append(each)
-    return pixels, objects

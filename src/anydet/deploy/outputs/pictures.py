@@ -1,6 +1,7 @@
 """Each photo with its detections drawn in, and each video or animation as an annotated video."""
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
@@ -60,9 +61,14 @@ class _Video:
 class Pictures(Writer):
     """Draws each image's objects, or if there is a `threshold`, the results that reach that."""
 
-    def __init__(self, folder: Path, names: tuple[str, ...], threshold: float | None) -> None:
+    def __init__(
+        self, folder: Path, thresholds: Mapping[str, float], threshold: float | None
+    ) -> None:
         self.folder, self.threshold = folder, threshold
-        self.labels = {name: label for label, name in enumerate(names)}
+        self.labels = {name: label for label, name in enumerate(thresholds)}
+        used = list(thresholds.values()) if threshold is None else [threshold]
+        ends = dict.fromkeys(f"{value:.2f}" for value in (min(used), max(used)))
+        self.caption = f"threshold {' to '.join(ends)}"
         self.drawn = 0
         self._video: _Video | None = None
 
@@ -83,7 +89,12 @@ class Pictures(Writer):
             )
             for each in shown
         ]
-        return draw(frame.image, marks, by_class=frame.number is not None)
+        return draw(
+            frame.image,
+            marks,
+            [f"{len(marks)} found, {self.caption}"],
+            by_class=frame.number is not None,
+        )
 
     def add(self, predicted: Predicted) -> None:
         picture, (_, number, time) = self._picture(predicted), predicted.frame

@@ -1,6 +1,7 @@
 """counts.csv, objects.csv and predictions.json."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from pycocotools import mask as mask_codec
@@ -15,13 +16,15 @@ _PLACE = ("file_name", "frame", "time")
 class Tables(Writer):
     """A row for each image, and a row for each object. `totals` has the objects of each class."""
 
-    def __init__(self, folder: Path, names: tuple[str, ...]) -> None:
+    def __init__(self, folder: Path, thresholds: Mapping[str, float]) -> None:
+        names, self.thresholds = tuple(thresholds), thresholds  # of every class
         self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
         self.totals = Counter[str]()
         columns = [f"class {name}" if name in (*_PLACE, "total") else name for name in names]
         write_csv(self.counts, (*_PLACE, "total", *columns))
         write_csv(
-            self.objects, (*_PLACE, "class", "score", "x", "y", "width", "height", "mask_area")
+            self.objects,
+            (*_PLACE, "class", "score", "x", "y", "width", "height", "mask_area", "threshold"),
         )
 
     def add(self, predicted: Predicted) -> None:
@@ -33,8 +36,11 @@ class Tables(Writer):
         rows = []
         for each in objects:
             area = int(mask_codec.area(each["segmentation"])) if "segmentation" in each else None
+            threshold = round(self.thresholds[each["category_name"]], 4) if "bbox" in each else None
             box = each.get("bbox", [None] * 4)
-            rows.append((*place, each["category_name"], round(each["score"], 4), *box, area))
+            rows.append(
+                (*place, each["category_name"], round(each["score"], 4), *box, area, threshold)
+            )
         append_csv(self.objects, rows)
 
 

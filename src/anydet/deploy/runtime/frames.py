@@ -1,4 +1,4 @@
-"""The pictures in a file: one for a photo, and many for a video or an animated image."""
+"""The frames of a video or an animated image."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -67,17 +67,16 @@ def _animation_frames(path: Path) -> Iterator[Frame]:
         raise UserError(f"{path} cannot be read: {why_unreadable(error)}.") from error
 
 
-def _is_animated(path: Path) -> bool:
+def is_film(path: Path) -> bool:
+    """Whether a file is a video or an animated image."""
+    if suffix_of(path.name) in VIDEO_SUFFIXES:
+        return True
     with suppress(*DECODE_ERRORS), Image.open(path) as image:  # reading it will give the error
         return image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
     return False
 
 
-def read_frames(path: Path, data: DataSettings) -> Iterator[Frame]:
-    """Yield a file's pictures one by one. Raises UserError where it is damaged."""
-    if suffix_of(path.name) in VIDEO_SUFFIXES:
-        yield from _video_frames(path)
-    elif _is_animated(path):
-        yield from _animation_frames(path)
-    else:
-        yield Frame(load_image(path, data))
+def read_film(path: Path) -> Iterator[Frame]:
+    """Yield the frames one by one. Raises UserError where the file is damaged."""
+    is_video = suffix_of(path.name) in VIDEO_SUFFIXES
+    return _video_frames(path) if is_video else _animation_frames(path)

@@ -28,8 +28,6 @@ class MaskHeadSettings(Settings):
 
     convs: int = between(0, 64, 4)
     samples: int | None = positive(None)  # an image's RoIs in training; by default every positive
-    dice: float = 0.0
-    rescore: bool = False
 
 
 class MaskHead(nn.Module):
@@ -44,7 +42,7 @@ class MaskHead(nn.Module):
         aligned: bool,
     ) -> None:
         super().__init__()
-        self.aligned, self.dice = aligned, settings.dice
+        self.aligned = aligned
         self.tower = ConvTower(channels, settings.convs, norm)
         self.upsample = nn.ConvTranspose2d(channels, channels, 2, stride=2)
         self.classes = nn.Linear(channels, classes)
@@ -81,13 +79,7 @@ class MaskHead(nn.Module):
         patches, spans = targets.masks[images, objects], targets.boxes[images, objects]
         truth = zero_padding(crop_mask_targets(patches, spans, boxes, _SIDE), valid)
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
-        losses = losses.mean((1, 2))
-        if self.dice:
-            p = logits.sigmoid()
-            losses = losses + self.dice * (
-                1 - (2 * (p * truth).sum((1, 2)) + 1) / ((p + truth).sum((1, 2)) + 1)
-            )
-        return zero_padding(losses, valid).sum() / global_count(valid)
+        return zero_padding(losses.mean((1, 2)), valid).sum() / global_count(valid)
 
     def predict(self, table: Features, found: Detections, fixed_shapes: bool) -> Tensor:
         """Return mask probabilities [B, D, M, M]."""

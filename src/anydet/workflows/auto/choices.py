@@ -19,9 +19,15 @@ class Choice(NamedTuple):
 
 
 def _written(value: Any) -> str:
-    if isinstance(value, list):
+    if value is None:
+        return "null"
+    if isinstance(value, list | tuple):
         return f"[{','.join(map(_written, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _composed(model: str | None = None) -> dict[str, Any]:
+    return Composer("train").compose(["experiment=auto", *([f"model={model}"] if model else [])])[0]
 
 
 def _put(config: dict[str, Any], key: str, value: Any) -> None:
@@ -41,20 +47,14 @@ class Choices:
     def __init__(self, config: dict[str, Any], overrides: Iterable[str]) -> None:
         self.config: dict[str, Any] = copy.deepcopy(config) | {"auto_settings": False}
         self.made: list[Choice] = []
-        neutral = dict(flatten(Composer("train").compose(["experiment=auto"])[0]))
+        neutral = dict(flatten(_composed()))
         self._given = {key_of(each) for each in overrides}
         if config.get("model_name") != neutral["model_name"]:
             self._given.add("model")
-            own = self._model_section(config["model_name"], config["model"]["architecture"])
-            neutral |= dict(flatten(own, "model."))
+            # A user's own model is not among these, so all of its keys count as given.
+            if (CONF / "model" / f"{config.get('model_name')}.yaml").is_file():
+                neutral |= dict(flatten(_composed(config["model_name"])["model"], "model."))
         self._given |= {key for key, value in flatten(config) if neutral.get(key, ...) != value}
-
-    @staticmethod
-    def _model_section(name: str, architecture: str = "") -> dict[str, Any]:
-        """A built-in model's keys. A user's own model has none here, so all of its keys stay."""
-        if architecture and not (CONF / "model" / f"{name}.yaml").is_file():
-            return {}
-        return Composer("train").compose([f"model={name}"])[0]["model"]
 
     def is_given(self, *keys: str) -> bool:
         """Whether the user has given any of these keys."""
@@ -77,11 +77,11 @@ class Choices:
             overrides = " ".join(f"{key}={_written(value)}" for key, value in values.items())
             self.made.append(Choice(overrides, reason))
 
-    def choose_model(self, reason: str, name: str, section: dict[str, Any] | None = None) -> None:
-        """Replace the model with a built-in one, or with the `section` of a checkpoint's."""
-        given = {k: v for k, v in flatten(self.config["model"], "model.") if self.is_given(k)}
-        self.config |= {"model": section or self._model_section(name), "model_name": name}
-        for key, value in given.items():
+    def choose_model(self, reason: str, name: str) -> None:
+        """Start again from the defaults of another model. This must be the first choice."""
+        given = [(key, value) for key, value in flatten(self.config) if self.is_given(key)]
+        self.config = _composed(name) | {"auto_settings": False}
+        for key, value in given:
             _put(self.config, key, value)
         self.made.append(Choice(f"model={name}", reason))
 

@@ -5,6 +5,7 @@ docs/auto.md lists these rules, and the datasets that they were chosen and confi
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,11 @@ from anydet.data.settings import Preprocessing
 from anydet.data.transforms.tiles import has_large_objects
 from anydet.workflows.auto.choices import Choices
 
-_TYPICAL_SIDE, _SMALL_SIDE = (
-    44,
-    16,
-)  # in the model's pixels: the median object, and the 10th centile
-_SMALLEST_IMAGE, _LARGEST_IMAGE, _TILE = 256, 640, 320
+# In the model's pixels: the median object, that of the smallest class, and the 10th centile.
+_TYPICAL_SIDE, _SMALLEST_CLASS_SIDE, _SMALL_SIDE = 48, 26, 16
+_SMALLEST_IMAGE, _LARGEST_IMAGE, _TILE = 320, 640, 320
 _MOST_ENLARGEMENT = 2.0
-_CROWDED = 16  # objects in an input
+_CROWDED = 5  # objects in an input
 _MIRRORED_NAMES = re.compile(r"left|right|clockwise|^[bdpq]$", re.IGNORECASE)
 
 
@@ -28,10 +27,17 @@ def _multiple_of_32(side: float) -> int:
     return max(32, 32 * round(side / 32))
 
 
-def _enlargement(sides: np.ndarray) -> float:
+def _smallest_class(sides: np.ndarray, labels: np.ndarray) -> float:
+    """The lowest median side of a class. AP weighs all classes alike, unless they are very rare."""
+    common = np.flatnonzero(np.bincount(labels) >= max(10, len(labels) / 100))
+    return float(min((np.median(sides[labels == n]) for n in common), default=np.median(sides)))
+
+
+def _enlargement(sides: np.ndarray, labels: np.ndarray) -> float:
     """The factor that brings objects with these sides to the size at which they are learnt well."""
     small, typical = np.percentile(sides, (10, 50))
-    return float(max(_TYPICAL_SIDE / typical, _SMALL_SIDE / small))
+    by_class = _SMALLEST_CLASS_SIDE / _smallest_class(sides, labels)
+    return float(max(_TYPICAL_SIDE / typical, _SMALL_SIDE / small, by_class))
 
 
 def choose_detector_size(choices: Choices, train: Index, detail: float) -> None:
@@ -39,14 +45,14 @@ def choose_detector_size(choices: Choices, train: Index, detail: float) -> None:
     sides, short = np.sqrt(train.boxes[:, 2:].prod(1)), train.sizes.min(1)
     small, typical = np.percentile(sides, (10, 50))
     objects = f"objects are {typical:.0f} pixels across, and a tenth are under {small:.0f}"
-    needed = _enlargement(sides / short[train.image_of_object])
+    needed = _enlargement(sides / short[train.image_of_object], train.labels)
     needed = min(needed, _MOST_ENLARGEMENT * float(np.median(short)))
     sized = choices.is_given("data.min_size", "data.max_size", "data.canvas", "data.tile")
     if not sized and needed > _LARGEST_IMAGE and choices["data.loader"] != "rocal":
         reason = f"{objects}, so whole images would need data.min_size={_multiple_of_32(needed)}"
         choices.choose(reason, {"data.tile": _multiple_of_32(_TILE * detail)})
     if choices["data.tile"]:
-        scale = round(min(detail * _enlargement(sides), _MOST_ENLARGEMENT), 2)
+        scale = round(min(detail * _enlargement(sides, train.labels), _MOST_ENLARGEMENT), 2)
         choices.choose(objects, {"data.tile_scale": max(scale, 0.01)})
         rules = Preprocessing(tile=choices["data.tile"], tile_scale=choices["data.tile_scale"])
         large = has_large_objects(train, rules)
@@ -66,12 +72,13 @@ def choose_classifier_size(choices: Choices, train: Index) -> None:
 
 def choose_anchors(choices: Choices, train: Index, rules: Preprocessing) -> None:
     """Anchors that are as small as the small objects, and have the typical one's proportions."""
-    small = float(np.percentile(sides_at_model_size(train, rules), 10))
+    sides = sides_at_model_size(train, rules)
+    small = min(float(np.percentile(sides, 10)), _smallest_class(sides, train.labels))
     ratio = float(np.median(train.boxes[:, 3] / train.boxes[:, 2]).clip(1 / 4, 4))
     ratio = 1.0 if 0.8 < ratio < 1.25 else ratio
     choices.choose(
-        f"at that size a tenth of the objects are under {small:.0f} pixels, and their height is "
-        f"about {ratio:.1f} of their width",
+        f"at that size the small objects are {small:.0f} pixels across, and the typical height is "
+        f"about {ratio:.1f} of the width",
         {
             "model.anchors.smallest": 8 * min(max(round(1.4 * small / 8), 1), 4),
             "model.anchors.ratios": [round(ratio * factor, 2) for factor in (0.5, 1, 2)],
@@ -96,14 +103,14 @@ def choose_limits(choices: Choices, train: Index, rules: Preprocessing) -> None:
     raised = {key: max(limit, choices.get(key, limit)) for key, limit in limits.items()}
     changed = {key: limit for key, limit in raised.items() if limit != choices.get(key, limit)}
     choices.choose(f"the most crowded image has {most:,} objects", changed)
-    if (typical := counts.sum() / inputs.sum()) >= _CROWDED or rules.tile:
+    if (typical := counts.sum() / inputs.sum()) >= _CROWDED:
         samples = max(256, choices.get("model.box_head.samples", 0))
         choices.choose(
             f"{'a tile' if rules.tile else 'an image'} has {typical:.0f} objects on average",
             {
                 "model.box_head.samples": samples,
                 "model.box_head.positive_fraction": 0.5,
-                "model.mask_head.samples": 48,
+                "model.mask_head.samples": 32,
             },
         )
 
@@ -134,10 +141,21 @@ def choose_symmetries(choices: Choices, train: Index) -> None:
 
 def choose_augmentation(choices: Choices, train: Index, epochs: float) -> None:
     """The more often an image is seen, the more it is varied."""
-    reason = f"each image will be seen about {epochs:,.0f} times"
-    if not train.has_boxes:
-        return
-    if epochs >= 3 and not choices.is_given("augment.scales"):
-        choices.choose(reason, {"augment.scales": [1.0], "augment.scale_jitter": [0.7, 1.4]})
-    if epochs >= 8:
-        choices.choose(reason, {"augment.color_jitter": 0.3})
+    values: dict[str, Any] = {}
+    if train.has_boxes and epochs >= 3 and not choices.is_given("augment.scales"):
+        values |= {"augment.scales": [1.0], "augment.scale_jitter": [0.7, 1.4]}
+    if train.has_boxes and epochs >= 8:
+        values |= {"augment.color_jitter": 0.3}
+    if train.has_boxes and epochs >= 8 and not choices["data.tile"]:  # tiles are crops already
+        values |= {"augment.mosaic": 0.6}
+    choices.choose(f"each image will be seen about {epochs:,.0f} times", values)
+
+
+def choose_recipe(choices: Choices) -> None:
+    """What has raised the scores of short runs."""
+    values: dict[str, Any] = {"model.box_voting": True}
+    if not choices["ema_decay"]:
+        values["ema_decay"] = 0.995
+    if choices["model_name"] in ("maskrcnn_small", "fasterrcnn_small"):
+        values |= {"model.adamw_lr_factor": 1.5, "model.box_head.iou_aware": True}
+    choices.choose("these raise the scores of short runs", values)

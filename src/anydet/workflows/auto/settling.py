@@ -1,5 +1,6 @@
 """From a config with `auto_settings` to a job in which everything is chosen."""
 
+import json
 import math
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from anydet.errors import UserError
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.models.base import ModelSettings
+from anydet.nested import flatten
 from anydet.weights.initial import read_stored_weights
 from anydet.workflows import preparation
 from anydet.workflows.auto import rules
@@ -50,7 +52,10 @@ class _Situation:
     def _choose_model(self, choices: Choices, size: _Size) -> None:
         train, stored = self.train, self.stored
         if stored:
-            choices.choose_model("the model of model.weights", stored.architecture, asdict(stored))
+            choices.choose_model("the model of model.weights", stored.architecture)
+            if stored.timm_backbone:  # the others take their settings from the weights themselves
+                own = flatten(json.loads(json.dumps(asdict(stored))), "model.")
+                choices.choose("as it was built", {k: v for k, v in own if v != choices.get(k, v)})
         elif not train.has_boxes:
             choices.choose_model("the labels are one class for each image", "classifier")
             if not size.small:
@@ -88,8 +93,7 @@ class _Situation:
         batch = (2 if self.on_cpu else 8) if train.has_boxes else (16 if self.on_cpu else 64)
         reason = "small batches give a CPU more steps" if self.on_cpu else "to keep the device busy"
         choices.choose(reason, {"data.batch_size": min(batch, max(2, len(train)))})
-        if not choices["ema_decay"]:
-            choices.choose("averaged weights score higher, and vary less", {"ema_decay": 0.995})
+        rules.choose_recipe(choices)
         return choices
 
 
