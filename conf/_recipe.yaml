@@ -6,5 +6,3 @@ defaults:
   - precision: auto
   - optimizer: adamw
   - schedule: cosine
-
-model_name: ${hydra:runtime.choices.model}  # the choice of model=, for the run's header

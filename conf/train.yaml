@@ -38,7 +38,7 @@ tracking:
   uri: null                     # by default MLFLOW_TRACKING_URI, or SQLite in the working folder
   experiment: null              # by default MLFLOW_EXPERIMENT_NAME, or anydet
   run_name: null                # by default the output folder's name
-model_name: null
+model_name: null                # the choice of model=, which is filled in for the header
 ema_decay: null                 # such as 0.999, to keep averaged weights
 augment:
   hflip: 0.5                    # a probability

@@ -157,6 +157,8 @@ def resolved(node: DictConfig) -> dict[str, Any]:
         node.pop("hydra", None)
         runtime.output_dir = OUTPUT_DIR
         values: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+        if "model_name" in values:
+            values["model_name"] = runtime.choices.get("model") or values["model_name"]
         node.output_dir = OUTPUT_DIR
         for name in ("callbacks", "logger"):
             if isinstance(node.get(name), DictConfig):

@@ -76,7 +76,7 @@ class RecipeJob(DeviceJob):
     """The keys that decide a training step."""
 
     model: ModelSettings = ModelSettings()
-    model_name: str | None = None
+    model_name: str | None = None  # the choice of model=, which is filled in for the header
     data: DataSettings = DataSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()

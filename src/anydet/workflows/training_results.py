@@ -70,23 +70,18 @@ class Closing:
     def _final_scores(self, last_step: int, best_step: int) -> Scores:
         """Leaves the evaluator with the best checkpoint's outputs, if they are at hand."""
         module, evaluator = self.best.module, self.best.module.evaluator
-        bounds = evaluator.intervals()
-        final, title = _under("val", bounds), f"The best checkpoint, of step {best_step}"
-        scores = {
-            name.removeprefix("val/"): value for name, value in module.scores.items()
-        } | bounds
+        final, validated = _under("val", evaluator.intervals()), module.scores
         if best_step != last_step:
-            if not (outputs := self.best.outputs()):
-                self.display.say(
-                    f"\nThe last checkpoint, as the outputs of step {best_step} are gone"
-                )
-                show_scores(self.display, scores, "val", evaluator, self.dataset)
+            if not (best := self.best.validation()):
+                self.display.say(f"\nThe last checkpoint: the outputs of step {best_step} are gone")
+                show_scores(self.display, validated | final, "val", evaluator, self.dataset)
                 return final
-            evaluator.outputs = outputs
-            scores = evaluator.score() | evaluator.intervals()
+            validated, evaluator.outputs = best
+        bounds = final if best_step == last_step else _under("val", evaluator.intervals())
+        scores = {name.removeprefix("val/"): value for name, value in (validated | bounds).items()}
         if point := evaluator.operating_point():
             scores |= _at_thresholds(point, evaluator.index.classes.names)
-        self.display.say(f"\n{title}")
+        self.display.say(f"\nThe best checkpoint, of step {best_step}")
         show_scores(self.display, scores, "val", evaluator, self.dataset)
         log_class_scores(self.tracker, scores, evaluator)
         overall = {k: v for k, v in scores.items() if "class_" not in k or "class_threshold" in k}

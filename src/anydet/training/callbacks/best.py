@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from anydet.evaluation.coco_scores import Scores
 from anydet.storage.atomic import replacing
 from anydet.training.callbacks.checkpointing import write_checkpoint
 from anydet.training.module import TrainingModule
@@ -53,15 +54,19 @@ class BestCheckpoint(Callback):
         return f"{self.state.best_step} {self.module.evaluator.index.fingerprint()}"
 
     def _keep_outputs(self) -> None:
-        content = msgspec.msgpack.encode((self._stamp(), self.module.evaluator.outputs))
+        content = msgspec.msgpack.encode(
+            (self._stamp(), self.module.scores, self.module.evaluator.outputs)
+        )
         with suppress(OSError), replacing(self.path.parents[1] / _OUTPUTS) as file:
             file.write(content)
 
-    def outputs(self) -> dict[int, Any] | None:
-        """What the best checkpoint gave on the validation set, unless that set has changed."""
+    def validation(self) -> tuple[Scores, dict[int, Any]] | None:
+        """The best checkpoint's scores and outputs, unless the validation set has changed since."""
         with suppress(OSError, msgspec.DecodeError):
-            stamp, outputs = msgspec.msgpack.decode((self.path.parents[1] / _OUTPUTS).read_bytes())
-            return outputs if stamp == self._stamp() else None
+            stamp, scores, outputs = msgspec.msgpack.decode(
+                (self.path.parents[1] / _OUTPUTS).read_bytes()
+            )
+            return (scores, outputs) if stamp == self._stamp() else None
         return None
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
