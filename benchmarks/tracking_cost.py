@@ -16,6 +16,7 @@ from anydet.cli.main import run_command
 from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
 from anydet.tracking.run import TrackedRun
 from anydet.workflows import train
+from anydet.workflows.training_results import Closing
 
 SECONDS: Counter[str] = Counter()
 
@@ -46,7 +47,7 @@ def main() -> None:
         timed(train, name, "opening the store and the run")
     timed(TrackerLogger, "log_metrics", "logging between steps")
     timed(ProgressPictures, "on_validation_end", "logging between steps")
-    timed(train, "_write_results", "the final report")
+    timed(Closing, "write", "the final report")
     timed(TrackedRun, "__exit__", "sending what is left")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         keys = f"data=custom data.min_size=256 data.max_size=320 trainer.max_steps={options.steps}"

@@ -9,6 +9,9 @@ from support.archives import zipped
 from support.datasets import load, write_class_folders, write_image
 
 from anydet.data.discovery import places, tree
+from anydet.deploy.outputs.pictures import Pictures
+from anydet.deploy.outputs.predicted import Predicted
+from anydet.deploy.runtime.frames import Frame
 from anydet.deploy.runtime.sources import find_images
 from anydet.errors import UserError
 from anydet.storage import (
@@ -22,11 +25,14 @@ from anydet.storage import (
 )
 from anydet.storage.outputs import check_output_dir
 from anydet.tracking.store import open_experiment
-from anydet.workflows import predict
 
 FORBIDDEN = ["10:30.jpg", "why?.xml", 'a "b"/1.jpg', "etc./1.jpg", "cat /1.jpg", "aux/1.jpg"]
 FORBIDDEN += ["NUL.jpg", "com1.tar.json", "a|b.txt"]
 TOO_LONG = "too long for Windows(.|\n)*LongPathsEnabled"
+
+
+def save_picture(picture, path):
+    Pictures(path.parent, {"cat": 0.5}, None).add(Predicted(path.name, Frame(picture), [], []))
 
 
 @pytest.fixture
@@ -118,7 +124,7 @@ def test_a_long_path_is_refused_before_it_is_written(windows, tmp_path):
         lambda: downloads.download("http://127.0.0.1:1/a", of_length(tmp_path, 255)),
         lambda: check_output_dir(str(of_length(tmp_path, 200))),
         lambda: open_experiment(f"sqlite:///{of_length(tmp_path, 200)}/mlflow.db", "name"),
-        lambda: predict._save_picture(picture, of_length(tmp_path, 259, ".png")),
+        lambda: save_picture(picture, of_length(tmp_path, 259, ".png")),
     ):
         with pytest.raises(UserError, match=TOO_LONG):
             attempt()
@@ -127,7 +133,7 @@ def test_a_long_path_is_refused_before_it_is_written(windows, tmp_path):
 
 def test_a_picture_that_the_disk_cannot_name_gets_a_cure(tmp_path):
     with pytest.raises(UserError, match="pictures=false"):
-        predict._save_picture(Image.new("RGB", (8, 8)), tmp_path / ("x" * 300) / "a.png")
+        save_picture(Image.new("RGB", (8, 8)), tmp_path / ("x" * 300) / "a.png")
 
 
 def test_deleted_photos_are_no_class_of_a_drive(tmp_path):

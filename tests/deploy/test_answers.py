@@ -213,9 +213,7 @@ def test_compare_refuses_the_images_that_a_side_has_trained_on(cli, trained, pho
 def test_review_puts_planted_errors_first(cli, trained):
     def spoil(content):
         del content["annotations"][0]
-        content["annotations"].append(
-            {"id": 99, "image_id": 103, "category_id": 3, "bbox": [26, 38, 6, 8]}
-        )
+        content["annotations"].append(content["annotations"][5] | {"id": 99})
 
     root = write_coco(
         cli.folder / "spoilt", edit=spoil, names=trained.checkpoint()["classes"]["names"]
@@ -224,8 +222,8 @@ def test_review_puts_planted_errors_first(cli, trained):
         "review", [f"checkpoint={trained.path('best')}", f"data.root={root}"], "precision=fp32"
     )
     first = table(run.folder / "suspects.csv")[:3]
-    assert ("train/0_0.png", "missing") in [(row["file_name"], row["kind"]) for row in first]
-    assert ("train/0_3.png", "26.0") in [(row["file_name"], row["x"]) for row in first]
+    planted = {("train/0_0.png", "missing"), ("train/0_3.png", "duplicated")}
+    assert planted <= {(row["file_name"], row["kind"]) for row in first}
     assert all((run.folder / row["picture"]).is_file() for row in first)
 
 

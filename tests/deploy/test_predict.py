@@ -10,7 +10,7 @@ from pycocotools import mask as mask_codec
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.workflows import predict as predict_command
+from anydet.deploy.runtime import sources as source_files
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 
@@ -81,14 +81,14 @@ def test_every_kind_of_image_is_read_and_a_bad_one_is_reported(cli, trained):
 def test_predict_holds_only_a_few_images(cli, trained, monkeypatch):
     for n in range(24):
         write_image(cli.folder / "photos" / f"{n}.png")
-    load, seen, alive = predict_command.load_image, [], []
+    load, seen, alive = source_files.load_image, [], []
 
     def watched(path, data):
         seen.append(weakref.ref(image := load(path, data)))
         alive.append(sum(each() is not None for each in seen))
         return image
 
-    monkeypatch.setattr(predict_command, "load_image", watched)
+    monkeypatch.setattr(source_files, "load_image", watched)
     cli.predict(trained.path(), "photos", "data.batch_size=2")
     assert len(seen) == 24 and max(alive) <= 6
 

@@ -45,6 +45,7 @@ def test_the_folder_that_hydra_run_dir_names_has_the_overrides_and_a_log(cli, ca
         "audit.json",
         "checkpoints",
         "config.yaml",
+        "curves.csv",
         "metrics.json",
         "train.log",
     }
