@@ -116,7 +116,7 @@ def test_findings_give_the_value_in_force_and_the_one_needed_once_for_all_splits
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A clock that only steps move: a second each, and two from the 20th on."""
+    """A clock that only steps move: a second each, then two. Both first estimates are wrong."""
     now, step = [time.time()], TrainingModule.training_step
 
     def taking_time(self, *arguments):
@@ -125,7 +125,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(TrainingModule, "training_step", taking_time)
     monkeypatch.setattr(budget, "time", SimpleNamespace(time=lambda: now[0]))
-    monkeypatch.setattr("anydet.workflows.train.time_job", lambda *_: timing.Speed(0.8, 1.0))
+    monkeypatch.setattr("anydet.workflows.train.time_job", lambda *_: timing.Speed(0.8, 30.0, 1))
     return now
 
 

@@ -26,10 +26,11 @@ _FEWEST_STEPS = 10
 
 
 class Speed(NamedTuple):
-    """The seconds that the slowest rank takes."""
+    """The seconds that the slowest rank takes, and the batches that it validates."""
 
     step: float
     validation: float
+    validation_batches: float
 
 
 def with_budget_first(invocation: Invocation) -> Invocation:
@@ -89,8 +90,9 @@ def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks)
         predictions.append(clock() - started)
         started = clock()
     step = statistics.median(steps[warmup:]) * job.trainer.accumulate_grad_batches
-    validation = min(predictions) * _validation_batches(job, dataset, ranks.count)
-    return Speed(*map(max, zip(*ranks.all_gather((step, validation)), strict=True)))
+    count = _validation_batches(job, dataset, ranks.count)
+    speeds = ranks.all_gather((step, min(predictions) * count, count))
+    return Speed(*map(max, zip(*speeds, strict=True)))
 
 
 def fit_to_budget(

@@ -1,10 +1,13 @@
 """Ending a run on time, by fitting its schedule to the clock."""
 
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from anydet.training.loops import TimelineLoop
@@ -24,6 +27,7 @@ class Budget:
     started: float  # by `time.time`, which all processes share
     step: float
     validation: float
+    validation_batches: float = 0.0  # of one rank; 0 once a whole validation has been timed
 
     def steps_left(self, validations: int) -> int:
         """The steps that there is time for, with so many `validations` before the last one."""
@@ -47,6 +51,7 @@ class FitToBudget(Callback):
     ) -> None:
         self.module, self.budget, self.lead, self.record = module, budget, lead, record
         self.timeline = module.recipe.timeline
+        self._estimates: list[float] = []
         self._since_step, self._next_look, self._since, self._validating_since = 0, 0, 0.0, 0.0
 
     def _restart(self, step: int) -> None:
@@ -64,6 +69,7 @@ class FitToBudget(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.module.scores_count:
             self.budget.validation = time.time() - self._validating_since
+            self.budget.validation_batches = 0
             self._since += self.budget.validation
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
@@ -71,7 +77,7 @@ class FitToBudget(Callback):
         if not self.module.ends_step(args[3]) or step < self._next_look:
             return
         if self._next_look and step + self.lead < timeline.steps:  # the first step is a warm-up
-            steps = self.module.ranks.broadcast(self._fitting_length(step))
+            steps = self.module.ranks.broadcast(self._fitting_length(step, args[2]))
             if steps != timeline.steps:
                 timeline.refit(step + self.lead, steps)
                 assert isinstance(trainer.fit_loop, TimelineLoop)
@@ -79,9 +85,25 @@ class FitToBudget(Callback):
                 self.record()
         self._restart(step)
 
-    def _fitting_length(self, step: int) -> int:
+    def _estimate_validation(self, batch: Any) -> float:
+        """A young model reports far more junk than a trained one, so its estimate runs high."""
+        model, times = self.module.evaluated, []
+        modes = {each: each.training for each in model.modules()}
+        for _ in range(2):
+            started = time.time()
+            with torch.no_grad(), self.module.trainer.precision_plugin.forward_context():
+                move_data_to_device(model.eval().predict(batch), "cpu")
+            times.append(time.time() - started)
+        for each, mode in modes.items():
+            each.training = mode
+        self._estimates.append(min(times) * self.budget.validation_batches)
+        return statistics.median(self._estimates[-3:])
+
+    def _fitting_length(self, step: int, batch: Any) -> int:
         budget, timeline = self.budget, self.timeline
         budget.step = (time.time() - self._since) / (step - self._since_step)
+        if budget.validation_batches:
+            budget.validation = self._estimate_validation(batch)
         last = step + budget.steps_left(0)
         validations = (last - 1) // timeline.validate_every - (step - 1) // timeline.validate_every
         steps = step + max(budget.steps_left(max(validations, 0)), self.lead + 1)
