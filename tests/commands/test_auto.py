@@ -34,6 +34,7 @@ def printed_overrides(run):
     return [word for line in block.splitlines()[1:] if "#" not in line for word in line.split()]
 
 
+@pytest.mark.slow
 def test_the_printed_choices_and_the_stored_config_each_repeat_the_run(cli):
     root = [f"data.root={write_coco(cli.folder / 'boxes', edit=without_masks)}"]
     run = cli.run("train", QUICK, SMALL_HEADS, root)
@@ -87,6 +88,7 @@ def specks(root):
     return [f"data.root={root}"]
 
 
+@pytest.mark.slow
 def test_small_dense_objects_get_tiles_and_a_later_run_keeps_them(cli):
     root = specks(cli.folder / "specks")
     run = cli.run("train", QUICK, SMALL_HEADS, root)

@@ -227,6 +227,7 @@ def test_review_puts_planted_errors_first(cli, trained):
     assert all((run.folder / row["picture"]).is_file() for row in first)
 
 
+@pytest.mark.slow
 def test_folds_find_a_wrong_class_that_the_model_has_learnt(cli):
     rng = np.random.default_rng(0)
     for n in range(40):

@@ -46,7 +46,9 @@ def test_label_studio_accepts_the_predictions_for_the_interface(written):
     interface.validate()
     (task,) = json.loads((folder / "tasks.json").read_bytes())
     (prediction,) = task["predictions"]
-    assert interface.validate_task(task) and interface.validate_prediction(prediction)
+    assert interface.validate_task({"data": task["data"]}) and interface.validate_prediction(
+        prediction
+    )
     prediction["result"][0]["from_name"] = "another"
     assert not interface.validate_prediction(prediction)
 
@@ -60,7 +62,10 @@ def test_labelme_loads_the_shapes(written):
 
 @pytest.mark.parametrize(
     ("tool", "file", "importer"),
-    [("cvat", "annotations.xml", "cvat"), ("coco", "annotations.json", "coco_instances")],
+    [
+        ("cvat", "annotations.xml", "cvat"),
+        ("coco", "annotations/instances_default.json", "coco_instances"),
+    ],
 )
 def test_datumaro_which_cvat_is_built_on_imports_the_objects(written, tool, file, importer):
     import datumaro

@@ -44,7 +44,8 @@ def recipe_of(name, devices):
 
 
 def test_every_recipe_is_checked_here():
-    assert {path.stem for path in (CONF / "experiment").iterdir()} == {*PUBLISHED, *OWN_RECIPES}
+    recipes = {path.stem for path in (CONF / "experiment").iterdir()}
+    assert recipes - {"auto"} == {*PUBLISHED, *OWN_RECIPES}  # that one has no schedule of its own
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

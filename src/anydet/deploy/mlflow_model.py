@@ -1,7 +1,10 @@
 """The loader that logged MLflow models name. Its module path is stored in them, so it stays."""
 
 import base64
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from anydet.deploy.runtime.predictor import USUAL_THRESHOLD, Predictor
 
@@ -16,7 +19,9 @@ class _TableModel:
         """A column `image` of files, as bytes or base64, gives `predictions` of COCO results."""
         import pandas
 
-        params, column = params or {}, table["image"]
+        # A request's `inputs` arrive as one cell that holds their list.
+        cells = (cell if isinstance(cell, list | np.ndarray) else [cell] for cell in table["image"])
+        params, column = params or {}, chain.from_iterable(cells)
         files = (base64.b64decode(x) if isinstance(x, str) else bytes(x) for x in column)
         predictions = list(self._predictor.predict_many(files))
         if params.get("class_thresholds"):

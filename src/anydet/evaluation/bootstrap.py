@@ -36,11 +36,15 @@ def draw_weights(rows: Sequence[int], images: int) -> np.ndarray:
 
 
 def interval(values: np.ndarray) -> tuple[float | None, float | None]:
-    """The 95% interval of a figure, from its `values` [1 + S] on the weights of `draw_weights`."""
+    """The 95% interval of a figure, from its `values` [1 + S] on the weights of `draw_weights`.
+
+    AP runs high on few images, and higher again on their resamples. The second rise estimates the
+    first, so the percentiles are lowered by twice that.
+    """
     resampled = values[1:][~np.isnan(values[1:])]
     if np.isnan(values[0]) or not len(resampled):
         return None, None
-    low, high = np.percentile(resampled, (2.5, 97.5))
+    low, high = np.percentile(resampled, (2.5, 97.5)) - 2 * (resampled.mean() - values[0])
     return float(min(low, values[0])), float(max(high, values[0]))
 
 

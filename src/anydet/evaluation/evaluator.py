@@ -55,7 +55,10 @@ class Evaluator(ABC):
         weights, bounds = draw_weights(sorted(self.outputs), len(self.index)), Scores()
         for name in self.main_scores:
             low, high = interval(self.resampled(name, weights).overall)
-            bounds |= {f"{name}_low": low, f"{name}_high": high}
+            bounds |= {
+                f"{name}_low": low and max(low, 0.0),
+                f"{name}_high": high and min(high, 1.0),
+            }
         return bounds
 
     @property

@@ -42,7 +42,7 @@ def _corners(box: list[float]) -> list[float]:
 
 
 def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
-    """annotations.json. Tools want ids that are numbers from 1, so others are replaced."""
+    """One file, where CVAT looks for it. Tools want ids from 1, so others are replaced."""
     usable = all(isinstance(each, int) and each > 0 for each in classes.ids)
     ids = classes.ids if usable else range(1, len(classes) + 1)
     categories = [
@@ -65,7 +65,11 @@ def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
                 }
             )
     content = {"images": listed, "annotations": annotations, "categories": categories}
-    write_json(folder / "annotations.json", {"info": {}, "licenses": [], **content}, indent=None)
+    write_json(
+        folder / "annotations/instances_default.json",
+        {"info": {}, "licenses": [], **content},
+        indent=None,
+    )
 
 
 def write_yolo(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:

@@ -25,7 +25,7 @@ from anydet.workflows.invocation import Invocation
 from anydet.workflows.timing import time_job
 
 _EPOCHS, _FEWEST_IMAGES = 12, 3000  # the length without a budget
-_ENOUGH_EPOCHS, _ENOUGH_IMAGES = 36, 500  # more time than that goes into a larger model
+_ENOUGH_EPOCHS, _ENOUGH_IMAGES = 24, 12_000  # more time than that goes into a larger model
 
 
 class _Size(NamedTuple):
