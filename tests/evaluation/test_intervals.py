@@ -77,7 +77,7 @@ def test_no_threshold_has_a_clearly_better_f1(seed):
     def f1(threshold):
         return 2 * hits[scores >= threshold].sum() / ((scores >= threshold).sum() + 40)
 
-    assert f1(best_threshold(scores, hits, 40)) >= max(map(f1, scores)) - 0.01
+    assert f1(best_threshold(scores, hits, 40)) >= max(map(f1, scores)) - 0.03
 
 
 def test_a_rare_class_takes_the_threshold_of_all(tmp_path):

@@ -15,7 +15,7 @@ from anydet.data.index import Index
 from anydet.evaluation.matches import Matches
 
 RESAMPLES = 1000
-_AT_ONCE = 50  # resamples; that many sums over a class's detections stay in a CPU's cache
+_AT_ONCE = 2**21  # resamples times detections; that many sums stay in a CPU's cache
 _RECALLS = torch.from_numpy(np.linspace(0, 1, 101))  # pycocotools' own, with their rounding
 
 
@@ -48,6 +48,11 @@ def interval(values: np.ndarray) -> tuple[float | None, float | None]:
     return float(min(low, values[0])), float(max(high, values[0]))
 
 
+def _columns(values: Tensor, chosen: Tensor) -> Tensor:
+    """`values[:, chosen]`, which indexing does several times as slowly."""
+    return values.gather(1, chosen.expand(len(values), -1))
+
+
 def _running(weights: Tensor) -> Tensor:
     """[S, n] -> [S, 1 + n], the sum of the first 0, 1, ... n."""
     return torch.nn.functional.pad(weights.cumsum(1, dtype=torch.int32), (1, 0))
@@ -63,10 +68,12 @@ def _precisions(
     detections = _running(weights)
     for right, unscored in zip(hits, ignored, strict=True):
         places, skipped = right.nonzero()[:, 0], unscored.nonzero()[:, 0]
-        found = _running(weights[:, places])[:, 1:].contiguous()
-        reported = detections[:, places + 1]
+        found = _columns(weights, places).cumsum(1, dtype=torch.int32)
+        reported = _columns(detections, places + 1)
         if len(skipped):
-            reported -= _running(weights[:, skipped])[:, torch.searchsorted(skipped, places)]
+            reported -= _columns(
+                _running(_columns(weights, skipped)), torch.searchsorted(skipped, places)
+            )
         precision = torch.nn.functional.pad(found / reported.clamp(min=1), (0, 1))
         best_from_here = precision.flip(1).cummax(1).values.flip(1)
         yield best_from_here.gather(1, torch.searchsorted(found, needed)).double().mean(1)
@@ -88,9 +95,9 @@ def resampled_ap(matches: Matches, index: Index, weights: np.ndarray) -> Resampl
         )
         outcomes = [torch.from_numpy(field[:, own]) for field in (matches.hits, matches.ignored)]
         parts = []
-        for some in drawn.split(_AT_ONCE):
-            objects = some[:, truth].sum(1)
-            ap = torch.stack(list(_precisions(some[:, rows], objects, *outcomes))).mean(0)
+        for some in drawn.split(max(1, _AT_ONCE // (len(rows) + len(truth)))):
+            objects = _columns(some, truth).sum(1)
+            ap = torch.stack(list(_precisions(_columns(some, rows), objects, *outcomes))).mean(0)
             parts.append(ap.masked_fill(objects == 0, torch.nan))
         by_class[:, label] = torch.cat(parts).numpy()
     return Resampled(torch.from_numpy(by_class).nanmean(1).numpy(), by_class)

@@ -1,6 +1,8 @@
 """Which detection COCO's scorer has matched with which object, as flat arrays."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,6 +11,8 @@ import numpy as np
 from anydet.data.index import Index
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import make_scorer
+
+_IOUS = 10
 
 
 class Matches(NamedTuple):
@@ -27,34 +31,56 @@ class Matches(NamedTuple):
     objects: np.ndarray  # [O] their numbers in the index
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The scorer gives millions of small lists, and Python would search them for cycles anew."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _joined(lists: Iterable[list[Any]], dtype: type) -> np.ndarray:
+    return np.fromiter(chain.from_iterable(lists), dtype)
+
+
+@_without_garbage_collection()
 def match(
     index: Index, rows: Iterable[int], results: list[Result], kind: str, limit: int
 ) -> Matches:
     """Match `results` as the scorer does for its AP over all sizes. `kind` is bbox or segm."""
-    scorer = make_scorer(index, rows, results, kind, limit, "hotcoco")
+    numbers = np.flatnonzero([kind == "bbox" or "segmentation" in each for each in results])
+    images, labels, scores = (
+        np.array([each[key] for each in results], dtype)[numbers]
+        for key, dtype in (("image_id", int), ("category_id", int), ("score", float))
+    )
+    images, labels, classes = images - 1, labels - 1, len(index.classes)
+    # A detection of a class that its image lacks is false, unless it is past the limit.
+    pairs, places, sizes = np.unique(
+        images * classes + labels, return_inverse=True, return_counts=True
+    )
+    has_objects = np.isin(pairs, index.image_of_object * classes + index.labels)
+    asked = np.flatnonzero((has_objects | (sizes > limit))[places])
+
+    own = [results[number] for number in numbers[asked].tolist()]
+    scorer = make_scorer(index, rows, own, kind, limit, "hotcoco")
     scorer.params.areaRng, scorer.params.areaRngLbl = scorer.params.areaRng[:1], ["all"]
     scorer.evaluate()
-    cells = sorted(filter(None, scorer.evalImgs), key=lambda cell: cell["image_id"])
+    cells = list(filter(None, scorer.evalImgs))
+    filled = [cell for cell in cells if cell["dtIds"]]
+    answered = asked[_joined((cell["dtIds"] for cell in filled), int) - 1]
+    found, ignored = (np.zeros((_IOUS, len(numbers)), dtype) for dtype in (np.int32, bool))
+    for t in range(_IOUS):
+        found[t, answered] = _joined((cell["dtMatches"][t] for cell in filled), np.int32)
+        ignored[t, answered] = _joined((cell["dtIgnore"][t] for cell in filled), bool)
 
-    def joined(lists: Iterable[list[Any]], dtype: type) -> np.ndarray:
-        return np.fromiter(chain.from_iterable(lists), dtype)
-
-    def per_iou(key: str, dtype: type) -> np.ndarray:
-        filled = [cell[key] for cell in cells if cell["dtIds"]]
-        return np.stack([joined((lists[t] for lists in filled), dtype) for t in range(10)])
-
-    of_kind = np.flatnonzero([kind == "bbox" or "segmentation" in each for each in results])
-    numbers = of_kind[joined((cell["dtIds"] for cell in cells), int) - 1]
-    scores = joined((cell["dtScores"] for cell in cells), float)
-    counts = [len(cell["dtIds"]) for cell in cells]
-    images, labels = (
-        np.repeat(np.array([cell[key] - 1 for cell in cells], int), counts)
-        for key in ("image_id", "category_id")
-    )
-    found, ignored = per_iou("dtMatches", np.int32), per_iou("dtIgnore", bool)
-    hits, order = (found > 0) & ~ignored, np.argsort(-scores, kind="stable")
+    hits, order = (found > 0) & ~ignored, np.lexsort((images, -scores))
+    order = order[~np.isin(order, np.setdiff1d(asked, answered))]
     items = np.where(hits[0], found[0] - 1, -1)
-    objects = joined((cell["gtIds"] for cell in cells), int) - 1
-    counted = ~joined((cell["gtIgnore"] for cell in cells), bool)
+    objects = _joined((cell["gtIds"] for cell in cells), int) - 1
+    counted = ~_joined((cell["gtIgnore"] for cell in cells), bool)
     fields = numbers, images, labels, scores, hits, ignored, items
     return Matches._make([*(field[..., order] for field in fields), objects[counted]])

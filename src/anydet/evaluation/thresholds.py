@@ -8,7 +8,7 @@ from anydet.data.index import Index
 from anydet.evaluation.matches import Matches
 
 FEWEST_OBJECTS = 10  # a class with fewer takes the threshold of all classes together
-_SAME_F1 = 0.01
+_SAME_F1 = 0.01, 0.03  # the least and the most that is put down to chance
 
 
 class OperatingPoint(NamedTuple):
@@ -31,13 +31,14 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float 
     """The threshold with the best F1, for falling `scores` [D]. None if nothing is ever right.
 
     F1 is flat near its peak, where chance decides the order. So of the thresholds that come within
-    0.01 of it, this takes the one at which the number of detections is nearest to the truth.
+    a standard error of it, this takes the one whose number of detections is nearest to the truth.
     """
     if not hits.any():
         return None
     kept = np.flatnonzero(np.diff(scores, append=-np.inf)) + 1  # equal scores go together
     f1 = 2 * hits.cumsum()[kept - 1] / (kept + objects)
-    kept = kept[f1 >= f1.max() - _SAME_F1]
+    error = np.sqrt(f1.max() * (1 - f1.max()) / objects)
+    kept = kept[f1 >= f1.max() - np.clip(error, *_SAME_F1)]
     count = kept[np.abs(kept - objects).argmin()]
     # Halfway to the next score, so that an export's rounding changes nothing.
     return float(scores[count - 1 : count + 1].mean() if count < len(scores) else scores[-1] * 0.99)
