@@ -74,3 +74,14 @@ def test_datumaro_which_cvat_is_built_on_imports_the_objects(written, tool, file
     names, (item,) = dataset.categories()[datumaro.AnnotationType.label], dataset
     found = {names[each.label].name: extent(each.points) for each in item.annotations}
     assert found == dict(EXPECTED)
+
+
+def test_supervision_imports_the_yolo_files(written):
+    import supervision
+
+    folder = written("yolo")
+    places = (str(folder / name) for name in ("images", "labels", "data.yaml"))
+    dataset = supervision.DetectionDataset.from_yolo(*places)
+    (found,) = dataset.annotations.values()
+    names = [dataset.classes[label] for label in found.class_id]
+    assert list(zip(names, map(extent, found.xyxy.astype(float)), strict=True)) == EXPECTED
