@@ -1,5 +1,6 @@
 """Settings of the whole process: those that a run wants, and putting back those that it found."""
 
+import gc
 import logging
 import os
 import sys
@@ -70,3 +71,15 @@ def process_state_restored() -> Iterator[None]:
         )
         undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         yield
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making millions of objects, which it would walk again and again, and find no cycle."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,7 +1,7 @@
 """The `data` section: typed, and inherited from a model's training where it is left unset."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -117,3 +117,11 @@ def data_for_export(given: dict[str, Any], description: Description) -> DataSett
     if getattr(settled, key) != shapes[key]:
         raise UserError(f"This export has data.{key}={shapes[key]}. Export again for another.")
     return settle_data(asdict(settled) | shapes, description.task)
+
+
+def with_data_keys(description: Description, given: dict[str, Any], exported: bool) -> Description:
+    """A checkpoint's or an export's description, with a command's `data.*` keys applied."""
+    if exported:
+        return replace(description, data=data_for_export(given, description))
+    data = settle_data(data_for(given, description.data), description.task)
+    return replace(description, data=data)

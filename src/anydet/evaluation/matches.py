@@ -1,8 +1,6 @@
 """Which detection COCO's scorer has matched with which object, as flat arrays."""
 
-import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,6 +9,7 @@ import numpy as np
 from anydet.data.index import Index
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import make_scorer
+from anydet.process_state import collector_paused
 
 _IOUS = 10
 
@@ -31,23 +30,11 @@ class Matches(NamedTuple):
     objects: np.ndarray  # [O] their numbers in the index
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """The scorer gives millions of small lists, and Python would search them for cycles anew."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 def _joined(lists: Iterable[list[Any]], dtype: type) -> np.ndarray:
     return np.fromiter(chain.from_iterable(lists), dtype)
 
 
-@_without_garbage_collection()
+@collector_paused()  # the scorer gives millions of small lists
 def match(
     index: Index, rows: Iterable[int], results: list[Result], kind: str, limit: int
 ) -> Matches:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from anydet.bounds import fraction
-from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
+from anydet.config.data import (
+    check_size_keys,
+    with_data_keys,
+)
 from anydet.config.keys import StoredModelJob
 from anydet.deploy.outputs.pictures import Pictures
 from anydet.deploy.outputs.predicted import Predicted, Writer
@@ -55,12 +58,7 @@ class PredictJob(StoredModelJob):
 def _open(job: PredictJob, path: Path) -> Engine:
     device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
     engine = open_engine(path, device, job.precision, job.limits)
-    own = engine.description
-    if is_export(path):
-        data = data_for_export(job.data, own)
-    else:
-        data = settle_data(data_for(job.data, own.data), own.task)
-    engine.description = replace(own, data=data)
+    engine.description = with_data_keys(engine.description, job.data, is_export(path))
     return engine
 
 

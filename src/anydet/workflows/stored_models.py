@@ -1,10 +1,10 @@
 """Opening a run, a checkpoint or an export, and the data that it is to be shown."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anydet.config.data import data_for, data_for_export, settle_data
+from anydet.config.data import with_data_keys
 from anydet.config.keys import Job
 from anydet.data.settings import DataSettings
 from anydet.data.splits.record import EarlierRun
@@ -50,11 +50,7 @@ def open_model(place: str, job: SplitJob) -> StoredModel:
     device = ("auto", "fp32") if is_export(path) else (job.accelerator, job.precision)
     engine = open_engine(path, *device, Limits())
     own = engine.description
-    if is_export(path):
-        data = data_for_export(job.data, own)
-    else:
-        data = settle_data(data_for(job.data, own.data), own.task)
-    engine.description = replace(own, data=data)
+    engine.description = with_data_keys(own, job.data, is_export(path))
     return StoredModel(
         path, engine, EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
     )

@@ -1,9 +1,6 @@
 """From one split's files to its audited index."""
 
-import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +16,7 @@ from anydet.data.index import Index
 from anydet.data.reading.index_cache import Audited, cached_index
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError
+from anydet.process_state import collector_paused
 from anydet.storage.files import file_stamp
 
 _KEYS_THAT_MATTER = (
@@ -29,18 +27,6 @@ _KEYS_THAT_MATTER = (
     "repair_boxes",
     "crowd_as_objects",
 )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """It would walk the millions of parsed objects again and again, and find no cycle."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _with_opener(index: Index, located: Located) -> Index:
@@ -67,7 +53,7 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
     def build(memory: Path | None) -> Audited:
         findings = Findings(split)
         images = ImageFinder(located.images if looks_for_images else None, source.path, split)
-        with _collector_paused():
+        with collector_paused():
             builder = IndexBuilder(findings)
             builder.has_boxes = reader.has_boxes
             reader.read(source, Reading(builder, images, located.labels, settings))

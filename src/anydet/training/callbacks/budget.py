@@ -60,9 +60,6 @@ class FitToBudget(Callback):
         self._since_step, self._since = step, time.time()
         self._next_look = step + max(_FEWEST_STEPS, pause)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._since_step = trainer.global_step
-
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validating_since = time.time()
 
