@@ -8,8 +8,9 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from anydet.models import retinanet
+from anydet.models.layers import convolution
 from anydet.models.layers.convolution import bake_convs, use_fast_convs
-from anydet.ops.cpu import winograd, winograd_tiles
+from anydet.ops.cpu import products, unfolded_gradient, winograd, winograd_tiles
 from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.feature_table import feature_table
 
@@ -65,6 +66,47 @@ def test_the_larger_tiles_of_prediction_keep_a_mask_to_four_decimals(count):
         bake_convs(head)
         plain = head(*inputs).sigmoid()
     assert plain.std() > 0.1 and 0 < (fast - plain).abs().max() < 1e-4
+
+
+@given(
+    st.tuples(st.integers(1, 5), st.integers(7, 20), st.integers(7, 20)),
+    st.sampled_from([1, 3, 7, (1, 3)]),
+    st.sampled_from([1, 2, (2, 1)]),
+    st.sampled_from([0, 1, (0, 3)]),
+    st.sampled_from([1, 300, 2**20]),
+)
+def test_the_unfolded_gradient_is_torchs(sizes, kernel, stride, padding, values_at_once):
+    torch.manual_seed(0)
+    conv = nn.Conv2d(3, 4, kernel, stride, padding).double()
+    x = torch.randn(sizes[0], 3, *sizes[1:], dtype=torch.float64, requires_grad=True)
+    inputs, expected = (x, conv.weight, conv.bias), conv(x)
+    weights = torch.randn_like(expected)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(unfolded_gradient, "_VALUES_AT_ONCE", values_at_once)
+        actual = unfolded_gradient.conv_with_unfolded_gradient(*inputs, conv)
+        assert_close(actual, expected)
+        assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("architecture", ["maskrcnn", "retinanet"])
+def test_every_processors_routes_give_one_step(monkeypatch, architecture):
+    monkeypatch.setattr(convolution, "_MIN_CHANNELS", 8)
+    monkeypatch.setattr(convolution, "_MIN_CELLS", 50)
+    monkeypatch.setattr("anydet.ops.cpu.sparse_tower._LARGEST_SHARE", 1)
+    results = []
+    for other_routes in (False, True):
+        monkeypatch.setattr(products, "_mkl_is_slow", lambda chosen=other_routes: chosen)
+        monkeypatch.setattr(convolution, "weight_gradient_is_slow", products._mkl_is_slow)
+        with FlopCounterMode(display=False) as counter:
+            losses = (model := narrow_model(architecture))(detection_batch())
+            sum(losses.values()).backward()
+        flat = torch.cat([each.flatten() for each in gradients(model).values()])
+        results.append((losses, flat, counter.get_total_flops()))
+    (losses, flat, counted), (other_losses, other_flat, other_counted) = results
+    assert other_counted < counted  # the counter does not know oneDNN's operator
+    assert_close(other_losses, losses)
+    assert relative_error(other_flat, flat) < 1e-4
 
 
 def test_a_sparse_tower_gives_the_dense_values_at_corners_and_edges():

@@ -23,6 +23,17 @@ def test_focal_loss_equals_the_one_hot_form(seed, alpha, gamma):
     assert_close(*both, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("gamma", [0.0, 2.0])
+def test_focal_loss_is_exact_over_the_whole_range_of_logits(gamma):
+    logits = torch.linspace(-100, 100, 4001).view(1, -1, 1).requires_grad_()
+    labels = torch.zeros(1, 4001, dtype=torch.int64)
+    expected = sigmoid_focal_loss(logits.double(), 0 * logits.detach().double(), 0.25, gamma)
+    actual = focal_loss(logits, labels, labels > 0, 0.25, gamma)
+    assert_close(actual, expected[..., 0].float(), atol=2e-7, rtol=1e-5)
+    both = [torch.autograd.grad(loss.sum(), logits) for loss in (actual, expected)]
+    assert_close(*both, atol=2e-7, rtol=1e-5)
+
+
 def test_focal_loss_is_finite_for_saturated_logits():
     logits = torch.tensor([[[-200.0, 200.0], [200.0, -200.0]]], requires_grad=True)
     loss = focal_loss(logits, torch.tensor([[0, 0]]), torch.tensor([[True, True]]), 0.25, 0.5)

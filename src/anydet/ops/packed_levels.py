@@ -5,7 +5,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import torch
-import torchvision
 from torch import Tensor
 from torch.nn import functional
 
@@ -52,6 +51,8 @@ def pool_packed(
 
     The boxes must lie on the canvas. Returns [R, C, bins, bins].
     """
+    import torchvision  # slow to import, and not needed by whoever only reads settings
+
     place = packed.places[slots]
     start, end = boxes[:, :2] * place[:, 4:], boxes[:, 2:] * place[:, 4:]
     if not aligned:

@@ -12,6 +12,7 @@ from anydet.bounds import Settings, between, fraction
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides, pairwise_iou
 from anydet.ops.counts import global_count
+from anydet.ops.cpu.products import linear
 from anydet.ops.devices import parts_for_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
@@ -87,7 +88,8 @@ class BoxHead(nn.Module):
         # Flattening in memory order spares a transposed copy in each direction.
         x = self.tower(x, valid.flatten()).permute(0, 2, 3, 1).flatten(1)
         for layer in self.hidden:
-            x = layer(x).relu_()
+            assert isinstance(layer, nn.Linear)
+            x = linear(x, layer.weight, layer.bias).relu_()
         logits = self.classes(x).float().view(batch, count, -1)
         return logits, self.deltas(x).view(batch, count, -1, 4)
 

@@ -12,7 +12,9 @@ from anydet.bounds import Settings, between, positive
 from anydet.models.heads.box_head import TrainingRois
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.counts import global_count
-from anydet.ops.devices import parts_for_cpu
+from anydet.ops.cpu.products import linear
+from anydet.ops.devices import is_eager_cpu, split_alike
+from anydet.ops.feature_table import cell_rows
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.roi_align import Features, roi_align
 from anydet.ops.slots import occupied_slots, take, zero_padding
@@ -55,16 +57,34 @@ class MaskHead(nn.Module):
     ) -> Tensor:
         """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
         x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
-        logits, parts = self._logits, parts_for_cpu(16, x, labels)
-        if len(parts) > 1 and x.requires_grad:
-            # The enlarged maps are as big as all the tower's together, and cheap to compute again.
-            logits = partial(checkpoint, logits, use_reentrant=False, preserve_rng_state=False)
-        return torch.cat([logits(*part) for part in parts])
+        if not is_eager_cpu(x):
+            pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)
+            weights = self.classes.weight.index_select(0, labels)[..., None]
+            logits = torch.bmm(pixels, weights).view(-1, _SIDE, _SIDE)
+        else:
+            logits = self._logits_on_cpu(x, labels)
+        return logits.float() + self.classes.bias.gather(0, labels)[:, None, None]
 
-    def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
-        pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)
-        logits = torch.bmm(pixels, self.classes.weight.index_select(0, labels)[..., None]).float()
-        return logits.view(-1, _SIDE, _SIDE) + self.classes.bias.gather(0, labels)[:, None, None]
+    def _logits_on_cpu(self, x: Tensor, labels: Tensor) -> Tensor:
+        """`x` [R, C, 14, 14] -> [R, M, M], without the classes' biases.
+
+        The upsampling's windows do not overlap, so it is a linear layer that gives each cell's
+        2 x 2 pixels. A CPU runs that faster than a transposed convolution.
+        """
+        assert self.upsample.bias is not None
+        weight, bias = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2), self.upsample.bias
+
+        def logits(maps: Tensor, labels: Tensor) -> Tensor:
+            pixels = linear(cell_rows(maps), weight, bias.repeat(4)).relu_()
+            classes = self.classes.weight.index_select(0, labels)[:, None]
+            return torch.bmm(classes, pixels.view(len(maps), -1, len(bias)).mT)
+
+        parts = split_alike(16, x, labels)
+        if len(parts) > 1 and x.requires_grad:
+            # The enlarged maps are as big as all the tower's together, so they are computed again.
+            logits = partial(checkpoint, logits, use_reentrant=False, preserve_rng_state=False)
+        cells = torch.cat([logits(*part) for part in parts]).view(-1, _BINS, _BINS, 2, 2)
+        return cells.transpose(2, 3).reshape(-1, _SIDE, _SIDE)
 
     def loss(
         self, table: Features, rois: TrainingRois, targets: Targets, fixed_shapes: bool

@@ -1,8 +1,9 @@
-"""A convolution that takes Winograd's route where that is the faster one."""
+"""A convolution that takes the route that is fastest on this CPU."""
 
 import torch
 from torch import Tensor, nn
 
+from anydet.ops.cpu.unfolded_gradient import conv_with_unfolded_gradient, weight_gradient_is_slow
 from anydet.ops.cpu.winograd import winograd_conv
 from anydet.ops.devices import is_eager_cpu
 
@@ -11,24 +12,29 @@ _MIN_CHANNELS = 128
 _MIN_CELLS = 1500
 
 
-def _is_wide_3x3(conv: nn.Conv2d) -> bool:
-    plain = conv.stride == conv.padding == conv.dilation == (1, 1) and conv.groups == 1
+def _is_plain(conv: nn.Conv2d) -> bool:
+    zero_padded = conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+    return zero_padded and conv.dilation == (1, 1) and conv.groups == 1
+
+
+def _suits_winograd(conv: nn.Conv2d, x: Tensor) -> bool:
+    is_3x3 = conv.kernel_size == (3, 3) and conv.stride == conv.padding == (1, 1)
     wide = min(conv.in_channels, conv.out_channels) >= _MIN_CHANNELS
-    return plain and wide and conv.kernel_size == (3, 3) and conv.padding_mode == "zeros"
+    return is_3x3 and wide and x.numel() >= _MIN_CELLS * conv.in_channels
 
 
 class FastConv(nn.Conv2d):
-    """Accelerators' own libraries make this choice themselves, and so do compilers."""
+    """Accelerators' own libraries make these choices themselves, and so do compilers."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if (
-            is_eager_cpu(input)
-            and input.dtype.itemsize >= 4
-            and not torch.is_autocast_enabled("cpu")
-            and _is_wide_3x3(self)
-            and input.numel() >= _MIN_CELLS * self.in_channels
-        ):
-            return winograd_conv(input, weight, bias)
+        is_precise = input.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
+        if is_eager_cpu(input) and is_precise and _is_plain(self) and input.ndim == 4:
+            if _suits_winograd(self, input):
+                return winograd_conv(input, weight, bias)
+            pointwise = self.kernel_size == self.stride == (1, 1)
+            learns = weight.requires_grad and torch.is_grad_enabled()
+            if learns and not pointwise and weight_gradient_is_slow():
+                return conv_with_unfolded_gradient(input, weight, bias, self)
         return super()._conv_forward(input, weight, bias)
 
     def bake(self) -> None:
@@ -44,7 +50,7 @@ def bake_convs(model: nn.Module) -> None:
 
 
 def use_fast_convs(model: nn.Module) -> None:
-    """Turn a model's wide 3 x 3 convolutions into `FastConv`, in place."""
+    """Turn a model's plain convolutions into `FastConv`, in place."""
     for module in model.modules():
-        if type(module) is nn.Conv2d and _is_wide_3x3(module):
+        if type(module) is nn.Conv2d and _is_plain(module):
             module.__class__ = FastConv

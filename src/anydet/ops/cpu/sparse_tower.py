@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from anydet.ops.cpu.products import linear
 from anydet.ops.feature_table import cell_rows
 from anydet.ops.slots import occupied_slots
 
@@ -55,7 +56,7 @@ def sparse_tower(
     for conv, cells in zip(convs, (occupied_slots(each, False) for each in needed), strict=True):
         table = torch.cat([rows[0].new_zeros(1, conv.in_channels), *rows])
         patches = table.index_select(0, places[neighbours[cells]].flatten()).view(len(cells), -1)
-        values = functional.linear(patches, conv.weight.permute(0, 2, 3, 1).flatten(1), conv.bias)
+        values = linear(patches, conv.weight.permute(0, 2, 3, 1).flatten(1), conv.bias)
         rows = [values if conv is convs[-1] else values.relu_()]
         numbers = torch.arange(1, len(cells) + 1, device=cells.device)
         places = torch.zeros_like(places).scatter_(0, cells, numbers)

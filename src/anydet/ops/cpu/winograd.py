@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from anydet.ops.cpu.products import add_products, multiply_batches
 from anydet.ops.cpu.scratch import product, scratch
 from anydet.ops.cpu.winograd_tiles import Tiling, tiling_for
 
@@ -19,6 +20,12 @@ def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
     """[a, b, 3, 3] -> [P, a, b], contiguous, which halves the time of the products."""
     taps = weight.permute(2, 3, 0, 1).reshape(1, 9, -1)
     return product(matrix, taps, "kernels").view(-1, *weight.shape[:2])
+
+
+def _products(windows: Tensor, kernels: Tensor) -> Tensor:
+    """[P, T, a] times [P, a, b], where `Tiling.write` expects it."""
+    out = scratch("products", windows, *windows.shape[:2], kernels.shape[2])
+    return multiply_batches(windows, kernels, out)
 
 
 def _empty_maps(like: Tensor, channels: int) -> Tensor:
@@ -38,7 +45,7 @@ class _Convolution(torch.autograd.Function):
         kernels = _kernels(weight, tiling.kernel).mT
         for band in tiling.bands(x):
             windows = tiling.transform(x, band, tiling.window, "windows")
-            tiling.write(product(windows, kernels, "products"), bias, out, band)
+            tiling.write(_products(windows, kernels), bias, out, band)
         return out
 
     @staticmethod
@@ -58,9 +65,9 @@ class _Convolution(torch.autograd.Function):
         for band in tiling.bands(x):
             windows = tiling.transform(gradient, band, tiling.window, "windows")
             if x_gradient is not None:
-                tiling.write(product(windows, kernels, "products"), None, x_gradient, band)
+                tiling.write(_products(windows, kernels), None, x_gradient, band)
             if sums is not None:
-                sums.baddbmm_(windows.mT, tiling.transform(x, band, tiling.tile, "products"))
+                add_products(windows.mT, tiling.transform(x, band, tiling.tile, "products"), sums)
         if sums is not None:
             sums = (flipping.T @ sums.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
         return x_gradient, sums, gradient.sum((0, 2, 3)) if for_bias else None, None
