@@ -40,6 +40,7 @@ tracking:
   run_name: null                # by default the output folder's name
 model_name: null                # the choice of model=, which is filled in for the header
 ema_decay: null                 # such as 0.999, to keep averaged weights
+compile: false                  # run training steps through torch.compile
 augment:
   hflip: 0.5                    # a probability
   vflip: 0.0

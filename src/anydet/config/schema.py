@@ -81,6 +81,7 @@ class RecipeJob(DeviceJob):
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     ema_decay: float | None = between(0, 0.999999, None)  # such as 0.999, to keep averaged weights
+    compile: bool = False  # run training steps through torch.compile
     augment: AugmentSettings = AugmentSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     ddp: Section = field(default_factory=dict)  # such as ddp.find_unused_parameters=true

@@ -180,6 +180,10 @@ class Model(nn.Module, ABC):
         depths = {parameter: n for n, stage in enumerate(stages) for parameter in stage}
         return {name: depths.get(p, len(stages)) for name, p in self.named_parameters()}.__getitem__
 
+    def compiled_parts(self) -> list[nn.Module]:
+        """What `compile=true` compiles: best, the modules whose shapes follow from the images'."""
+        return [self]
+
     def prepare_for_export(self, fixed_shapes: bool) -> None:
         """Change this copy of the model, which trains no more, into the form that is traced."""
         bake_convs(self)

@@ -119,6 +119,9 @@ class FasterRcnn(TimmModel):
         super().prepare_for_export(fixed_shapes)
         self.fixed_shapes = fixed_shapes
 
+    def compiled_parts(self) -> list[nn.Module]:
+        return [self.backbone, self.pyramid]
+
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()
 

@@ -169,6 +169,9 @@ class RetinaNet(TimmModel):
         candidates = Detections(boxes, scores, labels, scores > settings.score_threshold)
         return settings.detections_from(candidates, self.fixed_shapes)
 
+    def compiled_parts(self) -> list[nn.Module]:
+        return [self.backbone, self.pyramid]
+
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()
 

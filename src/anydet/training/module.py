@@ -17,6 +17,7 @@ from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.structures import Batch
 from anydet.training.averaging import WeightAverage
+from anydet.training.compiling import compile_model, uncompiled
 from anydet.training.freezing import FinetuneSettings, frozen_parameters, set_trainable
 from anydet.training.learning_rate import ScheduleSettings, build_scheduler, current_lr
 from anydet.training.optim import OptimizerSettings, build_optimizer, fuses
@@ -37,6 +38,7 @@ class Recipe:
     ema_decay: float | None
     seed: int
     ipex: bool
+    compile: bool = False
 
 
 def why_not_fused(hardware: Hardware, use_ipex: bool) -> str | None:
@@ -91,6 +93,8 @@ class TrainingModule(ValidationModule):
         self.scheduler = build_scheduler(self.optimizer, recipe.schedule, recipe.timeline)
         self.first_options = [dict(group, params=None) for group in self.optimizer.param_groups]
         self.lr = current_lr(self.optimizer)
+        if recipe.compile:
+            compile_model(model, hardware)
 
     @property
     def evaluated(self) -> Model:
@@ -166,6 +170,10 @@ class TrainingModule(ValidationModule):
         if self.ranks.count > 1:
             for buffer in self.evaluated.buffers():
                 torch.distributed.broadcast(buffer, src=0)
+
+    def validation_step(self, batch: Any, batch_idx: int) -> Any:
+        with uncompiled(self.recipe.compile):
+            return super().validation_step(batch, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()

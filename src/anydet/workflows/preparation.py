@@ -105,6 +105,8 @@ def load_training_data(
     The split and the class ids go on from the `resumed` run, or else from that of the weights.
     """
     job, task = on_device(job, hardware), job.task
+    if job.compile and job.ipex:
+        raise UserError("compile=true and ipex=true both replace the model's layers. Drop one.")
     if job.data.loader == "rocal" and (cause := why_rocal_missing()):
         raise UserError(f"data.loader=rocal is not available: {cause}")
     earlier = resumed or run_of_weights(job.model)
@@ -194,13 +196,23 @@ def build_module(
     job = replace(job, model=model.settings, optimizer=replace(job.optimizer, lr=lr))
     evaluator = job.task.evaluator(dataset.splits["val"], job.model.limits.max_detections, scorer)
     ranks.on_rank_zero(evaluator.rehearse)
+    compiles = job.compile and not hardware.backend.compiles_per_shape
     recipe = Recipe(
-        timeline, job.optimizer, job.schedule, job.finetune, job.ema_decay, job.seed, job.ipex
+        timeline,
+        job.optimizer,
+        job.schedule,
+        job.finetune,
+        job.ema_decay,
+        job.seed,
+        job.ipex,
+        compiles,
     )
     template = _template(job, dataset, hardware, ranks.count)
     module = TrainingModule(model, evaluator, ranks, recipe, hardware, template)
     if resumed:
         notes += restore_module(module, resumed)
+    if recipe.compile:
+        notes.append("compile=true: the first step on each new size of image may take minutes.")
     return job, module, [*notes, *_idle_keys(job, hardware)]
 
 
@@ -213,6 +225,8 @@ def _idle_keys(job: RecipeJob, hardware: Hardware) -> list[str]:
     ]
     if job.trainer.val_check_interval and job.trainer.check_val_every_n_epoch:
         notes.append("trainer.check_val_every_n_epoch does nothing beside val_check_interval.")
+    if job.compile and hardware.backend.compiles_per_shape:
+        notes.append(f"compile does nothing on a {hardware.backend.name}, which always compiles.")
     if job.ddp and (not hardware.cluster or hardware.backend.own_launcher()):
         notes.append("The ddp.* keys do nothing on one device, or on a TPU.")
     return notes

@@ -17,6 +17,7 @@ from anydet.data.transforms.tiles import tiles_of
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.callbacks.budget import Budget
+from anydet.training.compiling import uncompiled
 from anydet.workflows import preparation
 from anydet.workflows.invocation import Invocation
 
@@ -85,7 +86,7 @@ def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks)
         steps.append(clock() - started)
         started = clock()
     for _ in range(2):
-        with precision.forward_context():
+        with precision.forward_context(), uncompiled(job.compile):
             module.model.eval().predict(batch)
         predictions.append(clock() - started)
         started = clock()

@@ -116,6 +116,9 @@ class QueryDetector(Model):
         """The part of the network that was pretrained on classification."""
         return self.network.model.backbone
 
+    def compiled_parts(self) -> list[nn.Module]:
+        return [self.backbone()]
+
     def stages(self) -> list[list[nn.Parameter]]:
         stages, number = defaultdict(list), -1
         for name, parameter in self.backbone().named_parameters():
