@@ -1,6 +1,5 @@
 import os
 import sys
-import time
 import uuid
 from pathlib import Path
 
@@ -45,11 +44,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(shared.pop()))
         elif not item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-
-
-def pytest_runtest_setup(item):
-    if time.time() > float(os.environ.get("ANYDET_TEST_DEADLINE", "inf")):
-        pytest.skip("ANYDET_TEST_DEADLINE has passed")
 
 
 @pytest.fixture(scope="session", autouse=True)

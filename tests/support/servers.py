@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+import traceback
 
 
 def free_port():
@@ -14,10 +15,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def _stacks():
+    return "\n".join("".join(traceback.format_stack(f, 12)) for f in sys._current_frames().values())
+
+
 def wait_until(condition, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, f"waited in vain. The threads are at:\n{_stacks()}"
         time.sleep(pause)
     return result
 

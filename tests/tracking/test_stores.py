@@ -1,5 +1,6 @@
 """Stores that go away, move, or lose what they held."""
 
+import logging
 import shutil
 import subprocess
 import threading
@@ -47,6 +48,7 @@ def at_steps(monkeypatch, actions):
 @pytest.mark.slow
 def test_a_server_that_stops_and_returns_misses_nothing(cli, monkeypatch, caplog, tracking_uri):
     port, server = free_port(), ExitStack()
+    caplog.set_level(logging.WARNING, "anydet")
 
     def start():
         return server.enter_context(mlflow_server(tracking_uri, port, cli.folder / "artifacts"))
