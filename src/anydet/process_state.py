@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import pathlib
 import sys
 import warnings
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ _QUIET_LOGGERS = {
 # Lightning's and torch's advice on choices that are deliberate.
 _IGNORED_WARNINGS = (
     ".*LeafSpec",
+    "Dynamo detected a call to a `functools.lru_cache`",  # ours hold only constants
     ".*GPU available but not used",
     r"barrier\(\): using the device under current context",
     r"Detected call of `lr_scheduler.step\(\)` before",  # fp16 skips its first updates
@@ -43,6 +45,12 @@ def quiet_libraries() -> None:
         warnings.filterwarnings("ignore", category=advice.PossibleUserWarning)
 
 
+def ask_for_huge_pages() -> None:
+    """Have torch put large tensors in Linux's huge pages. It reads this at its first allocation."""
+    if pathlib.Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
 def _restore_environment(before: dict[str, str]) -> None:
     for name in os.environ.keys() - before.keys():
         del os.environ[name]
@@ -59,9 +67,10 @@ def process_state_restored() -> Iterator[None]:
         warnings.filterwarnings("ignore", "IProgress not found")
         undo.enter_context(handlers_restored())
         undo.callback(_restore_environment, dict(os.environ))
-        for logger in map(logging.getLogger, names):
+        for logger in map(logging.getLogger, [None, *names]):  # OpenVINO changes the root's level
             undo.callback(logger.setLevel, logger.level)
-        import torch  # after the others, so that what its import changes is put back too
+        with collector_paused():
+            import torch  # after the others, so that what its import changes is put back too
 
         undo.enter_context(torch.random.fork_rng(devices=[]))
         undo.callback(
@@ -75,7 +84,7 @@ def process_state_restored() -> Iterator[None]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For making millions of objects, which it would walk again and again, and find no cycle."""
+    """For large imports and millions of labels, which it would walk again and again in vain."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -2,15 +2,14 @@
 
 import dataclasses
 import inspect
-import lzma
 import shutil
-from pathlib import Path
 
 import pandas
 import pytest
 from mlflow import pyfunc
 from support.cli import Run
 from support.datasets import write_image
+from support.released import FIXTURES, unpacked
 
 import anydet
 from anydet.cli.main import _COMMANDS, run_command
@@ -18,15 +17,6 @@ from anydet.config.hydra_errors import CONF, known_keys
 from anydet.deploy.runtime import description
 from anydet.hardware import xpu
 from anydet.weights import checkpoints
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-
-def unpacked(name, folder):
-    stored = shutil.copytree(FIXTURES / name, folder / "stored")
-    for packed in stored.glob("*.xz"):
-        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
-    return stored
 
 
 def assert_predicts_as_then(model, version):

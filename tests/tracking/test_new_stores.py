@@ -55,6 +55,16 @@ def test_a_half_made_store_is_made_anew(tmp_path, quickly_made, state):
     assert [path.name for path in tmp_path.iterdir()] == ["mlflow.db"]
 
 
+def test_later_stores_are_copies_and_need_no_cache(tmp_path, quickly_made, monkeypatch):
+    (tmp_path / "file").touch()
+    for cache in ("file", "cache"):
+        monkeypatch.setenv("ANYDET_CACHE", str(tmp_path / cache))
+        assert_works(sqlite_uri(tmp_path / f"{cache}.db"))
+    monkeypatch.setattr(sqlite_store, "_empty_store", lambda: pytest.fail("it migrates again"))
+    client, experiment = open_experiment(sqlite_uri(tmp_path / "later.db"), "anydet")
+    assert not client.search_runs([experiment])
+
+
 def test_a_file_that_holds_anything_is_never_replaced(tmp_path, quickly_made):
     with closing(sqlite3.connect(database := tmp_path / "lab.db")) as connection:
         connection.executescript("CREATE TABLE experiments (a); INSERT INTO experiments VALUES (1)")
@@ -103,7 +113,9 @@ def test_the_store_lies_in_a_working_folder_of_any_name(cli, quickly_made, monke
 OPENER = """
 import os, sys
 import mlflow.store.tracking.sqlalchemy_store
+from anydet.tracking import sqlite_store
 from anydet.tracking.store import open_experiment
+sqlite_store._cached_empty_store = sqlite_store._empty_store  # slow enough to be cut short
 while uri := sys.stdin.readline().strip():
     if not (child := os.fork()):
         client, experiment = open_experiment(uri, "anydet")

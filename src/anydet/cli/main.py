@@ -32,7 +32,9 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
     """Run a command as if `arguments` had followed it on the command line."""
     from anydet.cli.hydra_app import run_arguments
     from anydet.display import escape_what_cannot_be_printed
+    from anydet.process_state import ask_for_huge_pages
 
+    ask_for_huge_pages()
     escape_what_cannot_be_printed()
     with mistakes_reported():
         run_arguments(name, arguments)

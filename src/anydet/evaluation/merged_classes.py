@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
 from anydet.structures import Detections, Output
 
@@ -11,6 +10,8 @@ _SAME_OBJECT = 0.5  # the overlap at which detectors suppress boxes of one class
 
 def _without_repeats(found: Detections, merged: Tensor) -> Detections:
     """An object that was found as two of the `merged` [K] classes counts once."""
+    from torchvision.ops import batched_nms  # slow to import, and seldom needed
+
     valid = found.valid.clone()
     for n in range(len(valid)):
         slots = (valid[n] & merged[found.labels[n]]).nonzero()[:, 0]

@@ -10,20 +10,33 @@ import psutil
 
 from anydet.hardware.machine import system_text
 
-_MXFAST, _TRIM_THRESHOLD, _MMAP_MAX = 1, -1, -4  # glibc's numbers for these settings
+_MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = 1, -1, -3, -4  # glibc's numbers for these
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_LARGE_BLOCK = 4 * 2**20
+
+
+def _tensors_get_huge_pages() -> bool:
+    mode = system_text(_HUGE_PAGES)
+    return os.environ.get("THP_MEM_ALLOC_ENABLE") == "1" and bool(mode) and "[never]" not in mode
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and the next step then faults each page in.
+    """Make glibc keep freed memory for the next step. A user's own settings are left alone.
 
-    That costs a CPU step 5 to 15% of its time. A user's own settings are left alone.
+    By default it hands large blocks back, and faulting their pages in again costs a CPU step 5 to
+    15% of its time. Kept blocks leave gaps in the heap instead. Huge pages are cheap to fault in,
+    so with them a large block that fits no gap is still borrowed from the system and handed back.
     """
     chosen = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not chosen:
-        library = ctypes.CDLL(None)
+    if platform.libc_ver()[0] != "glibc" or chosen:
+        return
+    library = ctypes.CDLL(None)
+    if _tensors_get_huge_pages():
+        library.mallopt(_MMAP_THRESHOLD, _LARGE_BLOCK)
+    else:
         library.mallopt(_MMAP_MAX, 0)
-        library.mallopt(_TRIM_THRESHOLD, -1)
-        library.mallopt(_MXFAST, 0)  # small freed blocks would keep large ones from merging
+    library.mallopt(_TRIM_THRESHOLD, -1)
+    library.mallopt(_MXFAST, 0)  # small freed blocks would keep large ones from merging
 
 
 def peak_resident_bytes() -> int:

@@ -5,10 +5,12 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 
 from anydet.storage.atomic import replacing
+from anydet.storage.cache import CacheUnusable, cache_entry
 from anydet.tracking.settings import sqlite_uri
 
 _ARTIFACT_COLUMNS = (
@@ -44,6 +46,16 @@ def _empty_store() -> bytes:
             return connection.serialize()
 
 
+def _cached_empty_store() -> bytes:
+    """MLflow's migrations take seconds, so their result is kept for each version of MLflow."""
+    with suppress(CacheUnusable, OSError), cache_entry("stores", mlflow.__version__) as folder:
+        if not (copy := folder / "mlflow.db").exists():
+            with replacing(copy) as file:
+                file.write(_empty_store())
+        return copy.read_bytes()
+    return _empty_store()
+
+
 def make_store(database: Path) -> None:
     """Make the store unless it exists. It appears whole or not at all.
 
@@ -57,7 +69,7 @@ def make_store(database: Path) -> None:
     with FileLock(lock):
         if _is_unmade(database):  # or else another run has made it meanwhile
             with replacing(database) as file:
-                file.write(_empty_store())
+                file.write(_cached_empty_store())
     with suppress(OSError):
         lock.unlink()
 

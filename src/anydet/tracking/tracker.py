@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from anydet.process_state import collector_paused
 from anydet.tracking.provenance import in_sweep, provenance
 from anydet.tracking.settings import TrackingSettings, how_to_open, resolve_uri
 
@@ -69,9 +70,10 @@ class Tracker:
 def check_store(settings: TrackingSettings) -> None:
     """Refuse a store that cannot be used. A sweep has done so, and its trials sit out an outage."""
     if settings.enabled and not in_sweep():
-        from anydet.tracking.store import open_experiment
+        with collector_paused():  # MLflow imports most of itself as the store opens
+            from anydet.tracking.store import open_experiment
 
-        open_experiment(resolve_uri(settings.uri), settings.experiment_name)
+            open_experiment(resolve_uri(settings.uri), settings.experiment_name)
 
 
 def start_tracking(

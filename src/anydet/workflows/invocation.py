@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,8 +15,7 @@ from anydet.errors import UserError
 from anydet.process_state import process_state_restored, quiet_libraries
 from anydet.registry import Registered, import_modules, register_again
 from anydet.storage.outputs import claimed_folder, full_disk_reported
-
-_MODULES = {"doctor": "doctor.examine"}  # where it is not the command's name
+from anydet.workflows.importing import import_workflow
 
 
 @dataclass
@@ -135,6 +133,6 @@ def run_workflow(
         if config.get("resume"):
             changes = invocation.overrides if changes is None else changes
             config, notes = resumed_config(config, changes, lambda each: composer.compose(each)[0])
-        module = import_module(f"anydet.workflows.{_MODULES.get(command, command)}")
+        module = import_workflow(command, invocation.owns_process)
         settled = replace(invocation, config=config, notes=invocation.notes + notes)
         return getattr(module, command)(settled.on_rank(0), **objects)

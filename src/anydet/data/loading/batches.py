@@ -1,12 +1,14 @@
 """Turning a plan into a batch of tensors. This is the work of a loader's worker."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
-from torchvision.transforms import v2
 
 from anydet.data.images import as_pixels, read_image, resize
 from anydet.data.loading.image_cache import ImageSource
@@ -36,8 +38,15 @@ def object_capacity(count: int) -> int:
     return max(8, 1 << (count - 1).bit_length())
 
 
-def _color_jitter(strength: float) -> v2.ColorJitter:
-    return v2.ColorJitter(strength, strength, strength, strength / 10)
+def _v2() -> Any:
+    """torchvision's transforms. Importing them takes two seconds, which predicting is spared."""
+    from torchvision.transforms import v2
+
+    return v2
+
+
+def _color_jitter(strength: float) -> Callable[[Tensor], Tensor]:
+    return _v2().ColorJitter(strength, strength, strength, strength / 10)
 
 
 class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
@@ -123,6 +132,7 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
     def __init__(self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings) -> None:
         self.images, self.index, self.rules = images, images.index, rules
         self.custom = CustomTransforms(augment.transforms)
+        v2 = _v2()
         steps = (
             (augment.hflip, v2.RandomHorizontalFlip(augment.hflip)),
             (augment.vflip, v2.RandomVerticalFlip(augment.vflip)),
@@ -136,7 +146,7 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
 
     def _vary(self, pixels: Tensor) -> Tensor:
         if self.rules.resize == "crop":
-            top, left, height, width = v2.RandomResizedCrop.get_params(
+            top, left, height, width = _v2().RandomResizedCrop.get_params(
                 pixels, (0.25, 1), (0.75, 1.33)
             )
             pixels = pixels[:, top : top + height, left : left + width]
@@ -169,6 +179,6 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         targets = functional.one_hot(labels, len(self.index.classes)).float()
         if self.mixes:
             with torch_seeded(sum(plan.seeds)):
-                mixed, targets = v2.RandomChoice(self.mixes)(images.float(), targets)
+                mixed, targets = _v2().RandomChoice(self.mixes)(images.float(), targets)
             images.copy_(mixed.round())
         return ClassificationBatch(images, rows, targets)

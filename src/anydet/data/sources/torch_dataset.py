@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from PIL import Image
-from torchvision.transforms.v2 import functional
 
 from anydet.data.audit.findings import Findings
 from anydet.data.builder import IndexBuilder
@@ -48,6 +47,8 @@ def _as_image(value: Any) -> Image.Image:
     pixels = torch.as_tensor(value)
     if pixels.is_floating_point() and not 0 <= pixels.min() <= pixels.max() <= 1:
         raise ValueError("its image has values outside 0 to 1; leave normalising to the model")
+    from torchvision.transforms.v2 import functional
+
     return functional.to_pil_image(value)
 
 
@@ -69,6 +70,8 @@ def _digest(image: Image.Image) -> int:
 def _add_objects(builder: IndexBuilder, row: int, target: Mapping[str, Any], count: int) -> None:
     boxes, masks, crowd = target["boxes"], target.get("masks"), target.get("iscrowd")
     if hasattr(boxes, "format"):  # torchvision's BoundingBoxes
+        from torchvision.transforms.v2 import functional
+
         boxes = functional.convert_bounding_box_format(boxes, new_format="XYXY")
     corners = torch.as_tensor(boxes).reshape(-1, 4).tolist()
     for n, ((x1, y1, x2, y2), label) in enumerate(zip(corners, target["labels"], strict=True)):

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision import tv_tensors
 
 from anydet.data.images import resize
 from anydet.data.transforms.canvases import Size, scaled
@@ -70,6 +69,8 @@ class CustomTransforms:
 
     def _apply(self, seed: int, pixels: Tensor, *target: dict[str, Tensor]) -> tuple[Any, ...]:
         """Return uint8 [3, h, w], followed by the target if there is one."""
+        from torchvision import tv_tensors
+
         sample: Any = (tv_tensors.Image(pixels.contiguous()), *target)
         with all_seeded(seed):
             for n, transform in enumerate(self.transforms):
@@ -93,6 +94,8 @@ class CustomTransforms:
         self, pixels: Tensor, objects: list[PlacedObject], masks: bool, canvas: Size, seed: int
     ) -> tuple[Tensor, list[PlacedObject]]:
         """Transform uint8 [3, h, w] with its objects. A result larger than `canvas` is shrunk."""
+        from torchvision import tv_tensors
+
         size = pixels.shape[1], pixels.shape[2]
         boxes = np.array([each.box for each in objects], np.float32).reshape(-1, 4)
         target = {

@@ -1,0 +1,68 @@
+"""Importing a command's workflow, which is most of the wait before its work begins."""
+
+import gc
+import importlib.util
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from anydet.process_state import collector_paused
+
+_MODULES = {"doctor": "doctor.examine"}  # where it is not the command's name
+_WITH_LIGHTNING = ("train", "evaluate", "benchmark")
+
+
+@contextmanager
+def _hidden(name: str) -> Iterator[None]:
+    """Make a package look absent for a while, to libraries that import it only if it is there."""
+    if name in sys.modules:
+        yield
+        return
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+
+
+def _import_only_base_metrics() -> None:
+    """Lightning wants two classes of torchmetrics. The rest bring scipy.signal and transformers.
+
+    So the package's `__init__` waits until something else is asked of it. This relies on the
+    package's layout, which is why pyproject.toml bounds its version.
+    """
+    spec = None if "torchmetrics" in sys.modules else importlib.util.find_spec("torchmetrics")
+    if spec is None or (loader := spec.loader) is None:
+        return
+    package = sys.modules["torchmetrics"] = importlib.util.module_from_spec(spec)
+    names = vars(package)
+
+    def import_the_rest(attribute: str) -> Any:
+        del names["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    names["__getattr__"] = import_the_rest
+    names["_logger"] = logging.getLogger("torchmetrics")
+    names["__version__"] = import_module("torchmetrics.__about__").__version__
+    import_module("torchmetrics.utilities")  # its circular imports work only from here
+    names["Metric"] = import_module("torchmetrics.metric").Metric
+    names["MetricCollection"] = import_module("torchmetrics.collections").MetricCollection
+
+
+def import_workflow(command: str, owns_process: bool) -> ModuleType:
+    """The module of a command. A caller's own process gets none of the shortcuts."""
+    name = f"anydet.workflows.{_MODULES.get(command, command)}"
+    with collector_paused():
+        if not owns_process or name in sys.modules:
+            return import_module(name)
+        with _hidden("wandb"):  # which timm would import for nothing
+            if command in _WITH_LIGHTNING:
+                _import_only_base_metrics()
+            module = import_module(name)
+        gc.freeze()  # the libraries' objects then stay out of every later collection
+    return module
