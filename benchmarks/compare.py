@@ -21,13 +21,19 @@ from table.detectors import LARGE, NAMES, SMALL, trained_weights
 from table.memory import memory_row
 from table.rows import Row, as_markdown, kept
 from table.steps import step_rows
-from table.throughput import bare_step_row, classifier_row
+from table.throughput import bare_step_row, classifier_row, compile_row
 from table.time_to_ap import JOBS, time_to_ap_row
 from table.validation import validation_rows
 
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 
 Part = tuple[str, Hardware, Callable[[], Row | list[Row]]]
+
+_COMPILED = {
+    "maskrcnn_small": "potholes",
+    "retinanet_small": "potholes",
+    "classifier": "hand_signs",
+}
 
 
 def _step_parts(options: argparse.Namespace, cpu: Hardware) -> Iterator[Part]:
@@ -67,6 +73,8 @@ def _parts(options: argparse.Namespace) -> Iterator[Part]:
         )
     yield "classifier", cpu, partial(classifier_row, data / "hand_signs", rounds)
     yield "bare-step", cpu, partial(bare_step_row, data / "potholes", rounds)
+    for model, name in _COMPILED.items():
+        yield f"compile-{model}", cpu, partial(compile_row, model, data / name, rounds)
 
 
 def _measured(hardware: Hardware, measure: Callable[[], Row | list[Row]]) -> dict:

@@ -8,10 +8,12 @@ from multiprocessing.pool import Pool
 from unittest import mock
 
 from anydet.hardware.host_memory import keep_freed_memory
+from anydet.process_state import ask_for_huge_pages
 
 
 def share_our_settings() -> None:
-    """With the peers in this process, and in those that it starts."""
+    """With the peers in this process, and in those that it starts. Call it before any tensor."""
+    ask_for_huge_pages()
     keep_freed_memory()
     os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34))
 
@@ -19,7 +21,7 @@ def share_our_settings() -> None:
 @contextmanager
 def process_with_defaults(tasks: int | None = None) -> Iterator[Pool]:
     """A worker with the system's settings, which is replaced after so many `tasks`."""
-    defaults = {name: value for name, value in os.environ.items() if "MALLOC_" not in name}
+    defaults = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "THP_"))}
     with (
         mock.patch.dict(os.environ, defaults, clear=True),
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=tasks) as pool,

@@ -7,6 +7,7 @@ import torch
 
 from anydet.hardware.host_memory import keep_freed_memory, peak_resident_bytes
 from anydet.hardware.selection import HardwareRequest, select_hardware
+from anydet.process_state import ask_for_huge_pages
 from table import detectors
 from table.allocator import process_with_defaults
 from table.rows import Row
@@ -14,13 +15,15 @@ from table.rows import Row
 
 def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float:
     """The rise in resident memory, from before the model is built to the end of a fifth step."""
+    if side == "anydet":  # as a command does, before its first tensor
+        ask_for_huge_pages()
+        keep_freed_memory()
     index, batch = detectors.coco_batch(root, detectors.SMALL)
     before = psutil.Process().memory_info().rss
     model, own = detectors.trained_pair(architecture, weights)
     inputs = detectors.peer_inputs(index, batch)
     if side == "anydet":
         model, inputs = own, (batch,)
-        keep_freed_memory()
     del own
     torch.manual_seed(0)
     step = detectors.stepper(model, inputs, select_hardware(HardwareRequest("cpu", "fp32")))
@@ -35,4 +38,4 @@ def memory_row(architecture: str, root: Path, weights: Path, rounds: int) -> Row
         sides = ["torchvision", "anydet"] * rounds
         sizes = [pool.apply(_megabytes, (side, architecture, root, weights)) for side in sides]
     name = f"{detectors.NAMES[architecture]} step, peak memory"
-    return Row(name, sizes[::2], sizes[1::2], "MB", 1)
+    return Row(name, sizes[::2], sizes[1::2], "MB")

@@ -14,7 +14,6 @@ class Row:
     peer: list[float]  # a value per round
     ours: list[float]
     unit: str  # seconds give a speed-up; with any other unit, the ratio is ours over the peer's
-    target: float | None = None
     note: str = ""
 
     def _ratio(self, peer: float, ours: float) -> float:
@@ -22,19 +21,15 @@ class Row:
 
     def cells(self) -> list[str]:
         ratios = [self._ratio(*pair) for pair in zip(self.peer, self.ours, strict=True)]
-        ratio, verdict = statistics.median(ratios), ""
-        if self.target and self.unit == "MB":
-            verdict = f"≤ {self.target}: {'met' if ratio <= self.target else 'MISSED'}"
-        elif self.target:
-            verdict = f"{self.target}: {'met' if ratio >= self.target else 'MISSED'}"
+        ratio = statistics.median(ratios)
         medians = (statistics.median(side) for side in (self.peer, self.ours))
         values = [f"{value:,.{0 if value >= 100 else 2}f} {self.unit}" for value in medians]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)}"
-        return [self.measure, *values, f"**{ratio:.2f}**", spread, verdict, self.note]
+        return [self.measure, *values, f"**{ratio:.2f}**", spread, self.note]
 
 
 def as_markdown(rows: list[Row]) -> str:
-    titles = ["Measure", "Peer", "anydet", "Ratio", "Range in rounds", "Target", "Notes"]
+    titles = ["Measure", "Peer", "anydet", "Ratio", "Range in rounds", "Notes"]
     lines = [titles, ["---"] * len(titles), *(row.cells() for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 

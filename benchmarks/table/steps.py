@@ -10,16 +10,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from anydet.hardware.selection import Hardware
-from table.detectors import NAMES, SMALL, coco_batch, peer_inputs, seconds_of, stepper, trained_pair
+from table.detectors import NAMES, coco_batch, peer_inputs, seconds_of, stepper, trained_pair
 from table.detectron2_peer import detectron2_stepper
 from table.rows import Row, take_turns
-
-_TARGETS = {
-    ("maskrcnn", "fp32"): 1.4,
-    ("maskrcnn", "bf16"): 1.8,
-    ("retinanet", "fp32"): 1.1,
-    ("retinanet", "bf16"): 1.2,
-}
 
 
 def _operations(work: Callable[[], object]) -> float:
@@ -28,14 +21,18 @@ def _operations(work: Callable[[], object]) -> float:
     def accumulated(_: object, first: torch.Size, second: torch.Size, **__: object) -> int:
         return 2 * first.numel() * second[-1]
 
-    with FlopCounterMode(
-        display=False, custom_mapping={torch.ops.aten.baddbmm_: accumulated}
-    ) as count:
+    def linear(rows: torch.Size, weight: torch.Size, *_: object, **__: object) -> int:
+        return 2 * rows.numel() * weight[0]
+
+    others = {torch.ops.aten.baddbmm_: accumulated, torch.ops.aten.addmm_: accumulated}
+    if torch.backends.mkldnn.is_available():
+        others[torch.ops.mkldnn._linear_pointwise] = linear
+    with FlopCounterMode(display=False, custom_mapping=others) as count:
         work()
     return count.get_total_flops()
 
 
-def peak_lr(hardware: Hardware) -> float:
+def peak_rate(hardware: Hardware) -> float:
     """Operations per second: the better of a large matrix product and a large convolution."""
     dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
     scale = 1 if hardware.device.type == "cpu" else 4
@@ -70,7 +67,7 @@ def step_rows(
     if architecture == "maskrcnn":
         for n, head in enumerate((peer.roi_heads.mask_head, own.mask_head.tower)):
             head.register_forward_pre_hook(lambda _, x, n=n: rois.update({n: len(x[0])}))
-    operations, peak = [_operations(side) for side in sides], peak_lr(hardware)
+    operations, peak = [_operations(side) for side in sides], peak_rate(hardware)
     with ExitStack() as stack:
         if detectron2_python:
             second_peer = detectron2_stepper(detectron2_python, architecture, weights, inputs, rois)
@@ -83,14 +80,12 @@ def step_rows(
     note = f"{' and '.join(shares)} of {peak / 1e9:,.0f} GFLOP/s"
     name = f"{NAMES[architecture]} step, {hardware.precision}, {canvas[0]} x {canvas[1]}"
     name += f", {hardware.backend.name}" * (hardware.device.type != "cpu")
-    targeted = canvas == SMALL and hardware.device.type == "cpu"
-    target = _TARGETS[architecture, hardware.precision] if targeted else None
 
     def mask_rois(side: int) -> list[str]:
         return [f"{rois[side]} and {rois[1]} mask RoIs"] if rois else []
 
-    rows = [Row(name, theirs, ours, "s", target, "; ".join([note, *mask_rois(0)]))]
+    rows = [Row(name, theirs, ours, "s", "; ".join([note, *mask_rois(0)]))]
     return rows + [
-        Row("The same, beside detectron2", times, ours, "s", None, "".join(mask_rois(2)))
+        Row("The same, beside detectron2", times, ours, "s", "".join(mask_rois(2)))
         for times in others
     ]

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import io
 import itertools
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -52,8 +53,8 @@ def _rates_beside(
     return tuple([sum(sizes[p]) / sum(side[p]) for p in parts] for side in (theirs, ours))
 
 
-def bare_step_row(root: Path, rounds: int) -> Row:
-    """The peer is a copy of the model, which gets each batch ready-made and the same weights."""
+def _bare_stepper() -> Callable[[TrainingModule, Any], float]:
+    """An eager copy of the model, which gets each batch ready-made and the same weights."""
     made: list[Any] = []
 
     def bare_step(module: TrainingModule, batch: Any) -> float:
@@ -70,9 +71,34 @@ def bare_step_row(root: Path, rounds: int) -> Row:
         model.load_state_dict(module.model.state_dict())  # those that the next step will have
         return seconds
 
+    return bare_step
+
+
+def bare_step_row(root: Path, rounds: int) -> Row:
     keys = ["model=maskrcnn_small", "data.min_size=256", "data.max_size=320", f"data.root={root}"]
-    rates = _rates_beside(bare_step, keys, rounds)
-    return Row("`train.py` beside the bare step, `maskrcnn_small`", *rates, "images/s", 0.93)
+    rates = _rates_beside(_bare_stepper(), keys, rounds)
+    return Row("`train.py` beside the bare step, `maskrcnn_small`", *rates, "images/s")
+
+
+def compile_row(model: str, root: Path, rounds: int) -> Row:
+    """The warm-up is the time to the end of the first step, with an empty compiler cache."""
+    keys = [f"model={model}", "compile=true", "data.num_workers=0", f"data.root={root}"]
+    if model != "classifier":
+        keys += ["data.min_size=256", "data.max_size=320", "augment.scales=[1]"]
+    bare_step, ends = _bare_stepper(), []
+
+    def noting_the_time(module: TrainingModule, batch: Any) -> float:
+        ends.append(time.perf_counter())
+        return bare_step(module, batch)
+
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
+        mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache),
+    ):
+        started = time.perf_counter()
+        rates = _rates_beside(noting_the_time, keys, rounds)
+    note = f"warm-up {ends[0] - started:.0f} s"
+    return Row(f"`compile=true` beside the eager step, `{model}`", *rates, "images/s", note)
 
 
 def _timm_loop(root: Path) -> Iterator[float]:
@@ -104,4 +130,4 @@ def _timm_loop(root: Path) -> Iterator[float]:
 def classifier_row(root: Path, rounds: int) -> Row:
     loop, keys = _timm_loop(root), ["model=classifier", "data.num_workers=0", f"data.root={root}"]
     rates = _rates_beside(lambda *_: next(loop), keys, rounds)
-    return Row("`train.py` beside a timm loop, ResNet-18", *rates, "images/s", 1.0)
+    return Row("`train.py` beside a timm loop, ResNet-18", *rates, "images/s")

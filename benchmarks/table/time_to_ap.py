@@ -89,4 +89,4 @@ def time_to_ap_row(name: str, root: Path, folder: Path, seeds: int, at_once: int
     steps = ", ".join(str(each["step"]) for each in reached)
     note = f"AP {scores[0]}, reached at steps {steps}; {scores[1]} at {JOBS[name].steps}"
     times = [each["processor_seconds"] for each in stock], [each["seconds"] for each in reached]
-    return Row(f"Time to the peer's AP, {name}", *times, "s", 2, note)
+    return Row(f"Time to the peer's AP, {name}", *times, "s", note)

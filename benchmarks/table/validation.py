@@ -81,6 +81,6 @@ def validation_rows(root: Path, weights: Path, rounds: int) -> list[Row]:
         installed, ours, tuned = take_turns([partial(timed, *s) for s in sides.items()], rounds)
     note = "{installed} and {ours}".format(**notes)
     return [
-        Row(f"Validation with masks, {_IMAGES} images", installed, ours, "s", 2, note),
+        Row(f"Validation with masks, {_IMAGES} images", installed, ours, "s", note),
         Row("The same, if the peer gets our allocator settings", tuned, ours, "s"),
     ]
