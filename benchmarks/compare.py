@@ -16,7 +16,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from table.allocator import share_our_settings
 from table.detectors import LARGE, NAMES, SMALL, trained_weights
 from table.memory import memory_row
 from table.rows import Row, as_markdown, kept
@@ -26,6 +25,7 @@ from table.time_to_ap import JOBS, time_to_ap_row
 from table.validation import validation_rows
 
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
+from anydet.process_state import ask_for_huge_pages
 
 Part = tuple[str, Hardware, Callable[[], Row | list[Row]]]
 
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--detectron2", type=Path, help="a Python that has it installed")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
-    share_our_settings()
+    ask_for_huge_pages()
     results = []
     for name, hardware, measure in _parts(options):
         if name.startswith(tuple(options.only)):

@@ -7,15 +7,8 @@ from contextlib import contextmanager
 from multiprocessing.pool import Pool
 from unittest import mock
 
-from anydet.hardware.host_memory import keep_freed_memory
-from anydet.process_state import ask_for_huge_pages
-
-
-def share_our_settings() -> None:
-    """With the peers in this process, and in those that it starts. Call it before any tensor."""
-    ask_for_huge_pages()
-    keep_freed_memory()
-    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34))
+# For a peer in a process of its own: keep all freed memory, which is the fastest setting.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float
     """The rise in resident memory, from before the model is built to the end of a fifth step."""
     if side == "anydet":  # as a command does, before its first tensor
         ask_for_huge_pages()
-        keep_freed_memory()
+        keep_freed_memory(compact=True)
     index, batch = detectors.coco_batch(root, detectors.SMALL)
     before = psutil.Process().memory_info().rss
     model, own = detectors.trained_pair(architecture, weights)

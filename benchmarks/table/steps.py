@@ -1,15 +1,19 @@
 """The time of a training step, and its share of the machine's peak."""
 
+import os
 import statistics
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.selection import Hardware
+from table.allocator import KEEP_FREED_MEMORY
 from table.detectors import NAMES, coco_batch, peer_inputs, seconds_of, stepper, trained_pair
 from table.detectron2_peer import detectron2_stepper
 from table.rows import Row, take_turns
@@ -61,6 +65,7 @@ def step_rows(
     rounds: int,
     detectron2_python: Path | None,
 ) -> list[Row]:
+    keep_freed_memory(compact=True)  # as `train` does, and for both sides
     (index, batch), (peer, own) = coco_batch(root, canvas), trained_pair(architecture, weights)
     inputs, rois = peer_inputs(index, batch), {}
     sides = [stepper(peer, inputs, hardware), stepper(own, (batch,), hardware)]
@@ -71,7 +76,8 @@ def step_rows(
     with ExitStack() as stack:
         if detectron2_python:
             second_peer = detectron2_stepper(detectron2_python, architecture, weights, inputs, rois)
-            sides.append(stack.enter_context(second_peer))
+            with mock.patch.dict(os.environ, KEEP_FREED_MEMORY):
+                sides.append(stack.enter_context(second_peer))
         theirs, ours, *others = take_turns(sides, rounds, warm=True)  # by the counting
     shares = [
         f"{count / 1e9:,.0f} GFLOP at {count / statistics.median(times) / peak:.0%}"

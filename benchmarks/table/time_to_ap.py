@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from mlflow import MlflowClient
 
 from table import stock_torchvision
+from table.allocator import KEEP_FREED_MEMORY
 from table.rows import Row, kept
 
 
@@ -33,15 +34,23 @@ JOBS = {
 }
 
 
-def _output(*command: object, **options: Any) -> bytes:
-    line, environment = [sys.executable, *map(str, command)], os.environ | {"OMP_NUM_THREADS": "1"}
-    return subprocess.check_output(line, env=environment, **options)
+def _output(*command: object, variables: dict[str, str] | None = None, **options: Any) -> bytes:
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | (variables or {})
+    return subprocess.check_output([sys.executable, *map(str, command)], env=environment, **options)
 
 
 def _stock_run(job: Job, root: Path, seed: int) -> dict[str, Any]:
     sizes = job.min_size, job.max_size
     return json.loads(
-        _output(stock_torchvision.__file__, job.architecture, root, *sizes, "--seed", seed)
+        _output(
+            stock_torchvision.__file__,
+            job.architecture,
+            root,
+            *sizes,
+            "--seed",
+            seed,
+            variables=KEEP_FREED_MEMORY,
+        )
     )
 
 

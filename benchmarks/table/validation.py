@@ -15,6 +15,7 @@ from pycocotools.coco import COCO
 from anydet.data.dataset import load_dataset
 from anydet.data.loading.loaders import Loaders
 from anydet.data.settings import DataSettings, SplitPaths
+from anydet.hardware.host_memory import keep_freed_memory
 from anydet.models.base import Model
 from anydet.tasks import MASKS
 from table import stock_torchvision
@@ -63,6 +64,7 @@ def _ours(weights: Path, labels: Path, images: Path) -> str:
 
 
 def validation_rows(root: Path, weights: Path, rounds: int) -> list[Row]:
+    keep_freed_memory()  # as `evaluate` does
     notes = {}
 
     def timed(name: str, side: Callable[[], str]) -> float:

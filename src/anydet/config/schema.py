@@ -91,6 +91,9 @@ class RecipeJob(DeviceJob):
         """The model's task."""
         return task_of(self.model)
 
+    def hardware_request(self, owns_process: bool) -> HardwareRequest:
+        return replace(super().hardware_request(owns_process), compact_heap=self.task.has_boxes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainJob(RecipeJob, ScoringJob):

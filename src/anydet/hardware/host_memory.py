@@ -12,7 +12,7 @@ from anydet.hardware.machine import system_text
 
 _MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = 1, -1, -3, -4  # glibc's numbers for these
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-_LARGE_BLOCK = 4 * 2**20
+_LARGE_BLOCK, _USUAL_MMAP_MAX = 4 * 2**20, 65_536
 
 
 def _tensors_get_huge_pages() -> bool:
@@ -20,21 +20,23 @@ def _tensors_get_huge_pages() -> bool:
     return os.environ.get("THP_MEM_ALLOC_ENABLE") == "1" and bool(mode) and "[never]" not in mode
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(compact: bool = False) -> None:
     """Make glibc keep freed memory for the next step. A user's own settings are left alone.
 
     By default it hands large blocks back, and faulting their pages in again costs a CPU step 5 to
-    15% of its time. Kept blocks leave gaps in the heap instead. Huge pages are cheap to fault in,
-    so with them a large block that fits no gap is still borrowed from the system and handed back.
+    15% of its time.
+
+    Args:
+        compact: where Linux has huge pages, which fault in faster, still hand back a large block
+            that fitted no gap in the heap. A detector's step leaves many gaps, and needs a fifth
+            less memory that way.
     """
     chosen = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
     if platform.libc_ver()[0] != "glibc" or chosen:
         return
     library = ctypes.CDLL(None)
-    if _tensors_get_huge_pages():
-        library.mallopt(_MMAP_THRESHOLD, _LARGE_BLOCK)
-    else:
-        library.mallopt(_MMAP_MAX, 0)
+    library.mallopt(_MMAP_MAX, _USUAL_MMAP_MAX if compact and _tensors_get_huge_pages() else 0)
+    library.mallopt(_MMAP_THRESHOLD, _LARGE_BLOCK)
     library.mallopt(_TRIM_THRESHOLD, -1)
     library.mallopt(_MXFAST, 0)  # small freed blocks would keep large ones from merging
 

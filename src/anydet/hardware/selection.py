@@ -35,6 +35,7 @@ class HardwareRequest:
     nodes: int = 1
     tf32: bool | None = None  # None follows the precision
     owns_process: bool = False  # so the allocator may be tuned, which cannot be undone
+    compact_heap: bool = False  # tune it for less memory, at a small cost in speed
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def _death_of_a_worker(error: BaseException | None) -> BaseException | None:
 
 def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardware) -> T:
     if request.owns_process and hardware.backend.device_type == "cpu":
-        keep_freed_memory()
+        keep_freed_memory(request.compact_heap)
     try:
         with hardware.kernel_settings():
             return work(hardware)

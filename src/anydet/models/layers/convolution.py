@@ -17,9 +17,9 @@ def _is_plain(conv: nn.Conv2d) -> bool:
     return zero_padded and conv.dilation == (1, 1) and conv.groups == 1
 
 
-def _suits_winograd(conv: nn.Conv2d, x: Tensor) -> bool:
+def _suits_winograd(conv: nn.Conv2d, x: Tensor, min_channels: int) -> bool:
     is_3x3 = conv.kernel_size == (3, 3) and conv.stride == conv.padding == (1, 1)
-    wide = min(conv.in_channels, conv.out_channels) >= _MIN_CHANNELS
+    wide = min(conv.in_channels, conv.out_channels) >= min_channels
     return is_3x3 and wide and x.numel() >= _MIN_CELLS * conv.in_channels
 
 
@@ -29,11 +29,12 @@ class FastConv(nn.Conv2d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         is_precise = input.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
         if is_eager_cpu(input) and is_precise and _is_plain(self) and input.ndim == 4:
-            if _suits_winograd(self, input):
-                return winograd_conv(input, weight, bias)
-            pointwise = self.kernel_size == self.stride == (1, 1)
             learns = weight.requires_grad and torch.is_grad_enabled()
-            if learns and not pointwise and weight_gradient_is_slow():
+            slow_gradient = learns and weight_gradient_is_slow()
+            if _suits_winograd(self, input, _MIN_CHANNELS // 2 if slow_gradient else _MIN_CHANNELS):
+                return winograd_conv(input, weight, bias)
+            is_product = self.kernel_size == self.stride == (1, 1)
+            if slow_gradient and not is_product:
                 return conv_with_unfolded_gradient(input, weight, bias, self)
         return super()._conv_forward(input, weight, bias)
 
