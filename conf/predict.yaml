@@ -11,7 +11,7 @@ imports: []                     # modules that register models, formats or datas
 checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml
 onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or coreml
 max_detections: null            # these two replace the model's own
-score_threshold: null           # type: ignore[assignment]
+score_threshold: null
 source: null                    # an image, a video, a folder or a glob
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
 pictures: true

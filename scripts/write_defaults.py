@@ -23,7 +23,7 @@ MARKER = re.compile(r"# Generated from ([\w.]+)(?:, (only|without): (.*(?:\n#   
 def comment_of(kind: type, name: str) -> str:
     owner = next(base for base in kind.__mro__ if name in inspect.get_annotations(base))
     found = re.search(rf"^    {name}: .*?  (# .*)$", inspect.getsource(owner), re.MULTILINE)
-    return found[1] if found else ""
+    return found[1] if found and not found[1].startswith("# type:") else ""
 
 
 def default_of(field: Field) -> object:

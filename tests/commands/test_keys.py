@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import runpy
 import sys
 from collections import defaultdict
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from torchvision.datasets import ImageFolder
 import anydet
 from anydet import settings
 from anydet.cli.main import _COMMANDS
-from anydet.config.hydra_errors import known_keys
+from anydet.config.hydra_errors import CONF, known_keys
 from anydet.data.sources import SOURCES
 from anydet.workflows.doctor import examine as doctor
 
@@ -28,10 +29,19 @@ def every_key():
     return {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
 
 
-def test_every_key_is_documented():
-    pages = REPOSITORY / "docs/configuration.md", REPOSITORY / "docs/models.md"
-    text = " ".join(page.read_text("utf-8") for page in pages)
-    assert len(every_key()) > 100 and not every_key() - set(re.findall(r"[\w.]+", text))
+def test_every_key_has_a_row_with_its_default():
+    script = runpy.run_path(REPOSITORY / "scripts/write_key_table.py")
+    text = script["PAGE"].read_text("utf-8")
+    assert script["generated"](text) == text, "run scripts/write_key_table.py"
+    rows = [row for table in script["TABLE"].findall(text) for row in table[2].splitlines()]
+    groups = {"experiment", "search"}  # which configuration.md has
+    assert {row.split("`")[1] for row in rows} == every_key() - groups
+
+
+def test_every_choice_of_a_group_is_documented():
+    text = " ".join(page.read_text("utf-8") for page in REPOSITORY.glob("docs/*.md"))
+    groups = set(CONF.glob("*/[!_]*.yaml")) - set(CONF.glob("model_defaults/*"))
+    assert len(groups) > 30 and not {path.stem for path in groups} - set(re.findall(r"\w+", text))
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ main()
 AFTER_A_WORKFLOW = """
 import os, sys
 from anydet.workflows.importing import import_workflow
-import_workflow("train", owns_process=True)
+import_workflow("train", {}, owns_process=True)
 assert not {"scipy.signal", "torchmetrics.functional", "wandb.sdk"} & sys.modules.keys()
 for statement in sys.argv[1:]:
     if not os.fork():

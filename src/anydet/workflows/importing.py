@@ -13,7 +13,6 @@ from typing import Any
 from anydet.process_state import collector_paused
 
 _MODULES = {"doctor": "doctor.examine"}  # where it is not the command's name
-_WITH_LIGHTNING = ("train", "evaluate", "benchmark")
 
 
 @contextmanager
@@ -54,14 +53,20 @@ def _import_only_base_metrics() -> None:
     names["MetricCollection"] = import_module("torchmetrics.collections").MetricCollection
 
 
-def import_workflow(command: str, owns_process: bool) -> ModuleType:
+def _needs_lightning(command: str, config: dict[str, Any]) -> bool:
+    if command == "predict":
+        return not str(config["checkpoint"]).lower().endswith((".onnx", ".xml"))
+    return command != "inspect"
+
+
+def import_workflow(command: str, config: dict[str, Any], owns_process: bool) -> ModuleType:
     """The module of a command. A caller's own process gets none of the shortcuts."""
     name = f"anydet.workflows.{_MODULES.get(command, command)}"
     with collector_paused():
         if not owns_process or name in sys.modules:
             return import_module(name)
         with _hidden("wandb"):  # which timm would import for nothing
-            if command in _WITH_LIGHTNING:
+            if _needs_lightning(command, config):
                 _import_only_base_metrics()
             module = import_module(name)
         gc.freeze()  # the libraries' objects then stay out of every later collection

@@ -133,6 +133,6 @@ def run_workflow(
         if config.get("resume"):
             changes = invocation.overrides if changes is None else changes
             config, notes = resumed_config(config, changes, lambda each: composer.compose(each)[0])
-        module = import_workflow(command, invocation.owns_process)
+        module = import_workflow(command, config, invocation.owns_process)
         settled = replace(invocation, config=config, notes=invocation.notes + notes)
         return getattr(module, command)(settled.on_rank(0), **objects)

@@ -5,6 +5,7 @@ from pathlib import Path
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.errors import UserError
 from anydet.extras import require_for_exports
+from anydet.process_state import collector_paused
 from anydet.structures import Limits
 
 
@@ -51,7 +52,9 @@ def open_engine(path: Path, device: str, precision: str, limits: Limits) -> Engi
         engine = open_export(path, device, precision)
         engine.tighten(limits)
         return engine
-    from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
-    from anydet.weights.checkpoints import load_checkpoint
+    with collector_paused():  # this imports Lightning, and then the model's libraries
+        from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
+        from anydet.weights.checkpoints import load_checkpoint
 
-    return CheckpointEngine(load_checkpoint(path).with_limits(limits), device.lower(), precision)
+        checkpoint = load_checkpoint(path).with_limits(limits)
+    return CheckpointEngine(checkpoint, device.lower(), precision)
