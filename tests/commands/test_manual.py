@@ -44,6 +44,8 @@ def follow(page, bucket=""):
     """Run a page from top to bottom, and return the commands that it had."""
     text, commands = page.read_text(encoding="utf-8").replace("gs://my-bucket", bucket), []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "text":  # output
+            continue
         if language == "python":
             exec(block, {})
             continue
