@@ -3,6 +3,7 @@
 import pytest
 from support.cli import Cli
 from support.datasets import write_coco
+from support.released import unpacked
 
 
 @pytest.fixture(scope="session")
@@ -12,10 +13,12 @@ def shared_cli(tmp_path_factory, tracking_uri):
 
 @pytest.fixture(scope="session")
 def trained(shared_cli, tmp_path_factory):
+    """A run that keeps the weights of scripts/write_test_weights.py, on every processor."""
     root = write_coco(tmp_path_factory.mktemp("data"), names=('a "cat" <&>', "ёж"))
     place = [f"data.root={root}", f"tracking.uri={shared_cli.tracking_uri}"]
-    keys = "data=custom trainer.max_steps=60 optimizer.lr=0.004 log_model=true"
-    return shared_cli.train("maskrcnn", keys, place)
+    weights = unpacked("rectangles", tmp_path_factory.mktemp("weights")) / "best.ckpt"
+    keys = "data=custom optimizer.lr=0 log_model=true"
+    return shared_cli.train("maskrcnn", keys, [f"model.weights={weights}"], place)
 
 
 @pytest.fixture(scope="session")

@@ -31,19 +31,19 @@ def test_a_folded_convolution_lets_go_of_its_scaled_weights():
 
 
 def test_the_mask_head_learns_the_same_without_keeping_its_enlarged_maps(monkeypatch):
-    results, largest = [], []
+    results, kept = [], []
     for _ in ("recomputed", "kept"):
-        head, sides = narrow_model("maskrcnn").mask_head.double(), []
+        head, shapes = narrow_model("maskrcnn").mask_head.double(), []
         table = feature_table([torch.randn(1, 16, 64 >> n, 64 >> n) for n in range(4)])
         table = table._replace(rows=table.rows.double())
         rois, labels = random_boxes(40).double(), torch.randint(CLASSES, (40,))
         with saved_tensors_hooks(
-            lambda x, seen=sides: seen.extend(x.shape[3:]) or x.detach(), lambda x: x
+            lambda x, seen=shapes: seen.append(x.shape[-2:]) or x.detach(), lambda x: x
         ):
             logits = head(table, rois, labels * 0, labels, labels >= 0)
         logits.square().sum().backward()
         results.append(gradients(head))
-        largest.append(max(sides))
+        kept.append((14 * 14 * 16, 4 * 16) in shapes)  # the 2 x 2 pixels of each cell of 16 RoIs
         monkeypatch.setattr(mask_head, "checkpoint", lambda run, *inputs, **_: run(*inputs))
-    assert largest == [14, 28]
+    assert kept == [False, True]
     assert_close(*results)

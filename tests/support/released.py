@@ -1,4 +1,4 @@
-"""The files that releases wrote."""
+"""The stored files: those that releases wrote, and trained weights."""
 
 import lzma
 import shutil
