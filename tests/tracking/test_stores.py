@@ -1,10 +1,10 @@
 """Stores that go away, move, or lose what they held."""
 
-import logging
 import shutil
 import subprocess
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -45,23 +45,39 @@ def at_steps(monkeypatch, actions):
     monkeypatch.setattr(TrainingModule, "training_step", acting)
 
 
+# A callback that holds a run at two of its steps, until a file lets it go on.
+GATES = """
+import time
+from pathlib import Path
+from lightning.pytorch import Callback
+
+class Gates(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if (step := trainer.global_step) in (2, 10):
+            Path(f"at_{step}").touch()
+            while not Path(f"go_{step}").exists():
+                time.sleep(0.02)
+"""
+
+
 @pytest.mark.slow
-def test_a_server_that_stops_and_returns_misses_nothing(cli, monkeypatch, caplog, tracking_uri):
-    port, server = free_port(), ExitStack()
-    caplog.set_level(logging.WARNING, "anydet")
-
-    def start():
-        return server.enter_context(mlflow_server(tracking_uri, port, cli.folder / "artifacts"))
-
-    def after_the_outage():
-        wait_until(lambda: "out of reach" in caplog.text)
-        start()
-
-    with server:
-        cli.tracking_uri = start()
-        at_steps(monkeypatch, {2: server.close, 10: after_the_outage})
-        place = [f"tracking.uri={cli.tracking_uri}", "tracking.experiment=served"]
-        assert_whole(cli, cli.train("classifier", KEYS, place))
+def test_a_server_that_stops_and_returns_misses_nothing(cli, tracking_uri):
+    server = partial(mlflow_server, tracking_uri, free_port(), cli.folder / "artifacts")
+    Path("gates.py").write_text(GATES, encoding="utf-8")
+    with ExitStack() as held:
+        with server() as cli.tracking_uri:
+            place = [f"tracking.uri={cli.tracking_uri}", "tracking.experiment=served"]
+            keys = tiny("classifier", KEYS, "+callbacks.gates._target_=gates.Gates", place)
+            process, run = cli.start("train", keys)
+            held.callback(process.kill)
+            wait_until(Path("at_2").exists, seconds=300)
+        Path("go_2").touch()
+        wait_until(lambda: "out of reach" in (run.folder / "train.log").read_text("utf-8"))
+        with server():
+            Path("go_10").touch()
+            output = process.communicate(timeout=300)[0]
+            assert process.returncode == 0, output
+            assert_whole(cli, run)
 
 
 def test_steps_do_not_wait_for_a_store_that_hangs(cli, monkeypatch):

@@ -52,7 +52,7 @@ def send_model(client: MlflowClient, run_id: str, folder: Path, event: dict[str,
         Metric(name, value, event["time"], step, model_id, *event["dataset"])
         for name, value in event["scores"].items()
     ]
-    client.log_batch(run_id, scores)
+    client.log_batch(run_id, scores, synchronous=True)
     if event["folder"]:
         client.log_model_artifacts(model_id, str(folder / event["folder"]))
     client.finalize_logged_model(model_id, "READY")

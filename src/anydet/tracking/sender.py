@@ -71,7 +71,7 @@ class Sender:
                 if entry["step"] > reached.get(name, self._last_step(name)):
                     points.append(Metric(name, value, entry["time"], entry["step"]))
                     reached[name] = entry["step"]
-        self._client.log_batch(self.run_id, points)
+        self._client.log_batch(self.run_id, points, synchronous=True)
         self._last_steps |= reached
 
     def _send(self, kind: str, content: Any) -> None:
@@ -82,10 +82,12 @@ class Sender:
             old = self._params
             new = [Param(key, value) for key, value in content.items() if key not in old]
             changed = [RunTag(f"resumed.{k}", v) for k, v in content.items() if old.get(k, v) != v]
-            client.log_batch(run_id, params=new, tags=changed)
+            client.log_batch(run_id, params=new, tags=changed, synchronous=True)
             self._params = content | old
         elif kind == "tags":
-            client.log_batch(run_id, tags=[RunTag(*pair) for pair in content.items()])
+            client.log_batch(
+                run_id, tags=[RunTag(*pair) for pair in content.items()], synchronous=True
+            )
         elif kind == "dataset":
             client.log_inputs(run_id, [_dataset_input(**content)])
         elif kind == "status":
@@ -107,7 +109,10 @@ class Sender:
             self._warned = True
 
     def catch_up(self) -> None:
-        """Send all that is waiting. After an error, calling it again loses and doubles nothing."""
+        """Send all that is waiting. After an error, calling it again loses and doubles nothing.
+
+        That needs each call's answer, so they are synchronous whatever MLflow is set to.
+        """
         while events := self.journal.read(self._cursor.offset):
             for _, group in groupby(events, lambda pair: "metrics" in pair[0] or pair[1]):
                 together, offsets = zip(*group, strict=True)
