@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from contextlib import contextmanager
 
 import psutil
@@ -72,6 +73,7 @@ def test_a_killed_worker_is_named_and_the_run_resumes(cli):
                     p for p in psutil.Process().children(recursive=True) if p not in others
                 )
                 worker.send_signal(signal.SIGKILL)
+                time.sleep(60)  # torch's signal handler raises here, and not at a random place
 
     keys = "data.num_workers=1 trainer.max_steps=9 checkpoint_every_steps=1 output_dir=run"
     with pytest.raises(anydet.UserError, match=r"(?s)worker that loads images has died.*resume="):
