@@ -7,7 +7,7 @@ defaults:
 
 # Generated from anydet.config.schema.BenchmarkJob, only: output_dir imports seed ipex fixed_shapes tf32 roi_align
 #   trainer.devices trainer.num_nodes trainer.gradient_clip_val ema_decay augment finetune ddp
-#   model_name steps warmup_steps profile largest_batch_up_to
+#   compile model_name steps warmup_steps profile largest_batch_up_to
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, formats or datasets
 seed: 0
@@ -21,6 +21,7 @@ trainer:                        # Lightning's names; its other arguments work to
   gradient_clip_val: 10.0
 model_name: null                # the choice of model=, which is filled in for the header
 ema_decay: null                 # such as 0.999, to keep averaged weights
+compile: false                  # run training steps through torch.compile
 augment:
   hflip: 0.5                    # a probability
   vflip: 0.0
