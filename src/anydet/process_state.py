@@ -3,14 +3,15 @@
 import gc
 import logging
 import os
-import pathlib
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from anydet.signals import handlers_restored
 
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _QUIET_LOGGERS = {
     logging.WARNING: ("lightning.pytorch", "lightning.fabric", "httpx", "botocore", "aiobotocore"),
     logging.ERROR: (
@@ -47,7 +48,7 @@ def quiet_libraries() -> None:
 
 def ask_for_huge_pages() -> None:
     """Have torch put large tensors in Linux's huge pages. It reads this at its first allocation."""
-    if pathlib.Path("/sys/kernel/mm/transparent_hugepage").exists():
+    if HUGE_PAGES.exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 

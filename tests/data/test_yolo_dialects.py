@@ -93,7 +93,7 @@ def test_labels_named_after_the_whole_file(tmp_path):
 def test_folders_without_labels_are_background_only_where_something_says_so(tmp_path):
     for split in ("train", "val"):
         labelled(tmp_path, BOX, f"images/{split}/x/{split}.png", f"labels/{split}/x/{split}.txt")
-    for place in ("train/negatives/n", "train/walls/w", "val/walls/v", "todo/t"):
+    for place in ("train/negatives/n", "train/walls/w", "val/walls/v", "unsorted/u"):
         write_image(tmp_path / f"images/{place}.png")
     assert list(map(names, load(tmp_path).splits.values())) == [["n.png", "train.png"], ["val.png"]]
     write_text(tmp_path / "data.yaml", "train: images/train\nval: images/val\nnames: [a]")

@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 
 from anydet.hardware.machine import system_text
+from anydet.process_state import HUGE_PAGES
 
 _MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = 1, -1, -3, -4  # glibc's numbers for these
-_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _LARGE_BLOCK, _USUAL_MMAP_MAX = 4 * 2**20, 65_536
 
 
 def _tensors_get_huge_pages() -> bool:
-    mode = system_text(_HUGE_PAGES)
+    mode = system_text(HUGE_PAGES)
     return os.environ.get("THP_MEM_ALLOC_ENABLE") == "1" and bool(mode) and "[never]" not in mode
 
 
