@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 import pytest
+import torch
 
 from anydet.errors import UserError
 from anydet.hardware.distributed.launch import OutOfMemory, launch, why_it_ended
@@ -30,6 +31,30 @@ def test_each_runtimes_wording_is_seen_as_out_of_memory(message):
         raise RuntimeError(message)
 
     with pytest.raises(OutOfMemory, match=r"Lower data\.batch_size"):
+        launch(work, HardwareRequest("cpu"))
+
+
+def hand_over_and_die(pipe):
+    pipe.send(torch.zeros(4))  # only a handle, by which the receiver asks for the memory
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="tensors are shared in another way")
+def test_a_worker_that_dies_in_the_middle_of_a_batch_is_named():
+    context = torch.multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    worker = context.Process(target=hand_over_and_die, args=(theirs,))
+    worker.start()
+    worker.join()
+    with pytest.raises(UserError, match="worker that loads images has died: it hung up"):
+        launch(lambda hardware: ours.recv(), HardwareRequest("cpu"))
+
+
+def test_another_broken_connection_is_not_taken_for_a_worker():
+    def work(hardware):
+        raise ConnectionResetError
+
+    with pytest.raises(ConnectionResetError):
         launch(work, HardwareRequest("cpu"))
 
 

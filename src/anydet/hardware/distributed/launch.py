@@ -36,6 +36,9 @@ from anydet.signals import signals_passed_to
 T = TypeVar("T")
 Work = Callable[[Hardware], T]
 
+_HUNG_UP = EOFError, ConnectionError, FileNotFoundError
+_FROM_A_DEVICE = RuntimeError, MemoryError, ValueError
+
 
 class OutOfMemory(UserError):
     """A device ran out of memory, or a process was killed as if its machine had."""
@@ -54,11 +57,20 @@ def why_it_ended(process: str, exit_code: int) -> UserError:
     return UserError(what)
 
 
-def _death_of_a_worker(error: BaseException | None) -> BaseException | None:
-    """torch raises that from a signal handler, so it can be the cause of any other error."""
-    while error and not re.match(r"DataLoader worker \(pid.*(killed by|exited)", str(error)):
+def _death_of_a_worker(error: BaseException | None) -> str | None:
+    """What `error`, or an error behind it, says of a loader's worker that has died.
+
+    torch raises its own error from a signal handler, so that can be the cause of any other. If the
+    worker dies while it hands over a batch, the broken connection can show before the signal does.
+    """
+    while error:
+        if re.match(r"DataLoader worker \(pid.*(killed by|exited)", str(error)):
+            return first_line(error)
+        functions = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
+        if isinstance(error, _HUNG_UP) and "rebuild_storage_fd" in functions:
+            return "it hung up in the middle of a batch"
         error = error.__context__
-    return error
+    return None
 
 
 def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardware) -> T:
@@ -67,14 +79,14 @@ def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardw
     try:
         with hardware.kernel_settings():
             return work(hardware)
-    except (RuntimeError, MemoryError, ValueError, UserError) as error:
+    except Exception as error:
         if death := _death_of_a_worker(error):
             raise UserError(
-                f"A worker that loads images has died: {first_line(death)}.\nThat usually means "
+                f"A worker that loads images has died: {death}.\nThat usually means "
                 "that memory or /dev/shm ran out, so lower data.num_workers. A training goes on "
                 "from its last checkpoint with resume=."
             ) from error
-        if isinstance(error, UserError) or not is_out_of_memory(error):
+        if not (isinstance(error, _FROM_A_DEVICE) and is_out_of_memory(error)):
             raise
         raise OutOfMemory(
             f"{hardware.describe()} ran out of memory.\nLower data.batch_size (raising "
