@@ -1,21 +1,13 @@
 import argparse
-import subprocess
-import sys
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
+from support.imports import run_listing_imports
 
 from anydet.cli.main import run_command
 from anydet.config.overrides import prepare_override
-
-REPORT_IMPORTS = """
-import atexit, sys
-atexit.register(lambda: print("torch imported:", "torch" in sys.modules))
-from anydet.cli.main import main
-main()
-"""
 
 
 @pytest.mark.parametrize(
@@ -30,9 +22,8 @@ main()
     ],
 )
 def test_help_and_typing_errors_do_not_wait_for_torch(arguments, text, tmp_path):
-    command = [sys.executable, "-c", REPORT_IMPORTS, *arguments.split()]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
-    assert text in done.stdout + done.stderr and "torch imported: False" in done.stdout
+    done, imported = run_listing_imports(tmp_path, *arguments.split())
+    assert text in done.stdout + done.stderr and "anydet" in imported and "torch" not in imported
     assert not list(tmp_path.iterdir())
 
 

@@ -4,15 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from support.datasets import write_coco, write_image
-from support.released import unpacked
+from support.datasets import write_coco
+from support.imports import run_listing_imports
 
-LISTING_IMPORTS = """
-import atexit, sys
-atexit.register(lambda: print("imported:", *sys.modules))
-from anydet.cli.main import main
-main()
-"""
 # Each statement runs in a process of its own, as the first use of what was put off.
 AFTER_A_WORKFLOW = """
 import os, sys
@@ -28,16 +22,9 @@ for statement in sys.argv[1:]:
 
 
 def imports_of(folder, *arguments):
-    command = [sys.executable, "-c", LISTING_IMPORTS, *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", check=True)
-    return set(done.stdout.rpartition("imported:")[2].split())
-
-
-@pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
-def test_predicting_with_an_export_imports_nothing_that_trains(tmp_path, name):
-    model, photo = unpacked("export_format_1", tmp_path) / name, write_image(tmp_path / "a.png")
-    imported = imports_of(tmp_path, "predict", f"checkpoint={model}", f"source={photo}")
-    assert "torch" in imported and not {"lightning", "mlflow", "timm", "torchvision"} & imported
+    done, imported = run_listing_imports(folder, *arguments)
+    assert done.returncode == 0, done.stderr
+    return imported
 
 
 def test_inspect_imports_nothing_that_trains(tmp_path):

@@ -7,12 +7,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from anydet.process_state import collector_paused
 
-_MODULES = {"doctor": "doctor.examine"}  # where it is not the command's name
+_MODULES = {"doctor": "doctor.examine", "export": "export.command"}  # where the names differ
 
 
 @contextmanager
@@ -55,7 +56,9 @@ def _import_only_base_metrics() -> None:
 
 def _needs_lightning(command: str, config: dict[str, Any]) -> bool:
     if command == "predict":
-        return not str(config["checkpoint"]).lower().endswith((".onnx", ".xml"))
+        from anydet.deploy.runtime.opening import is_export
+
+        return not is_export(Path(str(config["checkpoint"])))
     return command != "inspect"
 
 

@@ -1,0 +1,140 @@
+"""`anydet export`. The files stay in a scratch folder until they have been checked."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from anydet.config.data import check_size_keys, data_for, names_data, settle_data
+from anydet.data.audit.matching import match_to_model
+from anydet.data.dataset import Dataset, load_dataset
+from anydet.data.splits.record import EarlierRun
+from anydet.data.transforms.canvases import canvas_for
+from anydet.deploy.export.check_images import check_images
+from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
+from anydet.deploy.runtime.description import Description
+from anydet.display import describe_classes
+from anydet.errors import UserError, first_line
+from anydet.extras import require_for_exports
+from anydet.models.layers.convolution import bake_convs
+from anydet.results import ExportResult
+from anydet.settings import parse_settings
+from anydet.storage.outputs import check_output_dir, write_json
+from anydet.tracking.model_folder import save_mlflow_model
+from anydet.tracking.tracker import start_tracking
+from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet.workflows.earlier_runs import run_of_checkpoint
+from anydet.workflows.export.exporter import Exporter
+from anydet.workflows.export.settings import ExportJob
+from anydet.workflows.invocation import Invocation
+from anydet.workflows.scoring import log_splits, model_figures
+
+_MOST_SCORED_IMAGES = 500  # for MLflow; a larger set is left to `evaluate`
+_UNVERIFIED = (
+    "This export is NOT verified: no detections were compared, or for INT8 none was right. Train "
+    "for longer, or export with real images (data.root=) or a lower score_threshold."
+)
+
+
+def export(invocation: Invocation) -> ExportResult:
+    """Convert a checkpoint, and check the result in its runtime."""
+    job, display = parse_settings(ExportJob, invocation.config), invocation.display
+    runtime = "onnxruntime" if job.format == "onnx" else "openvino"
+    require_for_exports("Exporting", "onnx", "onnxscript", runtime, *(["nncf"] if job.int8 else []))
+    path = Path(job.checkpoint or "").expanduser()
+    stored = load_checkpoint(path)
+    reference = CheckpointEngine(_checkpoint_to_export(job, stored), "cpu", "fp32")
+    bake_convs(reference.model)
+    description, data = reference.description, reference.description.data
+    check_output_dir(job.output_dir, data.places)
+    notes = check_size_keys(data, invocation.overrides)
+    dataset, data_notes = _reachable_data(job, description, run_of_checkpoint(stored, path))
+    images = check_images(dataset.splits["val"] if dataset else None, data)
+    shape = [data.batch_size, *description.input_size, 3]
+    classes = describe_classes(description.classes.names)
+    display.fields({"Model": job.checkpoint, "Classes": classes, "Input": f"uint8 {shape}, RGB"})
+    display.notes([*invocation.notes, *notes, *data_notes])
+
+    report = {"verdict": "mismatch", "real_images": bool(dataset and data.format != "synthetic")}
+    exporter = Exporter(job, reference, images, display, report)
+    with (
+        invocation.output_folder() as folder,
+        tempfile.TemporaryDirectory(
+            "", ".unchecked", folder, ignore_cleanup_errors=True
+        ) as scratch,
+    ):
+        try:
+            # The weights first, so that a model.xml never stands without them.
+            for file in sorted(exporter.build(dataset, Path(scratch)).iterdir()):
+                file.replace(folder / file.name)
+        except BaseException:
+            report["verdict"] = "mismatch" if report["verdict"] == "mismatch" else "unfinished"
+            raise
+        finally:
+            write_json(folder / "export.json", report)
+        display.say()
+        if report["verdict"] == "unverified":
+            display.notes([_UNVERIFIED])
+        model = folder / exporter.writer.FILE_NAME
+        display.fields({"Export": model} | _track(exporter, model, dataset, invocation))
+    return ExportResult(metrics=report, output_dir=folder, model=model)
+
+
+def _track(
+    exporter: Exporter, model: Path, dataset: Dataset | None, invocation: Invocation
+) -> dict[str, str]:
+    """Log the export as a model with its scores and its latency. Returns the line on MLflow."""
+    job, folder, engine = exporter.job, model.parent, exporter.engine
+    own, servable = engine.description, folder / "mlflow_model" if job.log_model else None
+    if servable:
+        save_mlflow_model(model, own.task, own.classes, servable)
+    if not job.tracking.enabled:
+        return {}
+    figures = exporter.report[own.weights]
+    if dataset and not job.int8 and len(dataset.splits["val"]) <= _MOST_SCORED_IMAGES:
+        scores = exporter.scores(engine, dataset)
+        exporter.display.fields({name: f"{value:.4f}" for name, value in scores.items()})
+        figures |= {f"val/{name}": value for name, value in scores.items()}
+        write_json(folder / "export.json", exporter.report)
+    scored = {k.removeprefix("val/"): v for k, v in figures.items() if k.startswith("val/")}
+    logged = model_figures(scored, figures["milliseconds"]["export"])
+    tags = {"device": engine.device} | ({"training_run": own.run_id} if own.run_id else {})
+    with start_tracking(job.tracking, folder, "export", tags, patient=True) as tracker:
+        tracker.log_params(invocation.config | {"output_dir": str(folder)})
+        tracker.log_artifact(folder / "export.json")
+        if dataset:
+            log_splits(tracker, dataset)
+        tracker.log_model(model, logged, 0, own.run_id, servable=servable)
+    return tracker.summary
+
+
+def _checkpoint_to_export(job: ExportJob, stored: Checkpoint) -> Checkpoint:
+    """The checkpoint with the limits, the canvas and the batch size that the graph will have."""
+    stored = stored.with_limits(job.limits)
+    values = data_for(job.data, stored.data) | {"batch_size": job.data["batch_size"] or 1}
+    data, canvas = settle_data(values, stored.task), stored.canvas
+    if canvas and data.preprocessing != stored.data.preprocessing:
+        canvas = canvas_for(canvas, data.preprocessing)
+    return replace(stored, data=data, canvas=canvas).on_one_canvas()
+
+
+def _reachable_data(
+    job: ExportJob, description: Description, earlier: EarlierRun
+) -> tuple[Dataset | None, list[str]]:
+    """A plain export does without the data of its training, if that has gone."""
+    try:
+        splits = ("train", "val") if job.int8 else ("val",)
+        dataset = load_dataset(description.data, description.task, splits, earlier=earlier)
+        match_to_model(dataset, description.task, description.classes, None)
+    except UserError as error:
+        if names_data(job.data):
+            raise
+        if job.int8:
+            raise UserError(
+                f"int8=true calibrates on the training images, which cannot be read: "
+                f"{first_line(error)}.\nGive their place as data.root=FOLDER."
+            ) from error
+        return None, [
+            f"The validation images cannot be read ({first_line(error)}), so the check uses drawn "
+            "shapes. data.root=FOLDER gives it real images."
+        ]
+    return dataset, list(map(str, dataset.warnings("val"))) if job.int8 else []

@@ -1,0 +1,38 @@
+"""What `anydet export` can be asked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from anydet.bounds import fraction, positive
+from anydet.config.keys import StoredModelJob
+from anydet.deploy.runtime.onnx_providers import provider_named
+from anydet.deploy.runtime.opening import is_export
+from anydet.errors import UserError
+from anydet.tracking.settings import TrackingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportJob(StoredModelJob):
+    """The keys of `anydet export`."""
+
+    format: Literal["onnx", "openvino"] = "onnx"  # or openvino
+    fixed_shapes: bool = False  # run the mask head on every slot, for runtimes that need that
+    fp16: bool = False  # openvino: store the weights at half their size
+    int8: bool = False
+    int8_max_drop: float = fraction(0.02)  # of AP or top-1; past it the export fails
+    calibration_images: int = positive(300)
+    log_model: bool = False  # also upload the export to MLflow, as a model that can be served
+    tracking: TrackingSettings = TrackingSettings()
+
+    def check(self) -> None:
+        if not self.checkpoint or is_export(Path(self.checkpoint)):
+            raise UserError(
+                "export needs checkpoint=FILE, such as OUTPUT_DIR/checkpoints/best.ckpt."
+            )
+        if self.fp16 and (self.int8 or self.format != "openvino"):
+            raise UserError("fp16=true needs format=openvino, and goes without int8=true.")
+        if self.onnx_provider and self.format != "onnx":
+            raise UserError("onnx_provider is for format=onnx. Drop one of them.")
+        if self.onnx_provider and self.onnx_provider.lower() != "auto":
+            provider_named(self.onnx_provider.lower())  # a slip shows before the long trace
