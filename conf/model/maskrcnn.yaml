@@ -21,6 +21,7 @@ box_loss:
   weight: 1.0
 nms_iou: 0.5
 box_voting: false               # average each detection's box with those that NMS removed
+soft_nms: false                 # also lower the scores of the overlapping boxes that NMS has kept
 head_norm: null
 aligned_rois: false
 rpn:
@@ -42,6 +43,7 @@ box_head:
   samples: 512
   positive_fraction: 0.25
   iou_aware: false              # a score is trained towards its box's IoU, and not towards 1
+  second_pass: false            # in prediction, the best refined boxes go through the head again
 mask_head:
   convs: 4
   samples: null                 # an image's RoIs in training; by default every positive

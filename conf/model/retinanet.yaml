@@ -21,6 +21,7 @@ box_loss:
   weight: 1.0
 nms_iou: 0.5
 box_voting: false               # average each detection's box with those that NMS removed
+soft_nms: false                 # also lower the scores of the overlapping boxes that NMS has kept
 min_level: 3
 max_level: 7
 extra_levels_from: pyramid

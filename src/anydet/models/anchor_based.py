@@ -8,6 +8,7 @@ from anydet.models.base import DetectorSettings
 from anydet.ops.anchors import AnchorSettings
 from anydet.ops.losses import BoxLossSettings
 from anydet.ops.nms import best_detections
+from anydet.ops.soft_nms import with_decayed_scores
 from anydet.ops.voting import with_voted_boxes
 from anydet.structures import Detections
 
@@ -21,8 +22,13 @@ class AnchorDetectorSettings(DetectorSettings, TimmModelSettings):
     box_loss: BoxLossSettings = BoxLossSettings()
     nms_iou: float = fraction(0.5)
     box_voting: bool = False  # average each detection's box with those that NMS removed
+    soft_nms: bool = False  # also lower the scores of the overlapping boxes that NMS has kept
 
     def detections_from(self, candidates: Detections, fixed_shapes: bool) -> Detections:
         """The best of `candidates` [B, N], without repeats."""
         found = best_detections(candidates, self.nms_iou, self.max_detections, fixed_shapes)
-        return with_voted_boxes(found, candidates) if self.box_voting else found
+        if self.box_voting:
+            found = with_voted_boxes(found, candidates)
+        if self.soft_nms:
+            found = with_decayed_scores(found, self.score_threshold, candidates.valid.shape[1])
+        return found

@@ -17,9 +17,12 @@ from anydet.models.layers.norms import Norm, suitable_norm
 from anydet.models.registry import register_model
 from anydet.ops.anchors import anchors_for
 from anydet.ops.feature_table import feature_table
+from anydet.ops.nms import best_detections
 from anydet.ops.packed_levels import pack_levels
 from anydet.ops.roi_align import Features
 from anydet.structures import DetectionBatch, Detections, Targets
+
+_FIRST_PASS_THRESHOLD = 0.05
 
 
 @dataclass(frozen=True)
@@ -105,10 +108,26 @@ class FasterRcnn(TimmModel):
         proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
         return self._roi_detections(features, proposals, valid, batch.sizes)
 
+    def _refined(
+        self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The box head's best boxes, as better proposals: [B, R, 4] and [B, R] -> half as many.
+
+        A score can rise in the second pass, so a high `score_threshold` does not apply yet.
+        """
+        own = self.settings
+        threshold = min(own.score_threshold, _FIRST_PASS_THRESHOLD)
+        candidates = self.box_head.candidates(features, proposals, valid, sizes, threshold)
+        count = (valid.shape[1] + 1) // 2
+        best = best_detections(candidates, own.rpn.nms_iou, count, self.fixed_shapes)
+        return best.boxes, best.valid
+
     def _roi_detections(
         self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
     ) -> Detections:
         own = self.settings
+        if own.box_head.second_pass:
+            proposals, valid = self._refined(features, proposals, valid, sizes)
         candidates = self.box_head.candidates(
             features, proposals, valid, sizes, own.score_threshold
         )

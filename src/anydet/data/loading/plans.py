@@ -16,6 +16,7 @@ from torch.utils.data import Sampler
 from anydet.data.index import Index
 from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.data.transforms.canvases import Size, canvas_for
+from anydet.data.transforms.tiles import areas_in_tiles
 
 PADDING_ROW = -1
 
@@ -69,9 +70,7 @@ def repeats_per_epoch(index: Index, rules: Preprocessing, rare_below: float) -> 
         images, labels = np.unique(np.stack((index.image_of_object, index.labels)), axis=1)
         shares = np.bincount(labels)[labels] / len(index)
         np.maximum.at(repeats, images, np.sqrt(rare_below / shares))
-    if rules.tile:
-        repeats *= (index.sizes * rules.tile_scale / rules.tile).clip(min=1).prod(1)
-    return repeats.round().astype(int)
+    return (repeats * areas_in_tiles(index, rules)).round().astype(int)
 
 
 def _orientations(

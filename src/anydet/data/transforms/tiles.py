@@ -57,6 +57,13 @@ def tiles_of(size: Size, rules: Preprocessing) -> list[Tile]:
     return tiles
 
 
+def areas_in_tiles(index: Index, rules: Preprocessing) -> np.ndarray:
+    """[N] how many tiles each image's area holds, without overlap. It is 1 without tiles."""
+    if not rules.tile:
+        return np.ones(len(index))
+    return (index.sizes * rules.tile_scale / rules.tile).clip(min=1).prod(1)
+
+
 def cut(image: Image.Image, size: Size, tile: Tile) -> Image.Image:
     """A tile's pixels. `size` is the frame that its window is in."""
     box = np.multiply(tile.window, np.tile(np.divide(image.size, size[::-1]), 2))

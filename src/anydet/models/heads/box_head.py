@@ -36,6 +36,7 @@ class BoxHeadSettings(Settings):
     samples: int = between(1, 1_000_000, 512)
     positive_fraction: float = fraction(0.25)
     iou_aware: bool = False  # a score is trained towards its box's IoU, and not towards 1
+    second_pass: bool = False  # in prediction, the best refined boxes go through the head again
 
     @property
     def max_positive(self) -> int:

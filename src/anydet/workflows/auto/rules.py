@@ -12,7 +12,7 @@ import numpy as np
 from anydet.data.audit.matching import sides_at_model_size
 from anydet.data.index import Index
 from anydet.data.settings import Preprocessing
-from anydet.data.transforms.tiles import has_large_objects
+from anydet.data.transforms.tiles import areas_in_tiles, has_large_objects
 from anydet.workflows.auto.choices import Choices
 
 # In the model's pixels: the median object, that of the smallest class, and the 10th centile.
@@ -88,10 +88,7 @@ def choose_anchors(choices: Choices, train: Index, rules: Preprocessing) -> None
 
 def choose_limits(choices: Choices, train: Index, rules: Preprocessing) -> None:
     """Room for the most crowded image, and more samples where there are many objects to learn."""
-    counts = np.diff(train.object_offsets)
-    inputs = np.ones(len(train))
-    if rules.tile:
-        inputs = (train.sizes * rules.tile_scale / rules.tile).clip(min=1).prod(1)
+    counts, inputs = np.diff(train.object_offsets), areas_in_tiles(train, rules)
     most, in_one_input = int(counts.max()), (counts / inputs).max()
     limits = {
         "model.max_detections": 100 * math.ceil(1.25 * most / 100),
@@ -153,9 +150,12 @@ def choose_augmentation(choices: Choices, train: Index, epochs: float) -> None:
 
 def choose_recipe(choices: Choices) -> None:
     """What has raised the scores of short runs."""
-    values: dict[str, Any] = {"model.box_voting": True}
+    values: dict[str, Any] = {"model.box_voting": True, "model.soft_nms": True}
     if not choices["ema_decay"]:
         values["ema_decay"] = 0.995
     if choices["model_name"] in ("maskrcnn_small", "fasterrcnn_small"):
         values |= {"model.adamw_lr_factor": 1.5, "model.box_head.iou_aware": True}
+        values["model.box_head.second_pass"] = True
+        if not choices.get("model.mask_head.samples", None):  # fewer masks make a step cheaper
+            values["model.mask_head.samples"] = 12
     choices.choose("these raise the scores of short runs", values)
