@@ -5,7 +5,7 @@ defaults:
   - _stored_splits
   - _self_
 
-# Generated from anydet.workflows.export.ExportJob, without: data
+# Generated from anydet.workflows.export.settings.ExportJob, without: data
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, formats or datasets
 checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml

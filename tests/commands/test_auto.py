@@ -172,9 +172,8 @@ def test_two_ranks_agree_on_a_budget_and_on_the_choices(cli):
 def tiled(cli):
     root = write_coco(cli.folder / "photos", names=("box",), ids=(1,))
     keys = "data=custom data.tile=48 data.tile_scale=1.5 model.box_voting=true trainer.max_steps=80"
-    return cli.train(
-        "maskrcnn", keys, "optimizer.lr=0.004 model.box_head.iou_aware=true", [f"data.root={root}"]
-    )
+    keys += " model.soft_nms=true model.box_head.second_pass=true model.box_head.iou_aware=true"
+    return cli.train("maskrcnn", keys, "optimizer.lr=0.004", [f"data.root={root}"])
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torchvision
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from support.batches import random_boxes
 
 from anydet.ops.nms import _suppress_padded, _suppress_with_kernel, best_detections, nms
+from anydet.ops.soft_nms import with_decayed_scores
 from anydet.ops.voting import with_voted_boxes
 from anydet.structures import Detections
 
@@ -62,3 +65,27 @@ def test_voting_moves_a_box_towards_the_candidates_of_its_class_that_agree_with_
     candidates = Detections(boxes, torch.tensor([[0.8, 0.4, 0.9, 0.7]]), labels, valid)
     found = with_voted_boxes(candidates.map(lambda field: field[:, :1]), candidates)
     assert found.boxes[0, 0].tolist() == pytest.approx([0, 0, 10, 10.5])  # votes of 0.32 and 0.08
+
+
+@given(st.integers(0, 10_000), st.integers(1, 60))
+def test_soft_nms_lowers_each_score_by_its_worst_rival_and_sorts_again(seed, count):
+    torch.manual_seed(seed)
+    scores = torch.rand(2, count)
+    candidates = Detections(
+        random_boxes(2, count), scores, torch.randint(2, (2, count)), scores > 0.2
+    )
+    found = best_detections(candidates, 0.7, 40, fixed_shapes=False)
+    decayed = with_decayed_scores(found, 0.2, count)
+    for n in range(2):
+        boxes, own, labels = (field[n, found.valid[n]] for field in found[:3])
+        iou, expected = torchvision.ops.box_iou(boxes, boxes), []
+        for slot in range(len(boxes)):
+            worst = max((iou[k, slot] for k in range(slot) if labels[k] == labels[slot]), default=0)
+            expected.append((float(own[slot]) * math.exp(-2 * worst**2), slot))
+        expected = sorted((pair for pair in expected if pair[0] > 0.2), reverse=True)
+        slots = [slot for _, slot in expected]
+        assert decayed.valid[n].tolist() == [slot < len(slots) for slot in range(40)]
+        assert decayed.scores[n, : len(slots)].tolist() == pytest.approx([s for s, _ in expected])
+        assert torch.equal(decayed.boxes[n, : len(slots)], boxes[slots])
+        assert torch.equal(decayed.labels[n, : len(slots)], labels[slots])
+        assert not any(field[n, len(slots) :].any() for field in decayed[:3])
