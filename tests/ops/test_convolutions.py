@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from hypothesis import example, given, settings
@@ -107,6 +109,20 @@ def test_every_processors_routes_give_one_step(monkeypatch, architecture):
     assert other_counted < counted  # the counter does not know oneDNN's operator
     assert_close(other_losses, losses)
     assert relative_error(other_flat, flat) < 1e-4
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("architecture", ["maskrcnn", "retinanet"])
+def test_no_product_falls_to_onednns_reference_kernel(monkeypatch, capfd, architecture):
+    """It gives the right values, and makes a step take minutes."""
+    monkeypatch.setattr(convolution, "_MIN_CHANNELS", 8)
+    monkeypatch.setattr(convolution, "_MIN_CELLS", 50)
+    monkeypatch.setattr("anydet.ops.cpu.sparse_tower._LARGEST_SHARE", 1)
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        sum(narrow_model(architecture)(detection_batch()).values()).backward()
+    kernels = set(re.findall(r",exec,cpu,inner_product,(\w+)", capfd.readouterr().out))
+    assert kernels and "ref" not in kernels
 
 
 def test_a_sparse_tower_gives_the_dense_values_at_corners_and_edges():

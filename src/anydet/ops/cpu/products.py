@@ -35,7 +35,12 @@ def goes_to_onednn(x: Tensor) -> bool:
 
 
 def _onednn_product(first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[a, b] times [b, c]."""
+    """[a, b] times [b, c].
+
+    If `second` has gaps between its rows, oneDNN takes a kernel that is a thousand times slower.
+    """
+    if not second.T.is_contiguous():
+        second = second.contiguous()
     return torch.ops.mkldnn._linear_pointwise(first, second.T, bias, "none", [], "")
 
 
