@@ -19,22 +19,27 @@ from anydet.hardware import xpu
 from anydet.weights import checkpoints
 
 
-def assert_predicts_as_then(model, version):
+def assert_predicts_as_then(model, fixture):
     photo = write_image(model.with_name("photo.png"), boxes=[(6, 8, 18, 20), (36, 14, 20, 22)])
     found = anydet.Predictor(model).predict(photo)
-    expected = Run(FIXTURES / f"run_format_{version}").read("expected.json")
+    expected = Run(FIXTURES / fixture).read("expected.json")
     assert found.names == expected["names"]
     assert found.scores == pytest.approx(expected["scores"], abs=1e-4)
     assert found.boxes.ravel() == pytest.approx(expected["boxes"], abs=0.01)
 
 
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
-def test_a_stored_run_of_each_format_version_predicts_and_resumes(cli, version):
-    run = Run(unpacked(f"run_format_{version}", cli.folder))
+def stored_run(fixture, folder):
+    run = Run(unpacked(fixture, folder))
     run.path().parent.mkdir()
     (run.folder / "last.ckpt").rename(run.path())
+    return run
+
+
+@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
+def test_a_stored_run_of_each_format_version_predicts_and_resumes(cli, version):
+    run = stored_run(f"run_format_{version}", cli.folder)
     assert run.checkpoint()["format_version"] == version
-    assert_predicts_as_then(run.path(), version)
+    assert_predicts_as_then(run.path(), f"run_format_{version}")
     run_command("train", ["resume=stored", "trainer.max_steps=4"])
     assert run.metrics["train/steps"] == 4
 
@@ -43,7 +48,26 @@ def test_a_stored_run_of_each_format_version_predicts_and_resumes(cli, version):
 @pytest.mark.parametrize("version", range(1, description.FORMAT_VERSION + 1))
 def test_a_stored_export_of_each_format_version_predicts(tmp_path, version, name):
     """Each was exported from the first stored run."""
-    assert_predicts_as_then(unpacked(f"export_format_{version}", tmp_path) / name, 1)
+    assert_predicts_as_then(unpacked(f"export_format_{version}", tmp_path) / name, "run_format_1")
+
+
+def test_a_stored_run_with_tiles_and_a_budget_predicts_and_resumes(cli):
+    """It also has averaged weights, mosaics, box voting, soft-NMS and the second pass."""
+    run = stored_run("tiled_run", cli.folder)
+    assert_predicts_as_then(run.path(), "tiled_run")
+    run_command("train", ["resume=stored", "trainer.max_steps=91"])
+    assert run.metrics["train/steps"] == 91
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
+def test_a_stored_export_with_tiles_predicts(tmp_path, name):
+    assert_predicts_as_then(unpacked("tiled_export", tmp_path) / name, "tiled_run")
+
+
+@pytest.mark.parametrize("model", ["detr", "d_fine", "rf_detr_seg"])
+def test_a_stored_checkpoint_of_the_detr_family_predicts(tmp_path, model):
+    pytest.importorskip("transformers")
+    assert_predicts_as_then(unpacked(model, tmp_path) / "best.ckpt", model)
 
 
 def test_a_model_that_the_first_release_logged_to_mlflow_loads(tmp_path):
