@@ -47,6 +47,11 @@ def test_a_wrong_setting(cli, override, message):
     assert not list(cli.folder.iterdir())
 
 
+def test_a_model_setting_beside_a_checkpoint(cli):
+    message = cli.refused("evaluate", ["checkpoint=best.ckpt", "model.box_voting=true"])
+    assert "give model= and model.weights=" in message
+
+
 def cut_in_half(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 

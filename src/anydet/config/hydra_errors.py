@@ -13,6 +13,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel; beside `src` in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 _GROUPS_WITH_KEYS = ("model", "data", "optimizer", "schedule", "accelerator", "precision")
+_WITH_A_CHECKPOINT = "To score a checkpoint with other settings, give model= and model.weights=. "
 _OTHER_CHOICES = {
     "optimizer": "; any of timm's goes by optimizer.kind=NAME",
     "model": "; or install the package that has it, or name its module in imports=[...]",
@@ -44,7 +45,8 @@ def explain(error: Exception, command: str) -> str:
         key, known = match[1], known_keys(command)
         if key in known:
             owner = f"this {key.partition('.')[0]}" if "." in key else f"anydet {command}"
-            return f"{key} is not a setting of {owner}. See --help."
+            cure = _WITH_A_CHECKPOINT if (command, owner) == ("evaluate", "this model") else ""
+            return f"{key} is not a setting of {owner}. {cure}See --help."
         same_ending = sorted(name for name in known if name.endswith(f".{key.split('.')[-1]}"))
         near = suggestion(key, known) or "".join(f" Did you mean {n}?" for n in same_ending[:1])
         return f"{key} is not a setting.{near or ' See --help.'}"
