@@ -11,9 +11,12 @@ from support.datasets import write_class_folders, write_coco, write_image, write
 
 import anydet
 from anydet.cli.main import run_command
+from anydet.config.compose import Composer
 from anydet.training.callbacks import budget
 from anydet.training.module import TrainingModule
 from anydet.workflows import timing
+from anydet.workflows.auto import rules
+from anydet.workflows.auto.choices import Choices
 
 QUICK = (
     f"experiment=auto {UNTRAINED} accelerator=cpu precision=fp32 report=false trainer.max_steps=2"
@@ -39,6 +42,7 @@ def test_the_printed_choices_and_the_stored_config_each_repeat_the_run(cli):
     root = [f"data.root={write_coco(cli.folder / 'boxes', edit=without_masks)}"]
     run = cli.run("train", QUICK, SMALL_HEADS, root)
     assert "model=fasterrcnn_small" in run.text and run.config["data"]["min_size"] == 320
+    assert "model.box_head.second_pass=true" in printed_overrides(run)
     assert re.search(r"Model +fasterrcnn_small .*\nSize +320 pixels", run.text)
     by_hand = QUICK.replace("experiment=auto", "data=custom")
     assert same_weights(run, cli.run("train", printed_overrides(run), by_hand, SMALL_HEADS, root))
@@ -69,6 +73,21 @@ def test_class_folders_get_a_classifier_that_no_mirror_confuses(cli):
     config = cli.run("train", QUICK, [f"data.root={root}"]).config
     assert (config["model"]["architecture"], config["augment"]["hflip"]) == ("classifier", 0)
     assert "data.root" in cli.refused("train", "experiment=auto")
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (["schedule.images=600"], True),
+        (["schedule.images=7200"], False),
+        (["schedule.images=7200", "model.box_head.second_pass=true"], True),
+    ],
+)
+def test_only_a_short_run_gets_a_second_pass(keys, expected):
+    keys = ["experiment=auto", *keys]
+    choices = Choices(Composer("train").compose(keys)[0], keys)
+    rules.choose_second_pass(choices, choices["schedule.images"])
+    assert choices["model.box_head.second_pass"] is expected
 
 
 def specks(root):

@@ -20,6 +20,8 @@ _TYPICAL_SIDE, _SMALLEST_CLASS_SIDE, _SMALL_SIDE = 48, 26, 16
 _SMALLEST_IMAGE, _LARGEST_IMAGE, _TILE = 320, 640, 320
 _MOST_ENLARGEMENT = 2.0
 _CROWDED = 5  # objects in an input
+_SHORT_RUN = 3000  # images
+_SMALL_RCNNS = "maskrcnn_small", "fasterrcnn_small"
 _MIRRORED_NAMES = re.compile(r"left|right|clockwise|^[bdpq]$", re.IGNORECASE)
 
 
@@ -153,9 +155,15 @@ def choose_recipe(choices: Choices) -> None:
     values: dict[str, Any] = {"model.box_voting": True, "model.soft_nms": True}
     if not choices["ema_decay"]:
         values["ema_decay"] = 0.995
-    if choices["model_name"] in ("maskrcnn_small", "fasterrcnn_small"):
+    if choices["model_name"] in _SMALL_RCNNS:
         values |= {"model.adamw_lr_factor": 1.5, "model.box_head.iou_aware": True}
-        values["model.box_head.second_pass"] = True
         if not choices.get("model.mask_head.samples", None):  # fewer masks make a step cheaper
             values["model.mask_head.samples"] = 12
     choices.choose("these raise the scores of short runs", values)
+
+
+def choose_second_pass(choices: Choices, images: float) -> None:
+    """A second pass makes up for a box head that has learnt little. Later it only costs time."""
+    if images < _SHORT_RUN and choices["model_name"] in _SMALL_RCNNS:
+        reason = f"the box head will learn from only about {images:,.0f} images"
+        choices.choose(reason, {"model.box_head.second_pass": True})

@@ -151,4 +151,5 @@ def settle(
     else:
         images = _choose_length(choices, train, ranks.count)
     rules.choose_augmentation(choices, train, images / _epoch(choices.job(), train))
+    rules.choose_second_pass(choices, images)
     return choices.job(), choices.made
