@@ -105,6 +105,16 @@ def test_each_object_is_found_once_and_whole(seed, cell, scale, overview, image_
     assert (drawn & truth).sum() / (drawn | truth).sum() > 0.85
 
 
+@pytest.mark.parametrize("cell", [40, 200])
+def test_joining_tiles_under_autocast_rounds_nothing(cell):
+    image, _ = ellipses(np.random.default_rng(0), size := (200, 1400), cell)
+    detector = TiledDetector(blobs, rules(tile=96, tile_whole_image=False), 3, 500)
+    expected = detector.in_image(image, size)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = detector.in_image(image, size)
+    torch.testing.assert_close(found[:5], expected[:5], rtol=0, atol=0)
+
+
 def test_a_small_object_in_front_of_a_large_one_stays():
     """Both lie in the strip that two tiles share."""
 

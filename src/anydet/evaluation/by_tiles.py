@@ -13,6 +13,7 @@ from anydet.data.settings import Preprocessing
 from anydet.data.transforms.canvases import Size
 from anydet.data.transforms.tiles import Tile, WholeImages, tile_batch, tiles_of
 from anydet.evaluation.seams import Sightings, join, resample
+from anydet.ops.precision import without_autocast
 from anydet.structures import DetectionBatch, Detections
 
 _SEAM_MARGIN = 3  # in the model's pixels; a box that ends nearer to a seam counts as cut
@@ -79,7 +80,9 @@ class TiledDetector:
             best = pooled.scores.argsort(descending=True, stable=True)
             seen = [pooled.at(best[: _SIGHTINGS_PER_OBJECT * self.limit])]
         overview = torch.tensor([tile.is_overview for tile in tiles])
-        return join(seen[0], windows, interiors, overview).map(lambda field: field[: self.limit])
+        with without_autocast(windows.device):  # bf16 would move a box by whole pixels
+            joined = join(seen[0], windows, interiors, overview)
+        return joined.map(lambda field: field[: self.limit])
 
     def _sightings(self, found: Detections, tile: Tile, number: int, interior: Tensor) -> Sightings:
         window, sides = torch.tensor(tile.window), torch.tensor(tile.size[::-1])
