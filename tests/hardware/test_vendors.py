@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.pytorch import Trainer
@@ -123,7 +124,8 @@ def test_ddp_on_a_gpu_is_built_on_the_current_stream(monkeypatch, hip):
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_xpu_classes_in_anyones_trainer(two_xpus):
-    plain = {"logger": False, "plugins": xpu.XPUMixedPrecision("bf16")}
+    # Left to detect its cluster, Lightning fails where mpi4py is installed without an MPI library.
+    plain = {"logger": False, "plugins": [xpu.XPUMixedPrecision("bf16"), LightningEnvironment()]}
     single = Trainer(strategy=xpu.SingleXPUStrategy(), devices=1, **plain)
     assert single.strategy.root_device == torch.device("xpu", 0)
     many = Trainer(strategy=xpu.XPUDDPStrategy(), devices="auto", **plain)
