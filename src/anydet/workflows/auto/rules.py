@@ -163,7 +163,7 @@ def choose_recipe(choices: Choices) -> None:
 
 
 def choose_second_pass(choices: Choices, images: float) -> None:
-    """A second pass makes up for a box head that has learnt little. Later it only costs time."""
+    """A second pass makes up for a box head that has learnt little. Later it lowers the AP."""
     if images < _SHORT_RUN and choices["model_name"] in _SMALL_RCNNS:
         reason = f"the box head will learn from only about {images:,.0f} images"
         choices.choose(reason, {"model.box_head.second_pass": True})
