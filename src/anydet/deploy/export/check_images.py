@@ -1,5 +1,6 @@
 """The images that an export is checked on."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from anydet.data.transforms.tiles import typical_input
 
 BLANK = "blank"
 _FURTHER_IMAGES = 4
+_GRAIN = 16  # of 255, to either side
 
 
 def _with_sides(image: Image.Image, width: int, height: int) -> Image.Image:
@@ -38,3 +40,14 @@ def check_images(index: Index | None, data: DataSettings) -> dict[str, Image.Ima
         "landscape": _with_sides(second, 3, 2),
         **{f"sample {n}": image for n, image in enumerate(further[: len(index) - 1], 1)},
     }
+
+
+def with_grain(images: Mapping[str, Image.Image], seed: int) -> dict[str, Image.Image]:
+    """The images with faint noise, so that no two places look the same. The blank stays blank."""
+    random, changed = np.random.default_rng(seed), dict(images)
+    for name, image in images.items():
+        if name != BLANK:
+            pixels = np.asarray(image)
+            noisy = pixels + random.integers(-_GRAIN, _GRAIN + 1, pixels.shape, dtype=np.int16)
+            changed[name] = Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+    return changed

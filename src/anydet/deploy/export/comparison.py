@@ -3,14 +3,14 @@
 import statistics
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from anydet.deploy.export.check_images import BLANK
+from anydet.deploy.export.check_images import BLANK, with_grain
 from anydet.deploy.runtime.engine import Engine
 from anydet.ops.boxes import pairwise_iou
 from anydet.structures import Detections, Output
@@ -20,6 +20,7 @@ LIMITS = {"score": 1e-3, "box": 0.25, "mask": 1e-2}
 # Rounding can also swap two near-equal candidates in a top-k or in NMS.
 _UNPAIRED_SHARE = 0.05
 _TIE = 1e-6
+_TRIES_WITH_GRAIN = 2
 _BEST_SCORE_LIMIT = 0.05  # where detections cannot be paired: on a blank image, and with fp16
 
 Verdict = Literal["passed", "mismatch", "unverified"]
@@ -34,6 +35,7 @@ class Comparison:
     largest: dict[str, float] = field(default_factory=dict)  # differences, by `LIMITS`' names
     best_score_gap: float = 0.0  # between the two sides' best scores of an image
     finite: bool = True
+    grain: bool = False  # whether noise was added to the images, to break ties
     milliseconds: dict[str, float] = field(default_factory=dict)  # per image
 
     def note(self, name: str, first: Tensor, second: Tensor) -> None:
@@ -60,6 +62,10 @@ class Comparison:
             if self.unpaired > _UNPAIRED_SHARE * 2 * self.compared:
                 faults.append(f"{self.unpaired} detections appear on one side only")
         return faults
+
+    def fails_only_in_pairing(self, weights: str) -> bool:
+        """Whether detections on one side only are all that is wrong."""
+        return bool(self.faults(weights)) and not replace(self, unpaired=0).faults(weights)
 
     def verdict(self, weights: str) -> Verdict:
         """The outcome in one word, for an export with such weights."""
@@ -118,7 +124,21 @@ def _best_score(output: Output, threshold: float) -> float:
 
 
 def compare(reference: Engine, export: Engine, images: Mapping[str, Image.Image]) -> Comparison:
-    """Run both engines on the same images, and pair their answers."""
+    """Run both engines on the same images, and pair their answers.
+
+    The places of a plain background tie, and rounding picks among them. The final scores need not
+    show such a tie, as after soft-NMS. Grain removes the ties, and leaves a real fault as it is.
+    """
+    result = _compare_once(reference, export, images)
+    for seed in range(_TRIES_WITH_GRAIN):
+        if result.fails_only_in_pairing(export.description.weights):
+            result = replace(_compare_once(reference, export, with_grain(images, seed)), grain=True)
+    return result
+
+
+def _compare_once(
+    reference: Engine, export: Engine, images: Mapping[str, Image.Image]
+) -> Comparison:
     description, result = export.description, Comparison()
     threshold, size = description.score_threshold or 0.0, description.data.batch_size
     times: dict[str, list[float]] = {"pytorch": [], "export": []}

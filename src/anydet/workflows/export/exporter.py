@@ -24,7 +24,7 @@ def _describe(result: Comparison, description: Description) -> str:
     things = "detections" if description.task.has_boxes else "images"
     weights = description.weights
     verdict = "judged by its score" if weights == "int8" else result.verdict(weights)
-    parts = [f"{verdict}: {result.compared} {things} compared"]
+    parts = [f"{verdict}: {result.compared} {things} compared{' with grain' * result.grain}"]
     if result.unpaired:
         parts.append(f"{result.unpaired} on one side only")
     if gaps := ", ".join(f"{name} {value:.1e}" for name, value in result.largest.items()):
