@@ -22,6 +22,7 @@ box_loss:
 nms_iou: 0.5
 box_voting: false               # average each detection's box with those that NMS removed
 soft_nms: false                 # also lower the scores of the overlapping boxes that NMS has kept
+test_flip: false                # also predict on the mirrored image, which takes twice the time
 head_norm: null
 aligned_rois: false
 rpn:

@@ -235,6 +235,17 @@ def test_every_model_exports_to_both_formats(cli, monkeypatch, name, backbone, c
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["maskrcnn_small", "retinanet_small"])
+def test_flips_at_test_time_are_in_the_graph(cli, monkeypatch, name):
+    checkpoint = fresh_checkpoint(cli.folder, name, "model.test_flip=true", "model.box_voting=true")
+    keys = "score_threshold=0 data.batch_size=2"
+    first = cli.run("export", checkpoint, keys)
+    monkeypatch.setattr(tracing, "trace", lambda *_: onnx.load(first.model))
+    for run in (first, cli.run("export", checkpoint, keys, "format=openvino")):
+        assert run.read("export.json")["verdict"] == "passed"
+
+
+@pytest.mark.slow
 def test_from_training_through_fine_tuning_to_both_exports(cli, real_data):
     first = cli.train("maskrcnn", "trainer.max_steps=60 optimizer.lr=0.004 data.min_size=96")
     place = [f"data.root={real_data / 'fruits'}", f"model.weights={first.path()}"]

@@ -17,6 +17,7 @@ from anydet.models.layers.norms import Norm, suitable_norm
 from anydet.models.registry import register_model
 from anydet.ops.anchors import anchors_for
 from anydet.ops.feature_table import feature_table
+from anydet.ops.mirroring import with_mirror_images
 from anydet.ops.nms import best_detections
 from anydet.ops.packed_levels import pack_levels
 from anydet.ops.roi_align import Features
@@ -101,6 +102,8 @@ class FasterRcnn(TimmModel):
 
     @torch.no_grad()
     def predict(self, batch: DetectionBatch) -> Detections:
+        if self.settings.test_flip:
+            batch = with_mirror_images(batch)
         levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         packed = self._pools_with_kernel
         features = pack_levels(levels[:-1]) if packed else feature_table(levels, self.fixed_shapes)
@@ -131,7 +134,7 @@ class FasterRcnn(TimmModel):
         candidates = self.box_head.candidates(
             features, proposals, valid, sizes, own.score_threshold
         )
-        return own.detections_from(candidates, self.fixed_shapes)
+        return own.detections_from(candidates, sizes, self.fixed_shapes)
 
     def prepare_for_export(self, fixed_shapes: bool) -> None:
         """Without `fixed_shapes`, a mask head runs on the detections alone, not on each slot."""

@@ -10,6 +10,7 @@ from anydet.models.heads.box_head import TrainingRois
 from anydet.models.heads.mask_head import MaskHead, MaskHeadSettings
 from anydet.models.layers.norms import Norm
 from anydet.models.registry import register_model
+from anydet.ops.mirroring import in_both_views, mean_of_views
 from anydet.ops.roi_align import Features
 from anydet.structures import Detections, Targets
 
@@ -52,6 +53,9 @@ class MaskRcnn(FasterRcnn):
         self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
     ) -> Detections:
         found = super()._roi_detections(features, proposals, valid, sizes)
+        if self.settings.test_flip:
+            masks = self.mask_head.predict(features, in_both_views(found, sizes), self.fixed_shapes)
+            return found._replace(masks=mean_of_views(masks))
         return found._replace(masks=self.mask_head.predict(features, found, self.fixed_shapes))
 
     def class_layers(self) -> dict[str, ClassRows]:

@@ -26,6 +26,7 @@ from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.devices import is_eager_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
 from anydet.ops.matching import match_boxes
+from anydet.ops.mirroring import with_mirror_images
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import DetectionBatch, Detections
 
@@ -153,6 +154,8 @@ class RetinaNet(TimmModel):
     @torch.no_grad()
     def predict(self, batch: DetectionBatch) -> Detections:
         settings = self.settings
+        if settings.test_flip:
+            batch = with_mirror_images(batch)
         levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         per_level, start = [], 0
@@ -167,7 +170,7 @@ class RetinaNet(TimmModel):
         boxes, scores, labels = (torch.cat(field, 1) for field in zip(*per_level, strict=True))
         boxes = clip_boxes(boxes, batch.sizes)
         candidates = Detections(boxes, scores, labels, scores > settings.score_threshold)
-        return settings.detections_from(candidates, self.fixed_shapes)
+        return settings.detections_from(candidates, batch.sizes, self.fixed_shapes)
 
     def compiled_parts(self) -> list[nn.Module]:
         return [self.backbone, self.pyramid]
