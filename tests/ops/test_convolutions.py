@@ -121,8 +121,25 @@ def test_no_product_falls_to_onednns_reference_kernel(monkeypatch, capfd, archit
     monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
     with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
         sum(narrow_model(architecture)(detection_batch()).values()).backward()
-    kernels = set(re.findall(r",exec,cpu,inner_product,(\w+)", capfd.readouterr().out))
+    kernels = set(re.findall(r",exec,cpu,(?:inner_product|matmul),(\w+)", capfd.readouterr().out))
     assert kernels and "ref" not in kernels
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.mkldnn, "matmul"), reason="needs torch 2.9")
+def test_onednns_products_keep_float32_and_leave_torchs_setting_as_it_was(monkeypatch):
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
+    torch.manual_seed(0)
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    x, weight = (torch.randn(shape) for shape in ((2, 128, 40, 40), (128, 128, 3, 3)))
+    results = []
+    for dtype in (torch.float32, torch.float64):
+        inputs = [each.to(dtype).requires_grad_() for each in (x.clone(), weight.clone())]
+        out = winograd.winograd_conv(*inputs, None)
+        results.append((out.detach(), *torch.autograd.grad(out.square().sum(), inputs)))
+    assert all(relative_error(*pair) < 1e-5 for pair in zip(*results, strict=True))
+    with pytest.raises(RuntimeError), products.fast_products(x):
+        x.bmm(x)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
 def test_a_sparse_tower_gives_the_dense_values_at_corners_and_edges():

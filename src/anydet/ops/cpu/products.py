@@ -6,7 +6,9 @@ processor's name and not from a timing, so that a run rounds the same way each t
 """
 
 import platform
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from anydet.ops.devices import is_eager_cpu
+
+_SETTING_LOCK = threading.RLock()
 
 
 @cache
@@ -44,22 +48,36 @@ def _onednn_product(first: Tensor, second: Tensor, bias: Tensor | None = None) -
     return torch.ops.mkldnn._linear_pointwise(first, second.T, bias, "none", [], "")
 
 
-def multiply_batches(first: Tensor, second: Tensor, out: Tensor) -> Tensor:
-    """[n, a, b] times [n, b, c], into `out` [n, a, c]. It records no gradient."""
-    if not goes_to_onednn(first):
-        return torch.bmm(first, second, out=out)
-    for left, right, place in zip(first, second, out, strict=True):
-        place.copy_(_onednn_product(left, right))
-    return out
+@contextmanager
+def _allowing_bf16() -> Iterator[None]:
+    """The setting is the whole process's, so the lock keeps another thread from restoring ours."""
+    setting = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    with _SETTING_LOCK:
+        before, setting.fp32_precision = setting.fp32_precision, "bf16"
+        try:
+            yield
+        finally:
+            setting.fp32_precision = before
 
 
-def add_products(first: Tensor, second: Tensor, total: Tensor) -> None:
-    """Add [n, a, b] times [n, b, c] to `total` [n, a, c]. It records no gradient."""
-    if not goes_to_onednn(first):
-        total.baddbmm_(first, second)
-        return
-    for left, right, place in zip(first, second, total, strict=True):
-        place.add_(_onednn_product(left, right))
+@cache
+def _allowing_bf16_loses_nothing() -> bool:
+    if not hasattr(torch.backends.mkldnn, "matmul"):  # before torch 2.9
+        return False
+    values = torch.full((2, 64, 64), 1 + 2**-20, dtype=torch.float32)  # 1 in any shorter type
+    with _allowing_bf16():
+        return torch.equal(values @ torch.eye(64, dtype=torch.float32).repeat(2, 1, 1), values)
+
+
+def fast_products(x: Tensor) -> AbstractContextManager[None]:
+    """A context in which `torch.bmm` and its kin take the faster library for tensors like `x`.
+
+    oneDNN's own operator has no batches and no `out`. torch gives it such products only if it may
+    round them to bf16, and it does round them only with Intel's AMX. One product checks that.
+    """
+    if goes_to_onednn(x) and _allowing_bf16_loses_nothing():
+        return _allowing_bf16()
+    return nullcontext()
 
 
 class _OneDnnLinear(torch.autograd.Function):

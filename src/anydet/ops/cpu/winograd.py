@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from anydet.ops.cpu.products import add_products, multiply_batches
+from anydet.ops.cpu.products import fast_products
 from anydet.ops.cpu.scratch import product, scratch
 from anydet.ops.cpu.winograd_tiles import Tiling, tiling_for
 
@@ -20,12 +20,6 @@ def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
     """[a, b, 3, 3] -> [P, a, b], contiguous, which halves the time of the products."""
     taps = weight.permute(2, 3, 0, 1).reshape(1, 9, -1)
     return product(matrix, taps, "kernels").view(-1, *weight.shape[:2])
-
-
-def _products(windows: Tensor, kernels: Tensor) -> Tensor:
-    """[P, T, a] times [P, a, b], where `Tiling.write` expects it."""
-    out = scratch("products", windows, *windows.shape[:2], kernels.shape[2])
-    return multiply_batches(windows, kernels, out)
 
 
 def _empty_maps(like: Tensor, channels: int) -> Tensor:
@@ -42,10 +36,11 @@ class _Convolution(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(x, weight)
         context.tiling, out = tiling, _empty_maps(x, len(weight))
-        kernels = _kernels(weight, tiling.kernel).mT
-        for band in tiling.bands(x):
-            windows = tiling.transform(x, band, tiling.window, "windows")
-            tiling.write(_products(windows, kernels), bias, out, band)
+        with fast_products(x):
+            kernels = _kernels(weight, tiling.kernel).mT
+            for band in tiling.bands(x):
+                windows = tiling.transform(x, band, tiling.window, "windows")
+                tiling.write(product(windows, kernels, "products"), bias, out, band)
         return out
 
     @staticmethod
@@ -59,15 +54,16 @@ class _Convolution(torch.autograd.Function):
         for_x, for_weight, for_bias, _ = context.needs_input_grad
         tiling = context.tiling
         flipping = tiling.kernel.flip(1)
-        kernels = _kernels(weight, flipping)
         x_gradient = _empty_maps(x, x.shape[1]) if for_x else None
-        sums = scratch("sums", x, *kernels.shape).zero_() if for_weight else None
-        for band in tiling.bands(x):
-            windows = tiling.transform(gradient, band, tiling.window, "windows")
-            if x_gradient is not None:
-                tiling.write(_products(windows, kernels), None, x_gradient, band)
-            if sums is not None:
-                add_products(windows.mT, tiling.transform(x, band, tiling.tile, "products"), sums)
+        with fast_products(x):
+            kernels = _kernels(weight, flipping)
+            sums = scratch("sums", x, *kernels.shape).zero_() if for_weight else None
+            for band in tiling.bands(x):
+                windows = tiling.transform(gradient, band, tiling.window, "windows")
+                if x_gradient is not None:
+                    tiling.write(product(windows, kernels, "products"), None, x_gradient, band)
+                if sums is not None:
+                    sums.baddbmm_(windows.mT, tiling.transform(x, band, tiling.tile, "products"))
         if sums is not None:
             sums = (flipping.T @ sums.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
         return x_gradient, sums, gradient.sum((0, 2, 3)) if for_bias else None, None
