@@ -17,18 +17,21 @@ from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.feature_table import feature_table
 
 
+@pytest.mark.parametrize("onednn", [False, True])
 @settings(max_examples=40, deadline=None)
 @given(st.integers(1, 5), st.integers(1, 23), st.integers(1, 23), st.sampled_from([3, 9, 256]))
 @example(16, 14, 14, 256)  # RoIs have tiles of their own
 @example(51, 14, 14, 256)
-def test_winograd_gives_torchs_values_and_gradients(batch, height, width, tiles_at_once):
+def test_winograd_gives_torchs_values_and_gradients(onednn, batch, height, width, tiles_at_once):
     torch.manual_seed(0)
     shapes = (batch, 3, height, width), (5, 3, 3, 3), (5,)
     inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     expected = torch.conv2d(*inputs, padding=1)
     weights = torch.randn_like(expected)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd_tiles._MapTiling, "_TILES_AT_ONCE", tiles_at_once)
+        patch.setattr(winograd_tiles, "goes_to_onednn", lambda _: onednn)
+        tiling = type(winograd_tiles.tiling_for(inputs[0], learning=True))
+        patch.setattr(tiling, "_TILES_AT_ONCE", tiles_at_once, raising=False)
         actual = winograd.winograd_conv(*inputs)
         assert_close(actual, expected)
         assert_close(torch.no_grad()(winograd.winograd_conv)(*inputs), expected)

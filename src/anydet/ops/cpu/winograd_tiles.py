@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from anydet.ops.cpu.products import goes_to_onednn
 from anydet.ops.cpu.scratch import product, scratch
 
 Band = tuple[slice, int, int]  # some images, and their rows from and to
@@ -94,13 +95,21 @@ class _MapTiling(Tiling):
             padded[:, :above] = padded[:, below:] = 0
             padded[:, :, :margin] = padded[:, :, margin + width :] = 0
             cells = padded
-        squares = cells.unfold(1, side, 4).unfold(2, side, 4).permute(0, 1, 2, 4, 5, 3)
-        squares = scratch("squares", x, *squares.shape).copy_(squares)
-        return product(matrix, squares.view(-1, side * side, channels), name).transpose(0, 1)
+        return self._to_domain(cells.unfold(1, side, 4).unfold(2, side, 4), matrix, name)
+
+    def _to_domain(self, squares: Tensor, matrix: Tensor, name: str) -> Tensor:
+        """[images, rows, columns, C, side, side] -> [P, T, C]."""
+        squares = squares.movedim(3, -1)
+        squares = scratch("squares", squares, *squares.shape).copy_(squares)
+        return product(matrix, squares.flatten(3, 4).flatten(0, 2), name).transpose(0, 1)
+
+    def _from_domain(self, products: Tensor) -> Tensor:
+        """[P, T, C] -> [T, 16, C]."""
+        return product(self.tile.T, products.transpose(0, 1), "squares")
 
     def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
         (images, top, bottom), (_, channels, _, width) = band, out.shape
-        tiles = product(self.tile.T, products.transpose(0, 1), "squares")
+        tiles = self._from_domain(products)
         tiles = tiles.view(-1, _fours(bottom - top), _fours(width), 4, 4, channels).transpose(2, 3)
         place = out.permute(0, 2, 3, 1)[images, top:bottom]
         if (bottom - top) % 4 or width % 4:
@@ -108,6 +117,25 @@ class _MapTiling(Tiling):
             _store(place, cells[:, : bottom - top, :width], bias)
         else:
             _store(place.view(tiles.shape), tiles, bias)
+
+
+class _GaplessMapTiling(_MapTiling):
+    """The same, with [P, T, C] contiguous, since torch copies any other layout for oneDNN.
+
+    MKL takes strides, and is faster with each tile's values close together.
+    """
+
+    _TILES_AT_ONCE = 512
+
+    def _to_domain(self, squares: Tensor, matrix: Tensor, name: str) -> Tensor:
+        squares = squares.permute(4, 5, 0, 1, 2, 3)
+        cells = scratch("squares", squares, *squares.shape).copy_(squares)
+        values = product(matrix, cells.view(1, matrix.shape[1], -1), name)
+        return values.view(len(matrix), -1, squares.shape[-1])
+
+    def _from_domain(self, products: Tensor) -> Tensor:
+        cells = product(self.tile.T, products.view(1, len(products), -1), "squares")
+        return cells.view(16, *products.shape[1:]).transpose(0, 1)
 
 
 class _RoiTiling(Tiling):
@@ -157,9 +185,9 @@ class _RoiTiling(Tiling):
 
 @cache
 @torch.inference_mode(False)
-def _tiling(rois: bool, learning: bool, dtype: torch.dtype) -> Tiling:
+def _tiling(rois: bool, learning: bool, gapless: bool, dtype: torch.dtype) -> Tiling:
     if not rois:
-        return _MapTiling(dtype)
+        return _GaplessMapTiling(dtype) if gapless else _MapTiling(dtype)
     if learning:  # tiles of 5 x 5: 441 values
         return _RoiTiling(dtype, (0.25, 0.8125, 2), at_once=50)
     # Tiles of 7 x 7: 324 values. They round five times as much, which is kept from the gradients.
@@ -168,4 +196,5 @@ def _tiling(rois: bool, learning: bool, dtype: torch.dtype) -> Tiling:
 
 def tiling_for(x: Tensor, learning: bool) -> Tiling:
     """The tiling that is fastest for maps `x` [N, C, h, w]."""
-    return _tiling(x.shape[2:] == (_ROI_SIDE,) * 2 and len(x) >= _MIN_ROIS, learning, x.dtype)
+    rois = x.shape[2:] == (_ROI_SIDE,) * 2 and len(x) >= _MIN_ROIS
+    return _tiling(rois, learning, goes_to_onednn(x), x.dtype)
