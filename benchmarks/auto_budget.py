@@ -49,10 +49,12 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--only", nargs="+", choices=FIXED, default=list(FIXED))
     parser.add_argument("--sides", nargs="+", choices=["fixed", "auto"], default=["fixed", "auto"])
+    parser.add_argument("--seed", type=int, default=0, help="give each its own results folder")
     options = parser.parse_args()
     lines, gains = [], []
     for name in options.only:
         keys = {"fixed": f"data=custom {FIXED[name]}", "auto": "experiment=auto"}
+        keys = {side: f"{given} seed={options.seed}" for side, given in keys.items()}
         runs = [
             run(
                 options.data / name, options.results / f"{name}_{side}", keys[side], options.minutes
