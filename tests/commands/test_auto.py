@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support.cli import SMALL_HEADS, UNTRAINED, Run, tiny
-from support.datasets import write_class_folders, write_coco, write_image, write_json
+from support.datasets import load, write_class_folders, write_coco, write_image, write_json
 
 import anydet
 from anydet.cli.main import run_command
@@ -88,6 +88,26 @@ def test_only_a_short_run_gets_a_second_pass(keys, expected):
     choices = Choices(Composer("train").compose(keys)[0], keys)
     rules.choose_second_pass(choices, choices["schedule.images"])
     assert choices["model.box_head.second_pass"] is expected
+
+
+def test_a_rare_class_is_repeated_and_named(cli):
+    root = write_class_folders(cli.folder / "birds", {"sparrow": 40, "wren": 3})
+    run = cli.run("train", QUICK, [f"data.root={root}"])
+    assert "the class wren is in only" in run.text
+    assert run.config["augment"]["repeat_rare"] == pytest.approx(0.47, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [([18, 2], 0.45), ([16, 2], 0), ([10, 10], 0), ([18] + [1] * 30, 0)],
+    ids=["rare", "uncommon", "balanced", "a long tail"],
+)
+def test_repeats_are_chosen_only_for_a_few_rare_classes(tmp_path, counts, expected):
+    write_class_folders(tmp_path / "train", {f"class{n}": count for n, count in enumerate(counts)})
+    train = load(tmp_path, splits=("train",), task="classes").splits["train"]
+    choices = Choices(Composer("train").compose(["experiment=auto"])[0], ["experiment=auto"])
+    rules.choose_repeats(choices, train)
+    assert choices["augment.repeat_rare"] == expected
 
 
 def specks(root):

@@ -11,6 +11,7 @@ import numpy as np
 
 from anydet.data.audit.matching import sides_at_model_size
 from anydet.data.index import Index
+from anydet.data.loading.plans import repeats_per_epoch
 from anydet.data.settings import Preprocessing
 from anydet.data.transforms.tiles import areas_in_tiles, has_large_objects
 from anydet.workflows.auto.choices import Choices
@@ -21,6 +22,7 @@ _SMALLEST_IMAGE, _LARGEST_IMAGE, _TILE = 320, 640, 320
 _MOST_ENLARGEMENT = 2.0
 _CROWDED = 5  # objects in an input
 _SHORT_RUN = 3000  # images
+_RARE = 1 / 8  # of the images that have the commonest class
 _SMALL_RCNNS = "maskrcnn_small", "fasterrcnn_small"
 _MIRRORED_NAMES = re.compile(r"left|right|clockwise|^[bdpq]$", re.IGNORECASE)
 
@@ -136,6 +138,19 @@ def choose_symmetries(choices: Choices, train: Index) -> None:
             "from above; set both to 0 if their direction matters",
             {"augment.vflip": 0.5, "augment.rot90": 0.5},
         )
+
+
+def choose_repeats(choices: Choices, train: Index) -> None:
+    """Show a rare class more often, unless so many are rare that an epoch would double."""
+    _, labels = np.unique(np.stack((train.image_of_object, train.labels)), axis=1)
+    present, images = np.unique(labels, return_counts=True)
+    if images.min() >= _RARE * images.max():
+        return
+    share = float(f"{images.max() / len(train) / 2:.2g}")
+    if repeats_per_epoch(train, Preprocessing(), share).mean() < 2:
+        name = train.classes.names[present[images.argmin()]]
+        reason = f"the class {name} is in only {images.min():,} of {len(train):,} images"
+        choices.choose(reason, {"augment.repeat_rare": share})
 
 
 def choose_augmentation(choices: Choices, train: Index, epochs: float) -> None:

@@ -90,6 +90,7 @@ class _Situation:
                 rules.choose_anchors(choices, train, preprocessing)
             rules.choose_limits(choices, train, preprocessing)
         rules.choose_symmetries(choices, train)
+        rules.choose_repeats(choices, train)
         batch = (2 if self.on_cpu else 8) if train.has_boxes else (16 if self.on_cpu else 64)
         reason = "small batches give a CPU more steps" if self.on_cpu else "to keep the device busy"
         choices.choose(reason, {"data.batch_size": min(batch, max(2, len(train)))})
@@ -113,7 +114,7 @@ def _survey(job: TrainJob, invocation: Invocation, hardware: Hardware) -> _Situa
 
 def _epoch(job: TrainJob, train: Index) -> int:
     """The images or tiles of one epoch."""
-    return int(repeats_per_epoch(train, job.data.preprocessing, 0).sum())
+    return int(repeats_per_epoch(train, job.data.preprocessing, job.augment.repeat_rare).sum())
 
 
 def _affordable_images(job: TrainJob, hardware: Hardware, ranks: Ranks) -> float:
