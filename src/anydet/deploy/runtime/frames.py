@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image, ImageSequence
 
@@ -13,7 +13,13 @@ from anydet.deploy.runtime.inputs import load_image
 from anydet.errors import UserError, first_line
 from anydet.storage.files import suffix_of
 
-_CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg mts m2ts wmv flv ogv 3gp"
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+    from av import VideoFrame
+    from av.video.reformatter import VideoReformatter
+
+_CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg ts mts m2ts wmv flv ogv 3gp"
 VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _CONTAINERS.split())
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")  # the pages of a TIFF or a HEIC are no film
 _USUAL_RATE = 25  # frames a second, where a file has no times
@@ -27,8 +33,28 @@ class Frame(NamedTuple):
     time: float | None = None  # in seconds from the first frame
 
 
+def _as_displayed(
+    frame: "VideoFrame", pixel_aspect: "Fraction | None", reformatter: "VideoReformatter"
+) -> Image.Image:
+    """A frame as a player shows it: upright, with square pixels and in standard dynamic range."""
+    from av.video.reformatter import ColorPrimaries, ColorTrc
+
+    is_hdr = frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
+    displayed = reformatter.reformat(
+        frame,
+        width=round(frame.width * (pixel_aspect or 1)),
+        format="rgb24",
+        dst_color_trc=ColorTrc.BT709 if is_hdr else None,
+        dst_color_primaries=ColorPrimaries.BT709 if is_hdr else None,
+    )
+    return displayed.to_image().rotate(frame.rotation, expand=True)
+
+
 def _video_frames(path: Path) -> Iterator[Frame]:
     import av
+    from av.video.reformatter import VideoReformatter
+
+    reformatter = VideoReformatter()  # one for all frames: its table for HDR takes seconds to make
 
     # A playlist under a video's name must not make FFmpeg open addresses.
     options, first = {"protocol_whitelist": "none"}, None
@@ -47,9 +73,8 @@ def _video_frames(path: Path) -> Iterator[Frame]:
                     else frame.time
                 )
                 first = time if first is None else first
-                yield Frame(
-                    frame.to_image().rotate(frame.rotation, expand=True), number, time - first
-                )
+                image = _as_displayed(frame, stream.sample_aspect_ratio, reformatter)
+                yield Frame(image, number, time - first)
     except (av.FFmpegError, OSError) as error:
         raise UserError(f"{path} cannot be read: {error.strerror or first_line(error)}.") from error
     if first is None:
