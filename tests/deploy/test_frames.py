@@ -83,3 +83,14 @@ def test_hdr_keeps_white_white_and_red_red(tmp_path, transfer, signal):
     white, (red, *others) = frame.image.getpixel((8, 8)), frame.image.getpixel((56, 8))
     assert min(white) > 240  # unconverted, it is a grey of 148 or 191
     assert red > 200 and max(others) < 50
+
+
+def test_a_title_in_a_code_page_does_not_stop_the_reading(tmp_path):
+    path = tmp_path / "camera.avi"
+    with av.open(str(path), "w", metadata_encoding="cp1252") as container:
+        container.metadata["title"] = "Köln"
+        stream = container.add_stream("mpeg4", 25)
+        container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (640, 480)))))
+        container.mux(stream.encode())
+    assert b"K\xf6ln" in path.read_bytes()
+    assert [frame.image.size for frame in read_film(path)] == [(640, 480)]
