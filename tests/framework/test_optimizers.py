@@ -97,6 +97,11 @@ def test_what_timm_lists_does_not_decay(model, backbone, tensor):
     }
 
 
+def test_a_backbone_that_computes_its_widths_with_tensors_gets_an_optimiser():
+    model = narrow_model("classifier", "model.backbone.name=regnetx_002")
+    assert set(group_of_each(model)) == {name for name, _ in model.named_parameters()}
+
+
 def test_a_detectors_heads_are_its_last_layer():
     groups = group_of_each(narrow_model("maskrcnn_small"), layer_decay=0.5)
     assert {group["lr"] for name, group in groups.items() if "backbone" not in name} == {1}
