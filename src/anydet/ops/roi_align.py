@@ -9,9 +9,9 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from anydet.ops.boxes import box_area
+from anydet.ops.cpu.weighted_rows import weighted_rows
 from anydet.ops.feature_table import FeatureTable
 from anydet.ops.packed_levels import PackedLevels, pool_packed
 
@@ -73,5 +73,5 @@ def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned
     if table.fixed_shapes:
         pooled = _gather_in_parts(table.rows, rows, weights)
     else:
-        pooled = functional.embedding_bag(rows, table.rows, mode="sum", per_sample_weights=weights)
+        pooled = weighted_rows(table.rows, rows, weights)
     return pooled.view(len(boxes), bins, bins, -1).permute(0, 3, 1, 2)
