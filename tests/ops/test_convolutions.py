@@ -58,6 +58,19 @@ def test_wide_layers_need_under_half_the_work_and_keep_their_values(batch, side)
     assert work[0] < work[1] / 2 and relative_error(*outputs) < 5e-6
 
 
+@pytest.mark.parametrize("learns", [False, True])
+def test_with_intels_avx512_a_small_layer_takes_winograd_only_to_learn(monkeypatch, learns):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: False)
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(64, 64, 3, padding=1).requires_grad_(learns), torch.rand(2, 64, 16, 21)
+    expected = layer(x).detach()
+    use_fast_convs(layer)
+    with FlopCounterMode(display=False) as counter:
+        assert relative_error(layer(x).detach(), expected) < 5e-6
+    assert (torch.ops.aten.bmm in counter.get_flop_counts()["Global"]) == learns
+
+
 @pytest.mark.parametrize("count", [16, 101])
 def test_the_larger_tiles_of_prediction_keep_a_mask_to_four_decimals(count):
     torch.manual_seed(0)

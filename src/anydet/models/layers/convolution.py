@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from anydet.ops.cpu.products import goes_to_onednn
 from anydet.ops.cpu.unfolded_gradient import conv_with_unfolded_gradient, weight_gradient_is_slow
 from anydet.ops.cpu.winograd import winograd_conv
 from anydet.ops.devices import is_eager_cpu
@@ -17,10 +18,20 @@ def _is_plain(conv: nn.Conv2d) -> bool:
     return zero_padded and conv.dilation == (1, 1) and conv.groups == 1
 
 
-def _suits_winograd(conv: nn.Conv2d, x: Tensor, min_channels: int) -> bool:
+def _smallest_for_winograd(x: Tensor, learns: bool) -> tuple[int, int]:
+    """Channels and cells. Smaller layers gain in training, where two gradients share transforms."""
+    if learns and weight_gradient_is_slow():
+        return _MIN_CHANNELS // 2, _MIN_CELLS
+    if learns and torch.backends.cpu.get_cpu_capability() == "AVX512" and not goes_to_onednn(x):
+        return _MIN_CHANNELS // 2, _MIN_CELLS * 2 // 5
+    return _MIN_CHANNELS, _MIN_CELLS
+
+
+def _suits_winograd(conv: nn.Conv2d, x: Tensor, learns: bool) -> bool:
+    min_channels, min_cells = _smallest_for_winograd(x, learns)
     is_3x3 = conv.kernel_size == (3, 3) and conv.stride == conv.padding == (1, 1)
     wide = min(conv.in_channels, conv.out_channels) >= min_channels
-    return is_3x3 and wide and x.numel() >= _MIN_CELLS * conv.in_channels
+    return is_3x3 and wide and x.numel() >= min_cells * conv.in_channels
 
 
 class FastConv(nn.Conv2d):
@@ -30,11 +41,10 @@ class FastConv(nn.Conv2d):
         is_precise = input.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
         if is_eager_cpu(input) and is_precise and _is_plain(self) and input.ndim == 4:
             learns = weight.requires_grad and torch.is_grad_enabled()
-            slow_gradient = learns and weight_gradient_is_slow()
-            if _suits_winograd(self, input, _MIN_CHANNELS // 2 if slow_gradient else _MIN_CHANNELS):
+            if _suits_winograd(self, input, learns):
                 return winograd_conv(input, weight, bias)
             is_product = self.kernel_size == self.stride == (1, 1)
-            if slow_gradient and not is_product:
+            if learns and weight_gradient_is_slow() and not is_product:
                 return conv_with_unfolded_gradient(input, weight, bias, self)
         return super()._conv_forward(input, weight, bias)
 
