@@ -48,3 +48,4 @@ box_head:
 mask_head:
   convs: 4
   samples: null                 # an image's RoIs in training; by default every positive
+  identity_init: false          # its layers start near the identity, which suits short runs

@@ -7,4 +7,5 @@ base_batch_size: 16
 weight_decay: 0.05
 layer_decay: null               # a layer's learning rate over the next's
 momentum: 0.9                   # or the first beta
+muon_heads: false               # with adamw: Muon for the hidden convolutions outside the backbone
 fused: null                     # one kernel for the update; by default wherever the device can

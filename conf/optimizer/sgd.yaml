@@ -3,7 +3,7 @@ kind: sgd
 base_lr: 0.02
 weight_decay: 0.0001
 
-# Generated from anydet.training.optim.OptimizerSettings
+# Generated from anydet.training.optim.OptimizerSettings, without: muon_heads
 lr: null                        # the peak learning rate, used as given
 base_batch_size: 16
 layer_decay: null               # a layer's learning rate over the next's

@@ -14,8 +14,9 @@ from anydet.bounds import Settings, at_least, between, positive
 from anydet.errors import UserError, suggestion
 from anydet.instantiation import TARGET, call, instantiate, locate, takes
 from anydet.models.base import Model
+from anydet.training.muon import AdamWWithMuon, muon_weights
 
-_FUSABLE = ("sgd", "adamw")
+_FUSABLE = ("sgd", "adamw", "adamw with muon")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class OptimizerSettings(Settings):
     layer_decay: float | None = between(0.01, 1, None)  # a layer's learning rate over the next's
     momentum: float = between(0, 0.999, 0.9)  # or the first beta
     nesterov: bool = False
+    muon_heads: bool = False  # with adamw: Muon for the hidden convolutions outside the backbone
     fused: bool | None = None  # one kernel for the update; by default wherever the device can
     arguments: dict[str, Any] = field(default_factory=dict)  # `_target_`, and its own arguments
 
@@ -40,17 +42,24 @@ class OptimizerSettings(Settings):
                 f"optimizer.kind={self.kind} is unknown.{suggestion(self.kind, names)} Use sgd, "
                 "adamw, or a name from timm.optim.list_optimizers()."
             )
+        if self.muon_heads and not self.is_adamw:
+            raise UserError("optimizer.muon_heads=true needs optimizer=adamw.")
+
+    @property
+    def is_adamw(self) -> bool:
+        """Whether this is the built-in AdamW, with or without Muon."""
+        return self.kind == "adamw" and TARGET not in self.arguments
 
     @property
     def name(self) -> str:
         """The optimiser's `_target_`, or else its kind."""
-        return self.arguments.get(TARGET, self.kind)
+        return "adamw with muon" if self.muon_heads else self.arguments.get(TARGET, self.kind)
 
 
 def _parameter_groups(
     model: Model, settings: OptimizerSettings, late: list[nn.Parameter], backbone_lr_factor: float
 ) -> list[dict[str, Any]]:
-    """timm's groups, split further by the backbone, what starts `late`, and `lr_factors`."""
+    """timm's groups, split further by the backbone, what starts `late`, Muon and `lr_factors`."""
     options: dict[str, Any] = {
         "weight_decay": settings.weight_decay,
         "no_weight_decay_list": model.no_weight_decay(),
@@ -62,6 +71,7 @@ def _parameter_groups(
     names = {parameter: name for name, parameter in model.named_parameters()}
     backbone, waiting = {p for stage in model.stages() for p in stage}, set(late)
     factors = {} if settings.layer_decay else model.lr_factors()
+    for_muon = muon_weights(model) if settings.muon_heads else set()
     groups = []
     for number, group in enumerate(timm_groups):
         parts = defaultdict(list)
@@ -70,8 +80,8 @@ def _parameter_groups(
             part = (
                 "late" if parameter in waiting else "backbone" if parameter in backbone else "head"
             )
-            parts[part, factors.get(parameter, 1.0)].append(parameter)
-        for (part, factor), parameters in parts.items():
+            parts[part, factors.get(parameter, 1.0), parameter in for_muon].append(parameter)
+        for (part, factor, muon), parameters in parts.items():
             scale = group.get("lr_scale", 1.0) * (1.0 if part == "head" else backbone_lr_factor)
             scale *= factor
             name = f"{part}_{'decay' if group['weight_decay'] else 'no_decay'}"
@@ -81,12 +91,13 @@ def _parameter_groups(
                 name += f"_x{factor:.3g}"
             groups.append(
                 {
-                    "name": name,
+                    "name": f"{name}_muon" if muon else name,
                     "params": parameters,
                     "param_names": [names[parameter] for parameter in parameters],
                     "lr": (settings.lr or 0.0) * scale,
                     "lr_scale": scale,
                     "weight_decay": group["weight_decay"],
+                    **({"muon": True} if muon else {}),
                 }
             )
     return groups
@@ -147,4 +158,5 @@ def build_optimizer(
         arguments |= {"momentum": settings.momentum, "nesterov": nesterov}
         return call(torch.optim.SGD, "optimizer", groups, **arguments | settings.arguments)
     betas = {"betas": (settings.momentum, 0.999)}
-    return call(torch.optim.AdamW, "optimizer", groups, **arguments | betas | settings.arguments)
+    adamw = AdamWWithMuon if settings.muon_heads else torch.optim.AdamW
+    return call(adamw, "optimizer", groups, **arguments | betas | settings.arguments)

@@ -137,8 +137,8 @@ def _restore_optimizer(module: "TrainingModule", training: dict[str, Any]) -> No
     same_kind = training.get("optimizer_name", first_release) == module.recipe.optimizer.name
     if not same_kind or then.keys() != now.keys():
         raise UserError(
-            "A resumed run cannot change optimizer.kind, finetune.train or finetune.unfreeze_at. "
-            + _NEW_RUN
+            "A resumed run cannot change optimizer.kind, optimizer.muon_heads, finetune.train or "
+            f"finetune.unfreeze_at. {_NEW_RUN}"
         )
     # An option that the optimiser or its scheduler has moved goes on from there, unless this
     # run's config or device has changed it.

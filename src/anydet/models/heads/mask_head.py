@@ -22,6 +22,7 @@ from anydet.structures import Detections, Targets
 
 _BINS = 14
 _SIDE = 2 * _BINS
+_RANDOM_SHARE = 0.3  # of the usual initial weights, beside the identity
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class MaskHeadSettings(Settings):
 
     convs: int = between(0, 64, 4)
     samples: int | None = positive(None)  # an image's RoIs in training; by default every positive
+    identity_init: bool = False  # its layers start near the identity, which suits short runs
 
 
 class MaskHead(nn.Module):
@@ -51,6 +53,22 @@ class MaskHead(nn.Module):
         nn.init.kaiming_normal_(self.upsample.weight, mode="fan_out", nonlinearity="relu")
         nn.init.normal_(self.classes.weight, std=0.001)
         nn.init.zeros_(self.classes.bias)
+        if settings.identity_init:
+            self._start_near_identity()
+
+    @torch.no_grad()
+    def _start_near_identity(self) -> None:
+        """Let the RoI's features reach the logits from the first step.
+
+        Random layers blur them, and an output layer near zero passes back almost no gradient. That
+        costs the first hundred steps or so.
+        """
+        for block in self.tower:
+            weight = block.conv.weight
+            weight.mul_(_RANDOM_SHARE).add_(nn.init.dirac_(torch.empty_like(weight)))
+        channels = self.classes.in_features
+        self.upsample.weight.mul_(_RANDOM_SHARE).add_(torch.eye(channels)[:, :, None, None])
+        nn.init.normal_(self.classes.weight, std=0.5 / channels**0.5)
 
     def forward(
         self, table: Features, rois: Tensor, images: Tensor, labels: Tensor, valid: Tensor
