@@ -90,6 +90,26 @@ def test_only_a_short_run_gets_a_second_pass(keys, expected):
     assert choices["model.box_head.second_pass"] is expected
 
 
+@pytest.mark.parametrize(
+    ("keys", "images", "expected"),
+    [
+        ("model=maskrcnn_small", 600, True),
+        ("model=maskrcnn_small", 7200, False),
+        ("model=fasterrcnn_small", 600, False),
+        ("model=maskrcnn_small model.weights=best.ckpt", 600, False),
+        ("model=maskrcnn_small optimizer=sgd", 600, False),
+        ("model=maskrcnn_small optimizer.kind=lamb", 600, False),
+        ("model=maskrcnn_small ipex=true", 600, False),
+    ],
+)
+def test_only_a_new_mask_head_in_a_short_run_gets_muon(keys, images, expected):
+    keys = ["experiment=auto", "data.root=photos", *keys.split()]
+    choices = Choices(Composer("train").compose(keys)[0], keys)
+    rules.choose_quick_masks(choices, images)
+    assert choices.get("optimizer.muon_heads", False) is expected
+    assert choices.get("model.mask_head.identity_init", False) is expected
+
+
 def test_a_rare_class_is_repeated_and_named(cli):
     root = write_class_folders(cli.folder / "birds", {"sparrow": 40, "wren": 3})
     run = cli.run("train", QUICK, [f"data.root={root}"])

@@ -62,10 +62,12 @@ def test_muon_gets_the_hidden_convolutions_outside_the_backbone():
     assert not any("classes" in name or "bias" in name for name in names)
 
 
-@pytest.mark.parametrize("keys", ["optimizer.kind=lamb", "+optimizer._target_=torch.optim.Adam"])
+@pytest.mark.parametrize(
+    "keys", ["optimizer.kind=lamb", "+optimizer._target_=torch.optim.Adam", "ipex=true"]
+)
 def test_it_is_refused_beside_another_optimiser(cli, keys):
     error = cli.refused("train", tiny("retinanet", "optimizer.muon_heads=true", keys))
-    assert "needs optimizer=adamw" in error
+    assert "optimizer.muon_heads" in error and "adamw" in error.lower()
 
 
 def test_a_head_that_starts_near_the_identity_keeps_each_feature_in_its_place():

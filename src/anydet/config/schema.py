@@ -86,6 +86,10 @@ class RecipeJob(DeviceJob):
     finetune: FinetuneSettings = FinetuneSettings()
     ddp: Section = field(default_factory=dict)  # such as ddp.find_unused_parameters=true
 
+    def check(self) -> None:
+        if self.ipex and self.optimizer.muon_heads:
+            raise UserError("IPEX brings its own AdamW, which has no optimizer.muon_heads.")
+
     @property
     def task(self) -> Task:
         """The model's task."""

@@ -51,8 +51,6 @@ def on_device(job: J, hardware: Hardware) -> J:
     backend = hardware.backend
     if job.ipex:
         check_ipex(hardware)
-        if job.optimizer.muon_heads:
-            raise UserError("IPEX brings its own AdamW, which has no optimizer.muon_heads.")
     if job.roi_align == "torchvision" and backend.compiles_per_shape:
         raise UserError(f"roi_align=torchvision has no kernel on a {backend.name}. Leave it out.")
     fixed = job.fixed_shapes or backend.compiles_per_shape

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from anydet.bounds import Settings, between, positive
 from anydet.models.heads.box_head import TrainingRois
-from anydet.models.layers.norms import ConvTower, Norm
+from anydet.models.layers.norms import ConvBlock, ConvTower, Norm
 from anydet.ops.counts import global_count
 from anydet.ops.cpu.products import linear
 from anydet.ops.devices import is_eager_cpu, split_alike
@@ -64,6 +64,7 @@ class MaskHead(nn.Module):
         costs the first hundred steps or so.
         """
         for block in self.tower:
+            assert isinstance(block, ConvBlock)
             weight = block.conv.weight
             weight.mul_(_RANDOM_SHARE).add_(nn.init.dirac_(torch.empty_like(weight)))
         channels = self.classes.in_features

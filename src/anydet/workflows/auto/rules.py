@@ -182,3 +182,15 @@ def choose_second_pass(choices: Choices, images: float) -> None:
     if images < _SHORT_RUN and choices["model_name"] in _SMALL_RCNNS:
         reason = f"the box head will learn from only about {images:,.0f} images"
         choices.choose(reason, {"model.box_head.second_pass": True})
+
+
+def choose_quick_masks(choices: Choices, images: float) -> None:
+    """For a new mask head in a short run. Neither of the two settings helps without the other."""
+    job = choices.job()
+    takes_muon = job.optimizer.is_adamw
+    is_new = choices["model_name"] == "maskrcnn_small" and not job.model.weights
+    if images < _SHORT_RUN and is_new and takes_muon and not job.ipex:
+        choices.choose(
+            "a new mask head learns in fewer steps with these",
+            {"optimizer.muon_heads": True, "model.mask_head.identity_init": True},
+        )

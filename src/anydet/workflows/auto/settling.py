@@ -153,4 +153,6 @@ def settle(
         images = _choose_length(choices, train, ranks.count)
     rules.choose_augmentation(choices, train, images / _epoch(choices.job(), train))
     rules.choose_second_pass(choices, images)
+    if situation.on_cpu:  # Muon's many small products have not been timed on an accelerator
+        rules.choose_quick_masks(choices, images)
     return choices.job(), choices.made
