@@ -211,6 +211,12 @@ def test_a_run_that_slows_down_ends_on_time_annealed_and_repeats_exactly(cli, cl
     assert run.metrics["train/steps"] == trainer["max_steps"]
 
 
+@pytest.mark.parametrize("validation", [1, 30, 180, 400])
+def test_a_long_validation_leaves_little_of_the_budget_unused(clock, validation):
+    steps = budget.Budget(600, clock[0], step=1, validation=validation).steps_left(0)
+    assert 570 <= steps + validation < 600
+
+
 def test_a_budget_times_real_steps_and_says_when_it_is_too_short(cli):
     run = cli.train("classifier", "trainer.max_steps=null budget_minutes=0.001")
     assert "too short" in run.text and 5 < run.metrics["train/steps"] <= 10

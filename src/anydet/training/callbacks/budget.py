@@ -14,7 +14,8 @@ from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
 
 _CLOSING_SECONDS = 5.0  # for the last checkpoints and the report, besides what grows with the data
-_CLOSING_VALIDATIONS = 1.3  # the last one, and the report's analysis of it
+_REPORT_SHARE = 0.3  # of a validation's time, for the report's analysis of it
+_MOST_FOR_REPORT = 0.03  # of the budget; tiles make a validation long, but not its analysis
 _TOLERANCE = 0.01  # of the budget; a smaller error leaves the length as it is
 _FEWEST_STEPS = 5  # between two looks at the clock
 
@@ -31,7 +32,8 @@ class Budget:
 
     def steps_left(self, validations: int) -> int:
         """The steps that there is time for, with so many `validations` before the last one."""
-        closing = _CLOSING_SECONDS + (validations + _CLOSING_VALIDATIONS) * self.validation
+        report = min(_REPORT_SHARE * self.validation, _MOST_FOR_REPORT * self.total)
+        closing = _CLOSING_SECONDS + report + (validations + 1) * self.validation
         end = self.started + (1 - _TOLERANCE) * self.total
         return int((end - time.time() - closing) / self.step)
 
