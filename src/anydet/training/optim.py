@@ -16,8 +16,6 @@ from anydet.instantiation import TARGET, call, instantiate, locate, takes
 from anydet.models.base import Model
 from anydet.training.muon import AdamWWithMuon, muon_weights
 
-_FUSABLE = ("sgd", "adamw", "adamw with muon")
-
 
 @dataclass(frozen=True)
 class OptimizerSettings(Settings):
@@ -150,7 +148,7 @@ def build_optimizer(
     groups = _parameter_groups(model, settings, late, backbone_lr_factor)
     if not groups:
         raise UserError("No parameter of the model is left to train. Change finetune.train.")
-    if settings.name not in _FUSABLE:
+    if not (settings.is_adamw or settings.name == "sgd"):
         return _other_optimizer(groups, settings)
     arguments = {"lr": settings.lr or 0.0, "fused": fused or None}
     if settings.kind == "sgd":
