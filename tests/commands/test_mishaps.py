@@ -15,7 +15,7 @@ from support.cli import Run, tiny
 from support.datasets import write_class_folders, write_coco, write_image
 
 import anydet
-from anydet.tracking import run as tracking
+from anydet.tracking import delivery
 from anydet.workflows import train
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and names")
@@ -56,7 +56,7 @@ def test_a_full_output_disk_is_no_outage_and_the_run_is_marked_as_failed(cli, mo
             (folder / path).mkdir(parents=True)  # no file can be written in its place
         monkeypatch.setattr(others[0]._journal, "_events", folder / "absent/events.jsonl")
 
-    monkeypatch.setattr(tracking, "_SECONDS_BETWEEN_SENDS", 0.01)
+    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
     monkeypatch.setattr(train, "_log_start", fill)
     assert "could not be written" in cli.refused(
         "train", tiny("classifier", "tracking.experiment=full")

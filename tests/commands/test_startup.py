@@ -12,7 +12,7 @@ AFTER_A_WORKFLOW = """
 import os, sys
 from anydet.workflows.importing import import_workflow
 import_workflow("train", {}, owns_process=True)
-assert not {"scipy.signal", "torchmetrics.functional", "wandb.sdk"} & sys.modules.keys()
+assert not {"scipy.signal", "torchmetrics.functional", "matplotlib", "wandb.sdk"} & {*sys.modules}
 for statement in sys.argv[1:]:
     if not os.fork():
         exec(statement)
@@ -42,6 +42,9 @@ def test_the_packages_that_were_put_off_work_in_a_users_code():
         "from torchmetrics.detection import MeanAveragePrecision",
         "from torchmetrics.functional import accuracy",
         "from torchmetrics.segmentation import MeanIoU",
+        "from torchmetrics import Metric; import torch; Metric._plot(Metric, torch.ones(1))",
+        "from torchmetrics.classification import BinaryROC as R; import torch; "
+        "R().plot((torch.rand(3),) * 3)[0].savefig(os.devnull, format='png')",
         "import wandb; assert callable(wandb.init)",
         "from wandb.sdk.lib import RunDisabled",
     ]

@@ -9,7 +9,6 @@ from anydet.redaction import without_credentials
 from anydet.storage.atomic import write_text
 from anydet.storage.cache import cache_root, short_hash
 from anydet.tracking.journal import Journal
-from anydet.tracking.sender import Sender
 
 
 def _folder(uri: str) -> Path:
@@ -34,6 +33,8 @@ def send_backlog(uri: str, artifacts: bool) -> None:
 
     A journal that is locked belongs to a run that is alive, and sends it itself.
     """
+    from anydet.tracking.sender import Sender
+
     for path in sorted(_folder(uri).glob("*.json")):
         with suppress(Exception):  # another run's trouble must not stop this one
             entry = json.loads(path.read_text(encoding="utf-8"))

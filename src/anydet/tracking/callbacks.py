@@ -41,15 +41,18 @@ class TrackerLogger(Logger):
         """The workflow logs the whole config."""
 
     def _system_metrics(self) -> dict[str, float]:
-        """MLflow's own readings, and the memory of this process and of any vendor's device."""
-        from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
-
-        (machine := CPUMonitor()).collect_metrics()
+        """The machine's load, under MLflow's names, and the memory of this process and device."""
+        machine = psutil.virtual_memory()
         device = self.hardware.backend.memory(self.hardware.index)
         memory = {"process": psutil.Process().memory_info().rss}
         memory |= {f"device_{name}": size for name, size in device.items()}
         readings = {f"{name}_memory_megabytes": size / 1e6 for name, size in memory.items()}
-        return {f"system/{k}": v for k, v in (machine.aggregate_metrics() | readings).items()}
+        readings |= {
+            "cpu_utilization_percentage": psutil.cpu_percent(),
+            "system_memory_usage_megabytes": round(machine.used / 1e6, 1),
+            "system_memory_usage_percentage": round(100 * machine.used / machine.total, 1),
+        }
+        return {f"system/{name}": value for name, value in readings.items()}
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         History(self.folder).append(metrics, step or 0)

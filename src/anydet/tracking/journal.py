@@ -57,14 +57,15 @@ class Journal:
         """Whether any event has been written."""
         return self._events.is_file()
 
-    def append(self, event: Event) -> None:
-        """Write an event, from any thread."""
+    def append(self, event: Event) -> bool:
+        """Write an event, from any thread. Return whether the disk has taken it."""
         try:
             # The break comes first too, in case a kill or a full disk cut the last line short.
             with self._writing, self._events.open("ab") as file:
                 file.write(f"\n{json.dumps(event)}\n".encode())
         except OSError:  # a full disk is for the next checkpoint to report
-            self.unwritten.append(event)
+            return False
+        return True
 
     def read(self, offset: int, limit: int = 200) -> list[tuple[Event, int]]:
         """Return the next events, each with the offset after it."""

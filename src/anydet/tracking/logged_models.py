@@ -1,6 +1,5 @@
 """Checkpoints and exports as MLflow's logged models. A file has one, found by its content."""
 
-import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +11,6 @@ from mlflow.exceptions import MlflowException
 
 _DIGEST = "anydet_digest"
 _KINDS = {".onnx": "ONNX", ".xml": "OpenVINO"}
-
-
-def digest_of(file: Path) -> str:
-    """A hash of a model's file. OpenVINO keeps its weights in a second one."""
-    with (file.with_suffix(".bin") if file.suffix == ".xml" else file).open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:32]
 
 
 def _training_run(client: MlflowClient, run_id: str | None) -> Run | None:

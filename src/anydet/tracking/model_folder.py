@@ -11,6 +11,7 @@ from packaging.version import Version
 
 import anydet
 from anydet.models.registry import model_class
+from anydet.process_state import quiet_libraries
 from anydet.structures import LabelMap
 from anydet.tasks import Task
 
@@ -39,6 +40,7 @@ def save_mlflow_model(
     from mlflow.types import ParamSchema, ParamSpec
     from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Object, Property, Schema
 
+    quiet_libraries()  # importing MLflow has just set its own level
     numbered = {isinstance(category, int) for category in classes.ids}
     id_type = (
         AnyType() if len(numbered) > 1 else DataType.long if True in numbered else DataType.string

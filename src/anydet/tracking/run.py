@@ -1,29 +1,21 @@
-"""One MLflow run. Logging only appends to a file; threads of its own talk to the store."""
+"""One MLflow run. Logging only appends to a file; a delivery sends that to the store."""
 
+import hashlib
 import json
-import logging
 import re
-import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from anydet.errors import UserError, first_few, first_line
 from anydet.nested import flatten
 from anydet.redaction import without_credentials
 from anydet.storage.outputs import JOURNAL_FOLDER
-from anydet.tracking import backlog
+from anydet.tracking.delivery import deliver_unwritten, finish_delivery, start_delivery
 from anydet.tracking.journal import Journal
-from anydet.tracking.logged_models import digest_of
-from anydet.tracking.sender import Sender
+from anydet.tracking.process import call_with_mlflow
 from anydet.tracking.settings import TrackingSettings, resolve_uri
 from anydet.tracking.tracker import Tracker
-
-log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_SENDS = 2.0
-_ATTEMPTS_AT_THE_END = 3
 
 
 def _name(key: str) -> str:
@@ -40,6 +32,12 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
 
 def _now() -> int:
     return int(time.time() * 1000)
+
+
+def _digest_of(file: Path) -> str:
+    """A hash of a model's file. OpenVINO keeps its weights in a second one."""
+    with (file.with_suffix(".bin") if file.suffix == ".xml" else file).open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:32]
 
 
 class TrackedRun(Tracker):
@@ -68,81 +66,24 @@ class TrackedRun(Tracker):
             "run_id": run_id,
             "tags": _texts(tags),
         }
-        self._sender: Sender | None = None
         self._datasets: dict[str, tuple[str, str]] = {}  # the name and the digest of each split
-        self._closing, self._outage = threading.Event(), False
         (folder / JOURNAL_FOLDER).mkdir(parents=True, exist_ok=True)
         self._journal.lock.acquire()
         try:
             self._append(start=_now())
-            if self._catch_up(may_fail=patient):
-                backlog.send_backlog(self.uri, artifacts=False)
+            self._run_id = call_with_mlflow(start_delivery, folder, self.uri, self._start, patient)
         except BaseException:
             self._journal.lock.release()
             raise
-        backlog.remember(self._journal, self.uri, self._start)
-        self._sending = threading.Thread(target=self._keep_sending, daemon=True)
-        self._uploading = threading.Thread(target=self._keep_uploading, daemon=True)
-        self._sending.start()
-        self._uploading.start()
 
     @property
     def run_id(self) -> str | None:
         """None while a patient run has yet to reach its store."""
-        return self._sender.run_id if self._sender else self._journal.cursor().run_id
-
-    def _catch_up(self, may_fail: bool = True) -> bool:
-        try:
-            self._sender = self._sender or Sender(self._journal, self.uri, self._start)
-            self._sender.catch_up()
-        except Exception as error:  # each kind of store has errors of its own
-            cause = without_credentials(first_line(error))
-            if not may_fail:
-                raise UserError(
-                    f"MLflow cannot start a run: {cause}. Check tracking.uri."
-                ) from error
-            if not self._outage:
-                log.warning(
-                    f"MLflow is out of reach. Values are kept on disk until it is back ({cause})."
-                )
-            self._outage = True
-            return False
-        self._outage = False
-        return True
-
-    def _keep_sending(self) -> None:
-        while not self._closing.wait(_SECONDS_BETWEEN_SENDS):
-            self._catch_up()
-        for attempt in range(_ATTEMPTS_AT_THE_END):
-            time.sleep(attempt * _SECONDS_BETWEEN_SENDS)
-            if self._catch_up():
-                return
-        log.warning(
-            "MLflow is still out of reach. The next command that uses it sends what is kept in "
-            f"{self._journal.output_folder}."
-        )
-
-    def _keep_uploading(self) -> None:
-        if not self._outage:
-            backlog.send_backlog(self.uri, artifacts=True)
-        while not self._closing.wait(_SECONDS_BETWEEN_SENDS):
-            if self._sender and not self._outage:
-                self._sender.uploader.catch_up()
-        self._sending.join()
-        if self._outage or not self._sender:
-            return
-        (uploader := self._sender.uploader).catch_up(retry=True)
-        if not uploader.failed:
-            backlog.forget(self._journal, self.uri)
-            return
-        log.warning(
-            f"MLflow has the metrics, and could not store {first_few(list(uploader.failed))}: "
-            f"{next(iter(uploader.failed.values()))}. The files are in "
-            f"{self._journal.output_folder}, and the next command that uses the store tries again."
-        )
+        return self._run_id or self._journal.cursor().run_id
 
     def _append(self, **event: Any) -> None:
-        self._journal.append(event)
+        if not self._journal.append(event):
+            call_with_mlflow(deliver_unwritten, self._journal.output_folder, event)
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         self._append(params=_texts(params))
@@ -185,7 +126,7 @@ class TrackedRun(Tracker):
     ) -> None:
         model = {
             **_texts({"name": f"{self._start['name']}-{file.name}", "file": file.absolute()}),
-            "digest": digest_of(file),
+            "digest": _digest_of(file),
             "scores": {_name(name): value for name, value in scores.items() if value is not None},
             "step": step,
             "time": _now(),
@@ -199,9 +140,9 @@ class TrackedRun(Tracker):
         """Wait for the store to take everything, unless it is down. None leaves the run open."""
         if status:
             self._append(status=[status, _now()])
-        self._closing.set()
         try:
-            self._uploading.join()
+            folder = self._journal.output_folder
+            self._run_id = call_with_mlflow(finish_delivery, folder, self.uri, self._start)
         finally:
             self._journal.lock.release()
 

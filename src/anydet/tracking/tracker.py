@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from anydet.process_state import collector_paused
+from anydet.tracking.delivery import check_experiment
+from anydet.tracking.process import call_with_mlflow
 from anydet.tracking.provenance import in_sweep, provenance
 from anydet.tracking.settings import TrackingSettings, how_to_open, resolve_uri
 
@@ -71,9 +73,7 @@ def check_store(settings: TrackingSettings) -> None:
     """Refuse a store that cannot be used. A sweep has done so, and its trials sit out an outage."""
     if settings.enabled and not in_sweep():
         with collector_paused():  # MLflow imports most of itself as the store opens
-            from anydet.tracking.store import open_experiment
-
-            open_experiment(resolve_uri(settings.uri), settings.experiment_name)
+            call_with_mlflow(check_experiment, resolve_uri(settings.uri), settings.experiment_name)
 
 
 def start_tracking(
@@ -89,4 +89,5 @@ def start_tracking(
         return Tracker()
     from anydet.tracking.run import TrackedRun
 
-    return TrackedRun(settings, folder, {**provenance(command), **tags}, run_id, patient)
+    all_tags = {**call_with_mlflow(provenance, command), **tags}
+    return TrackedRun(settings, folder, all_tags, run_id, patient)

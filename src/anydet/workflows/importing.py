@@ -5,13 +5,16 @@ import importlib.util
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from anydet.process_state import collector_paused
+from anydet.tracking.process import mlflow_process
+from anydet.tracking.provenance import in_sweep
+from anydet.tracking.settings import database_of, resolve_uri
 
 _MODULES = {"doctor": "doctor.examine", "export": "export.command"}  # where the names differ
 
@@ -23,6 +26,22 @@ def _hidden(name: str) -> Iterator[None]:
         yield
         return
     sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+
+
+@contextmanager
+def _plotting_put_off() -> Iterator[None]:
+    """Stand in for the module of torchmetrics that imports Matplotlib, until a metric plots."""
+    name = "torchmetrics.utilities.plot"
+
+    def plot(*arguments: Any, **options: Any) -> Any:
+        return import_module(name).plot_single_or_multi_val(*arguments, **options)
+
+    sys.modules[name] = stand_in = ModuleType(name)
+    vars(stand_in).update(_AX_TYPE=object, _PLOT_OUT_TYPE=object, plot_single_or_multi_val=plot)
     try:
         yield
     finally:
@@ -49,9 +68,10 @@ def _import_only_base_metrics() -> None:
     names["__getattr__"] = import_the_rest
     names["_logger"] = logging.getLogger("torchmetrics")
     names["__version__"] = import_module("torchmetrics.__about__").__version__
-    import_module("torchmetrics.utilities")  # its circular imports work only from here
-    names["Metric"] = import_module("torchmetrics.metric").Metric
-    names["MetricCollection"] = import_module("torchmetrics.collections").MetricCollection
+    with _plotting_put_off():
+        import_module("torchmetrics.utilities")  # its circular imports work only from here
+        names["Metric"] = import_module("torchmetrics.metric").Metric
+        names["MetricCollection"] = import_module("torchmetrics.collections").MetricCollection
 
 
 def _needs_lightning(command: str, config: dict[str, Any]) -> bool:
@@ -74,3 +94,22 @@ def import_workflow(command: str, config: dict[str, Any], owns_process: bool) ->
             module = import_module(name)
         gc.freeze()  # the libraries' objects then stay out of every later collection
     return module
+
+
+def mlflow_imported_meanwhile(
+    config: dict[str, Any], owns_process: bool
+) -> AbstractContextManager[None]:
+    """Give MLflow a process of its own, where that saves time and changes nothing.
+
+    The modules in `imports` may add to MLflow, and a sweep has other work for the cores. With
+    several devices, the first rank is a new process.
+    """
+    tracking, trainer = config.get("tracking"), config.get("trainer", {})
+    if not (isinstance(tracking, dict) and isinstance(trainer, dict)):
+        return nullcontext()
+    one_device = trainer.get("devices", 1) == trainer.get("num_nodes", 1) == 1
+    pays = owns_process and one_device and not in_sweep() and "mlflow" not in sys.modules
+    if not (pays and tracking.get("enabled", True)) or config.get("imports"):
+        return nullcontext()
+    uri = resolve_uri(str(tracking.get("uri") or ""))
+    return mlflow_process(with_database=database_of(uri) is not None)
