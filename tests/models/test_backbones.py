@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from anydet.errors import UserError, is_out_of_memory
 from anydet.models.backbones.features import Backbone
+from anydet.models.backbones.timm_networks import create_network
 from anydet.models.layers.norms import BatchNorm, FrozenNorm, GroupNorm
 from anydet.models.registry import build_model
 from anydet.training.freezing import frozen_parameters, set_trainable
@@ -123,3 +124,11 @@ def test_running_out_of_memory_is_not_blamed_on_the_image_size():
     with pytest.raises(RuntimeError) as caught:
         build_model(settings, 2, image_size=2**28)
     assert is_out_of_memory(caught.value)
+
+
+def test_cached_weights_are_timms_own_and_the_hub_is_not_asked(pretrained, monkeypatch):
+    expected = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True)
+    monkeypatch.delattr(timm.models._hub, "hf_hub_download")
+    for name in ("resnet18.a1_in1k", "resnet18"):
+        network = create_network(name, True, features_only=True)
+        torch.testing.assert_close(network.state_dict(), expected.state_dict(), rtol=0, atol=0)

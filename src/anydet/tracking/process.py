@@ -23,6 +23,7 @@ from typing import IO, Any, ParamSpec, TypeVar
 
 from anydet.errors import UserError
 from anydet.process_state import collector_paused
+from anydet.tracking.provenance import provenance
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -105,6 +106,7 @@ def _import_mlflow(with_database: bool) -> None:
     with collector_paused():
         import anydet.tracking.sender  # noqa: F401
 
+        provenance("")  # which imports GitPython
         if with_database:
             import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
     gc.freeze()

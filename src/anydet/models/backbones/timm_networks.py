@@ -54,6 +54,17 @@ def constructor_takes(name: str, argument: str) -> bool:
     return any(argument in inspect.signature(network).parameters for network in networks)
 
 
+def _cached_weights(name: str) -> dict[str, Any]:
+    """What makes timm read a download that it has. It would first ask the Hub for a newer one."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = timm.models.get_pretrained_cfg(name)
+    if not (config and config.hf_hub_id) or config.hf_hub_filename:
+        return {}
+    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return {"file": file, "custom_load": False} if isinstance(file, str) else {}
+
+
 def create_network(name: str, pretrained: bool, **arguments: Any) -> Any:
     """Call `timm.create_model`, turning its failures into causes and cures."""
     _check_name(name)
@@ -62,7 +73,8 @@ def create_network(name: str, pretrained: bool, **arguments: Any) -> Any:
             f"timm has no pretrained weights for {name}. Set model.backbone.pretrained=false."
         )
     try:
-        return timm.create_model(name, pretrained=pretrained, **arguments)
+        overlay = _cached_weights(name) if pretrained else None
+        return timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay, **arguments)
     except Exception as error:  # the hub's client raises many unrelated types
         if not pretrained:
             raise UserError(
