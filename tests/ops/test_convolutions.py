@@ -30,8 +30,7 @@ def test_winograd_gives_torchs_values_and_gradients(onednn, batch, height, width
     weights = torch.randn_like(expected)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(winograd_tiles, "goes_to_onednn", lambda _: onednn)
-        tiling = type(winograd_tiles.tiling_for(inputs[0], learning=True))
-        patch.setattr(tiling, "_TILES_AT_ONCE", tiles_at_once, raising=False)
+        patch.setattr(winograd_tiles, "_TILES_AT_ONCE", tiles_at_once)
         actual = winograd.winograd_conv(*inputs)
         assert_close(actual, expected)
         assert_close(torch.no_grad()(winograd.winograd_conv)(*inputs), expected)

@@ -19,10 +19,14 @@ def _is_plain(conv: nn.Conv2d) -> bool:
 
 
 def _smallest_for_winograd(x: Tensor, learns: bool) -> tuple[int, int]:
-    """Channels and cells. Smaller layers gain in training, where two gradients share transforms."""
-    if learns and weight_gradient_is_slow():
-        return _MIN_CHANNELS // 2, _MIN_CELLS
-    if learns and torch.backends.cpu.get_cpu_capability() == "AVX512" and not goes_to_onednn(x):
+    """Channels and cells.
+
+    Smaller layers gain where arithmetic is slow, and in training, where gradients share transforms.
+    """
+    instructions = torch.backends.cpu.get_cpu_capability()
+    if instructions == "AVX2":
+        return _MIN_CHANNELS // 2, _MIN_CELLS // 5
+    if learns and instructions == "AVX512" and not goes_to_onednn(x):
         return _MIN_CHANNELS // 2, _MIN_CELLS * 2 // 5
     return _MIN_CHANNELS, _MIN_CELLS
 

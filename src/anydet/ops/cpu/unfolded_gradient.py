@@ -33,7 +33,7 @@ def _weight_gradient(x: Tensor, gradient: Tensor, conv: nn.Conv2d) -> Tensor:
         patches = padded.unfold(1, height, conv.stride[0]).unfold(2, width, conv.stride[1])
         patches = patches.permute(0, 1, 2, 4, 5, 3)  # [n, h, w, kh, kw, C]
         for band, slope in zip(patches.split(rows, 1), slopes.split(rows, 1), strict=True):
-            band = scratch("squares", x, *band.shape).copy_(band)
+            band = scratch("products", x, *band.shape).copy_(band)
             total.addmm_(slope.flatten(0, 2).T, band.view(-1, total.shape[1]))
     return total.view(len(total), height, width, -1).permute(0, 3, 1, 2)
 

@@ -1,8 +1,8 @@
 """3 x 3 convolutions with a quarter of the multiplications (Lavin and Gray, 2016).
 
-A tile of 4 x 4 outputs takes 36 products per pair of channels, in place of 144. torch's CPU
-kernels do not use this. The result differs from theirs by 1e-6 to 1e-5 of its size, so the method
-suits float32 and nothing coarser.
+A tile of 4 x 4 outputs takes 36 products per pair of channels, in place of 144, and larger
+tiles save more. torch's CPU kernels do not use this. The result differs from theirs by 1e-6 to 1e-5
+of its size, so the method suits float32 and nothing coarser.
 """
 
 from typing import Any
@@ -13,13 +13,8 @@ from torch.autograd.function import once_differentiable
 
 from anydet.ops.cpu.products import fast_products
 from anydet.ops.cpu.scratch import product, scratch
+from anydet.ops.cpu.winograd_matrices import kernel_matrix
 from anydet.ops.cpu.winograd_tiles import Tiling, tiling_for
-
-
-def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
-    """[a, b, 3, 3] -> [P, a, b], contiguous, which halves the time of the products."""
-    taps = weight.permute(2, 3, 0, 1).reshape(1, 9, -1)
-    return product(matrix, taps, "kernels").view(-1, *weight.shape[:2])
 
 
 def _empty_maps(like: Tensor, channels: int) -> Tensor:
@@ -37,9 +32,9 @@ class _Convolution(torch.autograd.Function):
         context.save_for_backward(x, weight)
         context.tiling, out = tiling, _empty_maps(x, len(weight))
         with fast_products(x):
-            kernels = _kernels(weight, tiling.kernel).mT
+            kernels = tiling.kernels(weight, kernel_matrix(tiling.side, x.dtype)).mT
             for band in tiling.bands(x):
-                windows = tiling.transform(x, band, tiling.window, "windows")
+                windows = tiling.transform(x, band, margin=True)
                 tiling.write(product(windows, kernels, "products"), bias, out, band)
         return out
 
@@ -53,17 +48,17 @@ class _Convolution(torch.autograd.Function):
         x, weight = context.saved_tensors
         for_x, for_weight, for_bias, _ = context.needs_input_grad
         tiling = context.tiling
-        flipping = tiling.kernel.flip(1)
+        flipping = kernel_matrix(tiling.side, x.dtype).flip(1)
         x_gradient = _empty_maps(x, x.shape[1]) if for_x else None
         with fast_products(x):
-            kernels = _kernels(weight, flipping)
+            kernels = tiling.kernels(weight, flipping)
             sums = scratch("sums", x, *kernels.shape).zero_() if for_weight else None
             for band in tiling.bands(x):
-                windows = tiling.transform(gradient, band, tiling.window, "windows")
+                windows = tiling.transform(gradient, band, margin=True)
                 if x_gradient is not None:
                     tiling.write(product(windows, kernels, "products"), None, x_gradient, band)
                 if sums is not None:
-                    sums.baddbmm_(windows.mT, tiling.transform(x, band, tiling.tile, "products"))
+                    sums.baddbmm_(windows.mT, tiling.transform(x, band, margin=False))
         if sums is not None:
             sums = (flipping.T @ sums.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
         return x_gradient, sums, gradient.sum((0, 2, 3)) if for_bias else None, None

@@ -1,200 +1,155 @@
-"""Two ways to cut maps [N, C, h, w] into tiles, and to take those to Winograd's domain and back.
+"""Cutting maps [N, C, h, w] into square tiles, and taking those to Winograd's domain and back.
 
-In that domain a tile has P values per channel. T counts the tiles of a band, which is as much as
-lets each stage find the last one's result in the cache.
+In that domain a tile has P = p x p values per channel. T counts the tiles of a band, which is as
+much as lets each stage find the last one's result in the cache.
+
+Along one axis, a value is a weighted sum of a few cells. `embedding_bag` computes such sums from
+where the cells lie, so one call pads, cuts and transforms. Matrix products would need the tiles
+copied out first, and take about three times as long.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from anydet.ops.cpu.products import goes_to_onednn
-from anydet.ops.cpu.scratch import product, scratch
+from anydet.ops.cpu.scratch import product
+from anydet.ops.cpu.winograd_matrices import cell_taps, tile_taps
 
-Band = tuple[slice, int, int]  # some images, and their rows from and to
-
-_ROI_SIDE = 14
-_MIN_ROIS = 16  # fewer would leave a band's products too thin
-
-
-def _per_axis(*points: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The transforms of a tile's inputs with their margin, of a kernel, and of a bare tile."""
-    values = torch.tensor(points, dtype=torch.float64)
-
-    def evaluation(terms: int) -> Tensor:  # of a polynomial, at the points and at infinity
-        return torch.cat((torch.vander(values, terms, increasing=True), torch.eye(terms)[-1:]))
-
-    window = evaluation(len(points) + 1).inverse().T.contiguous()
-    return window, evaluation(3), evaluation(len(points) - 1)
+_TILES_AT_ONCE = 256
+_KERNEL_COST = 48  # transforming and reading the kernels takes as long as this many tiles do
+_MASK_ROI = (14, 14)
 
 
-def _store(place: Tensor, cells: Tensor, bias: Tensor | None) -> None:
-    if bias is None:
-        place.copy_(cells)
-    else:
-        torch.add(cells, bias, out=place)
+class Band(NamedTuple):
+    """Some whole images, or some rows of one."""
+
+    images: slice
+    top: int
+    bottom: int
 
 
-class Tiling(ABC):
-    """A way to cut maps into tiles, with its transform matrices."""
+class _Sums(NamedTuple):
+    """The rows of a table that each sum adds up, and their weights. Both are [sums, k]."""
 
-    kernel: Tensor  # [P, 9]
-    window: Tensor  # for `transform`, to take tiles with their margins
-    tile: Tensor  # the same, without them
+    rows: Tensor
+    weights: Tensor
 
-    @abstractmethod
-    def bands(self, x: Tensor) -> Iterator[Band]:
-        """The parts of maps `x` [N, C, h, w] that are transformed at once."""
-
-    @abstractmethod
-    def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
-        """Return [P, T, C], in the scratch memory of that name."""
-
-    @abstractmethod
-    def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
-        """Turn `products` [P, T, C], in the scratch memory "products", into a band of `out`."""
+    def of(self, table: Tensor) -> Tensor:
+        """[rows, C] -> [sums, C]."""
+        rows, weights = self
+        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
 
-def _fours(side: int) -> int:
-    return -(-side // 4)
+def _numbered(*shape: int) -> Tensor:
+    """The row of each cell, in a table that holds cells of this shape."""
+    return torch.arange(math.prod(shape), dtype=torch.int32).view(shape)
 
 
-class _MapTiling(Tiling):
-    """Tiles of 4 x 4, for maps of any size."""
+class Tiling(NamedTuple):
+    """A way to cut maps into tiles.
 
-    _TILES_AT_ONCE = 256
+    torch copies a factor [P, T, C] for oneDNN unless it is `gapless`, that is contiguous. MKL takes
+    strides, and the transforms are faster with each tile's values close together.
+    """
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        matrices = _per_axis(0, 0.625, -0.625, 1.5, -1.5)  # these round less than 0, 1, -1, 2, -2
-        self.window, self.kernel, self.tile = (torch.kron(m, m).to(dtype) for m in matrices)
+    side: int
+    gapless: bool
+    dtype: torch.dtype
 
     def bands(self, x: Tensor) -> Iterator[Band]:
+        """The parts of maps `x` [N, C, h, w] that are transformed at once, about equal in size."""
         batch, _, height, width = x.shape
-        tiles = _fours(height) * _fours(width)
-        rows = 4 * math.ceil(_fours(height) / math.ceil(tiles / self._TILES_AT_ONCE))
-        images = max(1, self._TILES_AT_ONCE // tiles)
+        down = math.ceil(height / self.side)
+        tiles = down * math.ceil(width / self.side)
+        rows = self.side * math.ceil(down / math.ceil(tiles / _TILES_AT_ONCE))
+        images = math.ceil(batch / math.ceil(batch / max(1, _TILES_AT_ONCE // tiles)))
         for first in range(0, batch, images):
             for top in range(0, height, rows):
-                yield slice(first, first + images), top, min(top + rows, height)
+                yield Band(slice(first, first + images), top, min(top + rows, height))
 
-    def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
-        (images, top, bottom), (_, channels, height, width) = band, x.shape
-        side = math.isqrt(matrix.shape[1])
-        margin = (side - 4) // 2
-        first, last = top - margin, top + 4 * _fours(bottom - top) + margin
-        cells, above = x.permute(0, 2, 3, 1)[images, max(first, 0) : last], max(-first, 0)
-        shape = len(cells), last - first, 4 * _fours(width) + 2 * margin, channels
-        if cells.shape != shape:
-            padded, below = scratch("products", x, *shape), height - first
-            padded[:, above:below, margin : margin + width] = cells
-            padded[:, :above] = padded[:, below:] = 0
-            padded[:, :, :margin] = padded[:, :, margin + width :] = 0
-            cells = padded
-        return self._to_domain(cells.unfold(1, side, 4).unfold(2, side, 4), matrix, name)
+    def kernels(self, weight: Tensor, matrix: Tensor) -> Tensor:
+        """`weight` [a, b, 3, 3] and `matrix` [P, 9] -> [P, a, b], in scratch memory."""
+        if self.gapless:
+            taps = weight.permute(2, 3, 0, 1).reshape(1, 9, -1)
+            return product(matrix, taps, "kernels").view(-1, *weight.shape[:2])
+        return product(matrix, weight.permute(0, 2, 3, 1).flatten(1, 2), "kernels").transpose(0, 1)
 
-    def _to_domain(self, squares: Tensor, matrix: Tensor, name: str) -> Tensor:
-        """[images, rows, columns, C, side, side] -> [P, T, C]."""
-        squares = squares.movedim(3, -1)
-        squares = scratch("squares", squares, *squares.shape).copy_(squares)
-        return product(matrix, squares.flatten(3, 4).flatten(0, 2), name).transpose(0, 1)
-
-    def _from_domain(self, products: Tensor) -> Tensor:
-        """[P, T, C] -> [T, 16, C]."""
-        return product(self.tile.T, products.transpose(0, 1), "squares")
+    def transform(self, x: Tensor, band: Band, margin: bool) -> Tensor:
+        """A band of `x` [N, C, h, w] -> [P, T, C]. `margin` adds the cells around each tile."""
+        start = max(band.top - 1, 0)
+        cells = x.permute(0, 2, 3, 1)[band.images, start : band.bottom + 1].contiguous()
+        down, across = _to_domain(
+            self, cells.shape[:3], band.top - start, band.bottom - start, margin
+        )
+        values = across.of(down.of(cells.flatten(0, 2)))
+        if self.gapless:
+            return values.unflatten(0, ((self.side + 2) ** 2, -1))
+        return values.unflatten(0, (-1, (self.side + 2) ** 2)).transpose(0, 1)
 
     def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
-        (images, top, bottom), (_, channels, _, width) = band, out.shape
-        tiles = self._from_domain(products)
-        tiles = tiles.view(-1, _fours(bottom - top), _fours(width), 4, 4, channels).transpose(2, 3)
-        place = out.permute(0, 2, 3, 1)[images, top:bottom]
-        if (bottom - top) % 4 or width % 4:
-            cells = scratch("products", out, *tiles.shape).copy_(tiles).flatten(3, 4).flatten(1, 2)
-            _store(place, cells[:, : bottom - top, :width], bias)
+        """Turn contiguous `products` [P, T, C] into a band of `out` [N, C, h, w]."""
+        place = out.permute(0, 2, 3, 1)[band.images, band.top : band.bottom]
+        across, down = _from_domain(self, place.shape[:3])
+        cells = down.of(across.of(products.flatten(0, 1))).view(place.shape)
+        if bias is None:
+            place.copy_(cells)
         else:
-            _store(place.view(tiles.shape), tiles, bias)
+            torch.add(cells, bias, out=place)
 
 
-class _GaplessMapTiling(_MapTiling):
-    """The same, with [P, T, C] contiguous, since torch copies any other layout for oneDNN.
-
-    MKL takes strides, and is faster with each tile's values close together.
-    """
-
-    _TILES_AT_ONCE = 512
-
-    def _to_domain(self, squares: Tensor, matrix: Tensor, name: str) -> Tensor:
-        squares = squares.permute(4, 5, 0, 1, 2, 3)
-        cells = scratch("squares", squares, *squares.shape).copy_(squares)
-        values = product(matrix, cells.view(1, matrix.shape[1], -1), name)
-        return values.view(len(matrix), -1, squares.shape[-1])
-
-    def _from_domain(self, products: Tensor) -> Tensor:
-        cells = product(self.tile.T, products.view(1, len(products), -1), "squares")
-        return cells.view(16, *products.shape[1:]).transpose(0, 1)
+def _sums(rows: Tensor, weights: Tensor, dtype: torch.dtype) -> _Sums:
+    weights = weights.expand_as(rows).to(dtype)
+    return _Sums(rows.flatten(0, -2).contiguous(), weights.flatten(0, -2).contiguous())
 
 
-class _RoiTiling(Tiling):
-    """Larger tiles for a mask's RoI, which takes 576 values in tiles of 4 x 4.
-
-    A band is one row of tiles from many RoIs. Rows are so short that one matrix pads, cuts and
-    transforms a whole one.
-    """
-
-    def __init__(self, dtype: torch.dtype, points: tuple[float, ...], at_once: int) -> None:
-        self._at_once = at_once
-        window, kernel, tile = _per_axis(*points, *(-point for point in points))
-        self.kernel = torch.kron(kernel, kernel).to(dtype)
-        self._side = tile.shape[1]
-        self._starts = range(0, _ROI_SIDE, self._side)
-        self.window, self.tile = (self._along_a_side(matrix).to(dtype) for matrix in (window, tile))
-
-    def _along_a_side(self, matrix: Tensor) -> Tensor:
-        """[values, cells of a tile] -> [values, tiles of a side, cells of a side]."""
-        margin, last = (matrix.shape[1] - self._side) // 2, self._starts[-1]
-        shifted = [functional.pad(matrix, (start, last - start)) for start in self._starts]
-        return torch.stack(shifted, 1)[..., margin : margin + _ROI_SIDE].contiguous()
-
-    def bands(self, x: Tensor) -> Iterator[Band]:
-        rois = math.ceil(len(x) / math.ceil(len(x) / self._at_once))
-        for first in range(0, len(x), rois):
-            for top in self._starts:
-                yield slice(first, first + rois), top, min(top + self._side, _ROI_SIDE)
-
-    def transform(self, x: Tensor, band: Band, matrix: Tensor, name: str) -> Tensor:
-        images, top, bottom = band
-        rows = slice(max(top - 1, 0), bottom + 1)
-        cells = x[images, :, rows].permute(2, 3, 0, 1)
-        cells = scratch("products", x, *cells.shape).copy_(cells).view(1, len(cells), -1)
-        down = product(matrix[:, top // self._side, rows], cells, "squares")
-        across = product(matrix.flatten(0, 1), down.view(len(matrix), _ROI_SIDE, -1), name)
-        return across.view(len(self.kernel), -1, x.shape[1])
-
-    def write(self, products: Tensor, bias: Tensor | None, out: Tensor, band: Band) -> None:
-        (images, top, bottom), (values, tiles, _) = band, self.tile.shape
-        rows = products.view(values, values * tiles, -1)
-        across = product(self.tile.flatten(0, 1).T, rows, "squares").view(1, values, -1)
-        cells = product(self.tile[:, top // self._side, top:bottom].T, across, "products")
-        place = out[images, :, top:bottom].permute(2, 3, 0, 1)
-        _store(place, cells.view(place.shape), bias)
+@lru_cache(32)
+def _to_domain(
+    tiling: Tiling, shape: torch.Size, top: int, bottom: int, margin: bool
+) -> tuple[_Sums, _Sums]:
+    """The sums down and then across cells of `shape` [n, h, w], for rows `top` to `bottom`."""
+    _, height, width = shape
+    down = tile_taps(tiling.side, margin, height, top, bottom)
+    across = tile_taps(tiling.side, margin, width, 0, width)
+    rows = _numbered(*shape)[:, down.places].movedim(4, 2)  # [n, tiles down, w, p, k]
+    first = _sums(rows, down.weights[:, None], tiling.dtype)
+    rows = _numbered(*rows.shape[:-1])[:, :, across.places]
+    rows = rows.movedim(5, 3)  # [n, tiles down, tiles across, p, p, k]
+    weights = across.weights[:, None].expand_as(rows)
+    if tiling.gapless:
+        rows, weights = (each.movedim((3, 4), (0, 1)) for each in (rows, weights))
+    return first, _sums(rows, weights, tiling.dtype)
 
 
-@cache
-@torch.inference_mode(False)
-def _tiling(rois: bool, learning: bool, gapless: bool, dtype: torch.dtype) -> Tiling:
-    if not rois:
-        return _GaplessMapTiling(dtype) if gapless else _MapTiling(dtype)
-    if learning:  # tiles of 5 x 5: 441 values
-        return _RoiTiling(dtype, (0.25, 0.8125, 2), at_once=50)
-    # Tiles of 7 x 7: 324 values. They round five times as much, which is kept from the gradients.
-    return _RoiTiling(dtype, (0.25, 0.6875, 1.125, 2.25), at_once=100)
+@lru_cache(32)
+def _from_domain(tiling: Tiling, shape: torch.Size) -> tuple[_Sums, _Sums]:
+    """The sums across and then down the products, which give cells of `shape` [n, h, w]."""
+    side, (images, height, width) = tiling.side, shape
+    down, across = cell_taps(side, height), cell_taps(side, width)
+    rows = _numbered(side + 2, side + 2, images, math.ceil(height / side), math.ceil(width / side))
+    rows = rows.permute(2, 3, 0, 4, 1).flatten(3)[..., across.places]
+    rows = rows.transpose(2, 3)  # [n, tiles down, w, p, k]
+    first = _sums(rows, across.weights[:, None], tiling.dtype)
+    rows = _numbered(*rows.shape[:-1]).transpose(2, 3).flatten(1, 2)[:, down.places]
+    rows = rows.transpose(2, 3)  # [n, h, w, k]
+    return first, _sums(rows, down.weights[:, None], tiling.dtype)
 
 
 def tiling_for(x: Tensor, learning: bool) -> Tiling:
-    """The tiling that is fastest for maps `x` [N, C, h, w]."""
-    rois = x.shape[2:] == (_ROI_SIDE,) * 2 and len(x) >= _MIN_ROIS
-    return _tiling(rois, learning, goes_to_onednn(x), x.dtype)
+    """The tiling that needs the least work for maps `x` [N, C, h, w].
+
+    Larger tiles need fewer products and round more, so the largest are kept from the gradients.
+    """
+    batch, _, height, width = x.shape
+
+    def cost(side: int) -> int:
+        tiles = batch * math.ceil(height / side) * math.ceil(width / side)
+        return (side + 2) ** 2 * (tiles + _KERNEL_COST)
+
+    largest = 5 if learning else 7 if (height, width) == _MASK_ROI else 6
+    return Tiling(min(range(4, largest + 1), key=cost), goes_to_onednn(x), x.dtype)
