@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -17,24 +18,56 @@ from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.feature_table import feature_table
 
 
-@pytest.mark.parametrize("onednn", [False, True])
-@settings(max_examples=40, deadline=None)
+def with_tiles(side, gapless, x, weight, bias):
+    tiling = winograd_tiles.Tiling(side, gapless, x.dtype)
+    with mock.patch.object(winograd, "tiling_for", return_value=tiling):
+        return winograd.winograd_conv(x, weight, bias)
+
+
+@pytest.mark.parametrize("gapless", [False, True])
+@pytest.mark.parametrize("side", [4, 5, 6, 7])
+@settings(max_examples=25, deadline=None)
 @given(st.integers(1, 5), st.integers(1, 23), st.integers(1, 23), st.sampled_from([3, 9, 256]))
-@example(16, 14, 14, 256)  # RoIs have tiles of their own
-@example(51, 14, 14, 256)
-def test_winograd_gives_torchs_values_and_gradients(onednn, batch, height, width, tiles_at_once):
+@example(67, 14, 14, 256)  # RoIs, in bands of unequal size
+@example(1, 1, 1, 256)
+def test_winograd_gives_torchs_values_and_gradients(side, gapless, batch, height, width, at_once):
     torch.manual_seed(0)
     shapes = (batch, 3, height, width), (5, 3, 3, 3), (5,)
     inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     expected = torch.conv2d(*inputs, padding=1)
     weights = torch.randn_like(expected)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd_tiles, "goes_to_onednn", lambda _: onednn)
-        patch.setattr(winograd_tiles, "_TILES_AT_ONCE", tiles_at_once)
-        actual = winograd.winograd_conv(*inputs)
+    with mock.patch.object(winograd_tiles, "_TILES_AT_ONCE", at_once):
+        actual = with_tiles(side, gapless, *inputs)
         assert_close(actual, expected)
-        assert_close(torch.no_grad()(winograd.winograd_conv)(*inputs), expected)
         assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))
+
+
+@pytest.mark.parametrize(("side", "error"), [(4, 2e-6), (5, 3e-6), (6, 6e-6), (7, 1.2e-5)])
+def test_each_tile_rounds_as_little_as_is_documented(side, error):
+    torch.manual_seed(0)
+    x, weight = torch.randn(1, 256, 28, 30).relu(), torch.randn(64, 256, 3, 3)
+    exact = torch.conv2d(x.double(), weight.double(), padding=1)
+    assert relative_error(with_tiles(side, False, x, weight, None), exact) < error
+
+
+@pytest.mark.parametrize(
+    ("shape", "in_training", "in_prediction"),
+    [((2, 128, 168), 5, 6), ((2, 16, 21), 4, 4), ((100, 14, 14), 5, 7), ((2, 14, 14), 4, 4)],
+)
+def test_large_maps_get_large_tiles_and_gradients_never_the_largest(
+    shape, in_training, in_prediction
+):
+    x = torch.empty(shape)[:, None]
+    assert winograd_tiles.tiling_for(x, learning=True).side == in_training
+    assert winograd_tiles.tiling_for(x, learning=False).side == in_prediction
+
+
+def test_winograd_learns_with_the_tiles_that_a_validation_has_cut():
+    x, weight = torch.randn(1, 2, 9, 5), torch.randn(3, 2, 3, 3, requires_grad=True)
+    with torch.inference_mode():
+        winograd.winograd_conv(x, weight, None)
+    outputs = winograd.winograd_conv(x, weight, None), torch.conv2d(x, weight, padding=1)
+    assert_close(*(torch.autograd.grad(y.sum(), weight) for y in outputs), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("frozen", ["input", "weight"])

@@ -41,9 +41,10 @@ class _Sums(NamedTuple):
     weights: Tensor
 
     def of(self, table: Tensor) -> Tensor:
-        """[rows, C] -> [sums, C]."""
-        rows, weights = self
-        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
+        """[rows, C] -> [sums, C]. Unless it is detached, torch prepares a backward pass too."""
+        return functional.embedding_bag(
+            self.rows, table.detach(), mode="sum", per_sample_weights=self.weights
+        )
 
 
 def _numbered(*shape: int) -> Tensor:
