@@ -103,6 +103,16 @@ def test_with_intels_avx512_a_small_layer_takes_winograd_only_to_learn(monkeypat
     assert (torch.ops.aten.bmm in counter.get_flop_counts()["Global"]) == learns
 
 
+@pytest.mark.parametrize("learns", [False, True])
+def test_with_avx2_a_wide_layer_on_a_small_map_takes_winograd_only_to_predict(monkeypatch, learns):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    layer, x = nn.Conv2d(512, 512, 3, padding=1).requires_grad_(learns), torch.rand(2, 512, 16, 21)
+    use_fast_convs(layer)
+    with FlopCounterMode(display=False) as counter:
+        layer(x)
+    assert (torch.ops.aten.bmm in counter.get_flop_counts()["Global"]) != learns
+
+
 @pytest.mark.parametrize("count", [16, 101])
 def test_the_larger_tiles_of_prediction_keep_a_mask_to_four_decimals(count):
     torch.manual_seed(0)

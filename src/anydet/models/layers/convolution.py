@@ -18,12 +18,14 @@ def _is_plain(conv: nn.Conv2d) -> bool:
     return zero_padded and conv.dilation == (1, 1) and conv.groups == 1
 
 
-def _smallest_for_winograd(x: Tensor, learns: bool) -> tuple[int, int]:
+def _smallest_for_winograd(conv: nn.Conv2d, x: Tensor, learns: bool) -> tuple[int, int]:
     """Channels and cells.
 
     Smaller layers gain where arithmetic is slow, and in training, where gradients share transforms.
     """
     instructions = torch.backends.cpu.get_cpu_capability()
+    if instructions == "AVX2" and learns:  # wide kernels' transforms would raise the step's peak
+        return _MIN_CHANNELS // 2, max(_MIN_CELLS // 5, 2 * conv.out_channels)
     if instructions == "AVX2":
         return _MIN_CHANNELS // 2, _MIN_CELLS // 5
     if learns and instructions == "AVX512" and not goes_to_onednn(x):
@@ -32,7 +34,7 @@ def _smallest_for_winograd(x: Tensor, learns: bool) -> tuple[int, int]:
 
 
 def _suits_winograd(conv: nn.Conv2d, x: Tensor, learns: bool) -> bool:
-    min_channels, min_cells = _smallest_for_winograd(x, learns)
+    min_channels, min_cells = _smallest_for_winograd(conv, x, learns)
     is_3x3 = conv.kernel_size == (3, 3) and conv.stride == conv.padding == (1, 1)
     wide = min(conv.in_channels, conv.out_channels) >= min_channels
     return is_3x3 and wide and x.numel() >= min_cells * conv.in_channels
