@@ -36,7 +36,8 @@ def test_winograd_gives_torchs_values_and_gradients(side, gapless, batch, height
     inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     expected = torch.conv2d(*inputs, padding=1)
     weights = torch.randn_like(expected)
-    with mock.patch.object(winograd_tiles, "_TILES_AT_ONCE", at_once):
+    piece = at_once * 1000  # bytes, for fewer tiles than a band has
+    with mock.patch.multiple(winograd_tiles, _TILES_AT_ONCE=at_once, _PIECE_BYTES=piece):
         actual = with_tiles(side, gapless, *inputs)
         assert_close(actual, expected)
         assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))

@@ -34,7 +34,7 @@ class _Convolution(torch.autograd.Function):
         with fast_products(x):
             kernels = tiling.kernels(weight, kernel_matrix(tiling.side, x.dtype)).mT
             for band in tiling.bands(x):
-                windows = tiling.transform(x, band, margin=True)
+                windows = tiling.transform(x, band, margin=True, name="windows")
                 tiling.write(product(windows, kernels, "products"), bias, out, band)
         return out
 
@@ -54,11 +54,12 @@ class _Convolution(torch.autograd.Function):
             kernels = tiling.kernels(weight, flipping)
             sums = scratch("sums", x, *kernels.shape).zero_() if for_weight else None
             for band in tiling.bands(x):
-                windows = tiling.transform(gradient, band, margin=True)
+                windows = tiling.transform(gradient, band, margin=True, name="windows")
                 if x_gradient is not None:
                     tiling.write(product(windows, kernels, "products"), None, x_gradient, band)
                 if sums is not None:
-                    sums.baddbmm_(windows.mT, tiling.transform(x, band, margin=False))
+                    tiles = tiling.transform(x, band, margin=False, name="products")
+                    sums.baddbmm_(windows.mT, tiles)
         if sums is not None:
             sums = (flipping.T @ sums.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
         return x_gradient, sums, gradient.sum((0, 2, 3)) if for_bias else None, None
