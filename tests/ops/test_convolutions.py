@@ -40,6 +40,7 @@ def test_winograd_gives_torchs_values_and_gradients(side, gapless, batch, height
     with mock.patch.multiple(winograd_tiles, _TILES_AT_ONCE=at_once, _PIECE_BYTES=piece):
         actual = with_tiles(side, gapless, *inputs)
         assert_close(actual, expected)
+        assert_close(torch.no_grad()(winograd.winograd_conv)(*inputs), expected)
         assert_close(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)))
 
 
