@@ -1,7 +1,7 @@
 """The checkpoint format: tensors and plain values, loadable with `weights_only=True`."""
 
 import warnings
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class Checkpoint:
     canvas: tuple[int, int] | None = None  # holds most training images; an export's default
     split: str | None = None  # a `SplitRecord` as text; the first release stored none
     thresholds: tuple[float, ...] | None = None  # per class, with the best F1 in validation
+    model_name: str | None = None  # the choice of model=, such as maskrcnn_small
+    precision: str | None = None  # in which it was validated, and its thresholds were set
 
     @property
     def task(self) -> Task:
@@ -172,15 +174,12 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
                 f"{anydet.__version__} reads up to {FORMAT_VERSION}. Upgrade anydet."
             )
         _check_model_is_available(content)
-        return Checkpoint(
-            model=parse_model_settings(content["model"]),
-            classes=parse_settings(LabelMap, content["classes"], "classes"),
-            data=parse_settings(DataSettings, content["data"], "data"),
-            **{key: content[key] for key in ("state_dict", "global_step", "run_id", "training")},
-            canvas=content.get("canvas"),
-            split=content.get("split"),
-            thresholds=content.get("thresholds"),
-        )
+        # Older files lack the newer fields, which then keep their defaults.
+        values = {key.name: content[key.name] for key in fields(Checkpoint) if key.name in content}
+        values["model"] = parse_model_settings(content["model"])
+        values["classes"] = parse_settings(LabelMap, content["classes"], "classes")
+        values["data"] = parse_settings(DataSettings, content["data"], "data")
+        return Checkpoint(**values)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Use another checkpoint.") from error
     except UserError as error:

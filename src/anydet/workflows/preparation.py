@@ -169,9 +169,16 @@ def _template(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: int) 
     device = f"{ranks} x {hardware.backend.name} in {hardware.precision}"
     training = {"device": device, "fingerprint": train.fingerprint()}
     training["val_fingerprint"] = dataset.splits["val"].fingerprint()
-    split = dataset.record().to_text()
     return Checkpoint(
-        job.model, train.classes, job.data, {}, training=training, canvas=canvas, split=split
+        job.model,
+        train.classes,
+        job.data,
+        state_dict={},
+        training=training,
+        canvas=canvas,
+        split=dataset.record().to_text(),
+        model_name=job.model_name,
+        precision=hardware.precision,
     )
 
 
