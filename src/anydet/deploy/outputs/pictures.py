@@ -17,6 +17,7 @@ from anydet.storage.cache import short_hash
 from anydet.storage.path_lengths import check_length
 
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
+PICTURE_SIDE = 2048  # the longest
 _TICKS = 1000  # of a video's clock, in a second
 
 
@@ -73,7 +74,7 @@ class Pictures(Writer):
         self._video: _Video | None = None
 
     def _picture(self, predicted: Predicted) -> Image.Image:
-        _, frame, results, shown = predicted
+        frame, results, shown = predicted.frame, predicted.results, predicted.objects
         if results and "top" in results[0]:
             self.drawn += 1
             return draw(frame.image, lines=[scored_name(**best) for best in results[0]["top"][:3]])

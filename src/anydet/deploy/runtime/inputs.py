@@ -1,7 +1,8 @@
-"""From whatever a caller has for an image to an upright RGB image."""
+"""From whatever a caller has for an image to an upright RGB image, and on to the model's input."""
 
 import io
 import os
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,7 +10,10 @@ from PIL import Image
 from anydet.data.deep_pixels import PixelRange, as_8_bits
 from anydet.data.images import DECODE_ERRORS, decode, why_unreadable
 from anydet.data.settings import DataSettings
+from anydet.data.transforms.canvases import Size
+from anydet.deploy.runtime.description import Description
 from anydet.errors import UserError
+from anydet.tasks import Tensors
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -45,3 +49,19 @@ def load_image(source: ImageInput, data: DataSettings) -> Image.Image:
     except DECODE_ERRORS as error:
         name = source if isinstance(source, str | os.PathLike) else "The image"
         raise UserError(f"{name} cannot be read: {why_unreadable(error)}.") from error
+
+
+class Fitted(NamedTuple):
+    """An image at the model's size, which takes a small part of a photo's memory."""
+
+    size: Size  # of the whole upright image
+    inputs: Tensors  # a batch of one, as `Task.graph_inputs` gives it; empty for a model with tiles
+    whole: Image.Image | None = None  # for a model with tiles
+
+
+def fit(image: Image.Image, model: Description) -> Fitted:
+    """Put an upright RGB image on its own canvas, as validation does."""
+    size, task, rules = (image.height, image.width), model.task, model.data.preprocessing
+    if rules.tile and model.max_detections:
+        return Fitted(size, {}, image)
+    return Fitted(size, task.graph_inputs(task.test_batch([image], rules)))

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from anydet.data.discovery.tree import Tree
 from anydet.data.settings import DataSettings
+from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.frames import VIDEO_SUFFIXES, Frame, is_film, read_film
-from anydet.deploy.runtime.inputs import load_image
+from anydet.deploy.runtime.inputs import Fitted, fit, load_image
 from anydet.errors import UserError
 from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 from anydet.storage.path_lengths import check_length
@@ -92,3 +93,14 @@ class Source:
             while batch := coming.result():
                 coming = reader.submit(read)
                 yield list(filter(None, batch))
+
+    def read(
+        self, model: Description, size: int, kept_side: int | None
+    ) -> Iterator[list[tuple[str, Frame, Fitted]]]:
+        """Yield batches of up to `size` images, each with the model's input."""
+        for batch in self.batches(model.data, size):
+            yield [(name, frame, fit(frame.image, model)) for name, frame in batch]
+
+    def describe(self) -> str:
+        """The files in a few words."""
+        return f"{len(self.names):,} in {self.root}"
