@@ -63,12 +63,21 @@ class ModelSettings(Settings):
         return None
 
     @property
+    def capacity(self) -> int | None:
+        """The objects of one input that the stages before the detections have room for."""
+        return None
+
+    @property
     def mask_slots(self) -> int:
         """The most RoIs of an image that a training step computes a mask for."""
         return 0
 
     def with_limits(self, limits: Limits) -> Self:
         """These settings with the `limits` that are not None. A classifier has none to replace."""
+        return self
+
+    def with_capacity(self, objects: int) -> Self:
+        """These settings with their proposals and candidates raised to such a `capacity`."""
         return self
 
     def with_backbone(self, **changes: Any) -> Self:
