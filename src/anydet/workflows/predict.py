@@ -12,7 +12,7 @@ from anydet.config.data import (
     with_data_keys,
 )
 from anydet.config.keys import StoredModelJob
-from anydet.deploy.outputs.pictures import Pictures
+from anydet.deploy.outputs.pictures import PICTURE_SIDE, Pictures
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
 from anydet.deploy.outputs.tables import CocoResults, Tables
@@ -74,16 +74,17 @@ def _thresholds(job: PredictJob, own: Description) -> tuple[dict[str, float], st
 
 
 def _predictions(
-    engine: Engine, source: Source, thresholds: dict[str, float]
+    engine: Engine, source: Source, thresholds: dict[str, float], job: PredictJob
 ) -> Iterator[Predicted]:
-    for batch in source.batches(engine.description.data, batch_size_of(engine, None)):
-        predictions = predict_images(engine, [frame.image for _, frame in batch])
-        for (name, frame), prediction in zip(batch, predictions, strict=True):
+    kept_side = None if job.labels_as else PICTURE_SIDE if job.pictures else 1
+    for batch in source.read(engine.description, batch_size_of(engine, None), kept_side):
+        predictions = predict_images(engine, [fitted for _, _, fitted in batch])
+        for (name, frame, _), prediction in zip(batch, predictions, strict=True):
             results = prediction.to_coco()
             objects = [
                 x for x in results if "top" in x or x["score"] >= thresholds[x["category_name"]]
             ]
-            yield Predicted(name, frame, results, objects)
+            yield Predicted(name, frame, results, objects, prediction.size)
 
 
 def predict(invocation: Invocation) -> Result:
@@ -100,7 +101,7 @@ def predict(invocation: Invocation) -> Result:
     thresholds, explained = _thresholds(job, own)
     header = {"Model": job.checkpoint, "Device": engine.device}
     header["Classes"] = describe_classes(own.classes.names)
-    header["Images"] = f"{len(source.names):,} in {source.root}"
+    header["Images"] = source.describe()
 
     with invocation.output_folder() as folder:
         display.fields(header | ({"Threshold": explained} if own.task.has_boxes else {}))
@@ -115,7 +116,7 @@ def predict(invocation: Invocation) -> Result:
         with ExitStack() as held, display.meter("images", len(source.names)) as meter:
             for writer in writers:
                 held.callback(writer.close)
-            for predicted in _predictions(engine, source, thresholds):
+            for predicted in _predictions(engine, source, thresholds, job):
                 for writer in writers:
                     writer.add(predicted)
                 images, number = images + 1, predicted.frame.number
@@ -153,4 +154,4 @@ def _report_unreadable(
     causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
     if not images:
         raise UserError(f"{causes}. No image is left to predict on.")
-    display.notes([f"{len(unreadable)} skipped, all listed in unreadable.json: {causes}."])
+    display.notes([f"{len(unreadable)} not read in full, all listed in unreadable.json: {causes}."])

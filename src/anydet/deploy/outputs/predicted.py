@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from anydet.data.transforms.canvases import Size
 from anydet.deploy.runtime.frames import Frame
 from anydet.evaluation.coco_results import Result
 
@@ -14,6 +15,7 @@ class Predicted(NamedTuple):
     frame: Frame
     results: list[Result]  # all that the model reports
     objects: list[Result]  # those that reach their threshold; a classifier's one answer
+    size: Size | None = None  # of the whole image, where `frame` may hold a smaller copy
 
 
 class Writer(ABC):

@@ -28,7 +28,7 @@ class Tables(Writer):
         )
 
     def add(self, predicted: Predicted) -> None:
-        name, (_, number, time), _, objects = predicted
+        name, (_, number, time), objects = predicted.name, predicted.frame, predicted.objects
         place = name, number, None if time is None else round(time, 3)
         counts = Counter(each["category_name"] for each in objects)
         self.totals += counts
@@ -52,10 +52,10 @@ class CocoResults(Writer):
         self.count = 0
 
     def add(self, predicted: Predicted) -> None:
-        name, (_, number, time), results, objects = predicted
+        name, (_, number, time) = predicted.name, predicted.frame
         place: dict[str, object] = {"image_id": name, "file_name": name}
         if number is not None:
             place |= {"image_id": f"{name}#{number}", "frame": number, "time": time}
-        entries = objects if self.objects_only else results
+        entries = predicted.objects if self.objects_only else predicted.results
         self.file.extend(place | entry for entry in entries)
         self.count += len(entries)

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from PIL import Image
+import torch
 
 from anydet.deploy.runtime.engine import Engine, ExportEngine
-from anydet.deploy.runtime.inputs import ImageInput, load_image
+from anydet.deploy.runtime.inputs import Fitted, ImageInput, fit, load_image
 from anydet.deploy.runtime.opening import open_engine
 from anydet.deploy.runtime.prediction import Prediction
 from anydet.evaluation.by_tiles import TiledDetector
@@ -19,29 +19,33 @@ from anydet.structures import LabelMap, Limits
 USUAL_THRESHOLD = 0.3  # for a model that has none of its own
 
 
-def _by_tiles(detector: TiledDetector, image: Image.Image, classes: LabelMap) -> Prediction:
-    size = image.height, image.width
-    return Prediction(detector.in_image(image, size), size, classes)
+def _by_tiles(detector: TiledDetector, image: Fitted, classes: LabelMap) -> Prediction:
+    assert image.whole
+    return Prediction(detector.in_image(image.whole, image.size), image.size, classes)
 
 
-def predict_images(engine: Engine, images: Sequence[Image.Image]) -> list[Prediction]:
-    """Run up to a batch of upright RGB images. Each goes on its own canvas, as in validation."""
+def predict_images(engine: Engine, images: Sequence[Fitted]) -> list[Prediction]:
+    """Run up to a batch of images. Each goes on its own canvas, as in validation."""
     own, by_canvas, predictions = engine.description, defaultdict(list), {}
     task, rules = own.task, own.data.preprocessing
-    sizes = [(image.height, image.width) for image in images]
     if rules.tile and own.max_detections:
         detector = TiledDetector(
             engine.predict, rules, own.data.batch_size, own.max_detections, engine.full_batches
         )
         return [_by_tiles(detector, image, own.classes) for image in images]
-    for n, size in enumerate(sizes):
-        by_canvas[task.canvas_for(size, rules)].append(n)
+    for n, image in enumerate(images):
+        by_canvas[image.inputs["images"].shape].append(n)
     for members in by_canvas.values():
-        batch = task.test_batch([images[n] for n in members], rules)
+        batch = task.batch_from(
+            {
+                name: torch.cat([images[n].inputs[name] for n in members])
+                for name in images[0].inputs
+            }
+        )
         output = engine.predict(batch)
         for slot, n in enumerate(members):
-            found = task.of_image(batch, output, slot, sizes[n])
-            predictions[n] = Prediction(found, sizes[n], own.classes)
+            found = task.of_image(batch, output, slot, images[n].size)
+            predictions[n] = Prediction(found, images[n].size, own.classes)
     return [predictions[n] for n in range(len(images))]
 
 
@@ -105,7 +109,8 @@ class Predictor:
         """Yield a prediction per image, in order, holding one batch at a time."""
         if isinstance(images, str | bytes):
             raise TypeError("predict_many takes several images; predict takes one")
-        loaded = (load_image(image, self._engine.description.data) for image in images)
+        own = self._engine.description
+        loaded = (fit(load_image(image, own.data), own) for image in images)
         while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
             for each in predict_images(self._engine, batch):
                 yield each.above(self.thresholds or USUAL_THRESHOLD) if self._auto else each
