@@ -77,6 +77,7 @@ class Index:
     has_boxes: bool = True
     has_own_ids: bool = True  # the category ids are the files', and not our numbering
     pixel_range: tuple[float, float] | None = None  # the one scale of those images
+    bands: tuple[int, ...] | None = None  # data.bands
     open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
 
     def __len__(self) -> int:

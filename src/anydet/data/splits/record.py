@@ -54,6 +54,11 @@ class SplitRecord:
         return cls(np.zeros((0, 3), np.int64), np.zeros((0, 3), np.int64))
 
     @classmethod
+    def of_training(cls, images: Kinship) -> "SplitRecord":
+        """The record of a model that has trained on these images."""
+        return cls(identities(images), cls.empty().held_out)
+
+    @classmethod
     def from_text(cls, text: str) -> "SplitRecord":
         """The inverse of `to_text`. Raises ValueError for a damaged text."""
         trained, held_out = (
@@ -75,6 +80,10 @@ class SplitRecord:
         trained[changed] = _same_name_and_look(images[changed], self.trained)
         held[changed] = _same_name_and_look(images[changed], self.held_out)
         return trained, held & ~trained
+
+    def has_seen(self, images: Kinship) -> np.ndarray:
+        """[N] bool: the model has trained on the image, or on a copy or a relative of it."""
+        return self.sides(identities(images))[0]
 
     def extended(self, trained: np.ndarray, held_out: np.ndarray) -> "SplitRecord":
         """This record with a further run's `identities`. What was trained on stays so."""
