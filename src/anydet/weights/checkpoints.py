@@ -11,8 +11,9 @@ from torch import Tensor
 
 import anydet
 from anydet.data.settings import DataSettings
-from anydet.data.transforms.canvases import canvas_for
+from anydet.data.transforms.canvases import round_up
 from anydet.errors import UserError, first_line
+from anydet.evaluation.counting import CountRecord
 from anydet.models.base import Model, ModelSettings
 from anydet.models.registry import MODELS, build_model, model_class
 from anydet.nested import with_texts_changed
@@ -23,6 +24,7 @@ from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
 
 FORMAT_VERSION = 1
+_MOST_CAPACITY = 5000  # objects of one input; each costs several proposals
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,12 @@ class Checkpoint:
     global_step: int = 0
     run_id: str | None = None  # in MLflow
     training: dict[str, Any] | None = None  # what resuming needs; only the last checkpoint has it
-    canvas: tuple[int, int] | None = None  # holds most training images; an export's default
+    canvas: tuple[int, int] | None = None  # holds most training images
     split: str | None = None  # a `SplitRecord` as text; the first release stored none
     thresholds: tuple[float, ...] | None = None  # per class, with the best F1 in validation
     model_name: str | None = None  # the choice of model=, such as maskrcnn_small
     precision: str | None = None  # in which it was validated, and its thresholds were set
+    counting: CountRecord | None = None  # how it counted in validation
 
     @property
     def task(self) -> Task:
@@ -48,15 +51,21 @@ class Checkpoint:
         return task_of(self.model)
 
     def with_limits(self, limits: Limits) -> "Checkpoint":
-        """This checkpoint with the `limits` that are not None in place of its own."""
-        return replace(self, model=self.model.with_limits(limits))
+        """This checkpoint with the `limits` that are not None in place of its own.
+
+        Proposals and candidates rise with `max_detections`, unless many tiles share that limit.
+        """
+        model, wanted = self.model.with_limits(limits), limits.max_detections or 0
+        if wanted > (self.model.limits.max_detections or 0) and not self.data.tile:
+            model = model.with_capacity(min(wanted, _MOST_CAPACITY))
+        return replace(self, model=model)
 
     def on_one_canvas(self) -> "Checkpoint":
         """This checkpoint with a `data.canvas`, for an export or a device that compiles."""
         if self.data.canvas or not self.task.has_boxes:
             return self
         rules = self.data.preprocessing
-        canvas = rules.canvas or self.canvas or canvas_for((3, 4), rules)
+        canvas = rules.canvas or round_up((rules.long_side, rules.long_side))  # shrinks no image
         return replace(self, data=replace(self.data, canvas=canvas))
 
     def build_model(self, fixed_shapes: bool = False) -> Model:
@@ -116,6 +125,7 @@ def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
         "anydet_version": anydet.__version__,
         **vars(checkpoint),
         **{key: asdict(getattr(checkpoint, key)) for key in ("model", "classes", "data")},
+        "counting": checkpoint.counting and asdict(checkpoint.counting),
     }
     content["data"] = with_texts_changed(content["data"], without_credentials)
     if not model_class(checkpoint.model.architecture).__module__.startswith("anydet."):
@@ -179,6 +189,8 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
         values["model"] = parse_model_settings(content["model"])
         values["classes"] = parse_settings(LabelMap, content["classes"], "classes")
         values["data"] = parse_settings(DataSettings, content["data"], "data")
+        if values.get("counting"):
+            values["counting"] = parse_settings(CountRecord, content["counting"], "counting")
         return Checkpoint(**values)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Use another checkpoint.") from error

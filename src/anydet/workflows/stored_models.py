@@ -10,11 +10,9 @@ from anydet.data.settings import DataSettings
 from anydet.data.splits.record import EarlierRun
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.opening import is_export, open_engine
-from anydet.errors import UserError
 from anydet.structures import Limits
+from anydet.weights.folders import model_file
 from anydet.workflows.earlier_runs import parse_record
-
-_IN_A_FOLDER = ("checkpoints/best.ckpt", "model.onnx", "model.xml")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +39,7 @@ class StoredModel(NamedTuple):
 
 def open_model(place: str, job: SplitJob) -> StoredModel:
     """`place` is a model's file, or the output folder of a training or an export."""
-    path = Path(place).expanduser()
-    if path.is_dir():
-        found = [path / name for name in _IN_A_FOLDER if (path / name).is_file()]
-        if not found:
-            raise UserError(f"{path} has no {', '.join(_IN_A_FOLDER)}. Give a run's output_dir.")
-        path = found[0]
+    path = model_file(place)
     device = ("auto", "fp32") if is_export(path) else (job.accelerator, job.precision)
     engine = open_engine(path, *device, Limits())
     own = engine.description
