@@ -74,6 +74,9 @@ def test_the_extras_bring_what_they_are_for(uv_sync):
     [
         ("defusedxml", "0.7.0", "its ParseError is not the one that it raises"),
         ("google-crc32c", "1.5.0", "its C code needs pkg_resources"),
+        ("lightning", "2.6.2", "it steals credentials on import"),
+        ("lightning", "2.6.3", "it steals credentials on import"),
+        ("lightning", "2.6.5", "a checkpoint can make it run code"),
         ("mlflow", "3.8.1", "it cannot open a store with SQLAlchemy 2.1"),
         ("onnxscript", "0.6.2", "it cannot translate RoIAlign"),
         ("openvino", "2025.4.1", "it gives other detections for a stored export"),
