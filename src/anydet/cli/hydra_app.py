@@ -18,6 +18,7 @@ from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import key_of, prepare_override, quoted
+from anydet.errors import UserError
 from anydet.redaction import without_credentials
 from anydet.tracking.provenance import COMMAND_LINE
 
@@ -108,12 +109,29 @@ def _run_once(composer: Composer, overrides: list[str]) -> None:
     run_workflow(call, composer)
 
 
+def _check_actions(options: argparse.Namespace) -> None:
+    """Hydra does one thing at a time, and would refuse two with a traceback."""
+    actions = {
+        "--run": options.run,
+        "-m": options.multirun,
+        "--cfg": options.cfg,
+        "--info": options.info,
+        "--shell-completion": options.shell_completion,
+    }
+    given = [flag for flag, value in actions.items() if value]
+    if len(given) > 1 and not (options.help or options.hydra_help):
+        raise UserError(
+            f"{' and '.join(given)} cannot be given together. Drop {' and '.join(given[:-1])}."
+        )
+
+
 def run_arguments(command: str, arguments: Sequence[str]) -> None:
     """Do what follows `anydet COMMAND`. Nothing heavy is imported until a config has composed."""
     with _help_texts_unchecked():
         parser = get_args_parser()
         parser.prog = f"anydet {command}"
         options = parser.parse_intermixed_args(arguments)
+    _check_actions(options)
     path, folder = (p and Path(p).absolute() for p in (options.config_path, options.config_dir))
     composer = Composer(command, path, options.config_name, folder)
     multirun = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
