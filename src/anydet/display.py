@@ -97,13 +97,20 @@ class Display:
         for note in notes:
             self.say(f"Note: {note}", "yellow")
 
-    def scores(self, scores: Mapping[str, float | None], split: str) -> None:
-        """Show a row per figure and a column per kind; then the classes, if they fit a screen."""
+    def scores(
+        self, scores: Mapping[str, float | None], split: str, class_names: Mapping[str, str]
+    ) -> None:
+        """Show a row per figure and a column per kind; then the classes, if they fit a screen.
+
+        `class_names` has each class's own name, by its spelling in the keys of `scores`.
+        """
         overall: dict[str, dict[str, str]] = {}
         classes: dict[str, dict[str, str]] = {}
         for key, value in scores.items():
             *path, name = key.removeprefix(f"{split}/").split("/")
-            rows = classes if any(part.startswith("class_") for part in path) else overall
+            rows = overall
+            if any(part.startswith("class_") for part in path):
+                rows, name = classes, class_names[name]
             column = " ".join(path).replace("class_", "") or "score"
             rows.setdefault(name, {})[column] = "n/a" if value is None else f"{value:.3f}"
         classes = {name: row for name, row in classes.items() if set(row.values()) != {"n/a"}}

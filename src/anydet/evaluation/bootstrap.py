@@ -15,6 +15,7 @@ from anydet.data.index import Index
 from anydet.evaluation.matches import Matches
 
 RESAMPLES = 1000
+_TAIL = 0.025  # the chance on each side of an interval
 _AT_ONCE = 2**21  # resamples times detections; that many sums stay in a CPU's cache
 _RECALLS = torch.from_numpy(np.linspace(0, 1, 101))  # pycocotools' own, with their rounding
 
@@ -26,26 +27,46 @@ class Resampled(NamedTuple):
     by_class: np.ndarray  # [S, K]
 
 
-def draw_weights(rows: Sequence[int], images: int) -> np.ndarray:
-    """[1 + S, images] int32. The first has each of `rows` once, and the others are resamples."""
+def draw_weights(rows: Sequence[int], images: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """[1 + S, images] int32. The first has each of `rows` once, and the others are resamples.
+
+    Images with one number in `groups` [images] are drawn together.
+    """
     weights, rng = np.zeros((1 + RESAMPLES, images), np.int32), np.random.default_rng(0)
     weights[0, rows] = 1
+    units, unit_of_row = np.unique(rows if groups is None else groups[rows], return_inverse=True)
     for resample in weights[1:]:
-        resample[rows] = np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows))
+        drawn = rng.integers(len(units), size=len(units))
+        resample[rows] = np.bincount(drawn, minlength=len(units))[unit_of_row]
     return weights
 
 
-def interval(values: np.ndarray) -> tuple[float | None, float | None]:
+def interval(values: np.ndarray, together: int = 1) -> tuple[float | None, float | None]:
     """The 95% interval of a figure, from its `values` [1 + S] on the weights of `draw_weights`.
 
+    It is widened so that `together` such intervals all hold at that rate, by Bonferroni's rule.
     AP runs high on few images, and higher again on their resamples. The second rise estimates the
     first, so the percentiles are lowered by twice that.
     """
-    resampled = values[1:][~np.isnan(values[1:])]
+    resampled, tail = values[1:][~np.isnan(values[1:])], _TAIL / together
     if np.isnan(values[0]) or not len(resampled):
         return None, None
-    low, high = np.percentile(resampled, (2.5, 97.5)) - 2 * (resampled.mean() - values[0])
+    low, high = np.quantile(resampled, (tail, 1 - tail)) - 2 * (resampled.mean() - values[0])
     return float(min(low, values[0])), float(max(high, values[0]))
+
+
+def score_interval(values: np.ndarray, images: int) -> tuple[float | None, float | None]:
+    """The `interval` of a score from 0 to 1 that rests on so many unrelated `images`.
+
+    Resamples have only the kinds of image that were drawn, so those of a few images or of a perfect
+    score hardly vary. The interval also allows for a kind that chance has left out altogether.
+    For a top-1 of 1, that gives Clopper and Pearson's bound.
+    """
+    low, high = interval(values)
+    if low is None or high is None:
+        return None, None
+    score, known = float(values[0]), _TAIL ** (1 / images)  # the least share of the drawn kinds
+    return max(min(low, score * known), 0.0), min(max(high, 1 - (1 - score) * known), 1.0)
 
 
 def _columns(values: Tensor, chosen: Tensor) -> Tensor:

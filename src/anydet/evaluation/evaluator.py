@@ -1,14 +1,17 @@
 """Collecting a model's outputs batch by batch, and scoring them once."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from anydet.data.index import Index
-from anydet.evaluation.bootstrap import Resampled, draw_weights, interval
+from anydet.data.splits.kinship import Kinship
+from anydet.evaluation.bootstrap import Resampled, draw_weights, score_interval
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.related_images import related_groups
 from anydet.evaluation.thresholds import OperatingPoint
 
 
@@ -25,6 +28,12 @@ class Evaluator(ABC):
     def __init__(self, index: Index) -> None:
         self.index = index
         self.outputs: dict[int, Any] = {}
+        self.kinship = Kinship(index)  # a dataset's own also knows `data.group_by`
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """[N] a number that related images share."""
+        return related_groups(self.kinship)
 
     @abstractmethod
     def add(self, batch: Any, output: Any) -> None:
@@ -52,13 +61,12 @@ class Evaluator(ABC):
 
     def intervals(self) -> Scores:
         """The 95% interval of each main score, as NAME_low and NAME_high."""
-        weights, bounds = draw_weights(sorted(self.outputs), len(self.index)), Scores()
+        rows, bounds = sorted(self.outputs), Scores()
+        weights = draw_weights(rows, len(self.index), self.groups)
         for name in self.main_scores:
-            low, high = interval(self.resampled(name, weights).overall)
-            bounds |= {
-                f"{name}_low": low and max(low, 0.0),
-                f"{name}_high": high and min(high, 1.0),
-            }
+            values = self.resampled(name, weights).overall
+            low, high = score_interval(values, len(np.unique(self.groups[rows])))
+            bounds |= {f"{name}_low": low, f"{name}_high": high}
         return bounds
 
     @property

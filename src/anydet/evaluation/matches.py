@@ -27,7 +27,16 @@ class Matches(NamedTuple):
     hits: np.ndarray  # [T, D] bool
     ignored: np.ndarray  # [T, D] bool: it lies on a crowd or a difficult object
     items: np.ndarray  # [D] the object that it has found at an IoU of 0.5, or -1
+    boxes: np.ndarray  # [4, D] x, y, width, height
     objects: np.ndarray  # [O] their numbers in the index
+    images: np.ndarray  # [n] the rows that were scored
+
+    def of_images(self, chosen: np.ndarray, index: Index) -> "Matches":
+        """The part that lies in the `chosen` [N] images."""
+        *of_detections, objects, images = self
+        kept = chosen[self.rows]
+        of_images = objects[chosen[index.image_of_object[objects]]], images[chosen[images]]
+        return Matches._make([*(field[..., kept] for field in of_detections), *of_images])
 
 
 def _joined(lists: Iterable[list[Any]], dtype: type) -> np.ndarray:
@@ -39,6 +48,7 @@ def match(
     index: Index, rows: Iterable[int], results: list[Result], kind: str, limit: int
 ) -> Matches:
     """Match `results` as the scorer does for its AP over all sizes. `kind` is bbox or segm."""
+    rows = sorted(rows)
     numbers = np.flatnonzero([kind == "bbox" or "segmentation" in each for each in results])
     images, labels, scores = (
         np.array([each[key] for each in results], dtype)[numbers]
@@ -69,5 +79,7 @@ def match(
     items = np.where(hits[0], found[0] - 1, -1)
     objects = _joined((cell["gtIds"] for cell in cells), int) - 1
     counted = ~_joined((cell["gtIgnore"] for cell in cells), bool)
-    fields = numbers, images, labels, scores, hits, ignored, items
-    return Matches._make([*(field[..., order] for field in fields), objects[counted]])
+    boxes = np.array([each["bbox"] for each in results], float).reshape(-1, 4)[numbers].T
+    fields = numbers, images, labels, scores, hits, ignored, items, boxes
+    in_order = (field[..., order] for field in fields)
+    return Matches._make([*in_order, objects[counted], np.array(rows, int)])

@@ -11,7 +11,7 @@ from anydet.data.dataset import Dataset
 from anydet.data.splits.record import SplitRecord, identities
 from anydet.display import Display
 from anydet.errors import UserError, first_few, first_line
-from anydet.evaluation.comparison import Difference, paired_difference
+from anydet.evaluation.comparison import FEWEST_IMAGES, Difference, paired_difference
 from anydet.evaluation.evaluator import Evaluator
 from anydet.reports.files import write_csv
 from anydet.results import Result
@@ -111,10 +111,18 @@ def _show(
     )
     largest = sorted(classes.items(), key=lambda pair: -abs(pair[1].difference))[:_SHOWN_CLASSES]
     for name, each in [("all classes", overall), *(largest if len(classes) > 1 else ())]:
-        scores, bounds = (f"{x:.3f}" for x in each[:2]), f"{each.low:+.3f} to {each.high:+.3f}"
-        table.add_row(name, *scores, f"{each.difference:+.3f}", bounds, each.verdict)
+        outcome = "", f"too few images: {each.unrelated_images} of {FEWEST_IMAGES}"
+        if each.low is not None:
+            outcome = f"{each.low:+.3f} to {each.high:+.3f}", each.verdict
+        table.add_row(name, *(f"{x:.3f}" for x in each[:2]), f"{each.difference:+.3f}", *outcome)
     display.say()
     display.say(table)
+    if overall.low is None:
+        display.say(
+            f"\nNo verdict: it needs at least {FEWEST_IMAGES} labelled images that are not copies "
+            f"of each other, and has {overall.unrelated_images}. Give more with data.root.\n"
+        )
+        return
     display.say(f"\n{_VERDICTS[overall.verdict]}")
     display.say("The interval is over images. Another seed can change a model by as much again.\n")
 

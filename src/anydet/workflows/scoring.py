@@ -46,8 +46,8 @@ def load_split(
     data: DataSettings, task: Task, split: str, earlier: EarlierRun | None, with_images: bool = True
 ) -> Dataset:
     """One split alone. The training split comes without the images that were held out from it."""
-    splits = ("train", "val") if split == "train" else (split,)
-    dataset = load_dataset(data, task, splits, with_images, earlier=earlier)
+    extra = ("val",) if split == "train" else ()
+    dataset = load_dataset(data, task, (split,), with_images, extra, earlier)
     dataset.keep_only(split)
     return dataset
 
@@ -82,6 +82,7 @@ def run_engine(engine: Engine, dataset: Dataset, split: str, display: Display) -
     own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
     labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)
     evaluator = own.task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
+    evaluator.kinship = dataset.kinship(split)
     module = RelabellingModule(labels, engine, evaluator, Ranks(), own.data, split)
     validate(
         module, Loaders(own.data, own.task, engine.full_batches), cpu, TrainerSettings(), display
@@ -106,9 +107,9 @@ def show_scores(
         title = f"{split} (partial: {scored:,} of {count:,} images)"
     scores = {name.removeprefix(f"{split}/"): value for name, value in scores.items()}
     apart = [f"{name}_{end}" for name in evaluator.main_scores for end in ("low", "high")]
-    display.scores(
-        {k: v for k, v in scores.items() if k not in (*apart, "precision", "recall")}, title
-    )
+    shown = {k: v for k, v in scores.items() if k not in (*apart, "precision", "recall")}
+    names = evaluator.index.classes.names
+    display.scores(shown, title, dict(zip(metric_safe(names), names, strict=True)))
     for name in evaluator.main_scores:
         if (low := scores.get(f"{name}_low")) is not None:
             bounds = f"{low:.3f} to {scores[f'{name}_high']:.3f}"
