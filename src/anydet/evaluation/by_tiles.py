@@ -1,6 +1,7 @@
 """Running a detector over images tile by tile."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,7 @@ class TiledDetector:
         predict_tiles: the model, from a batch on the host to its detections on the host
         limit: the most detections of a whole image
         full_batches: fill the last batch with repeats, for a device that compiles per shape
+        keep_from: the score from which detections are kept even past the limit
     """
 
     predict_tiles: Callable[[DetectionBatch], Any]
@@ -52,6 +54,7 @@ class TiledDetector:
     batch_size: int
     limit: int
     full_batches: bool = False
+    keep_from: float = math.inf
 
     def predict(self, batch: WholeImages) -> Detections:
         """The detections of each image, in the pixels of `batch.sizes`."""
@@ -65,24 +68,43 @@ class TiledDetector:
 
     def in_image(self, image: Image.Image, size: Size) -> Detections:
         """One image's detections [D], best first, in the pixels of an image of `size`."""
+        tiles = tiles_of(size, self.rules)
+        return self.joined(tiles, self.in_tiles(image, size, tiles), size)
+
+    def in_tiles(
+        self, image: Image.Image, size: Size, tiles: Sequence[Tile]
+    ) -> Iterator[Detections]:
+        """Yield what the model finds in each tile, in the tile's pixels and with its padding."""
         assert self.rules.canvas
-        tiles, seen = tiles_of(size, self.rules), list[Sightings]()
-        windows = torch.tensor([tile.window for tile in tiles], dtype=torch.float32)
-        interiors = torch.tensor([_interior(tile, size) for tile in tiles], dtype=torch.float32)
         for start in range(0, len(tiles), self.batch_size):
-            some = tiles[start : start + self.batch_size]
+            some = list(tiles[start : start + self.batch_size])
             filler = some[:1] * (self.batch_size - len(some) if self.full_batches else 0)
             output = self.predict_tiles(tile_batch(image, size, some + filler, self.rules.canvas))
-            for n, tile in enumerate(some, start):
-                found = output.of_image(n - start).without_padding()
-                seen.append(self._sightings(found, tile, n, interiors[n]))
-            pooled = Sightings(*map(torch.cat, zip(*seen, strict=True)))
-            best = pooled.scores.argsort(descending=True, stable=True)
-            seen = [pooled.at(best[: _SIGHTINGS_PER_OBJECT * self.limit])]
+            yield from map(output.of_image, range(len(some)))
+
+    def joined(self, tiles: Sequence[Tile], found: Iterable[Detections], size: Size) -> Detections:
+        """The detections [D] of an image of `size`, from what was `found` in each of its tiles."""
+        windows = torch.tensor([tile.window for tile in tiles], dtype=torch.float32)
+        interiors = torch.tensor([_interior(tile, size) for tile in tiles], dtype=torch.float32)
+        seen, held, room = list[Sightings](), 0, 2 * _SIGHTINGS_PER_OBJECT * self.limit
+        for n, (tile, each) in enumerate(zip(tiles, found, strict=True)):
+            seen.append(self._sightings(each.without_padding(), tile, n, interiors[n]))
+            held += len(seen[-1].scores)
+            if held > room:  # only once they have doubled, so that the time stays linear
+                seen = [self._best(seen)]
+                held = len(seen[0].scores)
+                room = 2 * held
         overview = torch.tensor([tile.is_overview for tile in tiles])
         with without_autocast(windows.device):  # bf16 would move a box by whole pixels
-            joined = join(seen[0], windows, interiors, overview)
-        return joined.map(lambda field: field[: self.limit])
+            joined = join(self._best(seen), windows, interiors, overview)
+        count = max(self.limit, int((joined.scores >= self.keep_from).sum()))
+        return joined.map(lambda field: field[:count])
+
+    def _best(self, seen: list[Sightings]) -> Sightings:
+        pooled = Sightings(*map(torch.cat, zip(*seen, strict=True)))
+        needed = int((pooled.scores >= self.keep_from / 2).sum())  # joining averages the scores
+        best = pooled.scores.argsort(descending=True, stable=True)
+        return pooled.at(best[: max(_SIGHTINGS_PER_OBJECT * self.limit, needed)])
 
     def _sightings(self, found: Detections, tile: Tile, number: int, interior: Tensor) -> Sightings:
         window, sides = torch.tensor(tile.window), torch.tensor(tile.size[::-1])
@@ -92,7 +114,7 @@ class TiledDetector:
         cut = ((boxes[:, :2] < interior[:2]) | (boxes[:, 2:] > interior[2:])).any(1)
         masks, numbers = _masks_in_boxes(found, tile.size), torch.full_like(found.labels, number)
         lengths = (boxes[:, 2:] - boxes[:, :2]) * self.rules.tile_scale
-        wanted = lengths.amin(1) > 0
+        wanted = (lengths.amin(1) > 0) & boxes.isfinite().all(1)
         if tile.is_overview:  # what is shorter than the overlap lies whole in some tile
             wanted &= lengths.amax(1) > (self.rules.tile or 0) * self.rules.tile_overlap
         return Sightings(boxes, found.scores, found.labels, masks, numbers, cut).at(wanted)

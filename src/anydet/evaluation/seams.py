@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from anydet.evaluation.box_grid import BoxGrid
 from anydet.ops.boxes import box_area
 from anydet.structures import Detections
 
@@ -57,14 +58,20 @@ def _holds(outer: Tensor, box: Tensor) -> Tensor:
     return ((outer[..., :2] <= box[:2]) & (box[2:] <= outer[..., 2:])).all(-1)
 
 
+def _grid(boxes: Tensor, windows: Tensor) -> BoxGrid:
+    """`boxes` [N, 4] in cells of half a tile."""
+    return BoxGrid(boxes, float((windows[:, 2:] - windows[:, :2]).amax(1).min()) / 2)
+
+
 def _links(seen: Sightings, windows: Tensor) -> list[tuple[int, int]]:
     """The pairs from different tiles that may be one object, the most convincing first."""
     links: list[tuple[float, int, int]] = []
+    grid = _grid(seen.boxes, windows)
     for tile in seen.tiles.unique().tolist():
-        own = (seen.tiles == tile).nonzero()[:, 0]
-        shown = _overlap(seen.boxes, windows[tile])
-        others = ((seen.tiles > tile) & (box_area(shown) > 0)).nonzero()[:, 0]
-        first, second = _overlap(seen.boxes[own, None], windows[seen.tiles[others]]), shown[others]
+        near = grid.near(windows[tile])
+        own, others = near[seen.tiles[near] == tile], near[seen.tiles[near] > tile]
+        first = _overlap(seen.boxes[own, None], windows[seen.tiles[others]])
+        second = _overlap(seen.boxes[others], windows[tile])
         common = box_area(_overlap(first, second))
         iou = common / (box_area(first) + box_area(second) - common)
         alike = (iou > _SAME_OBJECT) & (seen.labels[own, None] == seen.labels[others])
@@ -126,12 +133,14 @@ def join(seen: Sightings, windows: Tensor, interiors: Tensor, overview: Tensor) 
             fragments.append(n)
     # What still ends at a seam goes, if another tile shows its place whole and has not confirmed
     # it, or if it is a corner of a larger object.
-    areas = box_area(boxes)
+    areas, objects, tiles = box_area(boxes), _grid(boxes, windows), _grid(windows, windows)
     for n in fragments:
-        covering = box_area(_overlap(boxes, boxes[n])) > _COVERED * areas[n]
-        covering &= kept & (seen.labels == seen.labels[n]) & (areas > areas[n])
-        covering &= (scores > scores[n] / 2) & (seen.tiles != seen.tiles[n])
-        kept[n] = not (covering.any() or _holds(interiors[~overview], boxes[n]).any())
+        near, around = objects.near(boxes[n]), tiles.near(boxes[n])
+        covering = box_area(_overlap(boxes[near], boxes[n])) > _COVERED * areas[n]
+        covering &= kept[near] & (seen.labels[near] == seen.labels[n]) & (areas[near] > areas[n])
+        covering &= (scores[near] > scores[n] / 2) & (seen.tiles[near] != seen.tiles[n])
+        shown_whole = _holds(interiors[around], boxes[n]) & ~overview[around]
+        kept[n] = not (covering.any() or shown_whole.any())
     found = Detections(boxes, scores, seen.labels, kept, masks if masks.shape[-1] else None)
     order = scores.argsort(descending=True, stable=True)
     return found.map(lambda field: field[order]).without_padding()
