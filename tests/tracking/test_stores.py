@@ -84,10 +84,10 @@ def test_steps_do_not_wait_for_a_store_that_hangs(cli, monkeypatch):
     """The store answers only once the last step has begun, which a waiting run never reaches."""
     free, catch_up, hung = threading.Event(), Sender.catch_up, threading.Event()
 
-    def hanging(self):
+    def hanging(self, *arguments):
         hung.set()
         assert free.wait(120)
-        catch_up(self)
+        catch_up(self, *arguments)
 
     def hang():
         monkeypatch.setattr(Sender, "catch_up", hanging)
@@ -105,7 +105,8 @@ def test_what_a_run_could_not_send_goes_with_the_next_command(cli, monkeypatch, 
             patch, {5: lambda: patch.setattr(MlflowClient, "log_batch", lambda *_, **__: 1 / 0)}
         )
         run = cli.train("classifier", KEYS)
-    assert "The next command" in caplog.text and cli.tracked(run).info.status == "RUNNING"
+    assert "The next command" in caplog.text and cli.tracked(run).info.status == "FINISHED"
+    assert len(cli.history(run, "train/loss")) < 12
     cli.evaluate(run)
     assert_whole(cli, run)
 
@@ -115,7 +116,7 @@ def test_artifacts_that_cannot_be_stored_hold_up_nothing_and_follow_later(cli, c
     cli.client.create_experiment("unwritable", (obstacle / "root").as_uri())
     run = cli.train("classifier", KEYS, "tracking.experiment=unwritable")
     assert cli.tracked(run).info.status == "FINISHED" and len(cli.history(run, "train/loss")) == 12
-    assert "could not store config.yaml" in caplog.text and "out of reach" not in caplog.text
+    assert "MLflow lacks config.yaml" in caplog.text and "out of reach" not in caplog.text
     obstacle.unlink()
     cli.evaluate(run)
     assert_whole(cli, run)

@@ -9,6 +9,7 @@ from anydet.redaction import without_credentials
 from anydet.storage.atomic import write_text
 from anydet.storage.cache import cache_root, short_hash
 from anydet.tracking.journal import Journal
+from anydet.tracking.sender import Sender
 
 
 def _folder(uri: str) -> Path:
@@ -28,22 +29,19 @@ def forget(journal: Journal, uri: str) -> None:
         (_folder(uri) / f"{short_hash(journal.output_folder)}.json").unlink()
 
 
-def send_backlog(uri: str, artifacts: bool) -> None:
-    """Send what earlier runs could not, with or without their artifacts.
+def send_backlog(uri: str) -> None:
+    """Send what earlier runs could not.
 
     A journal that is locked belongs to a run that is alive, and sends it itself.
     """
-    from anydet.tracking.sender import Sender
-
     for path in sorted(_folder(uri).glob("*.json")):
         with suppress(Exception):  # another run's trouble must not stop this one
             entry = json.loads(path.read_text(encoding="utf-8"))
             if (journal := Journal(Path(entry["folder"]))).exists():
                 with journal.lock.acquire(timeout=0):
                     (sender := Sender(journal, uri, entry["start"])).catch_up()
-                    if artifacts:
-                        sender.uploader.catch_up()
-                    if artifacts and not sender.uploader.failed:
+                    sender.uploader.catch_up()
+                    if not (sender.has_values_left() or sender.uploader.failed):
                         forget(journal, uri)
             else:
                 forget(journal, uri)

@@ -5,6 +5,7 @@ Everything is written here first and sent from here, so neither an outage nor a 
 
 import json
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,11 +45,13 @@ class Journal:
     Attributes:
         unwritten: the events that a full disk has refused
         lock: held by the process that sends this journal
+        closed: whether its run has given up on sending, which a thread may still be busy with
     """
 
     def __init__(self, output_folder: Path) -> None:
         self.output_folder = output_folder
         self.unwritten: list[Event] = []
+        self.closed = False
         self._events = output_folder / JOURNAL_FOLDER / "events.jsonl"
         self._writing = threading.Lock()
         self.lock = FileLock(self._events.with_name("sender.lock"), thread_local=False)
@@ -57,15 +60,14 @@ class Journal:
         """Whether any event has been written."""
         return self._events.is_file()
 
-    def append(self, event: Event) -> bool:
-        """Write an event, from any thread. Return whether the disk has taken it."""
+    def append(self, event: Event) -> None:
+        """Write an event, from any thread."""
         try:
             # The break comes first too, in case a kill or a full disk cut the last line short.
             with self._writing, self._events.open("ab") as file:
                 file.write(f"\n{json.dumps(event)}\n".encode())
         except OSError:  # a full disk is for the next checkpoint to report
-            return False
-        return True
+            self.unwritten.append(event)
 
     def read(self, offset: int, limit: int = 200) -> list[tuple[Event, int]]:
         """Return the next events, each with the offset after it."""
@@ -76,6 +78,12 @@ class Journal:
                 with suppress(ValueError):
                     events.append((json.loads(line), file.tell()))
         return events
+
+    def events(self, offset: int) -> Iterator[tuple[Event, int]]:
+        """All events from `offset` on, each with the offset after it."""
+        while events := self.read(offset):
+            yield from events
+            offset = events[-1][1]
 
     def cursor(self, name: str = "cursor") -> Cursor:
         """The stored progress of one of the journal's readers."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,23 +10,24 @@ from typing import Any
 from anydet.nested import flatten
 from anydet.redaction import without_credentials
 from anydet.storage.outputs import JOURNAL_FOLDER
-from anydet.tracking.delivery import deliver_unwritten, finish_delivery, start_delivery
+from anydet.tracking.delivery import Delivery
 from anydet.tracking.journal import Journal
-from anydet.tracking.process import call_with_mlflow
+from anydet.tracking.keys import with_safe_keys
+from anydet.tracking.links import where_to_look
+from anydet.tracking.sender import Status
 from anydet.tracking.settings import TrackingSettings, resolve_uri
 from anydet.tracking.tracker import Tracker
-
-
-def _name(key: str) -> str:
-    """What MLflow takes on every system."""
-    return re.sub(r"[^\w ./-]", "_", key)
 
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     def text(value: Any) -> str:
         return without_credentials(str(value)).encode("utf-8", "replace").decode()[:5000]
 
-    return {_name(key): text(value) for key, value in flatten(values)}
+    return with_safe_keys({key: text(value) for key, value in flatten(values)})
+
+
+def _numbers(values: Mapping[str, float | None]) -> dict[str, float]:
+    return with_safe_keys({key: float(value) for key, value in values.items() if value is not None})
 
 
 def _now() -> int:
@@ -38,6 +38,13 @@ def _digest_of(file: Path) -> str:
     """A hash of a model's file. OpenVINO keeps its weights in a second one."""
     with (file.with_suffix(".bin") if file.suffix == ".xml" else file).open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()[:32]
+
+
+def _status_after(error: BaseException | None) -> str:
+    # Optuna stops a trial with an exception of this name.
+    if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "TrialPruned":
+        return "KILLED"
+    return "FAILED" if error else "FINISHED"
 
 
 class TrackedRun(Tracker):
@@ -68,22 +75,37 @@ class TrackedRun(Tracker):
         }
         self._datasets: dict[str, tuple[str, str]] = {}  # the name and the digest of each split
         (folder / JOURNAL_FOLDER).mkdir(parents=True, exist_ok=True)
+        self._delivery = Delivery(self._journal, self.uri, self._start)
         self._journal.lock.acquire()
         try:
             self._append(start=_now())
-            self._run_id = call_with_mlflow(start_delivery, folder, self.uri, self._start, patient)
-        except BaseException:
-            self._journal.lock.release()
+            self._delivery.begin(patient)
+        except BaseException as error:
+            try:
+                if self._delivery.sender:  # the store has the run by now
+                    self._delivery.stop(self._end(_status_after(error)))
+            finally:
+                self._journal.lock.release()
             raise
 
     @property
     def run_id(self) -> str | None:
         """None while a patient run has yet to reach its store."""
-        return self._run_id or self._journal.cursor().run_id
+        sender = self._delivery.sender
+        return sender.run_id if sender else self._journal.cursor().run_id
+
+    @property
+    def summary(self) -> dict[str, str]:
+        sender = self._delivery.sender
+        return where_to_look(self.uri, sender.link if sender else None)
 
     def _append(self, **event: Any) -> None:
-        if not self._journal.append(event):
-            call_with_mlflow(deliver_unwritten, self._journal.output_folder, event)
+        self._journal.append(event)
+
+    def _end(self, name: str) -> Status:
+        status = name, _now()
+        self._append(status=status)
+        return status
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         self._append(params=_texts(params))
@@ -93,8 +115,7 @@ class TrackedRun(Tracker):
         self._append(tags=_texts(tags))
 
     def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
-        values = {_name(name): float(value) for name, value in metrics.items() if value is not None}
-        self._append(metrics={"values": values, "step": step or 0, "time": _now()})
+        self._append(metrics={"values": _numbers(metrics), "step": step or 0, "time": _now()})
 
     def log_artifact(self, path: Path) -> None:
         self._append(artifact=self._inside(path))
@@ -127,7 +148,7 @@ class TrackedRun(Tracker):
         model = {
             **_texts({"name": f"{self._start['name']}-{file.name}", "file": file.absolute()}),
             "digest": _digest_of(file),
-            "scores": {_name(name): value for name, value in scores.items() if value is not None},
+            "scores": _numbers(scores),
             "step": step,
             "time": _now(),
             "trained_in": trained_in,
@@ -138,21 +159,13 @@ class TrackedRun(Tracker):
 
     def close(self, status: str | None) -> None:
         """Wait for the store to take everything, unless it is down. None leaves the run open."""
-        if status:
-            self._append(status=[status, _now()])
         try:
-            folder = self._journal.output_folder
-            self._run_id = call_with_mlflow(finish_delivery, folder, self.uri, self._start)
+            self._delivery.finish(self._end(status) if status else None)
         finally:
             self._journal.lock.release()
 
     def __exit__(self, *exception: Any) -> None:
         error = exception[1]
-        # Optuna stops a trial with an exception of this name.
-        if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "TrialPruned":
-            self.close("KILLED")
-        elif error:
+        if (status := _status_after(error)) == "FAILED":
             self.log_tags({"error": str(error) or repr(error)})
-            self.close("FAILED")
-        else:
-            self.close("FINISHED")
+        self.close(status)

@@ -1,7 +1,6 @@
 """Where a run is tracked, and naming that place without its credentials."""
 
 import os
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -25,7 +24,7 @@ class TrackingSettings(Settings):
     def experiment_name(self) -> str:
         """The experiment to log to. On Databricks it is a path in the workspace."""
         name = self.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "anydet"
-        on_databricks = resolve_uri(self.uri).startswith("databricks")
+        on_databricks = is_databricks(resolve_uri(self.uri))
         return f"/Shared/{name}" if on_databricks and not name.startswith("/") else name
 
 
@@ -56,10 +55,11 @@ def resolve_uri(uri: str | None) -> str:
     return uri
 
 
-def how_to_open(uri: str) -> str:
-    """The address or the command that shows a store's runs."""
-    uri = without_credentials(uri)
-    if uri.startswith(("http://", "https://")):
-        return uri
-    quoted = f'"{uri}"' if os.name == "nt" else shlex.quote(uri)
-    return f"mlflow ui --backend-store-uri {quoted}"
+def is_databricks(uri: str) -> bool:
+    """Whether a resolved address names a Databricks workspace."""
+    return uri.startswith("databricks")
+
+
+def is_server(uri: str) -> bool:
+    """Whether the store is reached over HTTP."""
+    return uri.startswith(("http://", "https://")) or is_databricks(uri)

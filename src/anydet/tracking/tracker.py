@@ -5,10 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from anydet.process_state import collector_paused
-from anydet.tracking.delivery import check_experiment
-from anydet.tracking.process import call_with_mlflow
 from anydet.tracking.provenance import in_sweep, provenance
-from anydet.tracking.settings import TrackingSettings, how_to_open, resolve_uri
+from anydet.tracking.settings import TrackingSettings, resolve_uri
 
 
 class Tracker:
@@ -23,8 +21,8 @@ class Tracker:
 
     @property
     def summary(self) -> dict[str, str]:
-        """The line that tells a user where to look."""
-        return {"MLflow": how_to_open(self.uri)} if self.uri else {}
+        """The lines that tell a user where to look."""
+        return {}
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """Record a nested config."""
@@ -73,7 +71,9 @@ def check_store(settings: TrackingSettings) -> None:
     """Refuse a store that cannot be used. A sweep has done so, and its trials sit out an outage."""
     if settings.enabled and not in_sweep():
         with collector_paused():  # MLflow imports most of itself as the store opens
-            call_with_mlflow(check_experiment, resolve_uri(settings.uri), settings.experiment_name)
+            from anydet.tracking.store import open_experiment
+
+            open_experiment(resolve_uri(settings.uri), settings.experiment_name)
 
 
 def start_tracking(
@@ -87,7 +87,7 @@ def start_tracking(
     """The tracker of an output folder. The last two arguments are those of `TrackedRun`."""
     if not settings.enabled:
         return Tracker()
-    from anydet.tracking.run import TrackedRun
+    with collector_paused():
+        from anydet.tracking.run import TrackedRun
 
-    all_tags = {**call_with_mlflow(provenance, command), **tags}
-    return TrackedRun(settings, folder, all_tags, run_id, patient)
+    return TrackedRun(settings, folder, {**provenance(command), **tags}, run_id, patient)

@@ -19,6 +19,11 @@ from anydet.tracking.logged_models import send_model
 _KINDS = {"artifact", "picture", "table", "model"}
 
 
+def _file_of(event: Event) -> str:
+    ((kind, content),) = event.items()
+    return content if kind == "artifact" else f"the {kind} {content.get('file', content['name'])}"
+
+
 class Uploader:
     """Uploads the files that a journal names. One that fails does not hold up the others.
 
@@ -58,11 +63,9 @@ class Uploader:
             send_model(client, run_id, folder, content)
 
     def _upload(self, event: Event) -> None:
-        ((kind, content),) = event.items()
-        name = content if kind == "artifact" else content.get("file", content["name"])
-        key = name if kind == "artifact" else f"the {kind} {name}"
+        key = _file_of(event)
         try:
-            self._send(kind, content)
+            self._send(*next(iter(event.items())))
         except Exception as error:  # each kind of artifact store has errors of its own
             self.failed[key], self._again[key] = without_credentials(first_line(error)), event
         else:
@@ -71,12 +74,24 @@ class Uploader:
     def catch_up(self, retry: bool = False) -> None:
         """Upload what is new, and with `retry` what has failed."""
         for key in list(self.failed) if retry else ():
-            self._upload(self._again[key])
-        while events := self._journal.read(self._offset):
-            for event, _ in events:
-                if event.keys() & _KINDS:
-                    self._upload(event)
-            self._offset = events[-1][1]
-        moved = (self._cursor.run_id, self._cursor.offset) != (self._run_id, self._offset)
-        if moved and not self.failed:
-            self._cursor.move(self._run_id, self._offset)
+            if not self._journal.closed:
+                self._upload(self._again[key])
+        for event, offset in self._journal.events(self._offset):
+            if self._journal.closed:
+                return
+            if event.keys() & _KINDS:
+                self._upload(event)
+                self._record_progress(offset)
+            self._offset = offset
+        self._record_progress(self._offset)
+
+    def _record_progress(self, offset: int) -> None:
+        moved = (self._cursor.run_id, self._cursor.offset) != (self._run_id, offset)
+        if moved and not (self.failed or self._journal.closed):
+            self._cursor.move(self._run_id, offset)
+
+    def files_left(self) -> list[str]:
+        """Those that have failed, and those that have yet to be tried."""
+        waiting = (event for event, _ in self._journal.events(self._offset))
+        names = [*self.failed, *(_file_of(event) for event in waiting if event.keys() & _KINDS)]
+        return list(dict.fromkeys(names))

@@ -5,16 +5,13 @@ import importlib.util
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from anydet.process_state import collector_paused
-from anydet.tracking.process import mlflow_process
-from anydet.tracking.provenance import in_sweep
-from anydet.tracking.settings import database_of, resolve_uri
 
 _MODULES = {"doctor": "doctor.examine", "export": "export.command"}  # where the names differ
 
@@ -94,22 +91,3 @@ def import_workflow(command: str, config: dict[str, Any], owns_process: bool) ->
             module = import_module(name)
         gc.freeze()  # the libraries' objects then stay out of every later collection
     return module
-
-
-def mlflow_imported_meanwhile(
-    config: dict[str, Any], owns_process: bool
-) -> AbstractContextManager[None]:
-    """Give MLflow a process of its own, where that saves time and changes nothing.
-
-    The modules in `imports` may add to MLflow, and a sweep has other work for the cores. With
-    several devices, the first rank is a new process.
-    """
-    tracking, trainer = config.get("tracking"), config.get("trainer", {})
-    if not (isinstance(tracking, dict) and isinstance(trainer, dict)):
-        return nullcontext()
-    one_device = trainer.get("devices", 1) == trainer.get("num_nodes", 1) == 1
-    pays = owns_process and one_device and not in_sweep() and "mlflow" not in sys.modules
-    if not (pays and tracking.get("enabled", True)) or config.get("imports"):
-        return nullcontext()
-    uri = resolve_uri(str(tracking.get("uri") or ""))
-    return mlflow_process(with_database=database_of(uri) is not None)

@@ -15,8 +15,7 @@ from anydet.errors import UserError
 from anydet.process_state import process_state_restored, quiet_libraries
 from anydet.registry import Registered, import_modules, register_again
 from anydet.storage.outputs import claimed_folder, full_disk_reported
-from anydet.tracking.process import end_mlflow_process
-from anydet.workflows.importing import import_workflow, mlflow_imported_meanwhile
+from anydet.workflows.importing import import_workflow
 
 
 @dataclass
@@ -47,10 +46,7 @@ class Invocation:
         register_again(self.registered)
         import_modules(self.config.get("imports") or ())
         quiet_libraries()
-        if rank == 0:
-            return self
-        end_mlflow_process()  # only the first rank tracks
-        return replace(self, display=Display(shown=False))
+        return self if rank == 0 else replace(self, display=Display(shown=False))
 
     @contextmanager
     def recorded_in(self, folder: Path, config: dict[str, Any], log: str = "") -> Iterator[Path]:
@@ -137,7 +133,6 @@ def run_workflow(
         if config.get("resume"):
             changes = invocation.overrides if changes is None else changes
             config, notes = resumed_config(config, changes, lambda each: composer.compose(each)[0])
-        with mlflow_imported_meanwhile(config, invocation.owns_process):
-            module = import_workflow(command, config, invocation.owns_process)
-            settled = replace(invocation, config=config, notes=invocation.notes + notes)
-            return getattr(module, command)(settled.on_rank(0), **objects)
+        module = import_workflow(command, config, invocation.owns_process)
+        settled = replace(invocation, config=config, notes=invocation.notes + notes)
+        return getattr(module, command)(settled.on_rank(0), **objects)
