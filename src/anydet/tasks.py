@@ -27,7 +27,7 @@ from anydet.evaluation.coco_results import at_original_size
 from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
-from anydet.evaluation.suspects import Suspect, suspect_classes, suspect_objects
+from anydet.evaluation.suspects import Suspects, suspect_classes, suspect_objects
 from anydet.reports import classification, detection
 from anydet.reports.drawing import sheet
 from anydet.reports.side_by_side import class_sheet
@@ -78,7 +78,7 @@ class Task(ABC):
         """A sheet of what two models have said about the same images."""
 
     @abstractmethod
-    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> list[Suspect]:
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> Suspects:
         """The labels that an evaluator's outputs put in doubt."""
 
     @abstractmethod
@@ -134,7 +134,7 @@ class Detection(Task):
     def draw_changes(self, first: Evaluator, second: Evaluator, rows: list[int]) -> Image.Image:
         return detection.draw_changes(first, second, rows)
 
-    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> list[Suspect]:
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> Suspects:
         return suspect_objects(index, outputs)
 
     def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
@@ -194,7 +194,7 @@ class Classification(Task):
         )
         return sheet(list(sides), 2)
 
-    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> list[Suspect]:
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> Suspects:
         return suspect_classes(index, outputs)
 
     def write_report(self, evaluator: ClassificationEvaluator, folder: Path) -> Scores:

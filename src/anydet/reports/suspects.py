@@ -57,16 +57,15 @@ def write_suspects(
     """Write the table, pictures of the first `drawn` suspects, and a sheet of the very first."""
     names, rows, nowhere = index.classes.names, [], [None] * 4
     pictures = [f"pictures/{n:04d}_{each.kind}.jpg" for n, each in enumerate(suspects[:drawn], 1)]
-    for n, (score, kind, row, item, label, seen) in enumerate(suspects):
+    for n, (score, likely, kind, row, item, label, seen) in enumerate(suspects):
         given = None if item is None else names[index.labels[item]]
         box = index.boxes[item].round(2).tolist() if item is not None and index.has_boxes else seen
         suggested = None if label is None else names[label], *(seen or nowhere)
         picture = pictures[n] if n < drawn else None
-        rows.append(
-            (file_names[row], kind, round(score, 4), *(box or nowhere), given, *suggested, picture)
-        )
+        place = file_names[row], kind, round(score, 4), *(box or nowhere)
+        rows.append((*place, given, *suggested, picture, "yes" if likely else "no"))
     suggestions = (f"suggested_{name}" for name in ("class", *_BOX))
-    header = "file_name", "kind", "score", *_BOX, "class", *suggestions, "picture"
+    header = "file_name", "kind", "score", *_BOX, "class", *suggestions, "picture", "likely"
     write_csv(folder / "suspects.csv", header, rows)
     first = []
     for rank, (suspect, name) in enumerate(zip(suspects, pictures, strict=False), 1):
