@@ -197,7 +197,6 @@ def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
     labels = put_on_classes(dataset, task, classes, limit)
-    model.roi_align = job.roi_align
     hardware.backend.seed(job.seed)  # for the few networks that draw at test time
     if job.ipex:
         ipex.optimize(hardware, model.to(hardware.device))
