@@ -14,4 +14,5 @@ checkpoint: null                # a checkpoint, an export, or the folder of eith
 split: train                    # or val, or test
 folds: null                     # train so many models, each without a part
 fold_steps: null                # by default as many as the checkpoint's run took
+trust_run: false                # let the run's config.yaml name code and downloads, for the folds
 max_pictures: 200               # of the first suspects

@@ -1,13 +1,15 @@
 """Out-of-fold predictions: each training image is predicted by a model that has not seen it."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from anydet.config.schema import TrainJob, parse_recipe_job
-from anydet.config.stored_run import read_config
+import anydet
+from anydet.config.schema import TrainJob
 from anydet.data.audit.findings import Findings
 from anydet.data.dataset import Dataset
 from anydet.data.splits.splitting import choose_held_out
@@ -15,27 +17,14 @@ from anydet.display import Display
 from anydet.errors import UserError
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
+from anydet.storage.atomic import replacing
+from anydet.storage.cache import short_hash
 from anydet.training.callbacks.monitor import LossMonitor
 from anydet.training.callbacks.progress import TrainingProgress
 from anydet.training.loops import TimelineLoop
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
-
-
-def recipe_of(model_file: Path, steps: int | None) -> TrainJob:
-    """The job that trained a checkpoint, for one device, and with one validation at its end."""
-    folder = model_file.absolute().parent.parent
-    if model_file.parent.name != "checkpoints" or not (folder / "config.yaml").is_file():
-        raise UserError(
-            f"folds trains as the run of {model_file} did, and needs its config.yaml. Give a "
-            "checkpoint that is still in its run's folder."
-        )
-    job = parse_recipe_job(TrainJob, read_config(folder) | {"resume": str(folder)})
-    once = {"val_check_interval": 2**31, "check_val_every_n_epoch": None, "limit_val_batches": None}
-    trainer = replace(job.trainer, devices=1, num_nodes=1, arguments={}, **once)  # type: ignore[arg-type]
-    if steps:
-        trainer = replace(trainer, max_steps=steps, max_epochs=None, earlier_lengths=())
-    return replace(job, trainer=trainer)
+from anydet.workflows.fold_recipes import cached_weights_only
 
 
 def split_into_folds(dataset: Dataset, count: int) -> list[np.ndarray]:
@@ -55,27 +44,65 @@ def split_into_folds(dataset: Dataset, count: int) -> list[np.ndarray]:
     return [*folds, left]
 
 
-def predict_out_of_fold(
-    job: TrainJob, dataset: Dataset, count: int, hardware: Hardware, display: Display
-) -> dict[int, Any]:
-    """Train a model for each fold, and return an evaluator's outputs for every training image."""
-    job, index = preparation.on_device(job, hardware), dataset.splits["train"]
-    outputs: dict[int, Any] = {}
-    job, ranks = replace(job, data=preparation.data_on_device(dataset, hardware)), Ranks()
-    for number, held in enumerate(split_into_folds(dataset, count), 1):
-        display.say(f"Fold {number} of {count}: training without {len(held):,} of the images")
+@dataclass(frozen=True)
+class Folds:
+    """The trainings of `review folds=`. Each one's predictions are kept in `store` as it ends."""
+
+    job: TrainJob
+    dataset: Dataset
+    parts: list[np.ndarray]  # the rows of each fold
+    trusted: bool
+    store: Path
+
+    def _file(self, held: np.ndarray) -> Path:
+        """Its name changes with whatever decides the predictions, apart from the device."""
+        recipe = asdict(replace(self.job, data=self.dataset.settings))
+        labels = self.dataset.splits["train"].fingerprint()
+        return self.store / short_hash(anydet.__version__, recipe, labels, held.tolist())
+
+    def _finished(self, held: np.ndarray) -> dict[int, Any] | None:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.msgpack.decode(self._file(held).read_bytes(), type=dict[int, Any])
+        return None
+
+    def _train(self, held: np.ndarray, hardware: Hardware, display: Display) -> dict[int, Any]:
+        """Train without the rows `held`, and return an evaluator's outputs for them."""
+        job, index, ranks = self.job, self.dataset.splits["train"], Ranks()
+        job = preparation.on_device(job, hardware)
+        job = replace(job, data=preparation.data_on_device(self.dataset, hardware))
         others = np.setdiff1d(np.arange(len(index)), held)
         splits = {"train": index.select_images(others), "val": index.select_images(held)}
-        fold = replace(dataset, splits=splits)
-        own, module, _ = preparation.build_module(job, fold, hardware, ranks)
-        losses = LossMonitor(module, splits["train"], own.trainer.log_every_n_steps)
+        fold = replace(self.dataset, splits=splits)
+        with cached_weights_only(self.trusted):
+            job, module, _ = preparation.build_module(job, fold, hardware, ranks)
+        losses = LossMonitor(module, splits["train"], job.trainer.log_every_n_steps)
         trainer = build_trainer(
-            hardware, own.trainer, [losses, TrainingProgress(display, losses, True)]
+            hardware, job.trainer, [losses, TrainingProgress(display, losses, True)]
         )
         trainer.fit_loop = TimelineLoop(trainer, module.recipe.timeline, 0, 0)
-        loaders = preparation.make_loaders(own.data, own.task, own.fixed_shapes, hardware, ranks)
-        batches = preparation.training_batches(own, fold, loaders, module.recipe.timeline, 0)
+        loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
+        batches = preparation.training_batches(job, fold, loaders, module.recipe.timeline, 0)
         with lightning_errors():
             trainer.fit(module, batches, loaders.evaluation(splits["val"]))
-        outputs |= {int(held[row]): output for row, output in module.evaluator.outputs.items()}
-    return outputs
+        return {int(held[row]): output for row, output in module.evaluator.outputs.items()}
+
+    def predict(self, hardware: Hardware, display: Display) -> dict[int, Any]:
+        """An evaluator's outputs for every training image, from the fold that has not seen it."""
+        outputs: dict[int, Any] = {}
+        for number, held in enumerate(self.parts, 1):
+            title = f"Fold {number} of {len(self.parts)}"
+            if own := self._finished(held):
+                display.say(f"{title}: finished earlier")
+            else:
+                display.say(f"{title}: training without {len(held):,} of the images")
+                own = self._train(held, hardware, display)
+                self.store.mkdir(parents=True, exist_ok=True)
+                with replacing(self._file(held)) as file:
+                    file.write(msgspec.msgpack.encode(own))
+            outputs |= own
+        return outputs
+
+    def forget(self) -> None:
+        """Remove the kept predictions, once they have served."""
+        for held in self.parts:
+            self._file(held).unlink(missing_ok=True)

@@ -1,24 +1,32 @@
 """`anydet review`: which labels are most likely wrong?"""
 
+import shutil
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from anydet.bounds import at_least, between, positive
+from anydet.display import Display
 from anydet.errors import UserError
+from anydet.evaluation.suspects import Suspects
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import HardwareRequest
 from anydet.reports.suspects import write_suspects
 from anydet.results import Result
 from anydet.settings import parse_settings
-from anydet.storage.outputs import check_output_dir, write_json
-from anydet.workflows.folds import predict_out_of_fold, recipe_of
+from anydet.storage.cache import cache_root
+from anydet.storage.outputs import check_output_dir, lock_folder, write_json
+from anydet.workflows.fold_recipes import from_unseen_weights, recipe_of
+from anydet.workflows.folds import Folds, split_into_folds
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import load_split, put_on_classes, run_engine
 from anydet.workflows.stored_models import SplitJob, open_model
 
-_LIKELY = 0.5  # a suspect's score
+_FOLDS = ".folds"  # in the output folder of a review whose folds have yet to finish
 _MEMORISED = (
     "The model has trained on these labels, and may have learnt their errors. folds=3 trains three "
     "more models, and asks each about the images that it has not seen."
@@ -33,6 +41,7 @@ class ReviewJob(SplitJob):
     split: Literal["train", "val", "test"] = "train"  # or val, or test
     folds: int | None = between(2, 100, None)  # train so many models, each without a part
     fold_steps: int | None = positive(None)  # by default as many as the checkpoint's run took
+    trust_run: bool = False  # let the run's config.yaml name code and downloads, for the folds
     max_pictures: int = at_least(0, 200)  # of the first suspects
 
     def check(self) -> None:
@@ -45,44 +54,91 @@ class ReviewJob(SplitJob):
         if self.fold_steps and not self.folds:
             raise UserError("fold_steps is the length of each fold's training. Add folds=3.")
 
+    @property
+    def unfinished(self) -> Path | None:
+        """The output folder, if an earlier call was interrupted there among its folds."""
+        folder = Path(self.output_dir).expanduser().absolute() if self.output_dir else None
+        return folder if folder and self.folds and (folder / _FOLDS).is_dir() else None
+
+
+@contextmanager
+def _output_folder(job: ReviewJob, invocation: Invocation) -> Iterator[Path]:
+    """A new folder, or the `unfinished` one."""
+    if folder := job.unfinished:
+        with ExitStack() as held:
+            held.callback(lock_folder(folder).release)
+            yield held.enter_context(invocation.recorded_in(folder, invocation.config))
+    else:
+        with invocation.output_folder() as folder:
+            try:
+                if job.folds:
+                    (folder / _FOLDS).mkdir()
+                yield folder
+            except UserError:
+                with suppress(OSError):  # a folder without a finished fold need not stay
+                    (folder / _FOLDS).rmdir()
+                raise
+
+
+def _summarise(display: Display, suspects: Suspects, labels: int, folder: Path) -> None:
+    likely = Counter(each.kind for each in suspects if each.likely)
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in likely.most_common())
+    display.fields(
+        {
+            "Agreement": f"{suspects.reliability.agreement:.0%} of the labels",
+            "Suspects": f"{len(suspects):,}, beside {labels:,} labels",
+            "Likely": kinds or "none",
+            "Outputs": f"{folder}; start with suspects.jpg" if suspects else folder,
+        }
+    )
+    if weakness := suspects.reliability.weakness:
+        display.say(
+            f"\nThe model is too weak to call a label wrong: {weakness}. Its suspects may well be "
+            "its own mistakes. Train for longer, or on more images."
+        )
+
 
 def review(invocation: Invocation) -> Result:
     """Rank the labels of a split by how strongly a model disagrees with them."""
     job, display = parse_settings(ReviewJob, invocation.config), invocation.display
     model = open_model(job.checkpoint or "", job)
-    own, recipe = (
-        model.engine.description,
-        recipe_of(model.path, job.fold_steps) if job.folds else None,
-    )
-    check_output_dir(job.output_dir, model.data.places)
+    own = model.engine.description
+    recipe = recipe_of(model.path, job.trust_run) if job.folds else None
+    if not job.unfinished:
+        check_output_dir(job.output_dir, model.data.places)
     dataset = load_split(model.data, own.task, job.split, model.earlier)
 
-    with invocation.output_folder() as folder:
-        images = f"{len(dataset.splits[job.split]):,} {job.split}"
+    with _output_folder(job, invocation) as folder:
+        images, folds = f"{len(dataset.splits[job.split]):,} {job.split}", None
         display.fields({"Model": model.path, "Device": model.engine.device, "Images": images})
         display.notes([*invocation.notes, *dataset.notes()])
         if recipe and job.folds:
             put_on_classes(dataset, own.task, own.classes, own.max_detections)
-            work = partial(predict_out_of_fold, recipe, dataset, job.folds, display=display)
+            recipe, notes = from_unseen_weights(recipe, model.path, dataset, job.fold_steps)
+            display.notes(notes)
+            # Without output_dir, the same command gets another folder.
+            store = folder / _FOLDS if job.output_dir else cache_root() / "folds"
+            parts = split_into_folds(dataset, job.folds)
+            folds = Folds(recipe, dataset, parts, job.trust_run, store)
             request = HardwareRequest(
                 job.accelerator, job.precision, owns_process=invocation.owns_process
             )
-            outputs = launch(work, request)
+            outputs = launch(partial(folds.predict, display=display), request)
         else:
             display.notes([_MEMORISED] if job.split == "train" else [])
             outputs = run_engine(model.engine, dataset, job.split, display).evaluator.outputs
         index = dataset.splits[job.split]
         suspects = own.task.find_suspects(index, outputs)
         write_suspects(folder, index, suspects, dataset.kinship(job.split).paths, job.max_pictures)
-        likely = Counter(each.kind for each in suspects if each.score >= _LIKELY)
-        metrics = {"labels": len(index.labels), "suspects": len(suspects), "likely": likely.total()}
+        metrics = {
+            "labels": len(index.labels),
+            "suspects": len(suspects),
+            "likely": sum(each.likely for each in suspects),
+            "agreement": suspects.reliability.agreement,
+        }
         write_json(folder / "metrics.json", metrics)
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in likely.most_common()) or "none"
-        display.fields(
-            {
-                "Suspects": f"{len(suspects):,}, beside {len(index.labels):,} labels",
-                "Likely": f"{kinds}, with a score from {_LIKELY}",
-                "Outputs": f"{folder}; start with suspects.jpg" if suspects else folder,
-            }
-        )
+        if folds:
+            folds.forget()
+            shutil.rmtree(folder / _FOLDS)
+        _summarise(display, suspects, len(index.labels), folder)
     return Result(metrics=metrics, output_dir=folder)

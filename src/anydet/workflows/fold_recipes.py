@@ -1,0 +1,174 @@
+"""How the folds of `review` train: as a stored run did, from weights that are new to the images.
+
+The run's folder may come from anyone, so by itself it names no code and causes no download.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest.mock import patch
+
+import yaml
+from omegaconf.errors import OmegaConfBaseException
+
+from anydet.config.schema import RecipeJob, TrainJob, parse_recipe_job
+from anydet.config.stored_run import read_config
+from anydet.data.dataset import Dataset
+from anydet.data.splits.record import EarlierRun
+from anydet.errors import UserError, first_line
+from anydet.instantiation import TARGET
+from anydet.models.base import ModelSettings
+from anydet.training.timeline import TrainerSettings
+from anydet.weights.checkpoints import load_checkpoint
+from anydet.workflows.earlier_runs import run_of_weights
+
+_TRUST = "If you trust whoever made this run, add trust_run=true."
+_UNUSED = {"imports", "ddp", "output_dir"}
+_ONE_VALIDATION = {
+    "devices": 1,
+    "num_nodes": 1,
+    "val_check_interval": 2**31,
+    "check_val_every_n_epoch": None,
+    "limit_val_batches": None,
+}
+
+
+def _targets(value: Any, key: str = "") -> Iterator[str]:
+    """Each `_target_` among nested settings, as KEY=NAME."""
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    for name, item in value.items() if isinstance(value, Mapping) else ():
+        if name == TARGET and item:
+            yield f"{key}{name}={item}"
+        yield from _targets(item, f"{key}{name}.")
+
+
+def _stored_recipe(folder: Path) -> dict[str, Any]:
+    """The keys that decide a training step. Callbacks, loggers and the like are left behind."""
+    steps, own = ({each.name for each in fields(kind)} for kind in (RecipeJob, TrainerSettings))
+    try:
+        config = {k: v for k, v in read_config(folder).items() if k in steps - _UNUSED}
+        trainer = {k: v for k, v in config["trainer"].items() if k in own - {"arguments"}}
+        sections = {name: dict(config[name]) for name in ("model", "data")}
+    except (yaml.YAMLError, OmegaConfBaseException, KeyError, AttributeError, TypeError) as error:
+        raise UserError(
+            f"{folder / 'config.yaml'} cannot be read as a run's config: {first_line(error)}."
+        ) from error
+    return config | sections | {"trainer": trainer | _ONE_VALIDATION}
+
+
+def _with_length(job: TrainJob, steps: int) -> TrainJob:
+    trainer = replace(job.trainer, max_steps=steps, max_epochs=None, earlier_lengths=())
+    return replace(job, trainer=trainer)
+
+
+def recipe_of(model_file: Path, trusted: bool) -> TrainJob:
+    """The job that trained a checkpoint, for one device, and with one validation at its end."""
+    folder = model_file.absolute().parent.parent
+    if model_file.parent.name != "checkpoints" or not (folder / "config.yaml").is_file():
+        raise UserError(
+            f"folds trains as the run of {model_file} did, and needs its config.yaml. Give a "
+            "checkpoint that is still in its run's folder."
+        )
+    config = _stored_recipe(folder)
+    if not trusted and (targets := list(_targets(config))):
+        raise UserError(
+            f"{folder / 'config.yaml'} names code that the folds would run: "
+            f"{', '.join(targets)}.\n{_TRUST}"
+        )
+    with cached_weights_only(trusted):
+        return parse_recipe_job(TrainJob, config | {"resume": str(folder)})
+
+
+def _may_have_seen(earlier: EarlierRun, dataset: Dataset) -> bool:
+    on_drawn_images = earlier.data.format == "synthetic"  # which are in no record
+    if dataset.format == "synthetic":
+        return on_drawn_images
+    if not earlier.record:  # the first release stored none
+        return not on_drawn_images
+    return bool(earlier.record.has_seen(dataset.kinship("train")).any())
+
+
+def _start_of(model: ModelSettings) -> str | None:
+    return model.weights or (model.timm_backbone.weights if model.timm_backbone else None)
+
+
+def _started_like(model: ModelSettings, earlier: ModelSettings) -> ModelSettings:
+    """`model` with the starting weights of the `earlier` one, which it had started from."""
+    backbone = earlier.timm_backbone
+    own = {key: getattr(backbone, key) for key in ("pretrained", "norm") if backbone}
+    if model.weights:
+        own["weights"] = backbone.weights if backbone else None
+        return replace(model, weights=earlier.weights).with_backbone(**own)
+    start = _start_of(earlier)  # only a backbone is taken, which published detectors do not offer
+    return model.with_backbone(**own, weights=start if start and Path(start).is_file() else None)
+
+
+def from_unseen_weights(
+    job: TrainJob, model_file: Path, dataset: Dataset, steps: int | None
+) -> tuple[TrainJob, list[str]]:
+    """The job for `steps`, from weights that have not trained on `dataset`; and notes.
+
+    It goes back through the runs that led to this one. Unless `steps` are given, the folds make up
+    for the steps of those that it passes over.
+    """
+    model, passed, lost_steps = job.model, list[str](), 0
+    while start := _start_of(model):
+        earlier = run_of_weights(model)
+        gone = start != "torchvision" and "://" not in start and not Path(start).exists()
+        if gone or start in passed:  # or it has been overwritten by a later run
+            model = replace(model, weights=None).with_backbone(weights=None, norm="auto")
+        elif earlier and _may_have_seen(earlier, dataset):
+            checkpoint = load_checkpoint(earlier.path)
+            model = _started_like(model, checkpoint.model)
+            lost_steps += checkpoint.global_step
+        else:
+            break
+        passed.append(start)
+    if lost_steps and not steps:
+        steps = lost_steps + load_checkpoint(model_file).global_step
+    job = replace(job, model=model)
+    job = _with_length(job, steps) if steps else job
+    if not passed:
+        return job, []
+    start = start or ("the pretrained backbone" if model.starts_trained else "new weights")
+    return job, [f"The folds start from {start}, as {passed[0]} may have trained on these images."]
+
+
+class _Download(Exception):
+    """A library was about to fetch a file."""
+
+
+def _refuse_download(url: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise _Download(url)
+
+
+@contextmanager
+def cached_weights_only(trusted: bool) -> Iterator[None]:
+    """Unless the run is `trusted`, take the Hugging Face Hub and torch's hub offline."""
+    from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
+
+    if trusted:
+        yield
+        return
+    try:
+        with (
+            patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
+            patch("torch.hub.download_url_to_file", _refuse_download),
+        ):
+            yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(
+            cause, _Download | OfflineModeIsEnabled | LocalEntryNotFoundError
+        ):
+            cause = cause.__cause__
+        if not cause:
+            raise
+        wanted = str(error).partition(" could not be fetched")[0].splitlines()[0]
+        raise UserError(
+            f"The run's config.yaml asks for a download, as this machine lacks a file: {wanted}."
+            f"\n{_TRUST}"
+        ) from error
