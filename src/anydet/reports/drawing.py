@@ -1,7 +1,8 @@
 """Pictures of images with their boxes, masks and names."""
 
 import colorsys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,9 +18,26 @@ from anydet.reports.fonts import font_for
 TILE = 480  # the long side of a picture on a sheet
 Colour = tuple[int, int, int]
 
-_GOLDEN = 0.618  # steps of this share of a circle keep neighbours far apart
-_SMALLEST_TEXT = 9  # in pixels
-_CROWD = 25  # with more objects, masks go without boxes, and small objects without labels
+_WHITE = (255, 255, 255)
+_VERDICT_COLOURS = {"found": (60, 230, 110), "false": (255, 50, 50), "missed": (255, 230, 25)}
+# All are light enough for black text. Further classes go round the circle of hues.
+_CLASS_COLOURS = (
+    (0, 230, 255),
+    (255, 150, 0),
+    (255, 90, 230),
+    (130, 255, 40),
+    (255, 240, 60),
+    (130, 150, 255),
+    (255, 85, 85),
+    (0, 200, 140),
+    (255, 200, 190),
+    (195, 120, 255),
+)
+_GOLDEN = 0.618034  # steps of this share of a circle keep neighbours far apart
+_SMALLEST_TEXT = 12  # in pixels
+_TEXTS_PER_SIDE = 56  # a picture's long side over the height of its text
+_CROWD = 25  # with more objects, masks go without boxes, and no caption is wider than its object
+_LEGEND_ROWS = 3
 
 
 class Mark(NamedTuple):
@@ -30,6 +48,7 @@ class Mark(NamedTuple):
     text: str
     mask: dict[str, Any] | None = None  # COCO's run lengths, over the whole image
     verdict: Literal["found", "false", "missed"] | None = None  # then it decides the colour
+    short_text: str = ""  # for where `text` has no room
 
 
 @cache
@@ -37,18 +56,24 @@ def _font(path: Path, size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(path, size)
 
 
-def _colours(marks: Sequence[Mark], by_class: bool) -> list[Colour]:
-    """A colour for each object. Beside other classes, those of one class stay near its hue."""
-    spread, colours = 1.0 if len({mark.label for mark in marks}) == 1 else 0.1, []
-    for n, mark in enumerate(marks):
-        first, second = (0.5, 0.5) if by_class else ((0.5 + n * _GOLDEN) % 1, n * 0.7549 % 1)
-        hue = 0.3 + mark.label * _GOLDEN + spread * (first - 0.5)
-        if mark.verdict:
-            hue = {"found": 0.3 + 0.3 * first, "false": 0.0, "missed": 0.15}[mark.verdict]
-        saturation = 0.9 if mark.verdict in ("false", "missed") else 0.5 + 0.45 * second
-        red, green, blue = colorsys.hsv_to_rgb(hue % 1, saturation, 1.0)
-        colours.append((round(255 * red), round(255 * green), round(255 * blue)))
-    return colours
+def class_colour(label: int) -> Colour:
+    """The colour of a class, in every picture and video."""
+    if label < len(_CLASS_COLOURS):
+        return _CLASS_COLOURS[label]
+    red, green, blue = colorsys.hsv_to_rgb(label * _GOLDEN % 1, 0.35 + 0.15 * (label % 3), 255)
+    return round(red), round(green), round(blue)
+
+
+def _size_at(size: Size, long_side: int) -> tuple[int, int]:
+    """The width and height of an image of `size`, brought to that long side."""
+    scale = long_side / max(size)
+    return max(1, round(size[1] * scale)), max(1, round(size[0] * scale))
+
+
+def shrunk(image: Image.Image, long_side: int) -> Image.Image:
+    """A copy for drawing on, with at most that long side."""
+    size = _size_at((image.height, image.width), min(long_side, max(image.size)))
+    return image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
 
 
 def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line: int) -> None:
@@ -59,38 +84,62 @@ def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line
     size = scaled((pixels.shape[1], pixels.shape[0]), scale)
     shape = Image.fromarray(pixels * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)
     shape = ImageOps.expand(shape.point(lambda value: 255 * (value > 127)), line)
-    inside = shape.filter(ImageFilter.MinFilter(2 * line + 1))
-    opacity = ImageChops.subtract(shape, inside.point(lambda value: value * 0.7))
+    # A blur finds the inside in constant time per pixel; a minimum filter's grows with line².
+    inside = shape.filter(ImageFilter.BoxBlur(line)).point(lambda value: 178 * (value > 253))
+    opacity = ImageChops.subtract(shape, inside)
     picture.paste(colour, (round(left * scale) - line, round(top * scale) - line), opacity)
 
 
 class _Tags:
-    """Labels on a picture, none of which covers another."""
+    """Text on a picture, all of one size. None covers another."""
 
     def __init__(self, picture: Image.Image) -> None:
         self.pen, self.size = ImageDraw.Draw(picture), picture.size
         self.taken = np.zeros(picture.size[::-1], bool)
+        self.text_size = max(_SMALLEST_TEXT, max(picture.size) // _TEXTS_PER_SIDE)
+        self.margin, self.height = self.text_size // 6, self.text_size * 5 // 4
 
-    def put(self, x: float, y: float, text: str, size: int, colour: Colour) -> bool:
-        """Draw a label with its top left corner near there, if that place is free."""
-        font = _font(font_for(text), size)
-        width, height = round(self.pen.textlength(text, font)) + 4, size + 3
+    def _font_for(self, text: str) -> ImageFont.FreeTypeFont:
+        return _font(font_for(text), self.text_size)
+
+    def width(self, text: str) -> int:
+        return round(self.pen.textlength(text, self._font_for(text))) + 2 * self.margin
+
+    def put(self, x: float, y: float, text: str, colour: Colour) -> bool:
+        """Draw a tag with its top left corner near there, if that place is free."""
+        width = self.width(text)
         left = int(max(0, min(x, self.size[0] - width)))
-        top = int(max(0, min(y, self.size[1] - height)))
-        place = self.taken[top : top + height, left : left + width]
+        top = int(max(0, min(y, self.size[1] - self.height)))
+        place = self.taken[top : top + self.height, left : left + width]
         if place.any():
             return False
         place[:] = True
-        self.pen.rectangle((left, top, left + width - 1, top + height - 1), colour)
-        self.pen.text((left + 2, top), text, "black", font)
+        self.pen.rectangle((left, top, left + width - 1, top + self.height - 1), colour)
+        self.pen.text((left + self.margin, top), text, "black", self._font_for(text))
         return True
 
-    def label(self, corners: Sequence[float], text: str, size: int, colour: Colour) -> None:
-        """Put a label at a box: smaller for a small one, and not at all if there is no room."""
+    def legend(self, row: int, entries: Mapping[int, str]) -> None:
+        """From that row of text on, each class's entry on its colour."""
+        left, last = 0, row + _LEGEND_ROWS - 1
+        for n, (label, text) in enumerate(entries.items()):
+            rest = f"and {len(entries) - n} more"
+            if left and row < last and left + self.width(text) > self.size[0]:
+                left, row = 0, row + 1
+            if row == last and left + self.width(text) + self.width(rest) > self.size[0]:
+                self.put(left, row * self.height, rest, _WHITE)
+                return
+            self.put(left, row * self.height, text, class_colour(label))
+            left += self.width(text)
+
+    def caption(self, corners: Sequence[float], mark: Mark, colour: Colour, crowded: bool) -> None:
+        """Put a mark's text, or else its short one, at the first free corner of its box."""
         left, top, right, bottom = corners
-        size = int(min(size, max(_SMALLEST_TEXT, (right - left) / 6)))
-        for y in (top - size - 3, top, bottom):
-            if self.put(left, y, text, size, colour):
+        for text in filter(None, (mark.text, mark.short_text)):
+            width = self.width(text)
+            if crowded and width > right - left:
+                continue
+            rows = top - self.height, top, bottom, bottom - self.height
+            if any(self.put(x, y, text, colour) for x in (left, right - width) for y in rows):
                 return
 
 
@@ -101,35 +150,37 @@ def draw(
     frame: Size | None = None,
     sides: tuple[int, int] = (320, 2048),
     by_class: bool = False,
+    names: Sequence[str] = (),
 ) -> Image.Image:
     """Return a copy, with its long side within `sides`. `lines` go in its top left corner.
 
     Args:
-        marks: the first ones get their labels first, where those would overlap
+        marks: the first ones get their captions first, where those would overlap
         frame: the size that the marks' coordinates refer to, by default the image's
-        by_class: one colour for each class, as the objects of a video have no lasting order
+        names: of all classes, for a legend with the number of marks of each
     """
-    height, width = frame or (image.height, image.width)
-    scale = min(max(max(height, width), sides[0]), sides[1]) / max(height, width)
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    picture = image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
-    tags, text_size, colours = _Tags(picture), max(11, max(size) // 55), _colours(marks, by_class)
-    boxes = np.array([mark.box for mark in marks]).reshape(-1, 4) * scale
+    frame = frame or (image.height, image.width)
+    side = min(max(*frame, sides[0]), sides[1])
+    picture = image.resize(_size_at(frame, side), Image.Resampling.BILINEAR, reducing_gap=2)
+    tags = _Tags(picture)
+    colours = [_VERDICT_COLOURS[m.verdict] if m.verdict else class_colour(m.label) for m in marks]
+    boxes = np.array([mark.box for mark in marks]).reshape(-1, 4) * side / max(frame)
     corners = np.concatenate((boxes[:, :2], boxes[:, :2] + boxes[:, 2:].clip(min=0)), 1).tolist()
     lengths, crowded = boxes[:, 2:].max(1), sum(bool(m.text) for m in marks) > _CROWD
+    thinnest, thickest = tags.text_size // 12, tags.text_size // 6
     for n in np.argsort(-lengths, kind="stable").tolist():  # small objects lie on top
-        mark, line = marks[n], int(np.clip(lengths[n] / 25, 1, max(2, text_size // 6)))
+        mark, line = marks[n], int(np.clip(lengths[n] / 25, thinnest, thickest))
         if mark.mask:
             _paint_mask(picture, mark.mask, colours[n], line)
         if not mark.mask or not crowded or mark.verdict in ("false", "missed"):
-            tags.pen.rectangle(corners[n], None, colours[n], 1 if mark.mask else line)
+            tags.pen.rectangle(corners[n], None, colours[n], thinnest if mark.mask else line)
     for n, text in enumerate(lines):
-        tags.put(0, n * (text_size + 3), shortened(text, 80), text_size, (255, 255, 255))
-    for mark, box, length, colour in zip(marks, corners, lengths, colours, strict=True):
-        if not mark.text:
-            continue
-        if not crowded or length >= _SMALLEST_TEXT * len(mark.text) / 1.6:  # no wider than its box
-            tags.label(box, mark.text, text_size, colour)
+        tags.put(0, n * tags.height, shortened(text, 80), _WHITE)
+    if names:
+        counts = sorted(Counter(mark.label for mark in marks).items())
+        tags.legend(len(lines), {label: f"{shortened(names[label])}: {n}" for label, n in counts})
+    for mark, box, colour in zip(marks, corners, colours, strict=True):
+        tags.caption(box, mark, colour, crowded)
     return picture
 
 

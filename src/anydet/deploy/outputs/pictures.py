@@ -1,32 +1,43 @@
-"""Each photo with its detections drawn in, and each video or animation as an annotated video."""
+"""Each photo or page with its detections drawn in, and each film as an annotated video."""
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Container, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
 from anydet.deploy.outputs.predicted import Predicted, Writer
+from anydet.deploy.runtime.backlog import Backlog
 from anydet.errors import UserError, first_line
+from anydet.evaluation.coco_results import Result
 from anydet.reports.drawing import Mark, draw, scored_name
 from anydet.storage.atomic import replacing
 from anydet.storage.cache import short_hash
 from anydet.storage.path_lengths import check_length
 
+if TYPE_CHECKING:
+    from av import VideoFrame
+
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
 PICTURE_SIDE = 2048  # the longest
+_SMALLEST_SIDE = 640  # a smaller image is enlarged, to make room for captions
+_DRAWING_PIXELS = 20_000_000
 _TICKS = 1000  # of a video's clock, in a second
 
 
-def free_path(path: Path, suffixes: tuple[str, ...]) -> Path:
-    """A path near this one that is not taken, and has one of the `suffixes`, or else the first."""
+def free_path(path: Path, suffixes: tuple[str, ...], pending: Container[str] = ()) -> Path:
+    """A path near this one that is not taken, and has one of the `suffixes`, or else the first.
+
+    `pending` has the casefolded paths that are still to be written.
+    """
     if len(name := os.fsencode(path.name)) > _LONGEST_NAME:
         path = path.with_name(f"{name[:190].decode('utf-8', 'ignore')}-{short_hash(name)}")
     # The old suffix stays in the name, so that a.png and a.jpg do not meet.
-    while path.suffix.lower() not in suffixes or path.exists():
+    while path.suffix.lower() not in suffixes or str(path).casefold() in pending or path.exists():
         path = path.with_name(f"{path.name}{suffixes[0]}")
     check_length(path, "Choose a shorter output_dir, or set pictures=false")
     return path
@@ -38,18 +49,15 @@ class _Video:
     def __init__(self, path: Path, size: tuple[int, int]) -> None:
         import av
 
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._open, self._tick = ExitStack(), -1
+        self.path, self._open, self._tick = path, ExitStack(), -1
         file = self._open.enter_context(path.open("wb"))
         self._container = self._open.enter_context(av.open(file, "w", format="mp4"))
         self._stream: Any = self._container.add_stream("libx264", options={"preset": "veryfast"})
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)
+        self._stream.width, self._stream.height = size
         self._stream.pix_fmt, self._stream.codec_context.time_base = "yuv420p", Fraction(1, _TICKS)
+        self._stream.thread_type = "FRAME"  # x264 then takes a frame without waiting for the last
 
-    def add(self, picture: Image.Image, time: float) -> None:
-        import av
-
-        frame = av.VideoFrame.from_image(picture)
+    def add(self, frame: "VideoFrame", time: float) -> None:
         frame.pts = self._tick = max(round(time * _TICKS), self._tick + 1)
         frame.time_base = Fraction(1, _TICKS)
         self._container.mux(self._stream.encode(frame))
@@ -59,8 +67,30 @@ class _Video:
             self._container.mux(self._stream.encode())
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"{path} cannot be written: {error.strerror or first_line(error)}. Choose another "
+            "output_dir, or set pictures=false."
+        ) from error
+
+
+class _Drawn(NamedTuple):
+    """A picture that has been saved, or a video's `frame`, which is encoded in its turn."""
+
+    path: Path
+    frame: "VideoFrame | None" = None
+    time: float = 0.0
+
+
 class Pictures(Writer):
-    """Draws each image's objects, or if there is a `threshold`, the results that reach that."""
+    """Draws each image's objects, or if there is a `threshold`, the results that reach that.
+
+    Threads draw and compress the pictures, so that the model need not wait for them.
+    """
 
     def __init__(
         self, folder: Path, thresholds: Mapping[str, float], threshold: float | None
@@ -71,51 +101,80 @@ class Pictures(Writer):
         ends = dict.fromkeys(f"{value:.2f}" for value in (min(used), max(used)))
         self.caption = f"threshold {' to '.join(ends)}"
         self.drawn = 0
+        self._backlog = Backlog[_Drawn](_DRAWING_PIXELS)
+        self._pending, self._path = set[str](), folder
         self._video: _Video | None = None
 
-    def _picture(self, predicted: Predicted) -> Image.Image:
-        frame, results, shown = predicted.frame, predicted.results, predicted.objects
-        if results and "top" in results[0]:
-            self.drawn += 1
-            return draw(frame.image, lines=[scored_name(**best) for best in results[0]["top"][:3]])
-        if self.threshold is not None:
-            shown = [each for each in results if each["score"] >= self.threshold]
-        self.drawn += len(shown)
+    def _picture(self, predicted: Predicted, shown: list[Result]) -> Image.Image:
+        image, sides = predicted.frame.image, (_SMALLEST_SIDE, PICTURE_SIDE)
+        if shown and "top" in shown[0]:
+            lines = [scored_name(**best) for best in shown[0]["top"][:3]]
+            return draw(image, lines=lines, sides=sides)
         marks = [
             Mark(
                 each["bbox"],
                 self.labels[each["category_name"]],
                 scored_name(each["category_name"], each["score"]),
                 each.get("segmentation"),
+                short_text=f"{each['score']:.2f}",
             )
             for each in shown
         ]
-        return draw(
-            frame.image,
-            marks,
-            [f"{len(marks)} found, {self.caption}"],
-            by_class=frame.number is not None,
+        lines = [f"{len(marks)} found, {self.caption}"]
+        return draw(image, marks, lines, predicted.size, sides, names=list(self.labels))
+
+    def _draw(self, predicted: Predicted, shown: list[Result], path: Path) -> _Drawn:
+        picture, time = self._picture(predicted, shown), predicted.frame.time
+        if time is None:
+            with _writing(path), replacing(path) as file:
+                picture.save(file, "JPEG", quality=90)
+            return _Drawn(path)
+        import av
+
+        width, height = (side + side % 2 for side in picture.size)
+        return _Drawn(
+            path, av.VideoFrame.from_image(picture).reformat(width, height, "yuv420p"), time
         )
 
-    def add(self, predicted: Predicted) -> None:
-        picture, (_, number, time) = self._picture(predicted), predicted.frame
-        path = self.folder / predicted.name
-        try:
-            if not number:
-                self.close()
-            if time is None:
-                with replacing(free_path(path, (".jpg", ".jpeg"))) as file:
-                    picture.save(file, "JPEG", quality=90)
-            else:
-                self._video = self._video or _Video(free_path(path, (".mp4",)), picture.size)
-                self._video.add(picture, time)
-        except OSError as error:
-            raise UserError(
-                f"{path} cannot be written: {error.strerror or first_line(error)}. Choose another "
-                "output_dir, or set pictures=false."
-            ) from error
+    def _finish(self, drawn: _Drawn) -> None:
+        path, frame, time = drawn
+        with _writing(path):
+            if self._video and self._video.path != path:
+                self._close_video()
+            if frame:
+                self._video = self._video or _Video(path, (frame.width, frame.height))
+                self._video.add(frame, time)
+        self._pending.discard(str(path).casefold())
 
-    def close(self) -> None:
+    def _reserve(self, predicted: Predicted) -> Path:
+        (_, number, time), path = predicted.frame, self.folder / predicted.name
+        if time is None and number is not None:
+            path = path.with_name(f"{path.name}_{number:06d}")
+        with _writing(path):
+            path = free_path(path, (".jpg", ".jpeg") if time is None else (".mp4",), self._pending)
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self._pending.add(str(path).casefold())
+        return path
+
+    def add(self, predicted: Predicted) -> None:
+        shown, (image, number, time) = predicted.objects, predicted.frame
+        if self.threshold is not None:
+            shown = [x for x in predicted.results if "top" in x or x["score"] >= self.threshold]
+        self.drawn += len(shown)
+        if time is None or not number:  # a video's later frames go where its first has gone
+            self._path = self._reserve(predicted)
+        job = partial(self._draw, predicted, shown, self._path)
+        for drawn in self._backlog.add(job, image.width * image.height):
+            self._finish(drawn)
+
+    def _close_video(self) -> None:
         video, self._video = self._video, None
         if video:
             video.close()
+
+    def close(self) -> None:
+        try:
+            for drawn in self._backlog.finish():
+                self._finish(drawn)
+        finally:
+            self._close_video()
