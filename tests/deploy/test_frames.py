@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from anydet.deploy.runtime.frames import read_film
 from anydet.deploy.runtime.sources import find_images
@@ -46,6 +46,24 @@ def test_a_square_stays_square_whatever_the_shape_of_the_pixels(
     assert frame.image.size == expected.size
     bright = frame.image.convert("L").point(lambda value: value > 127)
     assert bright.getbbox() == expected.getbbox()
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+@pytest.mark.parametrize("flip", ["", "hflip", "vflip"])
+def test_a_display_matrix_turns_and_mirrors(tmp_path, rotation, flip):
+    stored = Image.new("RGB", (64, 48))
+    stored.paste("white", (8, 4, 24, 12))
+    with av.open(str(path := tmp_path / "a.mov"), "w") as container:
+        stream = container.add_stream("png", 25)
+        stream.width, stream.height, stream.pix_fmt = 64, 48, "rgb24"
+        stream.set_display_rotation(rotation, **({flip: True} if flip else {}))
+        container.mux([*stream.encode(av.VideoFrame.from_image(stored)), *stream.encode()])
+    expected = stored.rotate(rotation, expand=True)  # FFmpeg mirrors after turning
+    expected = {"hflip": ImageOps.mirror, "vflip": ImageOps.flip, "": Image.Image.copy}[flip](
+        expected
+    )
+    (frame,) = read_film(path)
+    assert np.array_equal(frame.image, expected)
 
 
 def test_pixels_so_wide_that_a_frame_would_fill_the_memory_are_refused(tmp_path):

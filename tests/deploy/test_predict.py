@@ -10,6 +10,7 @@ from pycocotools import mask as mask_codec
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
+from anydet.deploy.runtime import backlog
 from anydet.deploy.runtime import sources as source_files
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
@@ -81,6 +82,7 @@ def test_every_kind_of_image_is_read_and_a_bad_one_is_reported(cli, trained):
 def test_predict_holds_only_a_few_images(cli, trained, monkeypatch):
     for n in range(24):
         write_image(cli.folder / "photos" / f"{n}.png")
+    monkeypatch.setattr(backlog, "_THREADS", 2)
     load, seen, alive = source_files.load_image, [], []
 
     def watched(path, data):

@@ -1,6 +1,7 @@
 """From whatever a caller has for an image to an upright RGB image, and on to the model's input."""
 
 import io
+import math
 import os
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from anydet.data.images import DECODE_ERRORS, decode, why_unreadable
 from anydet.data.settings import DataSettings
 from anydet.data.transforms.canvases import Size
 from anydet.deploy.runtime.description import Description
+from anydet.deploy.runtime.pages import has_several_pages
 from anydet.errors import UserError
 from anydet.tasks import Tensors
 
@@ -45,6 +47,11 @@ def load_image(source: ImageInput, data: DataSettings) -> Image.Image:
         if isinstance(source, Image.Image):
             return decode(source, pixel_range=pixel_range)
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+            if has_several_pages(image):
+                raise ValueError(
+                    "it has several pages or frames. Give each as a PIL image, from "
+                    "PIL.ImageSequence.Iterator, or use anydet predict"
+                )
             return decode(image, pixel_range=pixel_range)
     except DECODE_ERRORS as error:
         name = source if isinstance(source, str | os.PathLike) else "The image"
@@ -57,6 +64,11 @@ class Fitted(NamedTuple):
     size: Size  # of the whole upright image
     inputs: Tensors  # a batch of one, as `Task.graph_inputs` gives it; empty for a model with tiles
     whole: Image.Image | None = None  # for a model with tiles
+
+    @property
+    def pixels(self) -> int:
+        """How many it holds."""
+        return math.prod(self.size) if self.whole else self.inputs["images"][..., 0].numel()
 
 
 def fit(image: Image.Image, model: Description) -> Fitted:

@@ -2,36 +2,57 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from itertools import islice
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from anydet.data.discovery.tree import Tree
 from anydet.data.settings import DataSettings
+from anydet.deploy.runtime.backlog import Backlog
 from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.frames import VIDEO_SUFFIXES, Frame, is_film, read_film
+from anydet.deploy.runtime.frames import Frame, contents_of, read_film, read_pages
 from anydet.deploy.runtime.inputs import Fitted, fit, load_image
-from anydet.errors import UserError
-from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
+from anydet.errors import UserError, first_few
+from anydet.reports.drawing import shrunk
+from anydet.storage.files import LABEL_SUFFIXES, is_hidden, suffix_of
 from anydet.storage.path_lengths import check_length
 
-_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+Input = tuple[
+    str, Frame, Fitted
+]  # a file's name, one of its images, and that as the model takes it
+
+_TEXT_SUFFIXES = LABEL_SUFFIXES | {".md", ".html", ".log", ".ini", ".xmp", ".aae", ".srt"}
+_DECODING_PIXELS = 50_000_000  # Pillow takes four bytes for each
+_BATCH_PIXELS = 32_000_000
 
 
-def _images_under(root: Path) -> list[Path]:
-    folders = Tree(root).folders.items()
-    return [folder / n for folder, names in folders for n in names if suffix_of(n) in _SUFFIXES]
+def _is_text(name: str) -> bool:
+    return suffix_of(name) in _TEXT_SUFFIXES
+
+
+def _closed_subfolders(folder: Path) -> list[Path]:
+    """A walk passes over these in silence."""
+    with os.scandir(folder) as entries:
+        subfolders = [Path(each) for each in entries if each.is_dir() and not is_hidden(each.name)]
+    return [each for each in subfolders if not os.access(each, os.R_OK | os.X_OK)]
+
+
+def _files_under(root: Path) -> list[Path]:
+    files = []
+    for folder, names in Tree(root).folders.items():
+        files += [*(folder / name for name in names), *_closed_subfolders(folder)]
+    return files
 
 
 def find_images(source: str) -> tuple[Path, list[str]]:
     """Return a folder, and the sorted paths within it. `source` is a file, a folder or a glob."""
     path = Path(os.path.normpath(Path(source).expanduser().absolute()))
     if path.is_file():
-        return path.parent, [path.name]
-    if path.is_dir():
-        root, files = path, _images_under(path)
+        root, files = path.parent, [path]
+    elif path.is_dir():
+        root, files = path, _files_under(path)
     else:
         # What exists is taken as it is spelled, so a folder's name may hold brackets.
         root = next(parent for parent in path.parents if parent.is_dir())
@@ -39,68 +60,88 @@ def find_images(source: str) -> tuple[Path, list[str]]:
         if not any(character in pattern for character in "*?["):
             raise UserError(f"source={source} does not exist. Give a file, a folder or a glob.")
         matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-        images = [file for file in matches if suffix_of(file.name) in _SUFFIXES]
-        for file in images:
+        files = [file for file in matches if not file.is_dir()]
+        for file in files:
             check_length(file, "Move the images to a shorter folder")
-        files = [file for file in images if file.is_file()]
-    if not files:
+    if all(_is_text(file.name) for file in files):
         raise UserError(f"source={source} holds no images. Check the path.")
     names = (str(file.relative_to(root)).replace(os.sep, "/") for file in files)
     return root, sorted(names)
 
 
-@dataclass
+def _batch(inputs: Iterator[Input], size: int) -> list[Input]:
+    """Up to `size` images, and fewer if they are large."""
+    batch, pixels = list[Input](), 0
+    while len(batch) < size and pixels < _BATCH_PIXELS and (each := next(inputs, None)):
+        _, frame, fitted = each
+        batch.append(each)
+        pixels += frame.image.width * frame.image.height + fitted.pixels
+    return batch
+
+
 class Source:
     """The files to predict on, and how far their reading has come.
 
     Attributes:
+        names: all but the text files. Each gives all its images, or is in `unreadable`
         done: the number of files that have been started and left behind
-        unreadable: the cause for each file that could not be read to its end
+        unreadable: the cause for each file that could not be read in full
     """
 
-    root: Path
-    names: list[str]
-    done: int = 0
-    unreadable: dict[str, str] = field(default_factory=dict)
+    def __init__(self, root: Path, names: list[str]) -> None:
+        self.root, self.names = root, [name for name in names if not _is_text(name)]
+        self._texts = [name for name in names if _is_text(name)]
+        self.done, self.unreadable = 0, dict[str, str]()
 
-    def _places(self) -> Iterator[tuple[str, Frame | None]]:
-        """A film's frames come in order. A photo comes as None, for any thread to decode."""
+    def describe(self) -> str:
+        """The files in a few words."""
+        found = f"{len(self.names):,} in {self.root}"
+        if not self._texts:
+            return found
+        return f"{found}; labels and other text are left aside: {first_few(self._texts)}"
+
+    def _places(self, data: DataSettings) -> Iterator[tuple[str, Frame | Path, int]]:
+        """Each image, and its pixels. A photo comes as its path, for any thread to decode."""
         for name in self.names:
+            path = self.root / name
             try:
-                frames = read_film(self.root / name) if is_film(self.root / name) else [None]
-                yield from ((name, frame) for frame in frames)
+                kind, pixels = contents_of(path)
+                if kind == "photo":
+                    yield name, path, pixels
+                else:
+                    for frame in read_pages(path, data) if kind == "pages" else read_film(path):
+                        yield name, frame, frame.image.width * frame.image.height
             except UserError as error:
                 self.unreadable[name] = str(error)
             self.done += 1
 
-    def batches(self, data: DataSettings, size: int) -> Iterator[list[tuple[str, Frame]]]:
-        """Yield batches. The next one is decoded while the caller works on this one."""
+    def _input(
+        self, name: str, place: Frame | Path, model: Description, kept_side: int | None
+    ) -> Input | None:
+        try:
+            frame = Frame(load_image(place, model.data)) if isinstance(place, Path) else place
+        except UserError as error:
+            self.unreadable[name] = str(error)
+            return None
+        fitted = fit(frame.image, model)
+        if kept_side:
+            frame = frame._replace(image=shrunk(frame.image, kept_side))
+        return name, frame, fitted
 
-        def decoded(place: tuple[str, Frame | None]) -> tuple[str, Frame] | None:
-            name, frame = place
-            try:
-                return name, frame or Frame(load_image(self.root / name, data))
-            except UserError as error:
-                self.unreadable[name] = str(error)
-                return None
+    def _inputs(self, model: Description, kept_side: int | None) -> Generator[Input, None, None]:
+        backlog = Backlog[Input | None](_DECODING_PIXELS)
+        for name, place, pixels in self._places(model.data):
+            job = partial(self._input, name, place, model, kept_side)
+            yield from filter(None, backlog.add(job, pixels))
+        yield from filter(None, backlog.finish())
 
-        def read() -> list[tuple[str, Frame] | None]:
-            return list(pool.map(decoded, islice(places, size)))
+    def read(self, model: Description, size: int, kept_side: int | None) -> Iterator[list[Input]]:
+        """Yield batches of up to `size` images. The next is read while the caller works on one.
 
-        places = self._places()
-        with ThreadPoolExecutor(min(size, 8)) as pool, ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(read)
+        Each image is shrunk as it is decoded: its frame keeps a long side of at most `kept_side`.
+        """
+        with closing(self._inputs(model, kept_side)) as inputs, ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(_batch, inputs, size)
             while batch := coming.result():
-                coming = reader.submit(read)
-                yield list(filter(None, batch))
-
-    def read(
-        self, model: Description, size: int, kept_side: int | None
-    ) -> Iterator[list[tuple[str, Frame, Fitted]]]:
-        """Yield batches of up to `size` images, each with the model's input."""
-        for batch in self.batches(model.data, size):
-            yield [(name, frame, fit(frame.image, model)) for name, frame in batch]
-
-    def describe(self) -> str:
-        """The files in a few words."""
-        return f"{len(self.names):,} in {self.root}"
+                coming = reader.submit(_batch, inputs, size)
+                yield batch
