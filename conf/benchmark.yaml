@@ -5,16 +5,15 @@ defaults:
   - optional model_defaults: ${model}
   - experiment: null
 
-# Generated from anydet.config.schema.BenchmarkJob, only: output_dir imports seed ipex fixed_shapes tf32 roi_align
+# Generated from anydet.config.schema.BenchmarkJob, only: output_dir imports seed ipex fixed_shapes tf32
 #   trainer.devices trainer.num_nodes trainer.gradient_clip_val ema_decay augment finetune ddp
-#   compile model_name steps warmup_steps profile largest_batch_up_to
+#   compile capture model_name steps warmup_steps profile largest_batch_up_to
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, formats or datasets
 seed: 0
 ipex: false                     # Intel's archived extension, for the CPU and XPUs
 fixed_shapes: false             # no host reads and no data-dependent shapes, at some cost in speed
 tf32: null                      # round a GPU's float32 products; by default with bf16 and fp16
-roi_align: gather               # or torchvision, whose kernel may be faster on a GPU
 trainer:                        # Lightning's names; its other arguments work too
   devices: 1
   num_nodes: 1
@@ -22,6 +21,7 @@ trainer:                        # Lightning's names; its other arguments work to
 model_name: null                # the choice of model=, which is filled in for the header
 ema_decay: null                 # such as 0.999, to keep averaged weights
 compile: false                  # run training steps through torch.compile
+capture: auto                   # replay the training step as a device graph
 augment:
   hflip: 0.5                    # a probability
   vflip: 0.0

@@ -10,7 +10,7 @@ defaults:
 
 # Generated from anydet.config.schema.EvaluateJob, only: output_dir imports checkpoint predictions split
 #   max_detections score_threshold onnx_provider openvino_device seed ipex fixed_shapes tf32
-#   roi_align scorer report tracking trainer.devices trainer.limit_val_batches
+#   scorer report tracking trainer.devices trainer.limit_val_batches
 #   trainer.enable_progress_bar
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, formats or datasets
@@ -22,7 +22,6 @@ seed: 0
 ipex: false                     # Intel's archived extension, for the CPU and XPUs
 fixed_shapes: false             # no host reads and no data-dependent shapes, at some cost in speed
 tf32: null                      # round a GPU's float32 products; by default with bf16 and fp16
-roi_align: gather               # or torchvision, whose kernel may be faster on a GPU
 trainer:                        # Lightning's names; its other arguments work too
   devices: 1
   limit_val_batches: null

@@ -16,7 +16,6 @@ seed: 0
 ipex: false                     # Intel's archived extension, for the CPU and XPUs
 fixed_shapes: false             # no host reads and no data-dependent shapes, at some cost in speed
 tf32: null                      # round a GPU's float32 products; by default with bf16 and fp16
-roi_align: gather               # or torchvision, whose kernel may be faster on a GPU
 trainer:                        # Lightning's names; its other arguments work too
   devices: 1
   num_nodes: 1
@@ -41,6 +40,7 @@ tracking:
 model_name: null                # the choice of model=, which is filled in for the header
 ema_decay: null                 # such as 0.999, to keep averaged weights
 compile: false                  # run training steps through torch.compile
+capture: auto                   # replay the training step as a device graph
 augment:
   hflip: 0.5                    # a probability
   vflip: 0.0

@@ -15,7 +15,6 @@ from anydet.errors import UserError
 from anydet.evaluation.coco_scores import Scorer
 from anydet.hardware.selection import HardwareRequest
 from anydet.models.base import ModelSettings
-from anydet.ops.roi_align import RoiAlignRoute
 from anydet.settings import parse_settings
 from anydet.tasks import Task
 from anydet.tracking.settings import SQLITE, TrackingSettings, resolve_uri
@@ -47,7 +46,6 @@ class DeviceJob(Job):
     ipex: bool = False  # Intel's archived extension, for the CPU and XPUs
     fixed_shapes: bool = False  # no host reads and no data-dependent shapes, at some cost in speed
     tf32: bool | None = None  # round a GPU's float32 products; by default with bf16 and fp16
-    roi_align: RoiAlignRoute = "gather"  # or torchvision, whose kernel may be faster on a GPU
     trainer: TrainerSettings = TrainerSettings()  # Lightning's names; its other arguments work too
 
     def resolved(self) -> Self:
@@ -82,6 +80,7 @@ class RecipeJob(DeviceJob):
     schedule: ScheduleSettings = ScheduleSettings()
     ema_decay: float | None = between(0, 0.999999, None)  # such as 0.999, to keep averaged weights
     compile: bool = False  # run training steps through torch.compile
+    capture: Literal["auto"] | bool = "auto"  # replay the training step as a device graph
     augment: AugmentSettings = AugmentSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     ddp: Section = field(default_factory=dict)  # such as ddp.find_unused_parameters=true
@@ -171,6 +170,7 @@ R = TypeVar("R", bound=RecipeJob)
 def parse_job(kind: type[J], config: Section) -> J:
     """A config as the settings of its command."""
     config, trainer = dict(config), dict(config.get("trainer", {}))
+    config.pop("roi_align", None)  # stored configs have it, and it never changed a result
     if steps := trainer.pop("fast_dev_run", False):
         trainer |= {"max_steps": int(steps), "limit_val_batches": int(steps)}
     config["trainer"] = trainer

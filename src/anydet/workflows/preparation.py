@@ -51,8 +51,6 @@ def on_device(job: J, hardware: Hardware) -> J:
     backend = hardware.backend
     if job.ipex:
         check_ipex(hardware)
-    if job.roi_align == "torchvision" and backend.compiles_per_shape:
-        raise UserError(f"roi_align=torchvision has no kernel on a {backend.name}. Leave it out.")
     fixed = job.fixed_shapes or backend.compiles_per_shape
     return replace(job, accelerator=backend.name, precision=hardware.precision, fixed_shapes=fixed)
 
@@ -197,7 +195,6 @@ def build_module(
     else:
         model, notes = _starting_model(job, dataset)
     hardware.check_model(model.needs_host, job.model.architecture)
-    model.roi_align = job.roi_align
     timeline = _timeline(job, dataset, ranks.count)
     lr = peak_lr(job.optimizer, timeline.global_batch, job.model.adamw_lr_factor)
     job = replace(job, model=model.settings, optimizer=replace(job.optimizer, lr=lr))
