@@ -2,10 +2,10 @@ defaults:
   - _help
   - _stored_data
   - accelerator: auto
-  - precision: fp32
   - _self_
+  - precision: null
 
-# Generated from anydet.workflows.predict.PredictJob, without: data accelerator precision
+# Generated from anydet.workflows.predict.PredictJob, without: data accelerator
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, formats or datasets
 checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml
@@ -13,6 +13,7 @@ onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or cor
 max_detections: null            # these two replace the model's own
 score_threshold: null
 source: null                    # an image, a video, a folder or a glob
+precision: null                 # by default as validated for a checkpoint on a GPU, else fp32
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
 pictures: true
 picture_threshold: null         # by default, what is counted is drawn

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anydet.deploy.runtime.predictor import USUAL_THRESHOLD, Predictor
+from anydet.deploy.runtime.predictor import Predictor
 
 
 class _TableModel:
@@ -25,8 +25,7 @@ class _TableModel:
         files = (base64.b64decode(x) if isinstance(x, str) else bytes(x) for x in column)
         predictions = list(self._predictor.predict_many(files))
         if params.get("class_thresholds"):
-            thresholds = self._predictor.thresholds
-            predictions = [each.above(thresholds or USUAL_THRESHOLD) for each in predictions]
+            predictions = [each.objects() for each in predictions]
         lowest = params.get("score_threshold", 0.0)
         results = [each.above(lowest).to_coco() for each in predictions]
         return pandas.DataFrame({"predictions": results})

@@ -1,23 +1,47 @@
 """The score from which a detection of each class counts as an object, and what that gives."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from anydet.data.index import Index
+from anydet.evaluation.counting import (
+    ALIKE_IOU,
+    DISTINCT_IOU,
+    CountRecord,
+    CountRule,
+    Overlaps,
+    PairIous,
+    overlaps_of,
+    repeats_among,
+)
 from anydet.evaluation.matches import Matches
 
-FEWEST_OBJECTS = 10  # a class with fewer takes the threshold of all classes together
+# A class with fewer takes the threshold of all classes together. The objects of one image share
+# their light and their scale, so they are little more evidence than one of them.
+FEWEST_IMAGES = 10
 _SAME_F1 = 0.01, 0.03  # the least and the most that is put down to chance
 
 
 class OperatingPoint(NamedTuple):
     """A threshold for each of K classes, and the outcome at an IoU of 0.5."""
 
-    thresholds: np.ndarray  # [K]
+    rule: CountRule
     is_own: np.ndarray  # [K] bool: false where the class has the threshold of all classes
     by_class: np.ndarray  # [K, 3] hits, false detections and missed objects
     by_image: np.ndarray  # [N, 3] the same
+    record: CountRecord
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """[K]."""
+        return np.array(self.rule.thresholds)
+
+    @property
+    def threshold_images(self) -> np.ndarray:
+        """[K] the images with objects that each threshold rests on."""
+        return np.array(self.record.threshold_images)
 
 
 def precision_and_recall(hits: int, false: int, missed: int) -> tuple[float | None, float | None]:
@@ -40,30 +64,96 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float 
     error = np.sqrt(f1.max() * (1 - f1.max()) / objects)
     kept = kept[f1 >= f1.max() - np.clip(error, *_SAME_F1)]
     count = kept[np.abs(kept - objects).argmin()]
-    # Halfway to the next score, so that an export's rounding changes nothing.
-    return float(scores[count - 1 : count + 1].mean() if count < len(scores) else scores[-1] * 0.99)
+    # Halfway to the next score, or to 0, so that a slightly harder image counts the same.
+    return float(np.append(scores, 0)[count - 1 : count + 1].mean())
 
 
-def operating_point(matches: Matches, index: Index) -> OperatingPoint | None:
-    """Each class's best threshold on these images, or None if no detection is right."""
-    fields = matches.scores, matches.hits[0], matches.labels, matches.rows
-    scores, hits, labels, rows = (field[~matches.ignored[0]] for field in fields)
-    overall = best_threshold(scores, hits, len(matches.objects))
-    if overall is None:
+def _overlaps(matches: Matches) -> Overlaps:
+    starts, sides = matches.boxes[:2], matches.boxes[2:]
+    return overlaps_of(np.concatenate((starts, starts + sides)).T, matches.labels, matches.rows)
+
+
+def _same_object_ious(matches: Matches, overlaps: Overlaps, threshold: float) -> PairIous:
+    """Whether overlapping detections of two classes tend to be one object, or two.
+
+    A car is also reported as a van, while a rider really covers a bicycle.
+    """
+    sure = matches.scores[overlaps.worse] >= threshold
+    pairs = np.stack((overlaps.better[sure], overlaps.worse[sure]), 1)
+    classes, objects = np.sort(matches.labels[pairs], 1), matches.hits[0][pairs].sum(1)
+    one, two = (Counter(map(tuple, classes[objects == n].tolist())) for n in (1, 2))
+    return tuple(
+        (*pair, ALIKE_IOU if one[pair] > two[pair] else DISTINCT_IOU) for pair in sorted(one | two)
+    )
+
+
+def _images_by_class(matches: Matches, index: Index) -> np.ndarray:
+    """[K] how many images hold objects of each class."""
+    places = np.stack((index.labels, index.image_of_object))[:, matches.objects]
+    return np.bincount(np.unique(places, axis=1)[0], minlength=len(index.classes))
+
+
+def _fit(matches: Matches, index: Index, overlaps: Overlaps) -> tuple[CountRule, np.ndarray] | None:
+    """The best rule, and [K] whether each class has a threshold of its own."""
+
+    def best_of(chosen: np.ndarray, objects: int) -> float | None:
+        return best_threshold(matches.scores[chosen], matches.hits[0][chosen], objects)
+
+    judged = ~matches.ignored[0]
+    with_repeats = best_of(judged, len(matches.objects))
+    if with_repeats is None:
         return None
-    classes, true_labels = len(index.classes), index.labels[matches.objects]
-    thresholds, is_own = np.full(classes, overall), np.zeros(classes, bool)
-    for label, objects in enumerate(np.bincount(true_labels).tolist()):
-        chosen = labels == label
-        if objects >= FEWEST_OBJECTS and (
-            own := best_threshold(scores[chosen], hits[chosen], objects)
-        ):
+    ious = _same_object_ious(matches, overlaps, with_repeats)
+    judged &= ~repeats_among(overlaps, matches.labels, ious)
+    overall = best_of(judged, len(matches.objects)) or with_repeats
+    thresholds, is_own = np.full(len(index.classes), overall), np.zeros(len(index.classes), bool)
+    objects = np.bincount(index.labels[matches.objects])
+    for label in np.flatnonzero(_images_by_class(matches, index) >= FEWEST_IMAGES):
+        if own := best_of(judged & (matches.labels == label), objects[label]):
             thresholds[label], is_own[label] = own, True
-    kept = scores >= thresholds[labels]
+    return CountRule(tuple(thresholds.tolist()), ious), is_own
+
+
+def fit_rule(matches: Matches, index: Index) -> CountRule | None:
+    """The rule that counts these images best, or None if no detection is right."""
+    fitted = _fit(matches, index, _overlaps(matches))
+    return fitted[0] if fitted else None
+
+
+def outcome(
+    matches: Matches, index: Index, rule: CountRule, overlaps: Overlaps | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The hits, false detections and missed objects of a rule: [K, 3] by class, [N, 3] by image."""
+    kept, hits = rule.reached(matches.scores, matches.labels) & ~matches.ignored[0], matches.hits[0]
+    kept &= ~repeats_among(overlaps or _overlaps(matches), matches.labels, rule.same_object_ious)
 
     def counts(of_found: np.ndarray, of_objects: np.ndarray, size: int) -> np.ndarray:
         right, wrong = (np.bincount(of_found[kept & x], minlength=size) for x in (hits, ~hits))
         return np.stack((right, wrong, np.bincount(of_objects, minlength=size) - right), 1)
 
-    by_image = counts(rows, index.image_of_object[matches.objects], len(index))
-    return OperatingPoint(thresholds, is_own, counts(labels, true_labels, classes), by_image)
+    return (
+        counts(matches.labels, index.labels[matches.objects], len(index.classes)),
+        counts(matches.rows, index.image_of_object[matches.objects], len(index)),
+    )
+
+
+def operating_point(matches: Matches, index: Index) -> OperatingPoint | None:
+    """Each class's best threshold on these images, or None if no detection is right."""
+    overlaps = _overlaps(matches)
+    if not (fitted := _fit(matches, index, overlaps)):
+        return None
+    rule, is_own = fitted
+    by_class, by_image = outcome(matches, index, rule, overlaps)
+    hits, false, missed = by_image[matches.images].T
+    objects, counted = hits + missed, hits + false
+    rests_on = np.where(is_own, _images_by_class(matches, index), np.count_nonzero(objects))
+    record = CountRecord(
+        images=len(objects),
+        objects=int(objects.sum()),
+        counted=int(counted.sum()),
+        error_per_image=float(np.abs(counted - objects).mean()),
+        most_objects=int(objects.max()),
+        threshold_images=tuple(rests_on.tolist()),
+        same_object_ious=rule.same_object_ious,
+    )
+    return OperatingPoint(rule, is_own, by_class, by_image, record)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -15,14 +16,15 @@ from anydet.config.keys import StoredModelJob
 from anydet.deploy.outputs.pictures import PICTURE_SIDE, Pictures
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
-from anydet.deploy.outputs.tables import CocoResults, Tables
+from anydet.deploy.outputs.tables import CocoResults, DoubtfulCounts, Tables
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
-from anydet.deploy.runtime.predictor import USUAL_THRESHOLD, batch_size_of, predict_images
+from anydet.deploy.runtime.predictor import batch_size_of, predict_images
 from anydet.deploy.runtime.sources import Source, find_images
 from anydet.display import Display, describe_classes
 from anydet.errors import UserError, first_few
+from anydet.evaluation.counting import USUAL_THRESHOLD
 from anydet.results import Result
 from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
@@ -39,7 +41,7 @@ class PredictJob(StoredModelJob):
     score_threshold: float | Literal["auto"] | None = None  # type: ignore[assignment]
     source: str | None = None  # an image, a video, a folder or a glob
     accelerator: str = "auto"
-    precision: str = "fp32"
+    precision: str | None = None  # by default as validated for a checkpoint on a GPU, else fp32
     openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
     pictures: bool = True
     picture_threshold: float | None = fraction(None)  # by default, what is counted is drawn
@@ -62,29 +64,42 @@ def _open(job: PredictJob, path: Path) -> Engine:
     return engine
 
 
-def _thresholds(job: PredictJob, own: Description) -> tuple[dict[str, float], str]:
-    """The score from which each class counts, and a sentence that says so."""
+def _explain_thresholds(job: PredictJob, own: Description) -> str:
+    """Each class's threshold, and where it comes from."""
     if (given := job.limits.score_threshold) is not None:
-        return dict.fromkeys(own.classes.names, given), f"{given:g}, as score_threshold says"
-    if stored := own.thresholds_by_name:
-        each = first_few([f"{name} {value:.2f}" for name, value in stored.items()], 6)
-        return stored, f"{each}; the best F1 in validation"
-    usual = dict.fromkeys(own.classes.names, USUAL_THRESHOLD)
-    return usual, f"{USUAL_THRESHOLD}, as the model has none of its own"
+        return f"{given:g}, as score_threshold says"
+    if not (stored := own.thresholds_by_name):
+        return f"{USUAL_THRESHOLD}, as the model has none of its own"
+    each = [f"{name} {value:.2f}" for name, value in stored.items()]
+    if own.counting:
+        rests_on = zip(each, own.counting.threshold_images, strict=False)
+        each = [f"{text} from {images:,} images" for text, images in rests_on]
+    return f"{first_few(each, 6)}; the best F1 in validation"
 
 
-def _predictions(
-    engine: Engine, source: Source, thresholds: dict[str, float], job: PredictJob
-) -> Iterator[Predicted]:
+def _describe_count(job: PredictJob, own: Description, tables: Tables) -> dict[str, str]:
+    """The closing lines on what was counted, what was not, and how well the model counts."""
+    found = f"{tables.totals.total():,} in {tables.images:,} images"
+    if len(own.classes) > 1 and tables.totals:
+        found += f": {first_few([f'{n:,} {name}' for name, n in tables.totals.most_common()], 6)}"
+    lines = {"Found": found}
+    if own.counting and job.limits.score_threshold is None:
+        lines["Accuracy"] = f"The model {own.counting.describe()}"
+    if tables.too_weak or tables.repeats:
+        lines["Left out"] = f"{tables.too_weak:,} detections below their threshold"
+    if tables.repeats:
+        lines["Left out"] += f", and {tables.repeats:,} that repeat an object under another class"
+    return lines
+
+
+def _predictions(engine: Engine, source: Source, job: PredictJob) -> Iterator[Predicted]:
     kept_side = None if job.labels_as else PICTURE_SIDE if job.pictures else 1
     for batch in source.read(engine.description, batch_size_of(engine, None), kept_side):
-        predictions = predict_images(engine, [fitted for _, _, fitted in batch])
+        predictions = predict_images(engine, [fitted for _, _, fitted in batch], job.limits)
         for (name, frame, _), prediction in zip(batch, predictions, strict=True):
             results = prediction.to_coco()
-            objects = [
-                x for x in results if "top" in x or x["score"] >= thresholds[x["category_name"]]
-            ]
-            yield Predicted(name, frame, results, objects, prediction.size)
+            objects = list(compress(results, prediction.counted))
+            yield Predicted(name, frame, results, objects, prediction.size, prediction.doubt)
 
 
 def predict(invocation: Invocation) -> Result:
@@ -98,7 +113,8 @@ def predict(invocation: Invocation) -> Result:
     own, notes = engine.description, check_size_keys(engine.description.data, invocation.overrides)
     if job.labels_as and not own.task.has_boxes and job.labels_as not in FOR_CLASSIFIERS:
         raise UserError(f"A classifier's pre-labels need labels_as={' or '.join(FOR_CLASSIFIERS)}.")
-    thresholds, explained = _thresholds(job, own)
+    rule, explained = own.count_rule(job.limits.score_threshold), _explain_thresholds(job, own)
+    thresholds = dict(zip(own.classes.names, rule.thresholds, strict=True))
     header = {"Model": job.checkpoint, "Device": engine.device}
     header["Classes"] = describe_classes(own.classes.names)
     header["Images"] = source.describe()
@@ -106,41 +122,34 @@ def predict(invocation: Invocation) -> Result:
     with invocation.output_folder() as folder:
         display.fields(header | ({"Threshold": explained} if own.task.has_boxes else {}))
         display.notes([*invocation.notes, *notes])
-        results = CocoResults(folder, objects_only=job.score_threshold == "auto")
-        tables = Tables(folder, thresholds)
+        results = CocoResults(folder, objects_only=job.score_threshold is not None)
+        tables, doubtful = Tables(folder, thresholds), DoubtfulCounts(folder)
         pictures = Pictures(folder / "pictures", thresholds, job.picture_threshold)
-        writers: list[Writer] = [results, tables, *([pictures] if job.pictures else [])]
+        writers: list[Writer] = [results, tables, doubtful, *([pictures] if job.pictures else [])]
         if job.labels_as:
             writers.append(Prelabels(folder, source.root, job.labels_as, own.classes, thresholds))
-        images, full = 0, list[str]()
         with ExitStack() as held, display.meter("images", len(source.names)) as meter:
             for writer in writers:
                 held.callback(writer.close)
-            for predicted in _predictions(engine, source, thresholds, job):
+            for predicted in _predictions(engine, source, job):
                 for writer in writers:
                     writer.add(predicted)
-                images, number = images + 1, predicted.frame.number
-                if len(predicted.objects) == own.max_detections and len(full) < 3:
-                    full.append(predicted.name)
+                number = predicted.frame.number
                 meter.update(source.done, "" if number is None else f"frame {number}")
 
-        metrics = {"images": images, "predictions": results.count}
+        metrics = {"images": tables.images, "predictions": results.count}
         write_json(folder / "metrics.json", metrics)
-        _report_unreadable(source.unreadable, images, folder, display)
-        if full:
-            limit = f"max_detections={own.max_detections}"
-            display.notes([f"The counts of {first_few(full)} stop at {limit}. Raise it."])
+        _report_unreadable(source.unreadable, tables.images, folder, display)
+        if doubtful.count:
+            listed = f"{doubtful.file.name} lists {doubtful.count:,} of the counts"
+            display.notes([f"{listed}. The first is of {doubtful.first}."])
         if job.pictures and results.count and not pictures.drawn:
             given = job.picture_threshold
             bar = "its threshold" if given is None else f"picture_threshold={given}"
             display.notes([f"No score reaches {bar}, so none is drawn."])
-        found = f"{tables.totals.total():,} in {images:,} images"
-        if len(own.classes) > 1 and tables.totals:
-            found += (
-                f": {first_few([f'{n:,} {name}' for name, n in tables.totals.most_common()], 6)}"
-            )
+        counts = _describe_count(job, own, tables)
         labels = {"Pre-labels": f"{folder / 'labels'}; start with label_next.csv"}
-        display.fields({"Found": found, **(labels if job.labels_as else {}), "Outputs": folder})
+        display.fields({**counts, **(labels if job.labels_as else {}), "Outputs": folder})
     return Result(metrics=metrics, output_dir=folder)
 
 

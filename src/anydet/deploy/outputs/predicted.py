@@ -14,8 +14,9 @@ class Predicted(NamedTuple):
     name: str  # its file's path within the source
     frame: Frame
     results: list[Result]  # all that the model reports
-    objects: list[Result]  # those that reach their threshold; a classifier's one answer
+    objects: list[Result]  # those that count, one for each object; a classifier's one answer
     size: Size | None = None  # of the whole image, where `frame` may hold a smaller copy
+    doubt: str | None = None  # why its count cannot be relied on
 
 
 class Writer(ABC):

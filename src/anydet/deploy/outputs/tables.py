@@ -1,4 +1,4 @@
-"""counts.csv, objects.csv and predictions.json."""
+"""counts.csv, objects.csv, doubtful_counts.csv and predictions.json."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,13 +13,24 @@ from anydet.storage.json_list import JsonList
 _PLACE = ("file_name", "frame", "time")
 
 
+def _place(predicted: Predicted) -> tuple[str, int | None, float | None]:
+    frame = predicted.frame
+    return predicted.name, frame.number, None if frame.time is None else round(frame.time, 3)
+
+
 class Tables(Writer):
-    """A row for each image, and a row for each object. `totals` has the objects of each class."""
+    """A row for each image, and a row for each object.
+
+    Attributes:
+        totals: the objects of each class
+        too_weak, repeats: the detections left out for their score, and as another class's object
+    """
 
     def __init__(self, folder: Path, thresholds: Mapping[str, float]) -> None:
         names, self.thresholds = tuple(thresholds), thresholds  # of every class
         self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
         self.totals = Counter[str]()
+        self.images = self.too_weak = self.repeats = 0
         columns = [f"class {name}" if name in (*_PLACE, "total") else name for name in names]
         write_csv(self.counts, (*_PLACE, "total", *columns))
         write_csv(
@@ -28,10 +39,14 @@ class Tables(Writer):
         )
 
     def add(self, predicted: Predicted) -> None:
-        name, (_, number, time), objects = predicted.name, predicted.frame, predicted.objects
-        place = name, number, None if time is None else round(time, 3)
+        place, objects = _place(predicted), predicted.objects
         counts = Counter(each["category_name"] for each in objects)
         self.totals += counts
+        self.images += 1
+        if scored := [each for each in predicted.results if "bbox" in each]:
+            weak = sum(each["score"] < self.thresholds[each["category_name"]] for each in scored)
+            self.too_weak += weak
+            self.repeats += len(scored) - weak - len(objects)
         append_csv(self.counts, [(*place, len(objects), *(counts[name] for name in self.names))])
         rows = []
         for each in objects:
@@ -42,6 +57,22 @@ class Tables(Writer):
                 (*place, each["category_name"], round(each["score"], 4), *box, area, threshold)
             )
         append_csv(self.objects, rows)
+
+
+class DoubtfulCounts(Writer):
+    """A row for each image whose count cannot be relied on. Without any, there is no file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file, self.count, self.first = folder / "doubtful_counts.csv", 0, ""
+
+    def add(self, predicted: Predicted) -> None:
+        if not predicted.doubt:
+            return
+        if not self.count:
+            write_csv(self.file, (*_PLACE, "total", "cause"))
+            self.first = f"{predicted.name}: {predicted.doubt}"
+        append_csv(self.file, [(*_place(predicted), len(predicted.objects), predicted.doubt)])
+        self.count += 1
 
 
 class CocoResults(Writer):

@@ -9,6 +9,7 @@ import anydet
 from anydet.bounds import Settings
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError
+from anydet.evaluation.counting import USUAL_THRESHOLD, CountRecord, CountRule
 from anydet.nested import with_texts_changed
 from anydet.redaction import without_credentials
 from anydet.settings import parse_settings
@@ -32,6 +33,9 @@ class Description(Settings):
     run_id: str | None = None  # of the training, in MLflow
     split: str | None = None  # a `SplitRecord` as text; the first release stored none
     thresholds: tuple[float, ...] | None = None  # per class, with the best F1 in validation
+    counting: CountRecord | None = None  # how it counted in validation
+    capacity: int | None = None  # the objects of one input that its proposals have room for
+    trained_on_canvas: bool = False  # an export's canvas is not its own choice, but the training's
 
     @property
     def task(self) -> Task:
@@ -48,6 +52,14 @@ class Description(Settings):
         """Each class's best threshold, if training has stored them."""
         return (
             dict(zip(self.classes.names, self.thresholds, strict=True)) if self.thresholds else None
+        )
+
+    def count_rule(self, threshold: float | None = None) -> CountRule:
+        """What counts as an object. A `threshold` replaces those of the classes."""
+        stored = self.thresholds or (USUAL_THRESHOLD,) * len(self.classes)
+        return CountRule(
+            stored if threshold is None else (threshold,) * len(self.classes),
+            self.counting.same_object_ious if self.counting else (),
         )
 
     @property

@@ -46,10 +46,10 @@ def open_export(path: Path, device: str = "auto", precision: str = "auto") -> Ex
     return OpenVinoEngine(path, device, precision)
 
 
-def open_engine(path: Path, device: str, precision: str, limits: Limits) -> Engine:
+def open_engine(path: Path, device: str, precision: str | None, limits: Limits) -> Engine:
     """`device` is an accelerator for a checkpoint, a provider for ONNX, or an OpenVINO device."""
     if is_export(path):
-        engine = open_export(path, device, precision)
+        engine = open_export(path, device, precision or "fp32")
         engine.tighten(limits)
         return engine
     with collector_paused():  # this imports Lightning, and then the model's libraries
@@ -57,4 +57,4 @@ def open_engine(path: Path, device: str, precision: str, limits: Limits) -> Engi
         from anydet.weights.checkpoints import load_checkpoint
 
         checkpoint = load_checkpoint(path).with_limits(limits)
-    return CheckpointEngine(checkpoint, device.lower(), precision)
+    return CheckpointEngine(checkpoint, device.lower(), precision or "fp32")

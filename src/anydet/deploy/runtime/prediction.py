@@ -9,6 +9,7 @@ from torch import Tensor
 
 from anydet.data.transforms.canvases import Size
 from anydet.evaluation.coco_results import class_result, image_results
+from anydet.evaluation.counting import USUAL_THRESHOLD, CountRule
 from anydet.evaluation.pasting import mask_windows
 from anydet.structures import Detections, LabelMap
 
@@ -21,10 +22,21 @@ class Prediction:
         scores: float32 [N]
         names, category_ids: each one's class, as in the training data
         boxes: float32 [N, 4], (x1, y1, x2, y2) in the upright image; None for a classifier
+        counted: bool [N], which are objects; of a classifier's classes, the best
+        doubt: why this image's count cannot be relied on, if that is so
     """
 
-    def __init__(self, found: Detections | Tensor, size: Size, classes: LabelMap) -> None:
-        self._found, self._classes = found, classes
+    def __init__(
+        self,
+        found: Detections | Tensor,
+        size: Size,
+        classes: LabelMap,
+        rule: CountRule | None = None,
+        doubt: str | None = None,
+    ) -> None:
+        rule = rule or CountRule((USUAL_THRESHOLD,) * len(classes))
+        self._found, self._classes, self._rule = found, classes, rule
+        self.doubt: str | None = doubt
         if isinstance(found, Detections):
             scores, labels = found.scores, found.labels
         else:
@@ -36,6 +48,11 @@ class Prediction:
         self.category_ids: list[int | str] = [classes.ids[label] for label in self._labels]
         self.boxes: np.ndarray | None = (
             found.boxes.numpy() if isinstance(found, Detections) else None
+        )
+        self.counted: np.ndarray = (
+            np.arange(len(scores)) == 0
+            if self.boxes is None
+            else rule.counted(self.boxes, self.scores, labels.numpy())
         )
 
     def __len__(self) -> int:
@@ -62,13 +79,23 @@ class Prediction:
 
         A classifier's prediction stays as it is.
         """
-        if not isinstance(self._found, Detections):
-            return self
         by_name = (
             threshold if isinstance(threshold, Mapping) else dict.fromkeys(self.names, threshold)
         )
-        kept = torch.from_numpy(self.scores >= np.array([by_name[name] for name in self.names]))
-        return Prediction(self._found.map(lambda field: field[kept]), self.size, self._classes)
+        return self._only(self.scores >= np.array([by_name[name] for name in self.names]))
+
+    def objects(self) -> "Prediction":
+        """One detection for each object, as `anydet predict` counts them.
+
+        A classifier's prediction stays as it is.
+        """
+        return self._only(self.counted)
+
+    def _only(self, kept: np.ndarray) -> "Prediction":
+        if not isinstance(self._found, Detections):
+            return self
+        found = self._found.map(lambda field: field[torch.from_numpy(kept)])
+        return Prediction(found, self.size, self._classes, self._rule, self.doubt)
 
     def to_coco(self) -> list[dict[str, Any]]:
         """Return this image's entries of predictions.json, without an `image_id`."""

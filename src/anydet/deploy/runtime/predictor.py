@@ -4,48 +4,68 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Literal
 
 import torch
 
+from anydet.data.transforms.canvases import Size
+from anydet.deploy.runtime.crowds import CrowdCounter
+from anydet.deploy.runtime.doubts import out_of_room, unlike_validation
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.deploy.runtime.inputs import Fitted, ImageInput, fit, load_image
 from anydet.deploy.runtime.opening import open_engine
 from anydet.deploy.runtime.prediction import Prediction
-from anydet.evaluation.by_tiles import TiledDetector
-from anydet.structures import LabelMap, Limits
-
-USUAL_THRESHOLD = 0.3  # for a model that has none of its own
-
-
-def _by_tiles(detector: TiledDetector, image: Fitted, classes: LabelMap) -> Prediction:
-    assert image.whole
-    return Prediction(detector.in_image(image.whole, image.size), image.size, classes)
+from anydet.evaluation.coco_results import at_original_size
+from anydet.structures import Batch, DetectionBatch, Detections, Limits
+from anydet.weights.folders import model_file
 
 
-def predict_images(engine: Engine, images: Sequence[Fitted]) -> list[Prediction]:
-    """Run up to a batch of images. Each goes on its own canvas, as in validation."""
-    own, by_canvas, predictions = engine.description, defaultdict(list), {}
-    task, rules = own.task, own.data.preprocessing
-    if rules.tile and own.max_detections:
-        detector = TiledDetector(
-            engine.predict, rules, own.data.batch_size, own.max_detections, engine.full_batches
-        )
-        return [_by_tiles(detector, image, own.classes) for image in images]
+def _counted(
+    engine: Engine, given: Limits, found: Detections, size: Size, complete: bool
+) -> Prediction:
+    """The prediction of a detector, with any doubt about its count."""
+    own = engine.description
+    rule = own.count_rule(given.score_threshold)
+    prediction = Prediction(found, size, own.classes, rule)
+    is_full = len(prediction) == own.max_detections
+    if not complete or (is_full and prediction.scores[-1] >= min(rule.thresholds)):
+        prediction.doubt = out_of_room(engine, given.max_detections is not None)
+    else:
+        prediction.doubt = unlike_validation(engine, size, int(prediction.counted.sum()))
+    return prediction
+
+
+def _of_batch(engine: Engine, given: Limits, batch: Batch, sizes: list[Size]) -> list[Prediction]:
+    output, predictions = engine.predict(batch), []
+    if not isinstance(output, Detections):
+        classes = engine.description.classes
+        return [Prediction(output[n], size, classes) for n, size in enumerate(sizes)]
+    assert isinstance(batch, DetectionBatch)
+    crowds = CrowdCounter(engine, given)
+    for n, (height, width) in enumerate(batch.sizes.tolist()):
+        found, complete = crowds.whole(batch.images[n], (height, width), output.of_image(n))
+        found = at_original_size(found, (height, width), sizes[n])
+        predictions.append(_counted(engine, given, found, sizes[n], complete))
+    return predictions
+
+
+def predict_images(engine: Engine, images: Sequence[Fitted], given: Limits) -> list[Prediction]:
+    """Run up to a batch of images. Each goes on its own canvas, as in validation.
+
+    `given` are the limits that the user has set, and that `engine` was opened with.
+    """
+    by_canvas, predictions = defaultdict(list), {}
     for n, image in enumerate(images):
-        by_canvas[image.inputs["images"].shape].append(n)
+        if image.whole:
+            found, complete = CrowdCounter(engine, given).by_tiles(image.whole)
+            predictions[n] = _counted(engine, given, found, image.size, complete)
+        else:
+            by_canvas[image.inputs["images"].shape].append(n)
     for members in by_canvas.values():
-        batch = task.batch_from(
-            {
-                name: torch.cat([images[n].inputs[name] for n in members])
-                for name in images[0].inputs
-            }
-        )
-        output = engine.predict(batch)
-        for slot, n in enumerate(members):
-            found = task.of_image(batch, output, slot, images[n].size)
-            predictions[n] = Prediction(found, images[n].size, own.classes)
+        names, sizes = images[0].inputs, [images[n].size for n in members]
+        inputs = {name: torch.cat([images[n].inputs[name] for n in members]) for name in names}
+        batch = engine.description.task.batch_from(inputs)
+        predictions.update(zip(members, _of_batch(engine, given, batch, sizes), strict=True))
     return [predictions[n] for n in range(len(images))]
 
 
@@ -58,16 +78,18 @@ def batch_size_of(engine: Engine, wanted: int | None) -> int:
 
 
 class Predictor:
-    """A trained model, from a checkpoint, a `model.onnx` or a `model.xml`.
+    """A trained model, from a checkpoint, a `model.onnx`, a `model.xml`, or the folder of one.
 
     Bad input raises `anydet.UserError`.
 
     Args:
         device: for a checkpoint, an accelerator such as "xpu"; for ONNX, a provider such as
             "cuda" or "directml"; for OpenVINO, "CPU", "GPU" or "NPU"
-        precision: "fp32", "bf16", "fp16" or "auto"
+        precision: "fp32", "bf16", "fp16" or "auto". By default a checkpoint on a GPU runs as it
+            was validated, and all else in fp32
         score_threshold, max_detections: replace a detector's own; an export's can only tighten.
-            The threshold "auto" is each class's best one from training, or else 0.3
+            With a threshold, a prediction has one detection for each object. "auto" is each
+            class's best one from training, or else 0.3
     """
 
     def __init__(
@@ -75,14 +97,14 @@ class Predictor:
         path: str | os.PathLike[str],
         *,
         device: str = "auto",
-        precision: str = "fp32",
+        precision: str | None = None,
         score_threshold: float | Literal["auto"] | None = None,
         max_detections: int | None = None,
     ) -> None:
-        file = Path(path).expanduser()
-        self._auto = score_threshold == "auto"
-        limits = Limits(None if score_threshold == "auto" else score_threshold, max_detections)
-        self._engine = open_engine(file, device, precision, limits)
+        self._objects_only = score_threshold is not None
+        threshold = None if score_threshold == "auto" else score_threshold
+        self._limits = Limits(threshold, max_detections)
+        self._engine = open_engine(model_file(path), device, precision, self._limits)
 
     @property
     def device(self) -> str:
@@ -112,5 +134,5 @@ class Predictor:
         own = self._engine.description
         loaded = (fit(load_image(image, own.data), own) for image in images)
         while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
-            for each in predict_images(self._engine, batch):
-                yield each.above(self.thresholds or USUAL_THRESHOLD) if self._auto else each
+            for each in predict_images(self._engine, batch, self._limits):
+                yield each.objects() if self._objects_only else each
