@@ -48,7 +48,7 @@ def encoded(pixels):
     return mask | {"counts": mask["counts"].decode()}
 
 
-def test_touching_objects_of_one_class_get_their_own_colours_and_no_labels_in_a_crowd():
+def test_touching_objects_of_one_class_share_a_colour_have_outlines_and_no_labels_in_a_crowd():
     marks = []
     for n in range(64):
         pixels, (y, x) = np.zeros((320, 320), bool), 16 * np.array(divmod(n, 8))
@@ -56,7 +56,7 @@ def test_touching_objects_of_one_class_get_their_own_colours_and_no_labels_in_a_
         marks.append(Mark((x, y, 16, 16), 0, "cell 0.99", encoded(pixels)))
     picture = np.array(draw(Image.new("RGB", (320, 320)), marks), int)
     centres, edges = picture[8:128:16, 8:128:16], picture[8:128:16, :128:16]
-    assert np.abs(np.diff(centres, axis=1)).sum(2).min() > 20
+    assert centres.any() and (centres == centres[0, 0]).all()
     assert (edges.sum(2) > 2 * centres.sum(2)).all() and not picture[130:].any()
 
 

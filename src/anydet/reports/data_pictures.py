@@ -80,7 +80,7 @@ def truth_picture(index: Index, row: int) -> Image.Image:
             )
         else:
             lines.append(name)
-    return draw(image, marks, lines, size, (TILE, TILE))
+    return draw(image, marks, lines, size, (TILE, TILE), names=index.classes.names)
 
 
 def _patch_mark(
@@ -114,5 +114,5 @@ def batch_pictures(batches: Iterable[Batch], names: tuple[str, ...]) -> list[Ima
                     marks.append(
                         _patch_mark(boxes[n, slot], patch, label, names[label], image.size[::-1])
                     )
-            pictures.append(draw(image, marks, lines, sides=(TILE, TILE)))
+            pictures.append(draw(image, marks, lines, sides=(TILE, TILE), names=names))
     return pictures

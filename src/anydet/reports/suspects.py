@@ -35,7 +35,7 @@ def _close_up(index: Index, suspect: Suspect, image: Image.Image, title: str) ->
     moved = [m._replace(box=np.subtract(m.box, (*corner, 0, 0)).tolist()) for m in marks]
     window = np.concatenate((corner, corner + sides)) * np.tile(image.size / limits, 2)
     frame = int(sides[1]), int(sides[0])
-    return draw(image.crop(tuple(window)), moved, [title], frame, (_SIDE, _SIDE), by_class=True)
+    return draw(image.crop(tuple(window)), moved, [title], frame, (_SIDE, _SIDE))
 
 
 def _picture(index: Index, suspect: Suspect, rank: int) -> Image.Image:
