@@ -109,8 +109,9 @@ def test_the_predictor_takes_paths_bytes_images_and_arrays(model_file, tmp_path)
     assert set(first.names) <= set(predictor.class_names) and set(first.category_ids) <= {3, 7}
     encoded = [mask_codec.decode(entry["segmentation"]) for entry in first.to_coco()]
     assert first.masks.any() and np.array_equal(first.masks, encoded)
-    strict = Predictor(model_file, score_threshold=float(first.scores[2:4].mean()))
-    assert len(strict.predict(path)) == 3
+    threshold = float(first.scores[2:4].mean())  # the third is another class's box of an object
+    strict = Predictor(model_file, score_threshold=threshold).predict(path)
+    assert (len(first.above(threshold)), len(strict)) == (3, len(BOXES))
     with pytest.raises(UserError, match="uint8"):
         predictor.predict(np.zeros((3, 48, 64), np.float32))
 
