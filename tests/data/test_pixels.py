@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import ExifTags, Image, ImageOps
@@ -97,6 +98,8 @@ def test_a_model_keeps_its_scale_and_an_older_one_scales_each_image(cli, tmp_pat
 
 @pytest.mark.parametrize("suffix", ["HEIC", "avif"])
 def test_a_phones_formats_are_read(tmp_path, suffix):
+    Image.register_save("HEIF", lambda image, file, _: pillow_heif.from_pillow(image).save(file))
+    Image.register_extension("HEIF", ".heic")
     for name in ("a", "b"):
         for n in range(3):
             write_image(tmp_path / name / f"{n}.{suffix}", boxes=[(8, 4 + n, 20 + ord(name), 20)])

@@ -1,11 +1,11 @@
 """Decoding and resizing images. They stay uint8 until they reach the device."""
 
 import struct
+from typing import IO
 
 import numpy as np
-import pillow_heif
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 from torch import Tensor
 from torch.nn import functional
@@ -16,8 +16,19 @@ from anydet.data.limits import MAX_PIXELS, check_pixels
 from anydet.errors import UserError, first_line
 
 NOT_FOUND = "not found"
+_HEIF_BRANDS = b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()
 
-pillow_heif.register_heif_opener()
+
+def _open_heif(file: IO[bytes], name: str | bytes) -> ImageFile.ImageFile:
+    """pillow-heif's wheel holds GPL code, so it loads only for such a file, and can be left out."""
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError as error:
+        raise ValueError("a HEIC file needs `pip install pillow-heif`") from error
+    return HeifImageFile(file, name)
+
+
+Image.register_open("HEIF", _open_heif, lambda x: x[4:8] == b"ftyp" and x[8:12] in _HEIF_BRANDS)
 
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)

@@ -129,7 +129,10 @@ class Pictures(Writer):
             with _writing(path), replacing(path) as file:
                 picture.save(file, "JPEG", quality=90)
             return _Drawn(path)
-        import av
+        try:
+            import av
+        except ImportError as error:
+            raise UserError(f"{path} needs `pip install av`, or set pictures=false.") from error
 
         width, height = (side + side % 2 for side in picture.size)
         return _Drawn(

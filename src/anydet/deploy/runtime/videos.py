@@ -82,7 +82,10 @@ def video_frames(path: Path) -> Iterator[tuple[Image.Image, int, float]]:
 
     Then raise UserError if anything of the video was left out.
     """
-    import av
+    try:
+        import av
+    except ImportError as error:  # its wheel holds GPL code, so some leave it out
+        raise UserError(f"{path} cannot be read: a video needs `pip install av`.") from error
     from av.stream import Disposition
     from av.video.reformatter import VideoReformatter
 

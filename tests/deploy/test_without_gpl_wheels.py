@@ -1,0 +1,33 @@
+"""PyAV and pillow-heif bundle GPL code. Photos need neither, and other files name them."""
+
+import subprocess
+import sys
+
+import pillow_heif
+import pytest
+from PIL import Image
+
+SCRIPT = """
+import sys
+sys.modules["av"] = sys.modules["pillow_heif"] = None  # importing them now fails
+
+import anydet.workflows.predict
+from anydet.data.settings import DataSettings
+from anydet.deploy.runtime.description import Description
+from anydet.deploy.runtime.sources import Source, find_images
+from anydet.structures import LabelMap
+
+source = Source(*find_images(sys.argv[1]))
+model = Description("classes", LabelMap(("a", "b"), (0, 1)), DataSettings())
+print([name for batch in source.read(model, 4, None) for name, _, _ in batch], source.unreadable)
+"""
+
+
+@pytest.mark.slow
+def test_photos_are_read_without_them(tmp_path):
+    (photo := Image.new("RGB", (64, 64))).save(tmp_path / "a.jpg")
+    pillow_heif.from_pillow(photo).save(tmp_path / "b.heic")
+    (tmp_path / "c.mp4").touch()
+    said = subprocess.check_output([sys.executable, "-c", SCRIPT, tmp_path], text=True)
+    assert said.startswith("['a.jpg']")
+    assert "pip install pillow-heif" in said and "pip install av" in said
