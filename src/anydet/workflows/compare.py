@@ -8,7 +8,7 @@ import numpy as np
 from rich.table import Table
 
 from anydet.data.dataset import Dataset
-from anydet.data.splits.record import SplitRecord, identities
+from anydet.data.splits.record import SplitRecord
 from anydet.display import Display
 from anydet.errors import UserError, first_few, first_line
 from anydet.evaluation.comparison import FEWEST_IMAGES, Difference, paired_difference
@@ -56,8 +56,7 @@ def _record_of(model: StoredModel) -> SplitRecord:
             f"{model.path} stores no split, and its training data cannot be read to tell which "
             f"images it has seen: {first_line(error)}. Restore that data, or use evaluate."
         ) from error
-    trained = identities(train.kinship("train"))
-    return SplitRecord(trained, trained[:0])
+    return SplitRecord.of_training(train.kinship("train"))
 
 
 def _unseen(
@@ -66,7 +65,7 @@ def _unseen(
     """The rows of the images that neither model has trained on, and a note on the others."""
     index, seen = dataset.splits[split], np.zeros(len(dataset.splits[split]), bool)
     for model in models if dataset.format != "synthetic" else ():
-        seen |= _record_of(model).sides(identities(dataset.kinship(split)))[0]
+        seen |= _record_of(model).has_seen(dataset.kinship(split))
     examples = first_few([index.file(row) for row in np.flatnonzero(seen)[:4]])
     if seen.all():
         raise UserError(
