@@ -7,7 +7,9 @@ import zipfile
 import zlib
 
 import pytest
+from support.datasets import write_image
 
+from anydet.data.builder import class_name
 from anydet.data.formats.parsing.label_maps import read_label_map
 from anydet.data.formats.parsing.text_files import (
     located_errors,
@@ -18,7 +20,7 @@ from anydet.data.formats.parsing.text_files import (
     read_yaml,
 )
 from anydet.errors import UserError
-from anydet.storage.archives import unpack
+from anydet.storage.archives import code_page_of_names, unpack
 from anydet.storage.text_encodings import decoding_as
 
 FOREIGN = [
@@ -29,6 +31,15 @@ FOREIGN = [
     ("cp949", ["고양이", "개"]),
     ("big5", ["汽車", "行人"]),
     ("cp1251", ["болт", "гайка"]),
+]
+CODE_PAGES = [
+    ("cp1254", ["kuş", "köpek"]),
+    ("cp1250", ["śruba", "podkładka"]),
+    ("cp1250", ["kočka", "pes", "kůň"]),
+    ("cp1251", ["кошка", "собака", "птица"]),
+    ("cp1253", ["γάτα", "σκύλος"]),
+    ("cp1252", ["Schraube", "Rückseite", "Größe"]),
+    ("cp1252", ["señal", "niño"]),
 ]
 WESTERN = [["café", "dog"], ["Müll", "äöü"], ["señal", "niño"], ["90°", "œuf"], ["maçã", "pão"]]
 
@@ -50,34 +61,36 @@ def readings(path, names, encoding):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-def test_unicode_and_western_text_needs_no_key(tmp_path, encoding):
-    for names in WESTERN:
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_needs_no_key(tmp_path, encoding):
+    for names in (*WESTERN, ["BMW", "Audi"], ["GIF89a", "猫"]):
         assert [read() for read in readings(tmp_path / "a", names, encoding)] == [names] * 4
 
 
-@pytest.mark.parametrize(("encoding", "names"), FOREIGN)
-def test_another_code_page_is_refused_until_it_is_named(tmp_path, encoding, names):
-    for read in readings(tmp_path / "a", names, encoding):
-        with pytest.raises(UserError, match=r"a, line \d: .*data\.encoding"):
-            read()
-        with decoding_as(encoding):
-            assert read() == names
+@pytest.mark.parametrize(("encoding", "names"), CODE_PAGES + FOREIGN)
+def test_a_class_list_in_a_code_page_needs_no_key(tmp_path, encoding, names):
+    assert readings(tmp_path / "a", names, encoding)[0]() == names
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("cp1253", "γάτα"), ("cp1250", "śruba")])
-def test_a_code_page_that_can_pass_for_western_is_read_once_it_is_named(tmp_path, encoding, name):
+@pytest.mark.parametrize(("encoding", "names"), [*CODE_PAGES, *FOREIGN, ("utf-8", ["é", "猫"])])
+def test_every_kind_of_file_is_read_as_the_key_says(tmp_path, encoding, names):
     with decoding_as(encoding):
-        assert [read() for read in readings(tmp_path / "a", [name], encoding)] == [[name]] * 4
+        assert [read() for read in readings(tmp_path / "a", names, encoding)] == [names] * 4
 
 
-def test_the_key_leaves_unicode_files_alone_and_is_checked(tmp_path):
-    with decoding_as("gbk"):
-        for encoding in ("utf-8", "utf-16"):
-            assert readings(tmp_path / "a", ["螺栓", "垫圈"], encoding)[1]() == ["螺栓", "垫圈"]
-        assert readings(tmp_path / "a", ["猫"], "gbk")[0]() == ["猫"]  # also valid as UTF-8
-        with pytest.raises(UserError, match="line 2: the text is not valid gbk"):
-            readings(tmp_path / "a", ["a", "café"], "cp1252")[0]()
+def test_a_guessed_code_page_is_shown_beside_the_classes(cli, tmp_path, capsys):
+    for n in range(2):
+        write_image(tmp_path / f"data/{n}.png", boxes=[(30 * n, 5, 20, 20)])
+        (tmp_path / f"data/{n}.txt").write_bytes(b"%d 0.5 0.5 0.2 0.2" % n)
+    (tmp_path / "data/classes.txt").write_bytes("kuş\nköpek".encode("cp1254"))
+    for _ in ("read", "cached"):
+        cli.run("inspect", [f"data.root={tmp_path / 'data'}"], "samples=0")
+        assert "2 (kuş, köpek), read as cp1254" in capsys.readouterr().out
+
+
+def test_the_key_is_checked(tmp_path):
+    with decoding_as("gbk"), pytest.raises(UserError, match="line 2: the text is not valid gbk"):
+        readings(tmp_path / "a", ["a", "café"], "cp1252")[0]()
     for name in ("klingon", "base64", ""):
         with pytest.raises(UserError, match="not a text encoding"), decoding_as(name):
             pass
@@ -124,8 +137,7 @@ def unpacked_name(archive):
 def test_zip_names_in_a_code_page(tmp_path, encoding, names):
     name = "/".join(names) + ".png"
     stored = name.encode(encoding)
-    with pytest.raises(UserError, match=r"a\.zip.*data\.encoding"):
-        unpacked_name(zip_with(tmp_path / "a.zip", stored))
+    zip_with(tmp_path / "a.zip", stored)
     with decoding_as(encoding):
         assert unpacked_name(tmp_path / "a.zip") == name
     field = struct.pack("<BI", 1, zlib.crc32(stored)) + name.encode()
@@ -137,6 +149,7 @@ def test_zip_names_in_a_code_page(tmp_path, encoding, names):
 @pytest.mark.parametrize("name", ["größe/Tür 1.png", "café/1.png", "José/niño.png"])
 def test_western_zip_names_need_no_key(tmp_path, encoding, name):
     assert unpacked_name(zip_with(tmp_path / "a.zip", name.encode(encoding))) == name
+    assert bool(code_page_of_names(tmp_path / "a")) == (encoding == "cp437")
 
 
 def test_json_as_python_writes_it(tmp_path):
@@ -145,7 +158,10 @@ def test_json_as_python_writes_it(tmp_path):
     (path := tmp_path / "a.json").write_text(json.dumps(content), encoding="utf-8")
     for read in (read_json(path), read_json_with_long_list(path, "items")):
         assert [str(float(number)) for number in read["items"][:]] == ["nan", "-inf", "-1.0"]
-        assert read["texts"] == [*texts, "cut \N{REPLACEMENT CHARACTER}"]
+        assert read["texts"] == content["texts"]
+    path.write_text(json.dumps({"items": content["texts"]}), encoding="utf-8")
+    assert read_json_with_long_list(path, "items")["items"][:] == content["texts"]
+    assert class_name(content["texts"][-1]) == "cut \N{REPLACEMENT CHARACTER}"
 
 
 @pytest.mark.parametrize(

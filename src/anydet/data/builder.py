@@ -1,6 +1,7 @@
 """What every format reader fills, one image and one object at a time."""
 
 import json
+import re
 import unicodedata
 from array import array
 from collections import Counter
@@ -22,6 +23,9 @@ from anydet.structures import LabelMap
 
 Id = TypeVar("Id", bound=int | str)
 
+# JSON can hold half of an emoji. The surrogates left out here stand for a file name's bytes.
+_HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
+
 
 def _numbers(values: Sequence[float]) -> array:
     try:
@@ -32,7 +36,8 @@ def _numbers(values: Sequence[float]) -> array:
 
 def class_name(text: object) -> str:
     """Splits are matched by name, so spellings that look the same must be the same."""
-    return unicodedata.normalize("NFC", str(text)).replace("\N{NO-BREAK SPACE}", " ").strip()
+    whole = _HALF_CHARACTER.sub("\N{REPLACEMENT CHARACTER}", str(text))
+    return unicodedata.normalize("NFC", whole).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 class IndexBuilder:

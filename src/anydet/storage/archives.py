@@ -9,10 +9,12 @@ from pathlib import Path, PureWindowsPath
 from anydet.errors import UserError, first_line
 from anydet.meter import Meter, side_console
 from anydet.storage.file_names import local_paths
-from anydet.storage.files import is_image_or_labels
-from anydet.storage.text_encodings import ZIP_WESTERN, encoding_of, wrong_encoding
+from anydet.storage.text_encodings import EAST_ASIAN, encoding_of, guessed_code_pages, wrong_encoding
 
 MAX_ARCHIVE_RATIO = 200  # of unpacked to packed size, for contents past 1 GiB
+# Windows writes names in its region's DOS code page, and macOS in UTF-8, without saying so.
+NAME_ENCODINGS = ("ascii", "utf-8", *EAST_ASIAN, "cp437", "cp737", "cp852", "cp857", "cp866")
+_GUESS_FILE = ".encoding-of-names"
 _UTF8_FLAG = 0x800
 _UNICODE_PATH = 0x7075  # an extra field: a version, the checksum of the stored name, and UTF-8
 
@@ -40,24 +42,25 @@ def _declared_name(member: zipfile.ZipInfo) -> str | None:
 
 
 def _stored(member: zipfile.ZipInfo) -> bytes:
-    return member.orig_filename.encode(ZIP_WESTERN)  # which undoes zipfile's own decoding
+    return member.orig_filename.encode("cp437")  # which undoes zipfile's own decoding
 
 
 def _names(archive: Path, members: list[zipfile.ZipInfo]) -> dict[zipfile.ZipInfo, str]:
-    """Windows writes names in its local code page, and macOS in UTF-8, without saying so."""
     names = {member: name for member in members if (name := _declared_name(member))}
     undeclared = [member for member in members if member not in names]
-    needed = [member for member in undeclared if is_image_or_labels(member.filename)]
-    encoding = encoding_of(b"\n".join(map(_stored, needed)), ZIP_WESTERN)
-    if encoding is None:
-        raise wrong_encoding(f"{archive}, the names of its files", None)
+    encoding = encoding_of(b"\n".join(map(_stored, undeclared)), archive, NAME_ENCODINGS)
     for member in undeclared:
-        errors = "strict" if is_image_or_labels(member.filename) else "replace"
         try:
-            names[member] = _stored(member).decode(encoding, errors)
+            names[member] = _stored(member).decode(encoding)
         except UnicodeError as error:
             raise wrong_encoding(f"{archive}, the name {member.filename}", encoding) from error
     return {member: names[member] for member in members}
+
+
+def code_page_of_names(folder: Path) -> str | None:
+    """The code page that was guessed when an archive was unpacked into `folder`, if one was."""
+    path = folder / _GUESS_FILE
+    return path.read_text(encoding="utf-8") if path.is_file() else None
 
 
 def _check_size(archive: Path, members: list[zipfile.ZipInfo], target: Path) -> None:
@@ -81,8 +84,12 @@ def unpack(archive: Path, target: Path) -> None:
         with zipfile.ZipFile(archive) as opened:
             members = [m for m in opened.infolist() if not m.filename.endswith(("/", "\\"))]
             _check_size(archive, members, target)
+            with guessed_code_pages() as guessed:
+                decoded = _names(archive, members)
+            for encoding in guessed:
+                (target / _GUESS_FILE).write_text(encoding, encoding="utf-8")
             names = {}
-            for member, name in _names(archive, members).items():
+            for member, name in decoded.items():
                 if (parts := safe_parts(name)) is None:
                     raise UserError(
                         f"{archive} holds {member.filename}, which would land outside its "

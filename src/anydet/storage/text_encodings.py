@@ -1,22 +1,20 @@
 """Which encoding the text of a label file, or the names in a zip archive, are in."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
 
 import chardet
 
 from anydet.errors import UserError
 
-WINDOWS_WESTERN = "cp1252"
-ZIP_WESTERN = "cp437"
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+EAST_ASIAN = ("gb18030", "big5hkscs", "cp932", "cp949")
+# Given every encoding to choose from, chardet misreads a few German words.
+_OF_FILES = (*UNICODE, *EAST_ASIAN, "cp1250", "cp1251", "cp1252", "cp1253", "cp1254")
 
 _GIVEN: ContextVar[str | None] = ContextVar("encoding", default=None)
-_WORD = re.compile(rb"[@-~]{0,20}[\x80-\xff][@-\xff]*")  # one that is not ASCII
-_END_OF_WORD = re.compile(rb"[\0-?]|\Z")
-_BLOCK = 2**16
+_GUESSED: ContextVar[dict[str, str] | None] = ContextVar("guessed", default=None)
 
 
 @contextmanager
@@ -37,48 +35,33 @@ def decoding_as(encoding: str | None) -> Iterator[None]:
         _GIVEN.reset(token)
 
 
-def given_encoding() -> str | None:
-    """The encoding of the enclosing `decoding_as`."""
-    return _GIVEN.get()
+@contextmanager
+def guessed_code_pages() -> Iterator[dict[str, str]]:
+    """Collect the code pages that are guessed in the block, each with its first file."""
+    token = _GUESSED.set(guessed := dict[str, str]())
+    try:
+        yield guessed
+    finally:
+        _GUESSED.reset(token)
 
 
-def _telling_words(data: bytes) -> bytes:
-    """The first words that are not ASCII, which a file's markup and numbers would drown out."""
-    for start in range(0, len(data), _BLOCK):
-        if not data[start : start + _BLOCK].isascii():
-            end = _END_OF_WORD.search(data, start + 2 * _BLOCK)
-            words = _WORD.findall(data, start, end.start() if end else len(data))
-            return b" ".join(dict.fromkeys(words))
-    return b""
+def encoding_of(data: bytes, place: object, candidates: tuple[str, ...] = _OF_FILES) -> str:
+    """`data.encoding`, or else chardet's choice for the text at `place`."""
+    if given := _GIVEN.get():
+        return given
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=candidates, compat_names=False
+    )
+    encoding = found["encoding"] or "utf-8"
+    if encoding not in UNICODE and (guessed := _GUESSED.get()) is not None:
+        guessed.setdefault(encoding, str(place))
+    return encoding
 
 
-@lru_cache(maxsize=256)  # files of one dataset repeat the same few names
-def _detect(words: bytes, western: str) -> str | None:
-    # Given a word or two and every encoding to choose from, chardet takes French for Russian.
-    candidates = "utf-8", western, "gb18030", "cp932", "big5hkscs"
-    return chardet.detect(
-        words, include_encodings=candidates, no_match_encoding=None, compat_names=False
-    )["encoding"]
-
-
-def encoding_of(data: bytes, western: str = WINDOWS_WESTERN) -> str | None:
-    """The encoding of text that declares none: UTF-8, `data.encoding`, or the `western` code page.
-
-    It is None for any other code page, since a few class names cannot tell GBK from Korean.
-    """
-    if not (words := _telling_words(data)):
-        return "utf-8"
-    detected = _detect(words, western)
-    # An archive with GBK names may hold UTF-8 files. A character or two can be both by chance.
-    if given_encoding() and (detected != "utf-8" or len(words) <= 4):
-        return given_encoding()
-    return detected if detected in ("utf-8", western) else None
-
-
-def wrong_encoding(place: object, tried: str | None) -> UserError:
-    """The error for text that is not in the encoding `tried`, or whose encoding is unknown."""
-    cause = f"is not valid {tried}" if tried else "seems to be neither Unicode nor Western European"
+def wrong_encoding(place: object, tried: str) -> UserError:
+    """The error for text that is not in the encoding `tried`."""
     return UserError(
-        f"{place}: the text {cause}. Set data.encoding to its encoding, such as gbk or big5 "
-        "(Chinese), cp932 (Japanese), cp949 (Korean), cp1251 (Cyrillic) or cp1252 (Western)."
+        f"{place}: the text is not valid {tried}. Set data.encoding to its encoding, such as gbk "
+        "or big5 (Chinese), cp932 (Japanese), cp949 (Korean), cp1251 (Cyrillic) or cp1252 "
+        "(Western)."
     )

@@ -14,6 +14,7 @@ from anydet.data.audit.findings import Problem
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, survey_dataset
 from anydet.data.formats.coco_writing import coco_content
+from anydet.data.formats.findings import code_pages_read
 from anydet.data.index import Index
 from anydet.data.loading.loaders import Loaders
 from anydet.data.settings import AugmentSettings
@@ -73,7 +74,8 @@ def _write_coco(splits: dict[str, Index], root: str | None, folder: Path) -> Non
 
 
 def _describe(dataset: Dataset) -> dict[str, str]:
-    fields = {"Format": dataset.format, "Classes": describe_classes(dataset.class_names)}
+    classes = describe_classes(dataset.class_names) + code_pages_read(dataset.findings)
+    fields = {"Format": dataset.format, "Classes": classes}
     for split, index in dataset.splits.items():
         fields[split] = f"{len(index):,} images"
         if index.has_boxes:

@@ -20,7 +20,6 @@ from anydet.data.discovery.tree import Tree, split_of
 from anydet.data.images import DECODE_ERRORS, orientation
 from anydet.errors import UserError
 from anydet.storage.files import IMAGE_SUFFIXES
-from anydet.storage.text_encodings import wrong_encoding
 
 _NOT_PHOTOS = re.compile("mask|label|segmentation|annotation|thumb|visuali[sz]", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile("[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name
@@ -120,8 +119,6 @@ class ImageFinder:
         lost = [name for name, match in zip(names, found, strict=True) if match is None]
         if not lost:
             return found
-        if garbled := next((name for name in lost if "\N{REPLACEMENT CHARACTER}" in name), None):
-            raise wrong_encoding(f"{self.labels}, the name {garbled}", None)
         bare = {name: self._best(short) for name in lost if (short := _without_prefix(name))}
         # Two uploads of one name are different pictures, and the file can be only one of them.
         claims = Counter([*bare.values(), *set(found)])

@@ -1,6 +1,9 @@
 """What the label readers note, beside the audit's findings."""
 
+from collections.abc import Iterable
 from enum import Enum
+
+from anydet.data.audit.findings import Finding
 
 
 class Quirk(Enum):
@@ -24,3 +27,11 @@ class Quirk(Enum):
     UNUSED_NAMES = "class lists that do not cover the masks' values", "each value is an object"
     MASK_BACKGROUND = "masks whose background is not 0", "the value at their edges is background"
     NO_CLASS = "images without a class", "not used"
+    CODE_PAGE = "code pages that were guessed", "if names are misspelt, set data.encoding"
+
+
+def code_pages_read(findings: Iterable[Finding]) -> str:
+    """What to print after class names: ", read as cp1254", or nothing if all text is Unicode."""
+    notes = (each for each in findings if each.kind == Quirk.CODE_PAGE.name.lower())
+    names = sorted({example.split()[0] for note in notes for example in note.examples})
+    return f", read as {' and '.join(names)}" if names else ""

@@ -12,12 +12,15 @@ from anydet.data.builder import IndexBuilder
 from anydet.data.discovery.image_finder import ImageFinder
 from anydet.data.discovery.layout import Located
 from anydet.data.formats import Reading, tfrecord
+from anydet.data.formats.findings import Quirk
 from anydet.data.index import Index
 from anydet.data.reading.index_cache import Audited, cached_index
 from anydet.data.settings import DataSettings
 from anydet.errors import UserError
 from anydet.process_state import collector_paused
+from anydet.storage.archives import code_page_of_names
 from anydet.storage.files import file_stamp
+from anydet.storage.text_encodings import guessed_code_pages
 
 _KEYS_THAT_MATTER = (
     "exif",
@@ -53,13 +56,16 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
     def build(memory: Path | None) -> Audited:
         findings = Findings(split)
         images = ImageFinder(located.images if looks_for_images else None, source.path, split)
-        with collector_paused():
+        with collector_paused(), guessed_code_pages() as guessed:
             builder = IndexBuilder(findings)
             builder.has_boxes = reader.has_boxes
             reader.read(source, Reading(builder, images, located.labels, settings))
             index = _with_opener(builder.build(), located)
         if not len(index) and not findings.found:
             raise UserError(f"{source.path} lists no images. Check the export.")
+        if of_names := code_page_of_names(located.images.root):
+            guessed.setdefault(of_names, "the names in the zip file")
+        findings.note(Quirk.CODE_PAGE, *(f"{name} for {place}" for name, place in guessed.items()))
         labelled = index.used_classes
         if with_images:
             index = tfrecord.join_records(index, shards, findings) if shards else index

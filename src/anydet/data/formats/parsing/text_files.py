@@ -1,11 +1,10 @@
 """Reading label files: plain text, JSON, XML and YAML, with errors that name the place."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -20,15 +19,7 @@ from anydet.storage.text_encodings import encoding_of, wrong_encoding
 
 START_BYTES = 2**16
 
-# UTF-8 and UTF-16 are left out: tools write these words whatever a file is then saved as.
-_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w.-]+)""", re.I)
-# Windows programs declare the standard, and write Microsoft's extension of it.
-_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
-# Comments, and paths on the labeller's machine, which may stay garbled.
-_UNUSED_TEXT = re.compile(
-    rb"<(path|folder|filename|database)>[^<]*|(?m:(^|\s)#.*|^(path|train|val|valid|test) *[:=].*)"
-    rb'|"(imagePath|description|contributor)"\s*:\s*"[^"]*'
-)
+_JSON_GAP = re.compile(r"[\s,:]*")
 
 
 def _read_bytes(path: Path, limit: int, only_start: bool = False) -> bytes:
@@ -41,38 +32,18 @@ def _read_bytes(path: Path, limit: int, only_start: bool = False) -> bytes:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
 
-def _encoding(path: Path, data: bytes) -> str | None:
-    """The encoding that a file declares, by a byte-order mark or as XML does, or else has."""
-    if (marked := json.detect_encoding(data)) != "utf-8":  # it serves any text
-        return marked
-    if not (declaration := _XML_DECLARATION.match(data)):
-        return encoding_of(data)
-    with suppress(LookupError):
-        name = codecs.lookup(declaration[1].decode().lower().replace("windows-31j", "cp932")).name
-        if not data.isascii() and name != "ascii" and b"<".decode(name, "replace") == "<":
-            return _SUPERSETS.get(name, name)
-    return encoding_of(data)
+def _line_at(text: str, position: int) -> int:
+    return 1 + (text.count("\n", 0, position) or text.count("\r", 0, position))
 
 
-def _decode(path: Path, data: bytes) -> str:
-    if (encoding := _encoding(path, data)) is None:
-        used = _UNUSED_TEXT.sub(lambda unused: b"\n" * unused[0].count(b"\n"), data)
-        if foreign := re.search(rb"[\x80-\xff]", used):
-            raise wrong_encoding(f"{path}, line {_line_at(used, foreign.start())}", None)
-        return data.decode("ascii", "replace")
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text of a label file of up to `limit` bytes."""
+    encoding = encoding_of(data := _read_bytes(path, limit), path)
     try:
-        return data.decode(encoding)
+        return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
     except UnicodeDecodeError as error:
-        raise wrong_encoding(f"{path}, line {_line_at(data, error.start)}", encoding) from error
-
-
-def _line_at(data: bytes, position: int) -> int:
-    return 1 + (data.count(b"\n", 0, position) or data.count(b"\r", 0, position))
-
-
-def read_text(path: Path) -> str:
-    """The text of a label file."""
-    return _decode(path, _read_bytes(path, MAX_TEXT_BYTES))
+        line = _line_at(data.decode("latin-1"), error.start)
+        raise wrong_encoding(f"{path}, line {line}", encoding) from error
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -88,75 +59,57 @@ def read_start(path: Path) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-# Everything up to the next NaN or Infinity that is not inside a string.
-_UP_TO_CONSTANT = re.compile(
-    rb'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"?|-(?!Infinity)|N(?!aN)|I(?!nfinity))*+)(NaN|-?Infinity)?'
-)
-_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
-
-
-def _standard_json(path: Path) -> bytes:
-    """A file's JSON in UTF-8, without the two things that Python writes and the standard lacks."""
-    data = _read_bytes(path, MAX_JSON_BYTES)
-    if _encoding(path, data) != "utf-8":
-        data = _decode(path, data).encode()
-    # Looking for one letter is many times faster than for a word, and most files lack these.
-    if (b"N" in data and b"NaN" in data) or (b"I" in data and b"Infinity" in data):
-        # They become text, which the readers take for numbers.
-        data = _UP_TO_CONSTANT.sub(lambda m: b'%b"%b"' % m.groups() if m[2] else m[0], data)
-    if b"\\" in data and b"\\ud" in data:  # half of a surrogate pair
-        data = _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], data)
-    return data
-
-
-def _parse_json(path: Path, data: bytes) -> Any:
+def _parse_json(path: Path, text: str) -> Any:
     try:
-        return msgspec.json.decode(data)
+        return json.loads(text)
     except RecursionError as error:
         raise UserError(f"{path} has nesting past the parser's limit. Export it again.") from error
-    except UnicodeDecodeError as error:
-        raise wrong_encoding(path, "UTF-8") from error
-    except msgspec.DecodeError as error:
-        cause, _, byte = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
-        if not data.strip(b"\0 \t\r\n"):
-            cause = "it is empty, or holds only zero bytes"
-        elif byte or "truncated" in cause:
-            position = int(byte.rstrip(")")) if byte else len(data)
-            column = position - max(data.rfind(end, 0, position) for end in (b"\n", b"\r"))
-            cause += f" at line {_line_at(data, position)}, column {column}"
+    except ValueError as error:
         raise UserError(
-            f"{path} is not valid JSON: {cause}. Repair it, or export it again."
+            f"{path} is not valid JSON: {_json_fault(error)}. Repair it, or export it again."
         ) from error
 
 
+def _json_fault(error: ValueError) -> str:
+    if not isinstance(error, json.JSONDecodeError):  # an integer of thousands of digits
+        return str(error).partition(":")[0]
+    text, position = error.doc, error.pos
+    if not text.strip("\0 \t\r\n"):
+        return "it is empty, or holds only zero bytes"
+    is_cut = position >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+    cause = "it is truncated" if is_cut else error.msg.lower().removesuffix(" at")
+    column = position - max(text.rfind(end, 0, position) for end in "\n\r")
+    return f"{cause} at line {_line_at(text, position)}, column {column}"
+
+
 def read_json(path: Path) -> Any:
-    """The content of a JSON file."""
-    return _parse_json(path, _standard_json(path))
+    """The content of a JSON file. It may hold NaN and Infinity, as Python writes them."""
+    return _parse_json(path, read_text(path, MAX_JSON_BYTES))
 
 
 class _LongList(Sequence[Any]):
     """A JSON list whose items are parsed when they are asked for, and not kept."""
 
-    def __init__(self, path: Path, items: list[msgspec.Raw]) -> None:
-        self._path, self._items = path, items
+    def __init__(self, items: list[msgspec.Raw]) -> None:
+        self._items = items
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, where: Any) -> Any:
         if not isinstance(where, slice):
-            return _parse_json(self._path, bytes(self._items[where]))
-        return _parse_json(self._path, b"[%b]" % b",".join(self._items[where]))
+            return msgspec.json.decode(self._items[where])
+        return msgspec.json.decode(b"[%b]" % b",".join(self._items[where]))
 
 
 def read_json_with_long_list(path: Path, key: str) -> Any:
     """Like `read_json`, at a fraction of the memory for an object that is mostly the list `key`."""
-    data = _standard_json(path)
+    data = read_text(path, MAX_JSON_BYTES).encode()
     with suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
         parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-        items = _LongList(path, msgspec.json.decode(parts.pop(key), type=list[msgspec.Raw]))
+        items = _LongList(msgspec.json.decode(parts.pop(key), type=list[msgspec.Raw]))
         return {name: msgspec.json.decode(part) for name, part in parts.items()} | {key: items}
-    return _parse_json(path, data)  # it has another shape, or is broken
+    return _parse_json(path, data.decode())  # it has another shape, is not standard, or is broken
 
 
 def read_xml(path: Path) -> Element:
@@ -171,7 +124,7 @@ def read_xml(path: Path) -> Element:
 
 def read_yaml(path: Path) -> Any:
     """Return lists, mappings and texts alone: no tag builds an object, and `no` stays a word."""
-    text = _decode(path, _read_bytes(path, MAX_YAML_BYTES))
+    text = read_text(path, MAX_YAML_BYTES)
     # A Windows path in double quotes is not valid YAML, and people write it all the same.
     text = re.sub(r'"[A-Za-z]:\\[^"\n]*"', lambda quoted: quoted[0].replace("\\", "/"), text)
     try:
@@ -190,6 +143,7 @@ MALFORMED = (
     IndexError,
     OverflowError,
     RecursionError,
+    msgspec.DecodeError,
 )
 
 
@@ -203,17 +157,23 @@ class Place:
 
 def _json_line(path: Path, route: tuple[str | int, ...]) -> int:
     """The parser keeps no positions, so each step is found in the text, past those before it."""
-    data = part = _standard_json(path)
-    position = 0
+    text, decoder = read_text(path, MAX_JSON_BYTES), json.JSONDecoder()
+
+    def next_value(position: int) -> int:
+        gap = _JSON_GAP.match(text, position)
+        assert gap
+        return gap.end()
+
+    position = next_value(0)
     for step in route:
-        members: Any = msgspec.json.decode(part, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
-        count = step if isinstance(step, int) else list(members).index(step)
-        parts = list(members.values() if isinstance(members, dict) else members)
-        for earlier in map(bytes, parts[:count]):
-            position = data.index(earlier, position) + len(earlier)
-        part = bytes(parts[count])
-        position = data.index(part, position)
-    return _line_at(data, position)
+        has_keys, position = text[position] == "{", next_value(position + 1)
+        for number in count():
+            key, end = decoder.raw_decode(text, position) if has_keys else (None, position)
+            position = next_value(end)
+            if step in (number, key):
+                break
+            position = next_value(decoder.raw_decode(text, position)[1])
+    return _line_at(text, position)
 
 
 def _xml_line(path: Path, root: Element, element: Element) -> int:
@@ -239,6 +199,6 @@ def located_errors(path: Path | str, root: Element | None = None) -> Iterator[Pl
         if root is not None and place.element is not None:
             cause += f" (line {_xml_line(Path(path), root, place.element)})"
         elif place.route:
-            with suppress(*MALFORMED, msgspec.MsgspecError):  # the route itself may be the fault
+            with suppress(*MALFORMED):  # the route itself may be the fault
                 cause += f" (line {_json_line(Path(path), place.route)})"
         raise UserError(f"{path}, {place.now}: {cause}. Correct it, or export again.") from error
