@@ -16,6 +16,7 @@ from anydet.data.discovery.image_finder import shared_start, stem_of
 from anydet.data.discovery.layout import Layout, Located
 from anydet.data.discovery.tree import Tree, split_named, split_of, words_of
 from anydet.data.formats.parsing.records import PLACE
+from anydet.data.formats.parsing.split_lists import split_of_list
 from anydet.data.settings import SPLITS
 from anydet.errors import first_few
 from anydet.storage.files import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
@@ -89,7 +90,7 @@ def _is_list(file: Path) -> bool:
     """Whether a text file lists the images of a split, as Pascal VOC's and darknet's do."""
     if suffix_of(file.name) != ".txt":
         return False
-    if "imagesets" in (parent.name.lower() for parent in file.parents[:2]):
+    if split_of_list(file.name) or "imagesets" in (p.name.lower() for p in file.parents[:2]):
         return True
     first_line = _first_bytes(file).partition(b"\n")[0].strip().decode("latin-1")
     return suffix_of(first_line) in IMAGE_SUFFIXES
@@ -106,7 +107,7 @@ def _label_files(read: Read) -> Iterator[Path]:
             for folder, names in tree.images.items():
                 if folder.is_relative_to(home) and _MASK_FOLDER.search(folder.name):
                     yield from (folder / name for name in names if _stem(name) in stems)
-    elif reader.single_file or not _is_list(source.path):
+    elif reader.single_file or not _is_list(source.path) or any(map(_is_image, source.files[:1])):
         yield from source.files
     else:  # a list names images, and each has the label file of its name
         stems = {_stem(image.rpartition(os.sep)[2]) for image in read.images}
@@ -150,7 +151,8 @@ class Accounts:
             taken = used.names_in(folder)
             names = [name for name in names if name not in taken]
         kinds = IMAGE_SUFFIXES | LABEL_SUFFIXES | _UNREAD_KINDS
-        return [n for n in names if suffix_of(n) in kinds and not _SIDE_FILE.fullmatch(n)]
+        names = [name for name in names if suffix_of(name) in kinds]
+        return [n for n in names if suffix_of(n) in IMAGE_SUFFIXES or not _SIDE_FILE.fullmatch(n)]
 
     def _split_of(self, folder: Path) -> str:
         """The split that has other images in a folder, or that the folder is named for."""

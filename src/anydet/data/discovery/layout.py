@@ -13,6 +13,7 @@ from anydet.data.formats import FORMATS, LabelFormat, all_formats, tfrecord
 from anydet.data.formats.coco import COCO
 from anydet.data.formats.csv_boxes import CSV_BOXES
 from anydet.data.formats.folders import FOLDERS
+from anydet.data.formats.parsing.split_lists import listed_sources, split_of_list
 from anydet.data.formats.parsing.text_files import read_json
 from anydet.data.formats.tfrecord import TFRECORD
 from anydet.data.formats.unread import unread_format
@@ -71,7 +72,11 @@ def _nothing_found(tree: Tree, readers: list[LabelFormat]) -> UserError:
 
 def _discover(tree: Tree, readers: list[LabelFormat]) -> list[Found]:
     """The formats that a tree holds. The first is the one to read."""
-    found = [(reader, sources) for reader in readers if (sources := reader.discover(tree))]
+    found = [
+        (reader, listed_sources(tree, sources))
+        for reader in readers
+        if (sources := reader.discover(tree))
+    ]
     if not tree.images:  # then only records can hold the pictures
         found.sort(key=lambda pair: pair[0] is not TFRECORD)
     # Any two folders of images look like classes.
@@ -223,6 +228,10 @@ class Layout:
                 return reader, [source_of(split, [file for s in sources for file in s.files])]
             sources = _for_split(sources, split)
             return reader, sources if place.pattern else [_only(sources, split)]
+        is_list = split_of_list(path.name)
+        for reader, sources in _discover(self._around(path), readers) if is_list else ():
+            if listed := [source for source in sources if source.path == path and source.files]:
+                return reader, listed
         if path.is_file() and (single := [r for r in readers if r.single_file]):
             return single[0], [Source(None, path)]  # its errors say what the file lacks
         adds_to_others = FOLDERS in readers and len(self._named(split)) > 1

@@ -22,8 +22,7 @@ def is_dota(start: str) -> bool:
 
 def discover(tree: Tree) -> list[Source]:
     """The DOTA label files of a dataset, by split."""
-    files = files_per_image(tree, ".txt", is_dota)
-    return tree.sources(f for f in files if f.name.lower() not in ("classes.txt", "readme.txt"))
+    return tree.sources(files_per_image(tree, ".txt", is_dota))
 
 
 def read(source: Source, reading: Reading) -> None:

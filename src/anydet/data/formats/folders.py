@@ -1,11 +1,14 @@
 """Class folders: `ROOT/CLASS/image.jpg`, or `ROOT/SPLIT/CLASS/image.jpg`."""
 
 import re
+from itertools import chain
 from pathlib import Path
 
 from anydet.data.audit.findings import Problem
+from anydet.data.discovery.image_finder import stem_of
 from anydet.data.discovery.tree import Source, Tree, split_named
 from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.parsing.split_lists import listed_sources, split_of_list
 
 
 def _images_by_subfolder(tree: Tree, parent: Path) -> dict[str, list[Path]]:
@@ -17,8 +20,7 @@ def _images_by_subfolder(tree: Tree, parent: Path) -> dict[str, list[Path]]:
     return images
 
 
-def discover(tree: Tree) -> list[Source]:
-    """The folders whose subfolders are classes."""
+def _parents_of_classes(tree: Tree) -> list[Source]:
     parent = tree.root
     while len(names := list(_images_by_subfolder(tree, parent))) == 1:
         if not _images_by_subfolder(tree, parent / names[0]):
@@ -35,15 +37,27 @@ def discover(tree: Tree) -> list[Source]:
     return [Source(None, parent)] if others or len(names) > 3 else []
 
 
+def discover(tree: Tree) -> list[Source]:
+    """The folders whose subfolders are classes, or the lists that divide one such folder."""
+    sources = _parents_of_classes(tree)
+    if len(sources) != 1 or not any(split_of_list(path.name) for path in tree.files(".txt")):
+        return sources
+    images = chain.from_iterable(_images_by_subfolder(tree, sources[0].path).values())
+    whole = [sources[0]._replace(files=tuple(images))]
+    listed = listed_sources(tree, whole, lambda image: stem_of(image.name))
+    return sources if listed == whole else listed
+
+
 def read(source: Source, reading: Reading) -> None:
     """Add each image, with the class that its folder names."""
-    builder = reading.builder
-    loose = reading.tree.images.get(source.path, ())
-    builder.findings.note(Problem.UNLABELLED_IMAGE, *(str(source.path / name) for name in loose))
-    for name, paths in _images_by_subfolder(reading.tree, source.path).items():
+    builder, listed = reading.builder, set(source.files)
+    parent = _parents_of_classes(reading.tree)[0].path if listed else source.path
+    loose = reading.tree.images.get(parent, ())
+    builder.findings.note(Problem.UNLABELLED_IMAGE, *(str(parent / name) for name in loose))
+    for name, paths in _images_by_subfolder(reading.tree, parent).items():
         label = builder.add_class(name)
-        for path in paths:
-            row = builder.add_image(path.relative_to(source.path).as_posix(), str(path))
+        for path in filter(listed.__contains__, paths) if listed else paths:
+            row = builder.add_image(path.relative_to(parent).as_posix(), str(path))
             builder.add_object(row, label, name)
 
 

@@ -3,11 +3,9 @@
 import re
 
 from anydet.data.audit.findings import Problem
-from anydet.data.discovery.image_finder import stem_of
 from anydet.data.discovery.tree import Source, Tree
 from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.parsing.sniffing import files_per_image
-from anydet.data.formats.parsing.split_lists import listed_sources
 from anydet.data.formats.parsing.text_files import located_errors, numbered_lines
 
 # A class; truncation, occlusion and an angle; the box; seven numbers in 3D; and perhaps a score.
@@ -20,11 +18,7 @@ def _fits(start: str) -> bool:
 
 def discover(tree: Tree) -> list[Source]:
     """The KITTI label files of a dataset, by split."""
-    files = files_per_image(tree, ".txt", _fits)
-    files = [file for file in files if file.name.lower() not in ("classes.txt", "readme.txt")]
-    if not files:
-        return []
-    return listed_sources(tree, files, lambda file: stem_of(file.stem)) or tree.sources(files)
+    return tree.sources(files_per_image(tree, ".txt", _fits))
 
 
 def read(source: Source, reading: Reading) -> None:

@@ -23,6 +23,12 @@ def _image_sets(path: Path) -> Path | None:
     return next((parent for parent in path.parents[:2] if parent.name.lower() == "imagesets"), None)
 
 
+def _has_annotations(listing: Path, tree: Tree) -> bool:
+    """Whether a list in `ImageSets` has Pascal's folder beside it, and not a layout of its own."""
+    homes = {above.parent for above in listing.parents[:2]}
+    return any(f.name.lower() == "annotations" and f.parent in homes for f in tree.folders)
+
+
 def discover(tree: Tree) -> list[Source]:
     """The VOC files of a dataset, by split."""
     if tree.root.is_file():
@@ -32,6 +38,7 @@ def discover(tree: Tree) -> list[Source]:
         (path.parent, path.stem.lower()): path
         for path in tree.files(".txt")
         if _image_sets(path) and path.parent.name.lower() in ("main", "imagesets")
+        if _has_annotations(path, tree)
     }
     sources = [Source(LIST_NAMES[s], path) for (_, s), path in lists.items() if s in LIST_NAMES]
     if not any(source.split == "train" for source in sources):

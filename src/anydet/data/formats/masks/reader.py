@@ -48,13 +48,12 @@ def discover(tree: Tree) -> list[Source]:
     if not (paired and any(is_flat(path) for path, _ in sample)):
         return []
     depths = dict(masks)
-    if listed := listed_sources(tree, list(depths), lambda p: describe(p, depths[p], photos).photo):
-        return listed
     splits = {folder: split_of_masks(folder, tree) for folder in {path.parent for path in depths}}
     groups = defaultdict(list)
     for path in depths:
         groups[splits[path.parent]].append(path)
-    return [source_of(split, paths) for split, paths in groups.items()]
+    sources = [source_of(split, paths) for split, paths in groups.items()]
+    return listed_sources(tree, sources, lambda path: describe(path, depths[path], photos).photo)
 
 
 def _sample(masks: list[MaskFile]) -> list[MaskFile]:

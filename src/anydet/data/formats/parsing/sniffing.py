@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from anydet.data.discovery.image_finder import stem_of
 from anydet.data.discovery.tree import Source, Tree, split_of
+from anydet.data.formats.parsing.split_lists import split_of_list
 from anydet.data.formats.parsing.text_files import START_BYTES, read_start
 
+CLASS_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
+
+_PROSE = re.compile(r"(readme|licen[cs]e|notes?(?=\.))(?P<rest>.*)\.txt", re.IGNORECASE)
 _BLANK = "\0 \t\r\n"
 _MARKS = {".json": "{}[]", ".xml": "<>"}  # that a file starts and ends with
 
@@ -17,12 +23,38 @@ def written_starts(folder: Path, names: Iterable[str], count: int = 5) -> list[s
     return list(islice(filter(None, (read_start(folder / n).strip(_BLANK) for n in names)), count))
 
 
+def label_texts(tree: Tree, fits: Callable[[str], object]) -> dict[Path, list[str]]:
+    """Each folder's text files, less the class lists, split lists and prose among them.
+
+    A name alone never decides: `license_1.txt` and `classes.txt` may well label a photo.
+    """
+
+    @cache
+    def stems() -> set[str]:
+        return {stem_of(name) for names in tree.images.values() for name in names}
+
+    def is_labels(folder: Path, name: str) -> bool:
+        prose = _PROSE.fullmatch(name)
+        if not (prose or name.lower() in CLASS_LISTS or split_of_list(name)):
+            return True
+        start, has_image = read_start(folder / name).strip(_BLANK), stem_of(name[:-4]) in stems()
+        if prose and prose["rest"]:
+            return has_image or bool(start and fits(start))
+        return has_image and bool(not start or fits(start))
+
+    return {
+        folder: own
+        for folder, names in tree.by_folder(".txt").items()
+        if (own := [name for name in names if is_labels(folder, name)])
+    }
+
+
 def files_per_image(tree: Tree, suffix: str, fits: Callable[[str], object]) -> list[Path]:
     """The files in the folders where the start of some file `fits` a format.
 
     A split's folder of blank files is taken with them, so that it is not passed over in silence.
     """
-    by_folder = tree.by_folder(suffix)
+    by_folder = label_texts(tree, fits) if suffix == ".txt" else tree.by_folder(suffix)
     starts = {folder: written_starts(folder, names) for folder, names in by_folder.items()}
     folders = [folder for folder in by_folder if any(map(fits, starts[folder]))]
     if not folders:

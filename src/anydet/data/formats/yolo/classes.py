@@ -7,8 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anydet.data.discovery.tree import Tree
-from anydet.data.formats.parsing.text_files import MALFORMED, located_errors, read_json, read_text
+from anydet.data.formats.parsing.text_files import (
+    MALFORMED,
+    located_errors,
+    read_json,
+    read_start,
+    read_text,
+)
 from anydet.data.formats.yolo import project as yolo_project
+from anydet.data.formats.yolo.lines import START
 from anydet.errors import UserError
 
 
@@ -60,7 +67,7 @@ def _list_files(tree: Tree) -> list[Path]:
         for suffix in (".names", ".labels", ".txt")
         for folder, names in tree.by_folder(suffix).items()
         for name in names
-        if yolo_project.is_name_file(name)
+        if yolo_project.is_name_file(name) and not START.search(read_start(folder / name).strip())
     ]
     return paths or [
         f / "notes.json" for f, names in tree.by_folder(".json").items() if "notes.json" in names

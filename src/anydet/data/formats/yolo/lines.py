@@ -4,6 +4,7 @@ After the class come a box or a polygon. Pose labels add keypoints to the box. S
 add a confidence, and then a track id. One line often cannot tell these apart, and a folder can.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import NamedTuple
 
 from anydet.data.formats.parsing.text_files import numbered_lines
 from anydet.errors import UserError
+
+START = re.compile(r"\A(#.*\s+)*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*){4}")  # of a label file
 
 _SAMPLE = 60  # files of a folder
 
@@ -31,7 +34,7 @@ def label_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def numbers(line: str) -> list[float]:
     """A line's class and values. A comma is a decimal comma, or else a separator."""
-    words = line.replace(",", " " if "." in line else ".").split()
+    words = line.replace(",", " " if "." in line else ".").replace(";", " ").split()
     if len(words) < 5:
         raise ValueError(f"it has {len(words)} values, and a box needs a class and four numbers")
     return [float(word) for word in words]

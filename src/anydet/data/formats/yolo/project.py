@@ -6,10 +6,9 @@ from typing import Any
 
 from anydet.data.discovery.image_finder import shared_start
 from anydet.data.discovery.tree import Tree, split_named
+from anydet.data.formats.parsing.sniffing import CLASS_LISTS
 from anydet.data.formats.parsing.text_files import read_start, read_text, read_yaml
 from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
-
-_NAME_FILES = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
 
 
 def path_parts(text: str) -> list[str]:
@@ -65,7 +64,7 @@ def darknet_lists(tree: Tree, labels: Path) -> dict[str, str]:
 
 def is_name_file(name: str) -> bool:
     """Whether a file of this name lists classes."""
-    return name.lower() in _NAME_FILES or suffix_of(name) in (".names", ".labels")
+    return name.lower() in CLASS_LISTS or suffix_of(name) in (".names", ".labels")
 
 
 def listed_images(path: Path) -> list[str]:

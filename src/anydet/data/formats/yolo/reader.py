@@ -1,6 +1,5 @@
 """YOLO boxes and polygons: a text file per image, in fractions of its size."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,30 +11,33 @@ from anydet.data.discovery.tree import Source, Tree, source_of, split_named
 from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.dota import is_dota
 from anydet.data.formats.findings import Quirk
-from anydet.data.formats.parsing.sniffing import written_starts
+from anydet.data.formats.parsing.sniffing import label_texts, written_starts
 from anydet.data.formats.parsing.text_files import located_errors, read_start
 from anydet.data.formats.yolo import project as yolo_project
 from anydet.data.formats.yolo.classes import ClassList, class_lists, disagree
-from anydet.data.formats.yolo.lines import Dialect, coordinates, dialect_of, label_lines, numbers
+from anydet.data.formats.yolo.lines import (
+    START,
+    Dialect,
+    coordinates,
+    dialect_of,
+    label_lines,
+    numbers,
+)
 from anydet.data.formats.yolo.negatives import negatives
 from anydet.data.formats.yolo.project import is_image_list, path_parts
 from anydet.errors import UserError
 
-_LINE = re.compile(r"\A(#.*\s+)*\d+(\.0*)?([ \t,]+[-+]?[\d.][\d.,eE+-]*){4}")
-_NOT_LABELS = re.compile("readme|licen[cs]e|notes?\\.", re.IGNORECASE)
-
 
 def _label_files(tree: Tree) -> list[Path]:
     files, blank = [], []
-    for folder, names in tree.by_folder(".txt").items():
-        names = [n for n in names if not (yolo_project.is_name_file(n) or _NOT_LABELS.match(n))]
+    for folder, names in label_texts(tree, START.search).items():
         starts = [read_start(folder / name).strip() for name in names[:: len(names) // 20 + 1]]
         if not any(starts):  # most images may be background
             starts = written_starts(folder, names)
         if any(map(is_dota, starts)):
             continue
         only_background = "labels" in path_parts(str(folder))[-2:] and not starts
-        if only_background or any(map(_LINE.search, starts)):
+        if only_background or any(map(START.search, starts)):
             paths = (folder / name for name in names)
             files += [p for p in paths if not (split_named(p.stem) and is_image_list(p))]
         elif not starts:
