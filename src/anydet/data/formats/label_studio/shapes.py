@@ -14,6 +14,18 @@ from anydet.data.formats.parsing.text_files import located_errors
 from anydet.data.shapes import Parts, ellipse, extent, rectangle_from_corner
 from anydet.data.transforms.canvases import Size
 
+# Each kind of region, and the key that shows it where no type is declared, as in JSON-MIN.
+_KEY_OF_KIND = {
+    "videorectangle": "sequence",
+    "vector": "vertices",
+    "brush": "rle",
+    "bitmask": "imageDataURL",
+    "polygon": "points",
+    "ellipse": "radiusX",
+    "rectangle": "height",
+    "keypoint": "x",
+}
+
 
 def discover(tree: Tree) -> list[Source]:
     """The Label Studio exports of a dataset that have regions."""
@@ -47,31 +59,42 @@ def _size(result: Result) -> Size:
     )
 
 
-def _geometry(result: Result, size: Size) -> dict[str, Any] | None:
-    value, (height, width) = result["value"], size
+def _kind(result: Result) -> str | None:
+    """The tag that drew a region. Its declared type decides, whatever else its value holds."""
+    value = result["value"]
+    for name in (str(result.get("type")), *(key for key in value if key.endswith("labels"))):
+        if (kind := name.lower().removesuffix("labels")) in _KEY_OF_KIND:
+            return kind
+    return next((kind for kind, key in _KEY_OF_KIND.items() if key in value), None)
+
+
+def _geometry(region: list[Result], size: Size) -> dict[str, Any] | None:
+    # A shape's own result may come after that of its labels, whose type is just "labels".
+    result = max(region, key=lambda each: str(each.get("type")).lower() in _KEY_OF_KIND)
+    kind, value, (height, width) = _kind(result), result["value"], size
 
     def pixels(x: Any, y: Any) -> tuple[float, float]:
         return float(x) * width / 100, float(y) * height / 100
 
-    if "sequence" in value or "vertices" in value:
+    if kind in ("videorectangle", "vector"):
         raise ValueError("it is a video track or a vector, which is read only from a COCO export")
-    if "rle" in value or "imageDataURL" in value:
+    if kind in ("brush", "bitmask"):
         parts = Parts(size)
-        if "rle" in value:
+        if kind == "brush":
             parts.add_bitmap(brush_mask(value["rle"], height, width), 0, 0)
         else:
             data = base64.b64decode(value["imageDataURL"].partition(",")[2])
             parts.add_bitmap(png_mask(data), 0, 0)
         return parts.arguments()
-    if "points" in value:
+    if kind == "polygon":
         return {"polygons": [[number for x, y in value["points"] for number in pixels(x, y)]]}
+    if kind not in ("ellipse", "rectangle"):
+        return None
     turn, start = math.radians(float(value.get("rotation") or 0)), pixels(value["x"], value["y"])
-    if "radiusX" in value:
+    if kind == "ellipse":
         return {"polygons": [ellipse(*start, *pixels(value["radiusX"], value["radiusY"]), turn)]}
-    if "height" in value or "rectanglelabels" in value:
-        sides = pixels(value["width"], value["height"])
-        return {"box": extent(rectangle_from_corner(*start, *sides, turn))}
-    return None  # a keypoint
+    sides = pixels(value["width"], value["height"])
+    return {"box": extent(rectangle_from_corner(*start, *sides, turn))}
 
 
 def read(source: Source, reading: Reading) -> None:
@@ -81,21 +104,22 @@ def read(source: Source, reading: Reading) -> None:
         with located_errors(task.path) as place:
             place.now, place.route = f"task {task.id}", task.route
             regions = _regions(task.results or [])
-            size = _size(regions[0][0]) if regions else (0, 0)
+            sizes = (_size(result) for region in regions for result in region)
+            size = next((size for size in sizes if min(size) > 1), (0, 0))
             if min(size) <= 1:  # it records 1 x 1 when the image had not loaded yet
                 size = reading.images.size(file, reading.settings.exif)
             row = builder.add_image(
                 task.id if isinstance(task.id, int) else str(task.id), file, *size
             )
             objects += [(task, row, n, r, _labels(r)) for n, r in enumerate(regions, 1)]
-    has_classes = any(labels for *_, labels in objects)
+    has_classes = any(labels and _kind(region[0]) != "keypoint" for *_, region, labels in objects)
     for task, row, number, region, labels in objects:
         with located_errors(task.path) as place:
             place.now, place.route = f"region {number} of task {task.id}", task.route
             example = f"{builder.files[row]} (region {number})"
             if not min(builder.size(row)):  # the audit reports the image
                 continue
-            if not (geometry := _geometry(region[0], builder.size(row))):
+            if not (geometry := _geometry(region, builder.size(row))):
                 builder.findings.note(Problem.NOT_AN_OBJECT, example)
             elif has_classes and not labels:
                 builder.findings.note(Problem.UNNAMED_OBJECT, example)
