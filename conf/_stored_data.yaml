@@ -10,4 +10,5 @@ data:
   tile_overlap: null
   tile_whole_image: null
   pixel_range: null
+  bands: null
   batch_size: null

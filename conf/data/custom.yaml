@@ -29,13 +29,17 @@ class_map: null                 # {old:new}; may merge
 val_fraction: 0.2               # held out when there is no validation split
 split_seed: 0
 group_by: null                  # a regex; files whose names give one match stay on one side
+score_seen: false               # true scores images that the model has trained on, to overfit
+train_on_prelabels: false       # true trains on pre-labels that nobody has checked
 num_workers: null               # per device; by default chosen from the cores
 max_dropped: 0.05               # the share of images or objects that may be unusable
 exif: auto                      # apply or ignore, where labels cannot tell
+box_format: null                # for COCO boxes of another kind
 repair_boxes: true              # a box that disagrees with its mask becomes the mask's extent
 crowd_as_objects: null          # true for tools that mark every brush mask as a crowd
 encoding: null                  # of label files and of the names in a zip file, such as gbk
 class_attribute: null           # the attribute, column or question that holds the class
 separate_masks: null            # id maps: whether each connected shape is an object
+bands: null                     # of a TIFF, from 1: red, green and blue; or one for grey
 cache_images: false             # keep resized copies on disk
 loader: torch                   # or rocal

@@ -32,10 +32,6 @@ def each_object(change):
     return lambda content: [change(item) for item in content["annotations"]]
 
 
-def boxes_only(convert):
-    return each_object(lambda item: item.update(bbox=convert(*item["bbox"]), segmentation=[]))
-
-
 def repeat_image(**changes):
     return lambda content: content["images"].append(content["images"][0] | changes)
 
@@ -43,9 +39,6 @@ def repeat_image(**changes):
 @pytest.mark.parametrize(
     ("edit", "kind", "count"),
     [
-        (boxes_only(lambda x, y, w, h: [x, y, x + w, y + h]), "corner_boxes", 8),
-        (boxes_only(lambda x, y, w, h: [54, y + h / 2, 20, h]), "centred_boxes", 12),
-        (boxes_only(lambda x, y, w, h: [x / 64, y / 48, w / 64, h / 48]), "normalised_boxes", 12),
         (each_object(lambda item: item.update(id=5)), "shared_object_id", 11),
         (each_object(lambda item: item.update(bbox=[0, 0, 0, 0])), "box_replaced", 12),
         (repeat_image(), "repeated_image", 1),

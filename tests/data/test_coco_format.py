@@ -79,7 +79,8 @@ def test_corner_boxes_are_flagged(tmp_path):
             item["bbox"][2:] = item["segmentation"][0][4:6]
 
     assert "corners_replaced" in counts(load(write_coco(tmp_path, edit=edit)))
-    assert "corner_boxes" in counts(load(tmp_path, repair_boxes=False))
+    with pytest.raises(UserError, match=r"data\.box_format=xyxy"):
+        load(tmp_path, repair_boxes=False)
 
 
 @pytest.mark.parametrize("parent", ["animals", "cat"])

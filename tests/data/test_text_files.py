@@ -78,14 +78,14 @@ def test_every_kind_of_file_is_read_as_the_key_says(tmp_path, encoding, names):
         assert [read() for read in readings(tmp_path / "a", names, encoding)] == [names] * 4
 
 
-def test_a_guessed_code_page_is_shown_beside_the_classes(cli, tmp_path, capsys):
+def test_a_guessed_code_page_is_shown_beside_the_classes(cli, tmp_path):
     for n in range(2):
         write_image(tmp_path / f"data/{n}.png", boxes=[(30 * n, 5, 20, 20)])
         (tmp_path / f"data/{n}.txt").write_bytes(b"%d 0.5 0.5 0.2 0.2" % n)
     (tmp_path / "data/classes.txt").write_bytes("kuş\nköpek".encode("cp1254"))
     for _ in ("read", "cached"):
-        cli.run("inspect", [f"data.root={tmp_path / 'data'}"], "samples=0")
-        assert "2 (kuş, köpek), read as cp1254" in capsys.readouterr().out
+        run = cli.run("inspect", [f"data.root={tmp_path / 'data'}"], "samples=0")
+        assert "2 (kuş, köpek), read as cp1254" in run.text
 
 
 def test_the_key_is_checked(tmp_path):

@@ -46,6 +46,7 @@ class IndexBuilder:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self.has_boxes = True
+        self.plain_boxes = False  # boxes are added as written, so `data.box_format` applies
         self._classes: dict[str, int | str | None] = {}
         self._labels_by_name: dict[str, int] = {}
         self._image_ids: list[int | str] = []

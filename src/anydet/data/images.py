@@ -10,7 +10,8 @@ from PIL.TiffImagePlugin import TiffImageFile
 from torch import Tensor
 from torch.nn import functional
 
-from anydet.data.deep_pixels import PixelRange, as_8_bits, deep_values
+from anydet.data.bands import Bands, chosen_values, stored_values
+from anydet.data.deep_pixels import PixelRange, as_8_bits
 from anydet.data.index import Index
 from anydet.data.limits import MAX_PIXELS, check_pixels
 from anydet.errors import UserError, first_line
@@ -83,16 +84,18 @@ def decode(
     at_least: tuple[int, int] | None = None,
     upright: bool = True,
     pixel_range: PixelRange | None = None,
+    bands: Bands | None = None,
 ) -> Image.Image:
     """An opened image in RGB. A JPEG may come at 1/2, 1/4 or 1/8 scale, down to `at_least`.
 
-    `pixel_range` applies to an image of more than 8 bits.
+    `pixel_range` applies to an image of more than 8 bits, and `bands` to any that is not an
+    ordinary picture. So decoding the result again changes nothing.
     """
     check_pixels(image.height, image.width)
-    values = deep_values(image, colour=pixel_range is not None)  # first: EXIF can load a PNG
+    values = stored_values(image, bands, pixel_range is not None)  # first: EXIF can load a PNG
     turn, box = orientation(image) if upright else 1, None
     if values is not None:
-        image = as_8_bits(values, pixel_range)
+        image = as_8_bits(chosen_values(values, bands), pixel_range)
     if at_least and (draft := image.draft(None, at_least if turn >= 5 else at_least[::-1])):
         box = draft[1]
     image.load()
@@ -111,7 +114,7 @@ def read_image(index: Index, row: int, at_least: tuple[int, int] | None = None) 
     """An index's image in RGB. `at_least` is as for `decode`."""
     try:
         with index.open_image(index, row) as image:
-            return decode(image, at_least, bool(index.upright[row]), index.pixel_range)
+            return decode(image, at_least, bool(index.upright[row]), index.pixel_range, index.bands)
     except DECODE_ERRORS as error:
         raise UserError(
             f"{index.file(row)} cannot be read: {why_unreadable(error)}. Restore or remove it."

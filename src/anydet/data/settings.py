@@ -92,10 +92,13 @@ class DataSettings(Preprocessing):
     val_fraction: float = between(0.001, 0.9, 0.2)  # held out when there is no validation split
     split_seed: int = at_least(0, 0)
     group_by: str | None = None  # a regex; files whose names give one match stay on one side
+    score_seen: bool = False  # true scores images that the model has trained on, to overfit
+    train_on_prelabels: bool = False  # true trains on pre-labels that nobody has checked
     batch_size: int = field(default=2, metadata={"gt": 0, "le": 65_536})  # per device
     num_workers: int | None = between(0, 1024, None)  # per device; by default chosen from the cores
     max_dropped: float = fraction(0.05)  # the share of images or objects that may be unusable
     exif: Literal["auto", "apply", "ignore"] = "auto"  # apply or ignore, where labels cannot tell
+    box_format: Literal["xywh", "xyxy", "cxcywh"] | None = None  # for COCO boxes of another kind
     repair_boxes: bool = True  # a box that disagrees with its mask becomes the mask's extent
     crowd_as_objects: bool | None = None  # true for tools that mark every brush mask as a crowd
     encoding: str | None = None  # of label files and of the names in a zip file, such as gbk
@@ -105,6 +108,7 @@ class DataSettings(Preprocessing):
     download_from: str = "http://images.cocodataset.org"
     # Stored configs and models that lack the key scale each image by itself. New runs have auto.
     pixel_range: tuple[float, float] | Literal["auto"] | None = None
+    bands: tuple[int, ...] | None = None  # of a TIFF, from 1: red, green and blue; or one for grey
     cache_images: bool = False  # keep resized copies on disk
     loader: Literal["torch", "rocal"] = "torch"  # or rocal
 
@@ -114,6 +118,8 @@ class DataSettings(Preprocessing):
             raise UserError("data.loader=rocal delivers whole images. Drop it, or data.tile.")
         if isinstance(self.pixel_range, tuple) and self.pixel_range[0] >= self.pixel_range[1]:
             raise UserError("data.pixel_range must be [low,high], such as [0,4095], or auto.")
+        if self.bands is not None and (len(self.bands) not in (1, 3) or min(self.bands) < 1):
+            raise UserError("data.bands must be one band or three, from 1, such as [4] or [4,1,2].")
         try:
             re.compile(self.group_by or "")
         except re.error as error:

@@ -1,13 +1,36 @@
 """Checking images against what their labels say of them."""
 
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 
 from anydet.data.audit.findings import Findings, Problem
 from anydet.data.audit.measuring import Measures
+from anydet.data.bands import default_bands
 from anydet.data.images import NOT_FOUND
 from anydet.data.index import SHAPE_TOLERANCE, Index
+
+
+class BandNote(Enum):
+    """Which bands were read. A value is what was counted, and the action taken."""
+
+    BANDS = (
+        "images of which some bands are read",
+        "three are red, green and blue, one is grey, and none is transparency",
+    )
+    NO_BANDS = "ordinary pictures, to which data.bands does not apply", "read as they are"
+
+
+def _note_bands(index: Index, counts: np.ndarray, usable: np.ndarray, findings: Findings) -> None:
+    def choice(row: int) -> str:
+        bands = ",".join(map(str, index.bands or default_bands(counts[row])))
+        return f"{index.file(row)}, which has {counts[row]}; data.bands=[{bands}]"
+
+    is_chosen = counts > 0 if index.bands else ~np.isin(counts, (0, 1, 3))
+    findings.note_where(BandNote.BANDS, usable & is_chosen, choice)
+    if index.bands:
+        findings.note_where(BandNote.NO_BANDS, usable & ~is_chosen, index.file)
 
 
 def _same_shape(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -49,6 +72,7 @@ def audit_images(index: Index, measures: Measures, exif: str, findings: Findings
     findings.note_where(Problem.WRONG_SIZE, readable & ~usable, both_sizes)
     findings.note_where(Problem.RESIZED_IMAGE, usable & (actual != sizes).any(1), both_sizes)
     findings.note_where(Problem.FURTHER_PAGES, usable & measures.has_pages, index.file)
+    _note_bands(index, measures.bands, usable, findings)
     findings.note_where(Problem.EXIF_IGNORED, usable & ~upright, index.file)
     if exif == "auto" and index.has_boxes:
         unsure = usable & has_turn & (fits_turned == fits_stored)

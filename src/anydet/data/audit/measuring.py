@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydet.data.deep_pixels import as_8_bits, deep_values, value_range
+from anydet.data.bands import chosen_values, stored_values
+from anydet.data.deep_pixels import as_8_bits, value_range
 from anydet.data.formats.parsing.records import PLACE
 from anydet.data.images import DECODE_ERRORS, has_further_pages, orientation, why_unreadable
 from anydet.data.index import Index
@@ -18,7 +19,7 @@ from anydet.data.splits.near_duplicates import DRAFT_SIZE, THUMBNAIL_BYTES, thum
 from anydet.meter import Meter, side_console
 from anydet.storage.files import file_stamp
 
-_NUMBERS = "key", "height", "width", "orientation", "digest", "has_pages"
+_NUMBERS = "key", "height", "width", "orientation", "digest", "has_pages", "bands"
 _ROW = np.dtype(
     [
         *((name, np.int64) for name in _NUMBERS),
@@ -37,6 +38,7 @@ class Measures(NamedTuple):
     thumbnails: np.ndarray  # [N, THUMBNAIL_BYTES] uint8
     value_ranges: np.ndarray  # [N, 2] low and high of an image of more than 8 bits, or else NaN
     has_pages: np.ndarray  # [N] bool: the file has further pages or frames
+    bands: np.ndarray  # [N] how many an image has; 0 for an ordinary picture
     faults: dict[int, str]  # why not, by row
 
 
@@ -54,23 +56,25 @@ def _measure(index: Index, row: int) -> tuple[object, ...] | str:
             encoded.seek(0)
             digest = _number(encoded.read())
             encoded.seek(position)
-            has_pages, values = has_further_pages(image), deep_values(image)
-            turn = orientation(image)
-            if values is not None:
-                low, high = value_range(values) or (np.nan, np.nan)
-                stretched = as_8_bits(values, (low, high) if low < high else None)
-                return *size, turn, digest, has_pages, (low, high), thumbnail(stretched)
-            image.draft(None, DRAFT_SIZE)  # an eighth of the size still reads every byte
-            image.load()
-            return *size, turn, digest, has_pages, (np.nan, np.nan), thumbnail(image)
+            has_pages, values = has_further_pages(image), stored_values(image, index.bands)
+            facts, levels = (*size, orientation(image), digest, has_pages), (np.nan, np.nan)
+            if values is None:
+                image.draft(None, DRAFT_SIZE)  # an eighth of the size still reads every byte
+                image.load()
+                return *facts, 0, levels, thumbnail(image)
+            chosen = chosen_values(values, index.bands)
+            if chosen.dtype != np.uint8:
+                levels = value_range(chosen) or levels
+            stretched = as_8_bits(chosen, levels if levels[0] < levels[1] else None)
+            return *facts, values.shape[2], levels, thumbnail(stretched)
     except DECODE_ERRORS as error:
         return why_unreadable(error)
 
 
 def measure_images(index: Index, memory: Path | None) -> Measures:
     """`memory` is a folder for the results."""
-    files = index.all_files()
-    keys = [_number(repr((file, file_stamp(file.partition(PLACE)[0]))).encode()) for file in files]
+    states = ((f, file_stamp(f.partition(PLACE)[0]), index.bands) for f in index.all_files())
+    keys = [_number(repr(state).encode()) for state in states]
     table = np.zeros(len(index), _ROW)
     table["key"] = keys
     with suppress(OSError, ValueError, EOFError):
@@ -107,5 +111,6 @@ def measure_images(index: Index, memory: Path | None) -> Measures:
         thumbnails,
         table["range"].copy(),
         table["has_pages"] > 0,
+        table["bands"],
         faults,
     )

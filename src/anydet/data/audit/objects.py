@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pycocotools import mask as mask_codec
 
+from anydet.data.audit.box_conventions import as_xywh, better_format, in_pixels, unclear_boxes
 from anydet.data.audit.findings import Findings, Problem
 from anydet.data.index import Index
 from anydet.data.limits import MAX_COORDINATE
@@ -61,21 +62,35 @@ def _repair_boxes(index: Index, limits: np.ndarray, repair: bool, findings: Find
     return replace(index, boxes=repaired, areas=np.where(wrong, np.nan, index.areas))
 
 
-def _note_conventions(
-    index: Index, limits: np.ndarray, leaving: np.ndarray, findings: Findings
-) -> None:
-    start, sides = index.boxes[:, :2], index.boxes[:, 2:]
-    if leaving.sum() > 0.1 * len(leaving):
-        if ((sides >= start) & (sides <= limits + 1)).all(1).mean() > 0.98:
-            findings.note_where(Problem.CORNER_BOXES, leaving, index.describe)
-        elif ((start - sides / 2 >= -1) & (start + sides / 2 <= limits + 1)).all(1).mean() > 0.98:
-            findings.note_where(Problem.CENTRED_BOXES, leaving, index.describe)
-    if (index.boxes <= 1).all():
-        findings.note_where(Problem.NORMALISED_BOXES, sides.min(1) > 0, index.describe)
+def _by_convention(
+    written: Index, limits: np.ndarray, settings: DataSettings, can_choose: bool
+) -> Index:
+    """The index with its boxes as x, y, width and height in pixels. Stops if that is in doubt."""
+    index, chosen = in_pixels(written, limits), settings.box_format
+    has_mask = index.has_mask
+    if not chosen and settings.repair_boxes and has_mask.all():  # then the masks decide
+        return index
+    corners = _mask_corners(index)
+    extents = as_xywh(corners, "xyxy")
+    doubtful = ~(abs(index.boxes - extents) < 1e-6).all(1) & index.boxes.any(1)
+    if not chosen and can_choose and index is not written and doubtful.any():
+        raise unclear_boxes(index.describe(int(doubtful.argmax())), None, can_choose)
+    is_settled = chosen == "xywh" or (chosen and not can_choose)
+    if not is_settled and (better := better_format(index, limits, doubtful, chosen)):
+        raise unclear_boxes(index.describe(better[1]), better[0], can_choose)
+    if is_settled or not chosen:
+        return index
+    boxes = np.where(doubtful[:, None], as_xywh(index.boxes, chosen), index.boxes)
+    return replace(index, boxes=boxes, areas=np.where(has_mask, index.areas, np.nan))
 
 
-def audit_objects(index: Index, settings: DataSettings, findings: Findings) -> Index:
-    """Drop the boxes that cover nothing, repair what masks can, and note the rest."""
+def audit_objects(
+    index: Index, settings: DataSettings, findings: Findings, plain_boxes: bool = True
+) -> Index:
+    """Drop the boxes that cover nothing, repair what masks can, and note the rest.
+
+    With `plain_boxes`, the labels gave each box as four numbers, which `data.box_format` explains.
+    """
     if not index.has_boxes:
         return index
     _check_vertices(index)
@@ -87,6 +102,7 @@ def audit_objects(index: Index, settings: DataSettings, findings: Findings) -> I
     limits = index.sizes[index.image_of_object, ::-1].astype(float)
     limits[limits == 0] = np.inf  # scoring a results file needs no sizes
     with np.errstate(invalid="ignore", over="ignore"):
+        index = _by_convention(index, limits, settings, plain_boxes)
         index = _repair_boxes(index, limits, settings.repair_boxes, findings)
         start, sides = index.boxes[:, :2], index.boxes[:, 2:]
         visible = np.minimum(start + sides, limits) - np.maximum(start, 0)
@@ -94,7 +110,6 @@ def audit_objects(index: Index, settings: DataSettings, findings: Findings) -> I
         leaving = usable & ((start < -1) | (start + sides > limits + 1)).any(1)
         findings.note_where(Problem.EMPTY_BOX, ~usable, index.describe)
         findings.note_where(Problem.BOX_LEAVES_IMAGE, leaving, index.describe)
-        _note_conventions(index, limits, leaving, findings)
     index = index.select_objects(usable)
     findings.note_where(Problem.EMPTY_IMAGE, np.diff(index.object_offsets) == 0, index.file)
     return index

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def _unpacked(archive: Path, encoding: str | None) -> Path:
     with cache_entry("archives", archive) as entry:
-        whole = entry / short_hash(file_stamp(str(archive)), *filter(None, [encoding]))
+        whole = entry / short_hash(file_stamp(str(archive)), encoding, archives.NAME_ENCODINGS)
         if not whole.exists():
             for outdated in entry.iterdir():
                 shutil.rmtree(outdated, ignore_errors=True)

@@ -247,6 +247,7 @@ class _Objects:
 def read(source: Source, reading: Reading) -> None:
     """Add the images and objects of a COCO file."""
     content, builder = read_json_with_long_list(source.path, "annotations"), reading.builder
+    builder.plain_boxes = True
     for name in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(name), Sequence):
             raise UserError(

@@ -100,6 +100,7 @@ def read(source: Source, reading: Reading) -> None:
             f"{source.path} is not a table of boxes. It needs the columns filename, class, xmin, "
             "ymin, xmax and ymax."
         )
+    builder.plain_boxes = columns.layout is _CORNER_AND_SIDES
     class_column = _class_column(table, columns, reading.settings.class_attribute)
     rows, boxes, first_rows = table.rows_of(source.split), [], dict[str, Row]()
     with located_errors(source.path) as place:

@@ -27,14 +27,16 @@ _KEYS_THAT_MATTER = (
     "encoding",
     "class_attribute",
     "separate_masks",
+    "box_format",
+    "bands",
     "repair_boxes",
     "crowd_as_objects",
 )
 
 
-def _with_opener(index: Index, located: Located) -> Index:
+def _with_opener(index: Index, located: Located, settings: DataSettings) -> Index:
     reader = tfrecord.TFRECORD if located.shards else located.reader
-    return replace(index, open_image=reader.open_image)
+    return replace(index, open_image=reader.open_image, bands=settings.bands)
 
 
 def _stamps_of_own_format(located: Located, settings: DataSettings) -> list[object]:
@@ -60,7 +62,7 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
             builder = IndexBuilder(findings)
             builder.has_boxes = reader.has_boxes
             reader.read(source, Reading(builder, images, located.labels, settings))
-            index = _with_opener(builder.build(), located)
+            index = _with_opener(builder.build(), located, settings)
         if not len(index) and not findings.found:
             raise UserError(f"{source.path} lists no images. Check the export.")
         if of_names := code_page_of_names(located.images.root):
@@ -70,7 +72,7 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
         if with_images:
             index = tfrecord.join_records(index, shards, findings) if shards else index
             index = audit_images(index, measure_images(index, memory), settings.exif, findings)
-        index = audit_objects(index, settings, findings)
+        index = audit_objects(index, settings, findings, builder.plain_boxes)
         if len(index):
             findings.note(Problem.LOST_CLASS, *sorted(labelled - index.used_classes))
         return index, findings
@@ -87,4 +89,4 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
         _stamps_of_own_format(located, settings),
     )
     index, findings = cached_index(place, state, build)
-    return _with_opener(index, located), findings
+    return _with_opener(index, located, settings), findings
