@@ -39,6 +39,7 @@ repair_boxes: true              # a box that disagrees with its mask becomes the
 crowd_as_objects: null          # true for tools that mark every brush mask as a crowd
 encoding: null                  # of label files and of the names in a zip file, such as gbk
 class_attribute: null           # the attribute, column or question that holds the class
+mask_values: null               # of maps, where they cannot tell
 separate_masks: null            # id maps: whether each connected shape is an object
 bands: null                     # of a TIFF, from 1: red, green and blue; or one for grey
 cache_images: false             # keep resized copies on disk

@@ -103,6 +103,7 @@ class DataSettings(Preprocessing):
     crowd_as_objects: bool | None = None  # true for tools that mark every brush mask as a crowd
     encoding: str | None = None  # of label files and of the names in a zip file, such as gbk
     class_attribute: str | None = None  # the attribute, column or question that holds the class
+    mask_values: Literal["classes", "objects"] | None = None  # of maps, where they cannot tell
     separate_masks: bool | None = None  # id maps: whether each connected shape is an object
     download: bool = False  # true fetches the parts of COCO 2017 that the root lacks: 20 GB in all
     download_from: str = "http://images.cocodataset.org"

@@ -9,7 +9,12 @@ from pathlib import Path, PureWindowsPath
 from anydet.errors import UserError, first_line
 from anydet.meter import Meter, side_console
 from anydet.storage.file_names import local_paths
-from anydet.storage.text_encodings import EAST_ASIAN, encoding_of, guessed_code_pages, wrong_encoding
+from anydet.storage.text_encodings import (
+    EAST_ASIAN,
+    encoding_of,
+    guessed_code_pages,
+    wrong_encoding,
+)
 
 MAX_ARCHIVE_RATIO = 200  # of unpacked to packed size, for contents past 1 GiB
 # Windows writes names in its region's DOS code page, and macOS in UTF-8, without saying so.

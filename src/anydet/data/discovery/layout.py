@@ -13,6 +13,7 @@ from anydet.data.formats import FORMATS, LabelFormat, all_formats, tfrecord
 from anydet.data.formats.coco import COCO
 from anydet.data.formats.csv_boxes import CSV_BOXES
 from anydet.data.formats.folders import FOLDERS
+from anydet.data.formats.masks.files import refuse_unpaired_masks
 from anydet.data.formats.parsing.split_lists import listed_sources, split_of_list
 from anydet.data.formats.parsing.text_files import read_json
 from anydet.data.formats.tfrecord import TFRECORD
@@ -54,6 +55,7 @@ def _nothing_found(tree: Tree, readers: list[LabelFormat]) -> UserError:
     cure = "Set data.root to the folder that holds them, or name data.train.annotations"
     other = next((r for r in all_formats() if r not in readers and r.discover(tree)), None)
     if other is FOLDERS:
+        refuse_unpaired_masks(tree)
         cure = "For class folders use model=classifier; for a detector, export COCO JSON"
     elif other and not other.has_boxes:
         cure = f"It holds {other.name} labels, which are for model=classifier with data.format=auto"

@@ -24,7 +24,8 @@ class Quirk(Enum):
         "masks whose values are classes",
         "each connected shape is an object, unless data.separate_masks=false",
     )
-    UNUSED_NAMES = "class lists that do not cover the masks' values", "each value is an object"
+    UNUSED_NAMES = "class lists that do not cover the masks' values", "passed over"
+    FOLDER_CLASSES = "masks beside their photos in class folders", "the folder gives their class"
     MASK_BACKGROUND = "masks whose background is not 0", "the value at their edges is background"
     NO_CLASS = "images without a class", "not used"
     CODE_PAGE = "code pages that were guessed", "if names are misspelt, set data.encoding"

@@ -8,6 +8,7 @@ from anydet.data.audit.findings import Problem
 from anydet.data.discovery.image_finder import stem_of
 from anydet.data.discovery.tree import Source, Tree, split_named
 from anydet.data.formats import LabelFormat, Reading, register_format
+from anydet.data.formats.masks.files import masks_in, refuse_unpaired_masks
 from anydet.data.formats.parsing.split_lists import listed_sources, split_of_list
 
 
@@ -54,7 +55,11 @@ def read(source: Source, reading: Reading) -> None:
     parent = _parents_of_classes(reading.tree)[0].path if listed else source.path
     loose = reading.tree.images.get(parent, ())
     builder.findings.note(Problem.UNLABELLED_IMAGE, *(str(parent / name) for name in loose))
-    for name, paths in _images_by_subfolder(reading.tree, parent).items():
+    if not (masks := masks_in(reading.tree)):
+        refuse_unpaired_masks(reading.tree)
+    for name, images in _images_by_subfolder(reading.tree, parent).items():
+        if not (paths := [path for path in images if path not in masks]):
+            continue
         label = builder.add_class(name)
         for path in filter(listed.__contains__, paths) if listed else paths:
             row = builder.add_image(path.relative_to(parent).as_posix(), str(path))

@@ -26,6 +26,7 @@ _KEYS_THAT_MATTER = (
     "exif",
     "encoding",
     "class_attribute",
+    "mask_values",
     "separate_masks",
     "box_format",
     "bands",

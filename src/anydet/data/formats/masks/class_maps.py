@@ -11,8 +11,11 @@ from anydet.data.formats import Reading
 from anydet.data.formats.findings import Quirk
 from anydet.data.formats.masks.files import MaskFile, Role
 from anydet.data.formats.masks.legends import Legend, find_legend
+from anydet.data.formats.masks.meaning import values_are_classes
 from anydet.data.formats.masks.pixels import Pixels, object_ids, read_pixels
 from anydet.errors import UserError
+
+SAMPLE = 50  # of the masks, to judge them by
 
 
 @dataclass
@@ -92,24 +95,27 @@ def _counted_from_one(legend: Legend, paths: Iterable[Path]) -> Legend:
 
 
 def class_maps(
-    sample: Sequence[MaskFile], everywhere: Iterable[Path], reading: Reading, background: int
+    sample: Sequence[MaskFile], everywhere: Sequence[Path], reading: Reading, background: int
 ) -> ClassMaps | None:
     """A reader for the maps that `sample` was drawn from; None if their values are objects.
 
     `everywhere` is the maps of all splits, which must agree on what a value means.
     """
-    if not sample:
+    meaning = reading.settings.mask_values
+    if not sample or meaning == "objects":
         return None
-    paths, is_stated = [mask.path for mask in sample], sample[0].role is Role.CLASSES
-    if not (legend := find_legend(reading.tree, paths[0].parent)):
-        return ClassMaps(None, reading, background) if is_stated else None
-    if legend.is_plain_list and "" not in legend.by_value.values():
-        legend = _counted_from_one(legend, everywhere)
-    maps = ClassMaps(legend, reading, background)
-    may_be_unrelated = legend.is_plain_list or len(legend.names) == 1
-    if may_be_unrelated and not is_stated and not maps.covers(paths):
+    paths = [mask.path for mask in sample]
+    is_stated = meaning == "classes" or sample[0].role is Role.CLASSES
+    if legend := find_legend(reading.tree, paths[0].parent):
+        if legend.is_plain_list and "" not in legend.by_value.values():
+            legend = _counted_from_one(legend, everywhere)
+        maps = ClassMaps(legend, reading, background)
+        may_be_unrelated = legend.is_plain_list or len(legend.names) == 1
+        if is_stated or not may_be_unrelated or maps.covers(paths):
+            for name in legend.names:
+                reading.builder.add_class(name)
+            return maps
         reading.builder.findings.note(Quirk.UNUSED_NAMES, str(legend.path))
-        return None
-    for name in legend.names:
-        reading.builder.add_class(name)
-    return maps
+    if is_stated or values_are_classes(everywhere[:: len(everywhere) // SAMPLE + 1], background):
+        return ClassMaps(None, reading, background)
+    return None

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,12 @@ from anydet.data.discovery.image_finder import ImageFinder
 from anydet.data.discovery.tree import Source, Tree, source_of
 from anydet.data.formats import ONLY_CLASS, LabelFormat, Reading, all_formats, register_format
 from anydet.data.formats.findings import Quirk
-from anydet.data.formats.masks.class_maps import class_maps
+from anydet.data.formats.masks.class_maps import SAMPLE, class_maps
 from anydet.data.formats.masks.files import (
     MaskFile,
     Role,
     describe,
+    masks_in,
     may_hold_masks,
     sort_files,
     split_of_masks,
@@ -28,36 +28,34 @@ from anydet.data.formats.parsing.text_files import located_errors
 from anydet.data.run_lengths import runs_by_value
 from anydet.errors import UserError
 
-_SAMPLE = 50
+
+def _folder_of_masks(tree: Tree) -> dict[Path, MaskFile]:
+    """The masks of a folder that a key names, and that only its own name shows to be such."""
+    if not may_hold_masks(tree):
+        return {}
+    files = sort_files(tree, with_root=True)
+    sample = list(files.masks)[:: len(files.masks) // 5 + 1]
+    if any(files.photos.values()) or not any(map(is_flat, sample)):
+        return {}
+    others = (each for each in all_formats() if each.name not in ("masks", "folders"))
+    if any(other.discover(tree) for other in others):  # then they are its images
+        return {}
+    return describe(files.masks, files)
 
 
 def discover(tree: Tree) -> list[Source]:
     """The mask files of a dataset, by split."""
-    if not may_hold_masks(tree):
-        return []
-    masks, photos = sort_files(tree, with_root=False)
-    if not masks:  # a folder of masks that a key names
-        masks, photos = sort_files(tree, with_root=True)
-        if photos or not masks:
-            return []
-        others = (each for each in all_formats() if each.name not in ("masks", "folders"))
-        if any(other.discover(tree) for other in others):  # then they are its images
-            return []
-    sample = masks[:: len(masks) // 5 + 1]
-    paired = not photos or any(describe(*mask, photos).photo in photos for mask in sample)
-    if not (paired and any(is_flat(path) for path, _ in sample)):
-        return []
-    depths = dict(masks)
-    splits = {folder: split_of_masks(folder, tree) for folder in {path.parent for path in depths}}
+    masks = masks_in(tree) or _folder_of_masks(tree)
+    splits = {folder: split_of_masks(folder, tree) for folder in {path.parent for path in masks}}
     groups = defaultdict(list)
-    for path in depths:
+    for path in masks:
         groups[splits[path.parent]].append(path)
     sources = [source_of(split, paths) for split, paths in groups.items()]
-    return listed_sources(tree, sources, lambda path: describe(path, depths[path], photos).photo)
+    return listed_sources(tree, sources, lambda path: masks[path].photo)
 
 
 def _sample(masks: list[MaskFile]) -> list[MaskFile]:
-    return masks[:: len(masks) // _SAMPLE + 1]
+    return masks[:: len(masks) // SAMPLE + 1]
 
 
 def _check_meaning(maps: list[MaskFile], background: int) -> None:
@@ -112,13 +110,14 @@ def read(source: Source, reading: Reading) -> None:
     """Add each photo that has mask files, with their objects."""
     assert reading.images.tree
     builder, separate = reading.builder, reading.settings.separate_masks
-    depths = dict(sort_files(reading.tree, with_root=True)[0])
-    all_masks = dict(sort_files(reading.tree, with_root=False)[0])
-    photos = sort_files(reading.images.tree, with_root=False)[1]
-    masks = [describe(path, depths.get(path, 0), photos) for path in source.files]
-    finder = ImageFinder(
-        reading.images.tree, source.path, reading.images.split, {*source.files, *all_masks}
+    depths = sort_files(reading.tree, with_root=True).masks
+    all_masks = sort_files(reading.tree, with_root=False).masks
+    described = describe(
+        {path: depths.get(path, 0) for path in source.files} | all_masks,
+        sort_files(reading.images.tree, with_root=False),
     )
+    masks = [described[path] for path in source.files]
+    finder = ImageFinder(reading.images.tree, source.path, reading.images.split, set(described))
 
     candidates = list(filter(_may_hold_classes, masks))
     background = find_background(
@@ -126,8 +125,7 @@ def read(source: Source, reading: Reading) -> None:
     )
     if background:
         builder.findings.note(Quirk.MASK_BACKGROUND, str(masks[0].path), count=len(masks))
-    others = (describe(path, depth, photos) for path, depth in all_masks.items())
-    everywhere = (m.path for m in chain(candidates, others) if _may_hold_classes(m))
+    everywhere = sorted(path for path, mask in described.items() if _may_hold_classes(mask))
     classes = class_maps(_sample(candidates), everywhere, reading, background)
 
     image_ids: set[str] = set()
@@ -157,7 +155,9 @@ def read(source: Source, reading: Reading) -> None:
                 if labels is not None and not mask.class_name:
                     _add_objects(builder, row, mask.path, ids, labels)
                     continue
-                label = builder.add_class(mask.class_name or ONLY_CLASS)
+                if mask.group:
+                    builder.findings.note(Quirk.FOLDER_CLASSES, str(mask.path))
+                label = builder.add_class(mask.class_name or mask.group or ONLY_CLASS)
                 _add_objects(builder, row, mask.path, ids, label)
                 if mask.is_id_map:
                     plain_maps.append(mask)

@@ -65,7 +65,7 @@ def listed_sources(
 
     They stay as they are if there are no lists, or if folders already give a validation split.
     """
-    if any(s.split == "val" or not (s.files and s.path.is_dir()) for s in sources):
+    if not sources or any(s.split == "val" or not (s.files and s.path.is_dir()) for s in sources):
         return sources
     files = {file for source in sources for file in source.files}
     listed: dict[object, Source] = {}  # copies of a list count once

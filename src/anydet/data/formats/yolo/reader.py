@@ -11,6 +11,7 @@ from anydet.data.discovery.tree import Source, Tree, source_of, split_named
 from anydet.data.formats import LabelFormat, Reading, register_format
 from anydet.data.formats.dota import is_dota
 from anydet.data.formats.findings import Quirk
+from anydet.data.formats.masks.files import masks_in
 from anydet.data.formats.parsing.sniffing import label_texts, written_starts
 from anydet.data.formats.parsing.text_files import located_errors, read_start
 from anydet.data.formats.yolo import project as yolo_project
@@ -99,7 +100,8 @@ def _pairs(source: Source, reading: Reading) -> list[tuple[Path | None, str]]:
     if source.path.is_dir():
         pairs = [(f, images.choose(f, twin)) for f, twin in zip(source.files, twins, strict=True)]
         background = [*images.neighbours(twins), *map(str, negatives(source, reading, twins))]
-        return [*pairs, *((None, image) for image in background)]
+        masks = masks_in(images.tree) if background and images.tree else {}
+        return [*pairs, *((None, image) for image in background if Path(image) not in masks)]
     labels, stems = (
         dict(zip(twins, source.files, strict=True)),
         {stem_of(f.stem) for f in source.files},
