@@ -37,12 +37,16 @@ def test_a_worker_maps_the_cached_index_instead_of_copying_it(tmp_path):
     assert pickle.loads(pickle.dumps(part)).fingerprint() == part.fingerprint()
 
 
-def test_a_gpu_gets_workers_by_its_share_of_the_cores_whatever_the_threads(spawning, monkeypatch):
+@pytest.mark.parametrize(("start", "alone"), [("spawn", 4), ("fork", 14)])
+def test_a_gpu_gets_workers_by_its_share_of_the_cores_whatever_the_threads(
+    start, alone, monkeypatch
+):
+    monkeypatch.setattr("anydet.data.loading.loaders.start_method", lambda: start)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(membership.os, "cpu_count", lambda: 16)
     monkeypatch.setattr(membership.os, "sched_getaffinity", lambda _: range(16), raising=False)
     one_of_four = membership.Cluster("torchrun", 0, 4, 0, 4, "127.0.0.1", 1)
-    for member, workers in ((None, 4), (one_of_four, 3)):
+    for member, workers in ((None, alone), (one_of_four, 3)):
         hardware = Hardware(Xpu(), [0], "bf16", [], member)
         loaders = make_loaders(DataSettings(), MASKS, False, hardware, Ranks())
         assert loaders._workers() == workers

@@ -1,6 +1,5 @@
 """Turning a plan into a batch of tensors. This is the work of a loader's worker."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from anydet.data.images import as_pixels, read_image, resize
+from anydet.data.images import read_image, resize
 from anydet.data.loading.image_cache import ImageSource
 from anydet.data.loading.plans import PADDING_ROW, BatchPlan
 from anydet.data.loading.samples import Samples
 from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.data.transforms.canvases import resized, scaled
+from anydet.data.transforms.colours import jitter_colours
 from anydet.data.transforms.custom import CustomTransforms
 from anydet.data.transforms.fitting import (
     GREY,
@@ -43,10 +43,6 @@ def _v2() -> Any:
     from torchvision.transforms import v2
 
     return v2
-
-
-def _color_jitter(strength: float) -> Callable[[Tensor], Tensor]:
-    return _v2().ColorJitter(strength, strength, strength, strength / 10)
 
 
 class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
@@ -97,10 +93,10 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
         return detection_batch(images, frames, plan.rows, plan.canvas, self.rules)
 
     def _augmented(self, row: int, seed: int, plan: BatchPlan) -> tuple[Tensor, list[PlacedObject]]:
-        pixels, objects = self.samples.draw(row, plan, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        pixels, objects = self.samples.draw(row, plan, rng)
         if self.augment.color_jitter:
-            with torch_seeded(seed):
-                pixels = _color_jitter(self.augment.color_jitter)(pixels)
+            pixels = jitter_colours(pixels, self.augment.color_jitter, rng)
         if self.custom:
             return self.custom.for_detector(pixels, objects, self.masks, plan.canvas, seed)
         return pixels, objects
@@ -132,11 +128,10 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
     def __init__(self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings) -> None:
         self.images, self.index, self.rules = images, images.index, rules
         self.custom = CustomTransforms(augment.transforms)
-        v2 = _v2()
+        self.color_jitter, v2 = augment.color_jitter, _v2()
         steps = (
             (augment.hflip, v2.RandomHorizontalFlip(augment.hflip)),
             (augment.vflip, v2.RandomVerticalFlip(augment.vflip)),
-            (augment.color_jitter, _color_jitter(augment.color_jitter)),
             (augment.trivial_augment, v2.TrivialAugmentWide(interpolation=2, fill=GREY)),
             (augment.erasing, v2.RandomErasing(augment.erasing, value=GREY)),
         )
@@ -144,7 +139,7 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         mixes = ((augment.mixup, v2.MixUp), (augment.cutmix, v2.CutMix))
         self.mixes = [mix(alpha=float(alpha)) for alpha, mix in mixes if alpha]
 
-    def _vary(self, pixels: Tensor) -> Tensor:
+    def _vary(self, pixels: Tensor, seed: int) -> Tensor:
         if self.rules.resize == "crop":
             top, left, height, width = _v2().RandomResizedCrop.get_params(
                 pixels, (0.25, 1), (0.75, 1.33)
@@ -154,6 +149,8 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         else:
             side, size = self.rules.image_size, (pixels.shape[1], pixels.shape[2])
             pixels = pad_square(resize(pixels, scaled(size, side / max(size))), side)
+        if self.color_jitter:
+            pixels = jitter_colours(pixels, self.color_jitter, np.random.default_rng(seed))
         for step in self.steps:
             pixels = step(pixels)
         return pixels
@@ -172,9 +169,10 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         images, rows = blank_canvases(len(plan.rows), plan.canvas), torch.tensor(plan.rows)
         for n, (row, seed) in enumerate(zip(plan.rows, plan.seeds, strict=True)):
             needed = size_for_classifier(self.index.size(row), self.rules)
+            image = torch.from_numpy(np.array(self.images.for_training(row, needed)))
             with torch_seeded(seed):
-                pixels = self._vary(as_pixels(self.images.for_training(row, needed, needed)))
-            images[n] = self.custom.for_classifier(pixels, seed) if self.custom else pixels
+                pixels = self._vary(image.permute(2, 0, 1), seed)
+            paste(images[n], self.custom.for_classifier(pixels, seed) if self.custom else pixels)
         labels = torch.from_numpy(self.index.labels[plan.rows])
         targets = functional.one_hot(labels, len(self.index.classes)).float()
         if self.mixes:

@@ -1,6 +1,7 @@
 """One training image of a detector, with its objects: a whole image, a tile, or a mosaic."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -12,6 +13,7 @@ from anydet.data.transforms.canvases import Size, scaled
 from anydet.data.transforms.fitting import blank_canvases, paste
 from anydet.data.transforms.placement import (
     PlacedObject,
+    Placement,
     around_object,
     fitted_size,
     largest_size,
@@ -49,16 +51,21 @@ class Samples:
 
     def _whole(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
         """The image at the model's size, as far as it fits into `space`."""
-        index, size = self.images.index, self.images.index.size(row)
+        size = self.images.index.size(row)
         target = fitted_size(size, self.rules, plan.scale, plan.canvas)
         placement = random_placement(size, target, self.augment, space, rng)
-        largest = largest_size(size, replace(self.rules, tile=None), self.augment)
-        if self.rules.tile:
-            image = self.images.window(row, placement.window, placement.visible, largest)
-            pixels = placement.pixels_of_window(image)
-        else:
-            pixels = placement.pixels(self.images.for_training(row, placement.resized, largest))
-        return pixels, placement.objects(index, row, self.masks)
+        return self._placed(row, placement, largest_size(size, self._untiled, self.augment))
+
+    @cached_property
+    def _untiled(self) -> Preprocessing:
+        return replace(self.rules, tile=None)
+
+    def _placed(self, row: int, placement: Placement, largest: Size) -> Sample:
+        source = self.images
+        image = (source.for_tiles if self.rules.tile else source.for_training)(row, largest)
+        placement = placement._replace(grid=(image.shape[0], image.shape[1]))
+        objects = placement.objects(source.index, row, self.masks, source.kept_patches)
+        return placement.pixels(image), objects
 
     def _tile(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
         """A crop at the tiles' scale. Most are placed on an object, as an image may have few."""
@@ -68,9 +75,7 @@ class Samples:
         placement = placement._replace(thinnest=_THINNEST_PIECE)
         if len(items := index.objects(row)) and rng.random() >= _ANYWHERE:
             placement = around_object(placement, index.boxes[rng.choice(items)], rng)
-        largest = largest_size(size, self.rules, self.augment)
-        image = self.images.window(row, placement.window, placement.visible, largest)
-        return placement.pixels_of_window(image), placement.objects(index, row, self.masks)
+        return self._placed(row, placement, largest_size(size, self.rules, self.augment))
 
     def _mosaic(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:
         """Crops of this image and three others, which meet at a random point."""
@@ -86,9 +91,7 @@ class Samples:
         for (top, left, size), each in zip(cells, rows, strict=True):
             pixels, placed = self._part(each, plan, size, rng)
             paste(canvas[:, top:, left:], pixels)
-            objects += [
-                one._replace(box=one.box + np.tile((left, top), 2))
-                for one in placed
-                if (one.box[2:] - one.box[:2]).min() >= _THINNEST_PIECE
-            ]
+            boxes = np.reshape([one.box for one in placed], (-1, 4)) + np.tile((left, top), 2)
+            thick = (boxes[:, 2:] - boxes[:, :2]).min(1) >= _THINNEST_PIECE
+            objects += [placed[n]._replace(box=boxes[n]) for n in np.flatnonzero(thick)]
         return canvas, objects

@@ -1,16 +1,18 @@
 """Where an image and its objects land on the canvas: resize, crop, flip, and transpose."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+import torch
 from torch import Tensor
 
-from anydet.data.images import as_pixels, resize
+from anydet.data.images import resize
 from anydet.data.index import Index
 from anydet.data.settings import AugmentSettings, Preprocessing
 from anydet.data.transforms.canvases import Size, resized, scaled
 from anydet.data.transforms.patches import draw_patch, tighten
+from anydet.storage.shared_arrays import SharedArrays
 
 
 class PlacedObject(NamedTuple):
@@ -32,61 +34,75 @@ class Placement(NamedTuple):
     vflip: bool = False
     transposed: bool = False  # with one flip, that is a quarter turn
     thinnest: float = 1.0  # an object that the crop cuts to fewer pixels across is left out
+    grid: Size | None = None  # the size of the pixels that are cropped; by default `resized`
 
-    @property
-    def window(self) -> tuple[float, float, float, float]:
-        """The crop as (x1, y1, x2, y2), in shares of the image's sides."""
-        (top, left), (height, width) = self.corner, self.resized
-        bottom, right = top + self.visible[0], left + self.visible[1]
-        return left / width, top / height, right / width, bottom / height
+    def _window(self) -> tuple[int, int, int, int]:
+        """The crop as (x1, y1, x2, y2), in whole pixels of the `grid`.
 
-    def pixels_of_window(self, crop: Image.Image) -> Tensor:
-        """As `pixels`, from the `window` alone."""
-        return self._replace(resized=self.visible, corner=(0, 0)).pixels(crop)
+        Only that part is resized. The objects follow this window, so its rounding moves no label.
+        """
+        spans = []
+        for axis, side in enumerate(self.grid or self.resized):
+            factor, start = side / self.resized[axis], self.corner[axis]
+            first = min(round(start * factor), side - 1)
+            spans.append((first, max(round((start + self.visible[axis]) * factor), first + 1)))
+        (top, bottom), (left, right) = spans
+        return left, top, right, bottom
 
-    def pixels(self, image: Image.Image) -> Tensor:
-        """An image at any scale -> uint8 [3, *visible], or its transpose."""
-        (top, left), (height, width) = self.corner, self.visible
-        # Pillow flips much faster than torch does, so the crop is mirrored instead.
-        if self.hflip:
-            image, left = ImageOps.mirror(image), self.resized[1] - width - left
+    def pixels(self, image: np.ndarray) -> Tensor:
+        """uint8 [*grid, 3] -> [3, *visible], or its transpose; channels-last."""
+        left, top, right, bottom = self._window()
+        crop = torch.from_numpy(np.array(image[top:bottom, left:right], order="C"))
+        rows = resize(crop.permute(2, 0, 1), self.visible).permute(1, 2, 0)
+        if self.hflip:  # torch has a fast kernel for a batch of channels-last images
+            rows = rows[None].permute(0, 3, 1, 2).flip(3)[0].permute(1, 2, 0)
         if self.vflip:
-            image, top = ImageOps.flip(image), self.resized[0] - height - top
-        pixels = resize(as_pixels(image), self.resized)[:, top : top + height, left : left + width]
-        return pixels.transpose(1, 2) if self.transposed else pixels
+            rows = rows.flip(0)
+        if self.transposed:
+            rows = rows.transpose(0, 1).contiguous()
+        return rows.permute(2, 0, 1)
 
-    def objects(self, index: Index, row: int, masks: bool) -> list[PlacedObject]:
+    def objects(
+        self, index: Index, row: int, masks: bool, kept_patches: SharedArrays | None = None
+    ) -> list[PlacedObject]:
         """The objects to train on. Boxes are clipped, and those that a crop removes are gone."""
-        factor = np.tile(np.divide(self.resized, self.original)[::-1], 2)
-        offset, limit = np.tile(self.corner[::-1], 2), np.tile(self.visible[::-1], 2)
+        # Still in the original's coordinates, where the polygons are.
+        grid = self.grid or self.resized
+        start, end = np.reshape(self._window(), (2, 2)) * self.original[::-1] / grid[::-1]
+        factor = self.visible[::-1] / (end - start)
         items = index.objects(row)
         items = items[~index.crowd[items]]
-        whole = index.boxes[items]
-        whole[:, 2:] += whole[:, :2]
-        # Still in the original's coordinates, where the polygons are.
-        clipped = whole.clip(offset / factor, (offset + limit) / factor)
-        cropped = self.visible != self.resized
-        cuts = (clipped != whole).any(1) & cropped
-        across = ((clipped[:, 2:] - clipped[:, :2]) * factor[:2]).min(1)
-        kept = across >= np.where(cuts, self.thinnest, 1e-2)
-        placed = []
-        for item, box, cut in zip(items[kept].tolist(), clipped[kept], cuts[kept], strict=True):
-            patch = draw_patch(index, item, box, self.original) if masks or cut else None
-            if cut and patch is not None:
-                if (box := tighten(box, patch)) is None:
+        whole = index.boxes[items].reshape(-1, 2, 2).cumsum(1)  # [N, corner, axis]
+        corners = whole.clip(start, end)
+        is_whole = (corners == whole).all((1, 2))
+        cuts = ~is_whole & (self.visible != self.resized)
+        across = ((corners[:, 1] - corners[:, 0]) * factor).min(1)
+        boxes, patches = corners.reshape(-1, 4), {}
+        for n in np.flatnonzero(across >= np.where(cuts, self.thinnest, 1e-2)).tolist():
+            item, patch = int(items[n]), None
+            draw = partial(draw_patch, index, item, boxes[n], self.original)
+            if masks and is_whole[n] and kept_patches:
+                patch = kept_patches.get(item, draw)
+            elif masks or cuts[n]:
+                patch = draw()
+            if cuts[n] and patch is not None:
+                if (tight := tighten(boxes[n], patch)) is None:
                     continue
-                patch = draw_patch(index, item, box, self.original)
-            x1, y1, x2, y2 = box * factor - offset
-            if self.hflip:
-                x1, x2 = limit[0] - x2, limit[0] - x1
-            if self.vflip:
-                y1, y2 = limit[1] - y2, limit[1] - y1
-            if patch is not None:
-                patch = patch[:: -1 if self.vflip else 1, :: -1 if self.hflip else 1]
-            if self.transposed:
-                x1, y1, x2, y2, patch = y1, x1, y2, x2, None if patch is None else patch.T
-            placed.append(PlacedObject(np.array([x1, y1, x2, y2]), int(index.labels[item]), patch))
-        return placed
+                boxes[n], patch = tight, draw_patch(index, item, tight, self.original)
+            patches[n] = None if patch is None else self._turned_patch(patch)
+        boxes = self._turned_boxes((boxes.reshape(-1, 2, 2) - start) * factor)
+        labels = index.labels[items].tolist()
+        return [PlacedObject(boxes[n], labels[n], patch) for n, patch in patches.items()]
+
+    def _turned_boxes(self, corners: np.ndarray) -> np.ndarray:
+        """[N, corner, axis] in the crop -> [N, 4] on the canvas."""
+        mirrored = self.visible[::-1] - corners[:, ::-1]
+        corners = np.where((self.hflip, self.vflip), mirrored, corners).clip(0, self.visible[::-1])
+        return (corners[..., ::-1] if self.transposed else corners).reshape(-1, 4)
+
+    def _turned_patch(self, patch: np.ndarray) -> np.ndarray:
+        patch = patch[:: -1 if self.vflip else 1, :: -1 if self.hflip else 1]
+        return patch.T if self.transposed else patch
 
 
 def largest_size(size: Size, rules: Preprocessing, augment: AugmentSettings) -> Size:

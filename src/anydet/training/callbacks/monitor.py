@@ -1,6 +1,6 @@
 """Watching the losses and the speed, with one host read per logging interval."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from anydet.data.index import Index
+from anydet.data.loading.loaders import PatientLoader
 from anydet.errors import UserError, first_few
+from anydet.training.device_time import device_clock
 from anydet.training.module import TrainingModule
 
 
@@ -45,6 +47,9 @@ class LossMonitor(Callback):
     """Logs the mean losses of `every` steps, and stops the run at one that is not finite.
 
     `latest` holds the last means, for the progress bar and for `metrics.json`.
+
+    The wait for data is the time between steps. On a GPU that is by the device's own clock, as the
+    host may wait for a batch while the device is still busy with earlier ones.
     """
 
     def __init__(self, module: TrainingModule, index: Index, every: int) -> None:
@@ -53,7 +58,10 @@ class LossMonitor(Callback):
         self._names: list[str] = []
         self._pending: list[_Record] = []
         self._clock = 0.0
-        self._idle_since = self._waited = 0.0
+        self._now: Callable[[], Any] = perf_counter
+        self._idle_since: Any = 0.0
+        self._waits: list[tuple[Any, Any]] = []  # from and until, by `_now`
+        self._cure = "Raise data.num_workers."
         self._intervals: list[_Interval] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -73,12 +81,12 @@ class LossMonitor(Callback):
         share = self.totals().get("train/data_wait", 0)
         if share < 0.2 or sum(interval.waited for interval in self._intervals[1:]) < 5:
             return None
-        return (
-            f"{share:.0%} of the time goes to waiting for data. Raise data.num_workers, or set "
-            "data.cache_images=true."
-        )
+        return f"{share:.0%} of the time goes to waiting for data. {self._cure}"
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._now = device_clock(pl_module.device) or perf_counter
+        if isinstance(trainer.train_dataloader, PatientLoader):
+            self._cure = trainer.train_dataloader.cure_for_waiting
         self.restart_clock()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -86,29 +94,29 @@ class LossMonitor(Callback):
 
     def restart_clock(self) -> None:
         """Start a new interval."""
-        self._clock = self._idle_since = perf_counter()
-        self._waited = 0.0
+        self._clock, self._idle_since, self._waits = perf_counter(), self._now(), []
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Leave some work, such as saving, out of the speed."""
         started = perf_counter()
         yield
-        self._idle_since = perf_counter()
-        self._clock += self._idle_since - started
+        self._clock += perf_counter() - started
+        self._idle_since = self._now()
 
     def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
-        self._waited += perf_counter() - self._idle_since
+        self._waits.append((self._idle_since, self._now()))
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         step, ends_step = self.module.global_step, self.module.ends_step(batch_idx)
         self._names = outputs["names"]
-        self._pending.append(_Record(step + (not ends_step), outputs["terms"], batch.rows))
+        rows = batch.rows.clone() if batch.rows.is_cpu else batch.rows  # or the images would stay
+        self._pending.append(_Record(step + (not ends_step), outputs["terms"], rows))
         if ends_step and (step == 1 or step % self.every == 0):
             self.flush()
-        self._idle_since = perf_counter()
+        self._idle_since = self._now()
 
     def _fault(self, terms: Tensor) -> tuple[int, str] | None:
         """The first step with a non-finite loss in `terms` [batches, names], and its message."""
@@ -133,7 +141,8 @@ class LossMonitor(Callback):
             raise diverged(min(faults)[1])
         means = torch.tensor([means for _, means in reports]).mean(0).tolist()
         images = len(self._pending) * timeline.global_batch / timeline.accumulation
-        self._intervals.append(_Interval(images, perf_counter() - self._clock, self._waited))
+        waited = sum(until - since for since, until in self._waits)
+        self._intervals.append(_Interval(images, perf_counter() - self._clock, waited))
         self.latest = {
             "train/loss": sum(means),
             **{f"train/loss_{name}": mean for name, mean in zip(self._names, means, strict=True)},

@@ -108,7 +108,8 @@ def jpeg_files(index: Index, side: int, on_gpu: bool) -> JpegFiles:
     arrays = index.files.values, index.digests, index.upright, np.array(sizes)
     # Synthetic images have no digests, and are drawn from their labels.
     labels = None if index.digests.all() else index.fingerprint()
-    with cache_entry("rocal", *(array.tobytes() for array in arrays), labels, for_gpu) as folder:
+    key = labels, index.pixel_range, index.bands, for_gpu
+    with cache_entry("rocal", *(array.tobytes() for array in arrays), *key) as folder:
         record = folder / "copied.npy"
         try:
             if not record.exists():

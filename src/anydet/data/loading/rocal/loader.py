@@ -13,13 +13,14 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from anydet.data.index import Index
+from anydet.data.loading.handover import in_one_block
 from anydet.data.loading.image_cache import ImageSource
 from anydet.data.loading.loaders import Loaders, without_worker_traceback
 from anydet.data.loading.plans import TrainingPlans
@@ -82,8 +83,10 @@ class _Delivered(ImageSource):
 
     current: dict[int, Image.Image] = field(default_factory=dict)
 
-    def for_training(self, row: int, size: Size, largest: Size) -> Image.Image:
-        return self.current.get(row) or super().for_training(row, size, largest)  # for a mosaic
+    def for_training(self, row: int, largest: Size) -> np.ndarray:
+        if row in self.current:
+            return np.asarray(self.current[row])
+        return super().for_training(row, largest)  # for a mosaic
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class _Stream:
             loader = DataLoader(
                 _Batches(self.loaders, self.plans, self.augment, self.files, Path(scratch)),
                 batch_size=None,
-                collate_fn=_unchanged,
+                collate_fn=in_one_block,
                 num_workers=self.workers,
                 worker_init_fn=leave_signals_to_parent,
                 multiprocessing_context=None if gpu is None else "spawn",  # HIP cannot be forked
@@ -154,10 +157,6 @@ class _Stream:
                 ) from error
             finally:
                 del batches  # which stops the workers, before their links go
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 @dataclass(frozen=True)
