@@ -149,7 +149,6 @@ def draw(
     lines: Sequence[str] = (),
     frame: Size | None = None,
     sides: tuple[int, int] = (320, 2048),
-    by_class: bool = False,
     names: Sequence[str] = (),
 ) -> Image.Image:
     """Return a copy, with its long side within `sides`. `lines` go in its top left corner.
