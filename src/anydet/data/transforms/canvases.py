@@ -34,7 +34,8 @@ def resized(size: Size, rules: Preprocessing, scale: float = 1.0) -> Size:
 
 
 @lru_cache
-def _landscape_canvases(rules: Preprocessing, scale: float) -> list[Size]:
+def landscape_canvases(rules: Preprocessing, scale: float) -> list[Size]:
+    """The canvases of wide images, smallest first."""
     sizes = [resized(ratio, rules, scale) for ratio in _COMMON_RATIOS]
     sizes.append((sizes[0][0], rules.long_side))
     return sorted({round_up(size) for size in sizes}, key=lambda size: (size[0] * size[1], size))
@@ -45,7 +46,7 @@ def canvas_for(size: Size, rules: Preprocessing, scale: float = 1.0) -> Size:
     if rules.canvas:
         return rules.canvas
     short, long = sorted(resized(size, rules, scale))
-    canvas = next(c for c in _landscape_canvases(rules, scale) if c[0] >= short and c[1] >= long)
+    canvas = next(c for c in landscape_canvases(rules, scale) if c[0] >= short and c[1] >= long)
     return canvas if size[0] <= size[1] else (canvas[1], canvas[0])
 
 
