@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -23,8 +22,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from anydet.config.extensions import load_extensions, offer_registered_models
+from anydet.config.given import Given, RecordingLoader
 from anydet.config.hydra_errors import CONF, explain
+from anydet.config.interpolations import withheld_values
 from anydet.errors import UserError
+from anydet.redaction import Withheld
 
 T = TypeVar("T")
 
@@ -34,6 +36,14 @@ _HYDRAS_OWN_FOLDERS = (
     "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}",
     ".",
 )
+
+
+class Composed(NamedTuple):
+    """A resolved config, and where its values come from."""
+
+    config: dict[str, Any]
+    given: Given
+    withheld: list[Withheld]
 
 
 @dataclass
@@ -51,6 +61,18 @@ class Composer:
     config_name: str | None = None
     config_dir: Path | None = None
     extensions: list[Path] = field(default_factory=list)
+    _composed: dict[tuple[str, ...], Composed] = field(default_factory=dict, init=False, repr=False)
+
+    def arguments(self) -> dict[str, Any]:
+        """What another process needs to compose the same configs, as plain values."""
+        own = {key: getattr(self, key) for key in ("config_path", "config_name", "config_dir")}
+        return {key: str(value) for key, value in own.items() if value}
+
+    @classmethod
+    def from_arguments(cls, command: str, arguments: dict[str, Any]) -> "Composer":
+        """The composer whose `arguments` these are."""
+        own: Any = {k: v if k == "config_name" else Path(v) for k, v in arguments.items()}
+        return cls(command, **own)
 
     @property
     def folders(self) -> list[Path]:
@@ -96,27 +118,40 @@ class Composer:
         with self.hydra_state():
             return action()
 
-    def _load(self, overrides: list[str], mode: RunMode) -> DictConfig:
+    def _load(self, overrides: list[str], mode: RunMode) -> tuple[DictConfig, Given]:
         search = create_config_search_path(str(self.config_path or CONF))
         for folder in self.folders:
             search.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
         name = self.config_name or self.command
-        node = ConfigLoaderImpl(search).load_configuration(name, overrides, mode)
+        loader = RecordingLoader(search)
+        node = loader.load_configuration(name, overrides, mode)
         HydraConfig.instance().set_config(node)
-        return node
+        return node, loader.given(overrides)
+
+    def _resolve(self, node: DictConfig, given: Given, overrides: list[str]) -> Composed:
+        config = resolved(node)
+        self._composed[tuple(overrides)] = Composed(config, given, withheld_values(node, config))
+        return self._composed[tuple(overrides)]
+
+    def composed(self, overrides: list[str]) -> Composed:
+        """What these overrides give, whether as a single run or as one trial of a sweep."""
+        return self._composed.get(tuple(overrides)) or self.attempt(
+            overrides, lambda: self._resolve(*self._load(overrides, RunMode.RUN), overrides)
+        )
 
     def compose(self, overrides: list[str]) -> tuple[dict[str, Any], list[str]]:
         """The resolved config of a single run, and notes on keys that do nothing."""
-        return self.attempt(overrides, lambda: self._single_run(self._load(overrides, RunMode.RUN)))
+        return self.attempt(overrides, lambda: self._single_run(overrides))
 
-    def _single_run(self, node: DictConfig) -> tuple[dict[str, Any], list[str]]:
+    def _single_run(self, overrides: list[str]) -> tuple[dict[str, Any], list[str]]:
+        node, given = self._load(overrides, RunMode.RUN)
         hydra, notes = node.hydra, []
         if hydra.mode == RunMode.MULTIRUN or hydra.sweeper.get("params"):
             raise UserError("This config describes a sweep. Add -m to the command.")
-        config = resolved(node)
-        given = any(each.startswith("output_dir=") for each in hydra.overrides.task)
+        config = copy.deepcopy(self._resolve(node, given, overrides).config)
+        named = any(each.startswith("output_dir=") for each in hydra.overrides.task)
         stored = Path(config.get("output_dir") or "", "config.yaml").exists()
-        if self.config_path and stored and not (given or config.get("resume")):
+        if self.config_path and stored and not (named or config.get("resume")):
             config["output_dir"] = None  # an earlier run is being repeated
         run_dir, by_name = _chosen_folder(hydra.run), config.get("resume") not in (None, "auto")
         if run_dir and not (config.get("output_dir") or by_name):
@@ -131,7 +166,7 @@ class Composer:
         """The folder that a sweep's config names, if any, and its `data.root`."""
 
         def read() -> tuple[str | None, str | None]:
-            node = self._load(overrides, RunMode.MULTIRUN)
+            node = self._load(overrides, RunMode.MULTIRUN)[0]
             named = node.get("resume"), node.get("output_dir"), _chosen_folder(node.hydra.sweep)
             place = next((str(each) for each in named if each not in (None, "auto")), None)
             return place, OmegaConf.select(node, "data.root", throw_on_resolution_failure=False)

@@ -9,6 +9,7 @@ from anydet.config.class_maps import parse_class_map
 from anydet.config.overrides import key_of
 from anydet.data.builder import class_name
 from anydet.data.settings import SPLITS, DataSettings
+from anydet.data.stored_settings import is_stored_address
 from anydet.deploy.runtime.description import Description
 from anydet.errors import UserError
 from anydet.settings import parse_settings
@@ -19,7 +20,9 @@ _IN_THE_GRAPH = ("canvas", "image_size", "batch_size")
 
 def absolute(path: str | None) -> str | None:
     """A local path made absolute, since a stored config must work from any folder."""
-    return str(Path(path).expanduser().absolute()) if path and "://" not in path else path
+    if not path or "://" in path or is_stored_address(path):
+        return path
+    return str(Path(path).expanduser().absolute())
 
 
 def _found(path: Any, root: str | None) -> Any:
@@ -104,7 +107,7 @@ def data_for(given: dict[str, Any], trained_on: DataSettings | None) -> dict[str
         base["canvas"] = None  # it was that of the old tiles
     if (class_map := _class_map(given.get("class_map"))) is not None:
         base, given = _with_further_map(base, class_map), given | {"class_map": None}
-    not_inherited = (*named, "num_workers", "download")
+    not_inherited = (*named, "num_workers", *(["score_seen"] if names_data(given) else []))
     return _overlay({k: v for k, v in base.items() if k not in not_inherited}, given)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from anydet.config.class_maps import QUOTED, class_map_as_text
+from anydet.config.interpolations import escaped
 from anydet.errors import UserError
 from anydet.nested import flatten
 
@@ -30,8 +31,8 @@ def key_of(override: str) -> str:
 
 def quoted(text: str) -> str:
     """`text` as a string in Hydra's grammar."""
-    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text)
-    return f"'{escaped}'"
+    inside = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text)
+    return f"'{inside}'"
 
 
 def _as_text(written: str) -> str:
@@ -79,7 +80,7 @@ def _written(key: str, value: Any) -> str:
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, os.PathLike):  # a folder's name is never an interpolation
-        return quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value)))
+        return quoted(escaped(os.fspath(value)))
     if isinstance(value, str):
         return quoted(value)
     if isinstance(value, numbers.Real):
@@ -92,6 +93,14 @@ def _written(key: str, value: Any) -> str:
         f"{key} holds a {type(value).__name__}, and a config takes text, numbers, lists and dicts. "
         'Name a class as {"_target_": "module.Class"}, with its arguments beside it.'
     )
+
+
+def as_override(key: str, value: Any) -> str:
+    """A key and its value as a user would type them, for showing."""
+    if isinstance(value, Mapping):
+        return f"{key}={class_map_as_text(value)}"
+    plain = isinstance(value, str) and re.fullmatch(r"[\w.-]+", value)
+    return f"{key}={value if plain else _written(key, value)}"
 
 
 def overrides_from(values: Mapping[str, Any]) -> list[str]:

@@ -6,12 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from anydet.config.interpolations import (
+    escaped,
+    has_secret_name,
+    is_interpolation,
+    unescaped,
+    value_at,
+    withheld_values,
+)
 from anydet.config.overrides import key_of
-from anydet.errors import UserError, first_few
-from anydet.nested import flatten, with_texts_changed
-from anydet.redaction import without_credentials
+from anydet.errors import UserError, first_few, first_line
+from anydet.nested import KeyPath, flatten, leaves, with_leaves_changed, with_texts_changed
+from anydet.redaction import (
+    NOT_STORED,
+    Withheld,
+    withheld_text,
+    without_credentials,
+    without_secrets,
+)
 from anydet.storage.outputs import HYDRA_FOLDER, write_output
 from anydet.tracking.settings import database_of
 
@@ -23,15 +38,16 @@ _LENGTHS = ("trainer.max_steps", "trainer.max_epochs", "trainer.earlier_lengths"
 _KINDS = {"model": "architecture", "optimizer": "kind", "schedule": "kind", "data": "format"}
 
 
-def _literal(text: str) -> str:
-    """Make a resolved value read back as itself."""
-    return without_credentials(text).replace("${", "\\${")
+def _as_written(key: KeyPath, value: Any) -> Any:
+    """What reads back as this value, or for a secret as whatever the environment then has."""
+    literal = escaped(without_credentials(value)) if isinstance(value, str) else value
+    return withheld_text(key, value) or literal
 
 
 def write_config(folder: Path, config: Config) -> Path:
-    """Write `config.yaml`, without credentials."""
-    text = OmegaConf.to_yaml(with_texts_changed(config | {"output_dir": str(folder)}, _literal))
-    return write_output(folder / "config.yaml", text)
+    """Write `config.yaml`, without secrets."""
+    written = with_leaves_changed(config | {"output_dir": str(folder)}, _as_written)
+    return write_output(folder / "config.yaml", OmegaConf.to_yaml(written))
 
 
 def _read_overrides(folder: Path) -> list[str]:
@@ -42,20 +58,62 @@ def _read_overrides(folder: Path) -> list[str]:
 
 def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
     """Write `.hydra/overrides.yaml`. A resumed run's replace the earlier ones of the same keys."""
-    every = [*_read_overrides(folder), *map(without_credentials, overrides)]
+    every = [*_read_overrides(folder), *map(without_secrets, overrides)]
     latest = {key_of(each): each for each in every if not re.match(r"\W*(resume=|hydra[./])", each)}
     write_output(folder / _OVERRIDES, yaml.safe_dump(list(latest.values()), allow_unicode=True))
 
 
+def _load(folder: Path) -> DictConfig:
+    try:
+        node = OmegaConf.load(path := folder / "config.yaml")
+    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise UserError(f"{folder / 'config.yaml'} cannot be read: {first_line(error)}.") from error
+    if not isinstance(node, DictConfig):
+        raise UserError(f"{path} is not a config. Give an earlier run's output_dir.")
+    return node
+
+
 def read_config(folder: Path) -> Config:
-    """The config of the run in `folder`, of this or of an earlier version."""
-    stored: Any = OmegaConf.to_container(OmegaConf.load(folder / "config.yaml"), resolve=True)
+    """The config of the run in `folder`, of this or of an earlier version.
+
+    The folder may be someone else's, so `${oc.env:NAME}` stays text until `with_environment`.
+    """
+    stored = with_texts_changed(OmegaConf.to_container(_load(folder)), unescaped)
     database = database_of(stored.get("tracking", {}).get("uri") or "")
     if database and not database.exists():
         stored["tracking"]["uri"] = None  # the store has moved, so the default is the better guess
     if stored.get("trainer", {}).get("max_epochs") == -1:  # the first release took it for unset
         stored["trainer"]["max_epochs"] = None
     return {"model_name": None} | stored
+
+
+def with_environment(config: Config, folder: Path) -> tuple[Config, list[Withheld]]:
+    """Resolve the interpolations that `config` still has from `folder`, which the user trusts.
+
+    Also returns the values that must not be stored.
+    """
+    node = _load(folder)
+    written = dict(leaves(OmegaConf.to_container(node)))
+    kept = set[KeyPath]()
+
+    def value_of(key: KeyPath, value: Any) -> Any:
+        name, text = ".".join(map(str, key)), written.get(key)
+        if value == text == NOT_STORED and has_secret_name(key):
+            raise UserError(f"{name} is a secret, so {folder} does not store it. Give it again.")
+        if not is_interpolation(text) or value != unescaped(str(text)):
+            return value
+        kept.add(key)
+        try:
+            return value_at(node, key)
+        except OmegaConfBaseException as error:
+            raise UserError(
+                f"{folder / 'config.yaml'} has {name}={text}, which cannot be resolved: "
+                f"{first_line(error)}.\nSet its variable, or give that key again."
+            ) from error
+
+    resolved = with_leaves_changed(config, value_of)
+    withheld = withheld_values(node, resolved)
+    return resolved, [x for x in withheld if any(x.key[: len(key)] == key for key in kept)]
 
 
 def _copy_key(key: str, source: Config, target: Config) -> None:
@@ -120,10 +178,9 @@ def resumed_config(
         )
     stored, earlier, notes = read_config(folder), _read_overrides(folder), []
     before = dict(flatten(stored))
-    if automatic:  # the same command again goes on with the length that its budget has settled
-        overrides = [
-            each for each in overrides if key_of(each) != "budget_minutes" or each not in earlier
-        ]
+    # The run has settled these: a budget into a length, and a class map behind that of its weights.
+    settled = ["data.class_map", *(["budget_minutes"] if automatic else [])]
+    overrides = [each for each in overrides if key_of(each) not in settled or each not in earlier]
     # A name without a dot is a group if it stands for a section, or for no key at all.
     tops = [each for each in overrides if not {".", "/"} & set(key_of(each))]
     groups = [each for each in tops if isinstance(config.get(key_of(each), {}), dict)]

@@ -11,17 +11,18 @@ from torch import Tensor
 
 import anydet
 from anydet.data.settings import DataSettings
+from anydet.data.stored_settings import as_received, storable
 from anydet.data.transforms.canvases import round_up
 from anydet.errors import UserError, first_line
 from anydet.evaluation.counting import CountRecord
 from anydet.models.base import Model, ModelSettings
 from anydet.models.registry import MODELS, build_model, model_class
-from anydet.nested import with_texts_changed
-from anydet.redaction import without_credentials
+from anydet.redaction import redacted
 from anydet.settings import parse_settings
 from anydet.storage.atomic import replacing
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
+from anydet.weights.folders import is_export
 
 FORMAT_VERSION = 1
 _MOST_CAPACITY = 5000  # objects of one input; each costs several proposals
@@ -117,6 +118,11 @@ def _check_model_is_available(content: dict[str, Any]) -> None:
     raise UserError(f"its model, {name}, is not part of anydet.\n{cure}.")
 
 
+def storable_model(model: ModelSettings) -> dict[str, Any]:
+    """The `model` section as a checkpoint holds it, without secrets."""
+    return redacted(asdict(model), ("model",), only_secrets=True)
+
+
 def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
     """The dictionary that a checkpoint's file holds."""
     content = {
@@ -124,10 +130,11 @@ def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "anydet_version": anydet.__version__,
         **vars(checkpoint),
-        **{key: asdict(getattr(checkpoint, key)) for key in ("model", "classes", "data")},
+        "model": storable_model(checkpoint.model),
+        "classes": asdict(checkpoint.classes),
+        "data": storable(checkpoint.data),
         "counting": checkpoint.counting and asdict(checkpoint.counting),
     }
-    content["data"] = with_texts_changed(content["data"], without_credentials)
     if not model_class(checkpoint.model.architecture).__module__.startswith("anydet."):
         content["provider"] = _provider(checkpoint.model.architecture)
     return content
@@ -188,7 +195,7 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
         values = {key.name: content[key.name] for key in fields(Checkpoint) if key.name in content}
         values["model"] = parse_model_settings(content["model"])
         values["classes"] = parse_settings(LabelMap, content["classes"], "classes")
-        values["data"] = parse_settings(DataSettings, content["data"], "data")
+        values["data"] = as_received(parse_settings(DataSettings, content["data"], "data"))
         if values.get("counting"):
             values["counting"] = parse_settings(CountRecord, content["counting"], "counting")
         return Checkpoint(**values)
@@ -199,5 +206,9 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    """Read a checkpoint, without running or importing anything that it names."""
+    """Read a checkpoint, without running, importing or fetching anything that it names."""
+    if is_export(path):
+        raise UserError(
+            f"{path} is an export. Give the run that it was made from, or a checkpoint."
+        )
     return parse_checkpoint(read_tensor_file(path), path)

@@ -1,7 +1,7 @@
 """The steps from a job to its data, its model and its loaders. Nothing is written here."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import torch
 from anydet.config.schema import DeviceJob, RecipeJob
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
+from anydet.data.formats.findings import code_pages_read
 from anydet.data.loading.image_cache import ImageSource
 from anydet.data.loading.loaders import Loaders
 from anydet.data.loading.plans import BatchPlan, batches_per_epoch
@@ -35,8 +36,9 @@ from anydet.training.learning_rate import peak_lr
 from anydet.training.module import Recipe, TrainingModule
 from anydet.training.resume import restore_module, restored_model
 from anydet.training.timeline import Timeline, plan_timeline
-from anydet.weights.checkpoints import Checkpoint
+from anydet.weights.checkpoints import Checkpoint, parse_model_settings, storable_model
 from anydet.weights.initial import initial_model, read_stored_weights
+from anydet.workflows.crowding import with_room_for
 from anydet.workflows.earlier_runs import run_of_weights
 
 J = TypeVar("J", bound=DeviceJob)
@@ -71,9 +73,10 @@ def make_loaders(
     backend = hardware.backend
     own = data, task, fixed_shapes, backend.device_type != "cpu", ranks.rank, ranks.count
     machine = cores_of_rank(hardware.cluster), backend.pins_memory
+    on_node = hardware.cluster.count_on_node if hardware.cluster else 1
     if data.loader == "rocal":
         return RocalLoaders(*own, *machine, hardware.index if backend.name == "rocm" else None)
-    return Loaders(*own, *machine)
+    return Loaders(*own, *machine, ranks_on_node=on_node)
 
 
 def _rehearse_transforms(job: RecipeJob, dataset: Dataset) -> None:
@@ -96,11 +99,17 @@ def _check_batch_fits(job: RecipeJob, dataset: Dataset) -> None:
 
 
 def load_training_data(
-    job: R, hardware: Hardware, resumed: EarlierRun | None = None
+    job: R,
+    hardware: Hardware,
+    resumed: EarlierRun | None = None,
+    loaded: Dataset | None = None,
+    given: Container[str] | None = None,
 ) -> tuple[R, Dataset]:
     """The audited splits, on the training split's classes; and the job, fitted to the device.
 
     The split and the class ids go on from the `resumed` run, or else from that of the weights.
+    Splits that have been `loaded` for this job are not read again.
+    With the keys that are `given`, the model's other limits rise to what the images need.
     """
     job, task = on_device(job, hardware), job.task
     if job.compile and job.ipex:
@@ -108,8 +117,12 @@ def load_training_data(
     if job.data.loader == "rocal" and (cause := why_rocal_missing()):
         raise UserError(f"data.loader=rocal is not available: {cause}")
     earlier = resumed or run_of_weights(job.model)
-    dataset = load_dataset(job.data, task, ("train", "val"), extra=("test",), earlier=earlier)
+    dataset = loaded or load_dataset(
+        job.data, task, ("train", "val"), extra=("test",), earlier=earlier
+    )
     classes = dataset.splits["train"].classes
+    if given is not None and not resumed:
+        job = replace(job, model=with_room_for(dataset, job.model, given))
     match_to_model(dataset, task, classes, job.model.limits.max_detections, job.model.proposals)
     job = replace(job, data=data_on_device(dataset, hardware))
     if job.data.tile and job.data.tile_whole_image is None:
@@ -191,7 +204,8 @@ def build_module(
     """The job with its norms and learning rate settled, its module, and notes for the user."""
     classes, notes = dataset.splits["train"].classes, list[str]()
     if resumed:
-        model = restored_model(resumed, job.model, classes, job.fixed_shapes)
+        as_stored = parse_model_settings(storable_model(job.model))
+        model = restored_model(resumed, as_stored, classes, job.fixed_shapes)
     else:
         model, notes = _starting_model(job, dataset)
     hardware.check_model(model.needs_host, job.model.architecture)
@@ -275,7 +289,8 @@ def describe_run(
         "Precision": job.precision,
         "Model": f"{title}, {parameters / 1e6:.1f}M parameters",
         "Size": describe_size(job.data, job.task),
-        "Classes": describe_classes(dataset.splits["train"].classes.names),
+        "Classes": describe_classes(dataset.splits["train"].classes.names)
+        + code_pages_read(dataset.findings),
         "Images": f"{images}{' (held out)' if dataset.held_out else ''}; {dataset.format}",
     }
 

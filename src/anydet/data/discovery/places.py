@@ -10,6 +10,7 @@ from urllib.request import url2pathname
 import requests
 
 from anydet.data.discovery.tree import Tree
+from anydet.data.stored_settings import check_given
 from anydet.errors import UserError
 from anydet.redaction import without_credentials
 from anydet.storage import archives, buckets, downloads
@@ -88,6 +89,7 @@ def local_tree(key: str, value: str, root: Path | None = None, encoding: str | N
 
     `encoding` is that of the names in an archive, which is unpacked anew when it changes.
     """
+    check_given(key, value)
     folder, _, name = value.replace("\\", "/").rpartition("/")
     pattern = name if "*" in name else None
     if pattern and "://" not in value and Path(root or "", value).expanduser().exists():

@@ -1,17 +1,15 @@
 """From a file's name to the engine that runs it. Each kind imports only its own runtime."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from anydet.data.stored_settings import as_received
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.errors import UserError
 from anydet.extras import require_for_exports
 from anydet.process_state import collector_paused
 from anydet.structures import Limits
-
-
-def is_export(path: Path) -> bool:
-    """Whether a file's name is that of an ONNX or an OpenVINO model."""
-    return path.suffix.lower() in (".onnx", ".xml")
+from anydet.weights.folders import is_export as is_export
 
 
 def device_for(
@@ -50,6 +48,8 @@ def open_engine(path: Path, device: str, precision: str | None, limits: Limits) 
     """`device` is an accelerator for a checkpoint, a provider for ONNX, or an OpenVINO device."""
     if is_export(path):
         engine = open_export(path, device, precision or "fp32")
+        own = engine.description
+        engine.description = replace(own, data=as_received(own.data))
         engine.tighten(limits)
         return engine
     with collector_paused():  # this imports Lightning, and then the model's libraries

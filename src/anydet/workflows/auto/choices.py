@@ -8,7 +8,7 @@ from anydet.config.compose import Composer
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import key_of
 from anydet.config.schema import TrainJob, parse_recipe_job
-from anydet.nested import flatten
+from anydet.nested import flatten, put
 
 
 class Choice(NamedTuple):
@@ -30,21 +30,17 @@ def _composed(model: str | None = None) -> dict[str, Any]:
     return Composer("train").compose(["experiment=auto", *([f"model={model}"] if model else [])])[0]
 
 
-def _put(config: dict[str, Any], key: str, value: Any) -> None:
-    *sections, name = key.split(".")
-    for section in sections:
-        config = config.setdefault(section, {})
-    config[name] = value
-
-
 class Choices:
     """A config, and the choices that have been made in it.
 
     A key counts as given if an override names it, or if it differs from what `experiment=auto`
-    alone composes. So the values of a user's own config files win too.
+    alone composes. So the values of a user's own config files win too. So do the model, the
+    backbone and the sizes that are `inherited` from starting weights; their other keys may change.
     """
 
-    def __init__(self, config: dict[str, Any], overrides: Iterable[str]) -> None:
+    def __init__(
+        self, config: dict[str, Any], overrides: Iterable[str], inherited: Iterable[str] = ()
+    ) -> None:
         self.config: dict[str, Any] = copy.deepcopy(config) | {"auto_settings": False}
         self.made: list[Choice] = []
         neutral = dict(flatten(_composed()))
@@ -55,6 +51,11 @@ class Choices:
             if (CONF / "model" / f"{config.get('model_name')}.yaml").is_file():
                 neutral |= dict(flatten(_composed(config["model_name"])["model"], "model."))
         self._given |= {key for key, value in flatten(config) if neutral.get(key, ...) != value}
+        for key in inherited:
+            if key.startswith("model.") and key != "model.backbone.name":
+                self._given.discard(key)
+            else:
+                self._given.add(key)
 
     def is_given(self, *keys: str) -> bool:
         """Whether the user has given any of these keys."""
@@ -72,7 +73,7 @@ class Choices:
         present = dict(flatten(self.config))
         values = {k: v for k, v in values.items() if k in present and not self.is_given(k)}
         for key, value in values.items():
-            _put(self.config, key, value)
+            put(self.config, key, value)
         if values:
             overrides = " ".join(f"{key}={_written(value)}" for key, value in values.items())
             self.made.append(Choice(overrides, reason))
@@ -82,7 +83,7 @@ class Choices:
         given = [(key, value) for key, value in flatten(self.config) if self.is_given(key)]
         self.config = _composed(name) | {"auto_settings": False}
         for key, value in given:
-            _put(self.config, key, value)
+            put(self.config, key, value)
         self.made.append(Choice(f"model={name}", reason))
 
     def job(self) -> TrainJob:

@@ -15,6 +15,7 @@ from anydet.data.loading.plans import repeats_per_epoch
 from anydet.data.settings import Preprocessing
 from anydet.data.transforms.tiles import areas_in_tiles, has_large_objects
 from anydet.workflows.auto.choices import Choices
+from anydet.workflows.crowding import detections_for
 
 # In the model's pixels: the median object, that of the smallest class, and the 10th centile.
 _TYPICAL_SIDE, _SMALLEST_CLASS_SIDE, _SMALL_SIDE = 48, 26, 16
@@ -95,7 +96,7 @@ def choose_limits(choices: Choices, train: Index, rules: Preprocessing) -> None:
     counts, inputs = np.diff(train.object_offsets), areas_in_tiles(train, rules)
     most, in_one_input = int(counts.max()), (counts / inputs).max()
     limits = {
-        "model.max_detections": 100 * math.ceil(1.25 * most / 100),
+        "model.max_detections": detections_for(most),
         "model.rpn.test_proposals": 100 * math.ceil(4 * in_one_input / 100),
         "model.rpn.test_candidates": 100 * math.ceil(6 * in_one_input / 100),
         "model.rpn.train_proposals": 100 * math.ceil(6 * in_one_input / 100),

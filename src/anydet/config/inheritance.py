@@ -1,0 +1,159 @@
+"""A checkpoint that is given as starting weights brings its model, its sizes and its class map."""
+
+import copy
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from anydet.config.data import data_for
+from anydet.config.given import Given
+from anydet.config.hydra_errors import CONF
+from anydet.config.overrides import as_override
+from anydet.data.settings import Preprocessing
+from anydet.errors import UserError
+from anydet.models.registry import model_class
+from anydet.nested import flatten, put
+from anydet.redaction import SECRET_NAME
+from anydet.tasks import task_named
+from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+
+Config = dict[str, Any]
+Compose = Callable[[str], Config]  # the command's config with this choice of model=
+
+# These say where a model starts from, and are nothing that it has learnt with.
+_STARTING_KEYS = ("weights", "backbone.weights", "backbone.pretrained", "size", "network")
+_WHOLE_KEYS = ("min_size", "max_size", "canvas")
+_TILE_KEYS = ("tile", "tile_scale", "tile_overlap", "tile_whole_image")
+
+
+class Inheritance(NamedTuple):
+    """A config with what its starting weights bring."""
+
+    config: Config
+    keys: frozenset[str] = frozenset()  # that the weights have decided; `model` is the choice
+    notes: tuple[str, ...] = ()
+
+
+def _model_keys(section: Config) -> Config:
+    """A `model` section's dotted keys, with lists for tuples, as a composed config has them."""
+    return dict(flatten(json.loads(json.dumps(section, default=str))))
+
+
+def _defaults_of(name: str, compose: Compose) -> Config:
+    return _model_keys(compose(name)["model"])
+
+
+def _choice_of(stored: Checkpoint, defaults: Compose) -> str:
+    """The choice of `model=` whose defaults the checkpoint's run has started from.
+
+    If it has no name, or that of a user's file, it is the one that differs in the fewest keys.
+    """
+    architecture, own = stored.model.architecture, _model_keys(asdict(stored.model))
+    files = [CONF / "model" / f"{architecture}{end}.yaml" for end in ("", "_small", "_v2")]
+    names = [file.stem for file in files if file.is_file()] or [architecture]
+    if stored.model_name in names or len(names) == 1:
+        return stored.model_name if stored.model_name in names else names[0]
+
+    def distance(name: str) -> int:
+        return sum(own.get(key) != value for key, value in _defaults_of(name, defaults).items())
+
+    return min(names, key=distance)
+
+
+def _model_values(stored: Checkpoint, chosen: Config, trained_from: Config) -> Config:
+    """The stored `model.*` values, where the `chosen` model has the defaults of the stored one.
+
+    A key at `auto` is settled later, from the batch size and the stored value.
+    """
+    return {
+        f"model.{key}": value
+        for key, value in _model_keys(asdict(stored.model)).items()
+        if key in chosen
+        and chosen[key] == trained_from.get(key)
+        and chosen[key] != "auto"
+        and key not in _STARTING_KEYS
+        and not SECRET_NAME.search(key.rpartition(".")[2])
+    }
+
+
+def _data_values(stored: Checkpoint, data: Config, given: Given) -> Config:
+    """The stored sizes, adjusted to those that are given."""
+    own = {key: value for key, value in data.items() if f"data.{key}" in given}
+    settled = data_for(own, stored.data)
+    keys = [*asdict(Preprocessing()), "bands"]
+    resized = any(own.get(key) not in (None, getattr(stored.data, key)) for key in _WHOLE_KEYS)
+    if not stored.data.tile or (resized and "tile" not in own):  # tiles would ignore those sizes
+        keys = [key for key in keys if key not in _TILE_KEYS]
+    elif own.get("tile", stored.data.tile) != stored.data.tile:
+        keys.remove("tile_whole_image")
+    keys = [key for key in keys if key in settled and key not in stored.model.preprocessing]
+    return {f"data.{key}": settled[key] for key in keys}
+
+
+def _with_choice(config: Config, before: Config, after: Config) -> Config:
+    """`config` with the changes that another choice of `model=` makes to its composed form."""
+    model = after["model"] | {"weights": config["model"]["weights"]}  # its file has been found
+    config, earlier = copy.deepcopy(config) | {"model": model}, dict(flatten(before))
+    for key, value in flatten(after):
+        if not key.startswith("model.") and earlier.get(key) != value:
+            put(config, key, value)
+    return config
+
+
+def _from_whole_model(
+    config: Config, stored: Checkpoint, given: Given, compose: Compose, defaults: Compose
+) -> tuple[Config, Config]:
+    """The config on the stored model's choice, unless another is given; and the values to set."""
+    values: Config = {}
+    name, is_chosen = config.get("model_name"), "model" in given or "model.architecture" in given
+    if not is_chosen:
+        choice = _choice_of(stored, defaults)
+        if choice != name:
+            config = _with_choice(config, compose(str(name)), compose(choice))
+        values["model_name"] = stored.model_name or choice
+    chosen = trained_from = _model_keys(config["model"])
+    same_kind = chosen["architecture"] == stored.model.architecture
+    # Some commands' configs, and older checkpoints, have no name.
+    if is_chosen and not (same_kind and (stored.model_name or name) == (name or stored.model_name)):
+        trained_from = _defaults_of(_choice_of(stored, defaults), defaults)
+    values |= _model_values(stored, chosen, trained_from)
+    if "data.min_size" in given or "data.tile" in given:
+        values.pop("model.resolution", None)  # which would win over them
+    if task_named(model_class(chosen["architecture"]).task).has_boxes == stored.task.has_boxes:
+        values |= _data_values(stored, config["data"], given)
+    values = {key: value for key, value in values.items() if key not in given}
+    class_map = config["data"].get("class_map")
+    if stored.data.class_map and (class_map is not None or "data.class_map" not in given):
+        values["data.class_map"] = data_for({"class_map": class_map}, stored.data)["class_map"]
+    return config, values
+
+
+def inherit(config: Config, given: Given, compose: Compose, defaults: Compose) -> Inheritance:
+    """Fill the keys that are not `given` from the checkpoint that the model starts from.
+
+    `compose` gives this command's config with a choice of `model=`, and `defaults` a plain one.
+    """
+    model = config["model"]
+    path = Path(model.get("weights") or model["backbone"]["weights"]).expanduser()
+    try:
+        stored = load_checkpoint(path)
+    except UserError:  # they are someone else's weights, or loading them will say what is wrong
+        return Inheritance(config)
+    named, values = config.get("model_name"), {}
+    if model.get("weights"):
+        config, values = _from_whole_model(config, stored, given, compose, defaults)
+    elif stored.model.timm_backbone and "model.backbone.name" not in given:
+        values = {"model.backbone.name": stored.model.timm_backbone.name}
+    config, before = copy.deepcopy(config), _model_keys(config) | {"model_name": named}
+    for key, value in values.items():
+        put(config, key, value)
+    shown = {"model" if key == "model_name" else key: value for key, value in values.items()}
+    changed = [
+        as_override(name, value)
+        for key, (name, value) in zip(values, shown.items(), strict=True)
+        if json.loads(json.dumps(value)) != before.get(key)
+    ]
+    notes = (f"As in the training of {path}: {' '.join(changed)}",) if changed else ()
+    return Inheritance(config, frozenset(shown), notes)

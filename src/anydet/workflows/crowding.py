@@ -1,0 +1,67 @@
+"""Raising a detector's limits, so that they hold the most crowded image of a dataset."""
+
+import math
+from collections.abc import Container
+from dataclasses import asdict
+
+import numpy as np
+
+from anydet.config.overrides import as_override
+from anydet.data.dataset import Dataset
+from anydet.data.transforms.tiles import areas_in_tiles
+from anydet.models.base import ModelSettings
+from anydet.nested import flatten, put
+from anydet.structures import Limits
+from anydet.weights.checkpoints import parse_model_settings
+
+_MOST_DETECTIONS = 100_000
+
+
+def detections_for(objects: int) -> int:
+    """The `max_detections` for so many objects. False detections take some of the places."""
+    return min(100 * math.ceil(1.25 * objects / 100), _MOST_DETECTIONS)
+
+
+def limits_for(dataset: Dataset, model: ModelSettings) -> Limits:
+    """A higher `max_detections`, if an image has more objects than the model reports."""
+    most = max(int(np.diff(x.object_offsets).max(initial=0)) for x in dataset.splits.values())
+    return Limits(
+        None, detections_for(most) if most > (model.limits.max_detections or most) else None
+    )
+
+
+def _in_one_input(dataset: Dataset) -> int:
+    """The most objects of an image, or on average of its tiles."""
+    rules, splits = dataset.settings.preprocessing, dataset.splits.values()
+    shares = (np.diff(x.object_offsets) / areas_in_tiles(x, rules) for x in splits if len(x))
+    return math.ceil(max((each.max() for each in shares), default=0))
+
+
+def _changes(before: ModelSettings, after: ModelSettings) -> dict[str, int]:
+    own = dict(flatten(asdict(before)))
+    return {key: value for key, value in flatten(asdict(after)) if value != own.get(key)}
+
+
+def with_room_for(dataset: Dataset, model: ModelSettings, given: Container[str]) -> ModelSettings:
+    """The model with each limit raised that an image exceeds, unless its key is `given`."""
+    roomy = model.with_limits(limits_for(dataset, model))
+    if model.capacity is not None and (objects := _in_one_input(dataset)) > model.capacity:
+        roomy = roomy.with_capacity(25 * math.ceil(objects / 25))
+    if not (raised := _changes(model, roomy)):
+        return model
+    values, own = asdict(model), dict(flatten(asdict(model)))
+    for key, limit in raised.items():
+        if f"model.{key}" not in given:
+            put(values, key, max(limit, own[key]))
+    if "rpn.test_proposals" in raised or "rpn.test_candidates" in raised:
+        needed = asdict(roomy)["rpn"]["test_candidates"]  # training keeps at least as many
+        for key in ("train_candidates", "train_proposals"):
+            if f"model.rpn.{key}" not in given:
+                values["rpn"][key] = max(values["rpn"][key], needed)
+    return parse_model_settings(values)
+
+
+def note_on_room(before: ModelSettings, after: ModelSettings) -> list[str]:
+    """What `with_room_for` has changed."""
+    keys = [as_override(f"model.{key}", value) for key, value in _changes(before, after).items()]
+    return [f"Raised for the most crowded image: {' '.join(keys)}"] if keys else []

@@ -1,0 +1,55 @@
+"""The models that a config names: their files, and the settings that they bring."""
+
+from pathlib import Path
+from typing import Any
+
+from anydet.config.compose import Composer
+from anydet.config.given import Given
+from anydet.errors import UserError
+from anydet.weights.folders import find_model, is_export, model_file
+
+Config = dict[str, Any]
+
+
+def _with_weights_file(section: Config, key: str) -> Config:
+    """A folder without a model of ours may hold one in another library's layout."""
+    if not isinstance(place := section.get("weights"), str):
+        return section
+    found = find_model(Path(place).expanduser())
+    if is_export(found or Path(place)):
+        raise UserError(
+            f"{key}={place} is an export, whose weights cannot be loaded into a model. Give the "
+            "run that it was made from, or its checkpoint."
+        )
+    return section | {"weights": str(found)} if found else section
+
+
+def with_model_files(config: Config) -> Config:
+    """The config with a model's file in place of each folder of a run or an export."""
+    if isinstance(place := config.get("checkpoint"), str) and place:
+        config = config | {"checkpoint": str(model_file(place))}
+    if isinstance(model := config.get("model"), dict):
+        model = _with_weights_file(model, "model.weights")
+        if isinstance(backbone := model.get("backbone"), dict):
+            model = model | {"backbone": _with_weights_file(backbone, "model.backbone.weights")}
+        config = config | {"model": model}
+    return config
+
+
+def with_inherited_settings(
+    config: Config, overrides: list[str], given: Given, composer: Composer
+) -> tuple[Config, frozenset[str], tuple[str, ...]]:
+    """The config with what its starting weights bring, the keys that they decide, and notes."""
+    model = config.get("model")
+    backbone = model.get("backbone") if isinstance(model, dict) else None
+    starts = [x.get("weights") for x in (model, backbone) if isinstance(x, dict)]
+    if config.get("resume") or not any(isinstance(each, str) and each for each in starts):
+        return config, frozenset(), ()
+    from anydet.config.inheritance import inherit  # which imports the models
+
+    return inherit(
+        config,
+        given,
+        lambda name: composer.composed([*overrides, f"model={name}"]).config,
+        lambda name: Composer("train").composed([f"model={name}"]).config,
+    )
