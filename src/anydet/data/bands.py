@@ -96,8 +96,8 @@ def _is_transparency(alpha: np.ndarray, in_tiff: bool) -> bool:
     """Transparency is mostly all or nothing. Infrared and depth are often tagged as alpha too."""
     opaque, clear = np.count_nonzero(alpha >= _OPAQUE), np.count_nonzero(alpha == 0)
     if in_tiff:  # the margin of a map is 0 in every band
-        return 2 * opaque > alpha.size - clear
-    return 2 * (opaque + clear) > alpha.size
+        return bool(2 * opaque > alpha.size - clear)
+    return bool(2 * (opaque + clear) > alpha.size)
 
 
 def stored_values(

@@ -28,6 +28,7 @@ class Quirk(Enum):
     FOLDER_CLASSES = "masks beside their photos in class folders", "the folder gives their class"
     MASK_BACKGROUND = "masks whose background is not 0", "the value at their edges is background"
     NO_CLASS = "images without a class", "not used"
+    SPELLINGS = "other spellings of a class", "joined with it, unless data.class_map names them"
     CODE_PAGE = "code pages that were guessed", "if names are misspelt, set data.encoding"
 
 

@@ -14,6 +14,7 @@ from anydet.data.discovery.tree import Tree
 from anydet.data.index import Index
 from anydet.data.loaded import Dataset
 from anydet.data.reading.joining import join_indexes
+from anydet.data.reading.spellings import join_spellings
 from anydet.data.reading.split_reading import read_split
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.errors import UserError, first_few, first_line
@@ -155,6 +156,8 @@ def read_files(
     dataset.stops += _barren_splits(dataset, layout, sets, needed + extra) if with_images else []
     if dataset.stops and needed:
         raise UserError(dataset.stops[0])
+    if dataset.format != "folders":  # a folder is named once, on purpose
+        join_spellings(dataset)
     note_passed_over(layout, sets, dataset.findings_of("all"))
     if with_images and all(split in wanted for split in SPLITS if layout.has(split)):
         _count_unused_files(dataset, layout, sets)
