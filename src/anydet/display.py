@@ -28,6 +28,12 @@ def describe_classes(names: tuple[str, ...]) -> str:
     return f"{len(names)} ({first_few(names, 6)})"
 
 
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+
 class _ToLog(logging.Handler):
     """Passes Python's log records to a display's log."""
 
@@ -111,8 +117,8 @@ class Display:
             rows = overall
             if any(part.startswith("class_") for part in path):
                 rows, name = classes, class_names[name]
-            column = " ".join(path).replace("class_", "") or "score"
-            rows.setdefault(name, {})[column] = "n/a" if value is None else f"{value:.3f}"
+            column = " ".join(path).replace("class_", "").replace("_", " ") or "score"
+            rows.setdefault(name, {})[column] = _figure(value)
         classes = {name: row for name, row in classes.items() if set(row.values()) != {"n/a"}}
         for title, rows in ((split, overall), ("class", classes if 1 < len(classes) <= 20 else {})):
             if rows:

@@ -23,7 +23,6 @@ from anydet.data.transforms.canvases import Size, canvas_for
 from anydet.data.transforms.fitting import classification_batch, detection_batch
 from anydet.errors import UserError
 from anydet.evaluation.classification import ClassificationEvaluator
-from anydet.evaluation.coco_results import at_original_size
 from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
@@ -60,10 +59,6 @@ class Task(ABC):
     @abstractmethod
     def test_batch(self, images: Sequence[Image.Image], rules: Preprocessing) -> Batch:
         """A batch of images that share their canvas, made as in validation."""
-
-    @abstractmethod
-    def of_image(self, batch: Any, output: Any, slot: int, size: Size) -> Output:
-        """The part of a batch's output that belongs to one image, whose original size is `size`."""
 
     @abstractmethod
     def evaluator(self, index: Index, limit: int | None, scorer: Scorer) -> Evaluator:
@@ -122,9 +117,6 @@ class Detection(Task):
             images, sizes, range(len(images)), canvas_for(sizes[0], rules), rules
         )
 
-    def of_image(self, batch: DetectionBatch, output: Detections, slot: int, size: Size) -> Output:
-        return at_original_size(output.of_image(slot), batch.sizes[slot].tolist(), size)
-
     def evaluator(self, index: Index, limit: int | None, scorer: Scorer) -> Evaluator:
         return DetectionEvaluator(index, self.has_masks, limit or 100, scorer)
 
@@ -178,9 +170,6 @@ class Classification(Task):
 
     def test_batch(self, images: Sequence[Image.Image], rules: Preprocessing) -> Batch:
         return classification_batch(images, range(len(images)), rules)
-
-    def of_image(self, batch: ClassificationBatch, output: Tensor, slot: int, size: Size) -> Output:
-        return output[slot]
 
     def evaluator(self, index: Index, limit: int | None, scorer: Scorer) -> Evaluator:
         return ClassificationEvaluator(index)

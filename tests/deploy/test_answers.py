@@ -37,10 +37,12 @@ def test_counts_use_the_stored_thresholds_and_predictions_keep_their_default(
     shutil.copytree(photos, "new")
     write_image(cli.folder / "new/=empty.png")
     plain, auto = (cli.predict(model_file, "new", keys) for keys in ("", "score_threshold=auto"))
-    kept = [
+    reached = [
         x for x in plain.read("predictions.json") if x["score"] >= thresholds[x["category_name"]]
     ]
-    assert auto.read("predictions.json") == kept != plain.read("predictions.json")
+    kept = auto.read("predictions.json")
+    assert all(each in reached for each in kept)
+    assert len(kept) == 12 < len(reached)  # this model reports each object under both classes
     counts, objects = table(plain.folder / "counts.csv"), table(plain.folder / "objects.csv")
     assert len(counts) == 7 and (counts[-1]["file_name"], counts[-1]["total"]) == (
         "'=empty.png",
@@ -48,9 +50,7 @@ def test_counts_use_the_stored_thresholds_and_predictions_keep_their_default(
     )
     assert sum(int(row["total"]) for row in counts) == len(objects) == len(kept)
     assert "the best F1 in validation" in plain.text
-    if model_file.suffix != ".onnx":  # whose canvas is not that of the validation
-        hits = 12 * trained.metrics["best/recall"]
-        assert len(kept) == round(hits / trained.metrics["best/precision"])
+    assert f"counted {len(kept)} of 12 objects in 6 validation images" in plain.text
     assert int(objects[0]["mask_area"]) == mask_codec.area(kept[0]["segmentation"])
     found = anydet.Predictor(model_file, score_threshold="auto").predict("new/1_0.png")
     assert len(found) == len(found.masks) == int(counts[0]["total"])

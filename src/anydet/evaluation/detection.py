@@ -10,9 +10,11 @@ from anydet.data.loading.plans import PADDING_ROW
 from anydet.evaluation.bootstrap import Resampled, resampled_ap
 from anydet.evaluation.coco_results import Result, at_original_size, image_results, with_user_ids
 from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise
+from anydet.evaluation.counting import CountRule
+from anydet.evaluation.cross_fitting import cross_fitted
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.matches import Matches, match
-from anydet.evaluation.thresholds import OperatingPoint, operating_point
+from anydet.evaluation.thresholds import OperatingPoint, operating_point, outcome
 from anydet.structures import DetectionBatch, Detections
 
 
@@ -79,6 +81,11 @@ class DetectionEvaluator(Evaluator):
 
     def operating_point(self) -> OperatingPoint | None:
         return operating_point(self.matches(), self.index)
+
+    def outcome(self, rule: CountRule | None = None) -> np.ndarray | None:
+        if rule:
+            return outcome(self.matches(), self.index, rule)[0]
+        return cross_fitted(self.matches(), self.index, self.groups)
 
     def mistakes_by_image(self) -> np.ndarray:
         if point := self.operating_point():

@@ -11,6 +11,7 @@ from anydet.data.splits.kinship import Kinship
 from anydet.evaluation.bootstrap import Resampled, draw_weights, score_interval
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.counting import CountRule
 from anydet.evaluation.related_images import related_groups
 from anydet.evaluation.thresholds import OperatingPoint
 
@@ -57,6 +58,13 @@ class Evaluator(ABC):
 
     def operating_point(self) -> OperatingPoint | None:
         """A detector's best thresholds on these images."""
+        return None
+
+    def outcome(self, rule: CountRule | None = None) -> np.ndarray | None:
+        """A detector's hits, false detections and missed objects [K, 3] under a rule.
+
+        Without one, each image is counted by a rule that was fitted on others.
+        """
         return None
 
     def intervals(self) -> Scores:

@@ -46,6 +46,7 @@ from anydet.workflows.scoring import (
     log_class_scores,
     log_splits,
     model_figures,
+    overall_scores,
     put_on_classes,
     show_scores,
     validate,
@@ -92,6 +93,7 @@ def _evaluate_on(
     else:
         subject = _open_results(job, path) if job.predictions else _open_export(job, path)
     dataset, evaluator = subject.dataset, subject.evaluator
+    evaluator.kinship = dataset.kinship(job.split)
     data = preparation.data_on_device(dataset, hardware)
     size_notes = check_size_keys(data, invocation.overrides)
     config = invocation.config | {"data": asdict(data)}
@@ -138,12 +140,13 @@ def _evaluate_on(
                 if job.report and evaluator.outputs:
                     metrics = scores | subject.task.write_report(evaluator, folder / "report")
                     tracker.log_artifact(folder / "report")
-                tracker.log_metrics(metrics)
-                log_splits(tracker, dataset)
                 own = {name.partition("/")[2]: value for name, value in scores.items()}
+                is_whole = len(evaluator.outputs) == len(evaluator.index)
+                tracker.log_metrics(metrics | (overall_scores(own, job.split) if is_whole else {}))
+                log_splits(tracker, dataset)
                 log_class_scores(tracker, own, evaluator)
-                if job.checkpoint and len(evaluator.outputs) == len(evaluator.index):
-                    figures = model_figures(own, module.milliseconds_per_image)
+                if job.checkpoint and is_whole:
+                    figures = model_figures(own, module.milliseconds_per_image, job.split)
                     tracker.log_model(path, figures, 0, subject.trained_in, job.split)
                 tracker.log_artifact(write_json(folder / "metrics.json", metrics))
             run_id = tracker.run_id

@@ -90,34 +90,55 @@ def run_engine(engine: Engine, dataset: Dataset, split: str, display: Display) -
     return module
 
 
+def _class_figures(scores: Scores, figure: str) -> list[float]:
+    return [value for key, value in scores.items() if key.startswith(f"class_{figure}/") and value]
+
+
 def _describe_thresholds(scores: Scores) -> str:
-    each = [
-        value for name, value in scores.items() if name.startswith("class_threshold/") and value
-    ]
+    each, images = (_class_figures(scores, figure) for figure in ("threshold", "threshold_images"))
+    if not each:
+        return "its score thresholds"
     low, high = f"{min(each):.2f}", f"{max(each):.2f}"
-    return f"a score threshold of {low}" if low == high else f"score thresholds of {low} to {high}"
+    if low != high:
+        return f"score thresholds of {low} to {high}"
+    return f"a score threshold of {low}" + (f", from {min(images):,} images" if images else "")
 
 
 def show_scores(
-    display: Display, scores: Scores, split: str, evaluator: Evaluator, dataset: Dataset
+    display: Display,
+    scores: Scores,
+    split: str,
+    evaluator: Evaluator,
+    dataset: Dataset,
+    chose_model: bool = False,
 ) -> None:
-    """The table of a split's scores, and what its reader should know."""
+    """The table of a split's scores, and what its reader should know.
+
+    `chose_model` says that these images have picked the checkpoint among others.
+    """
     scored, count, title = len(evaluator.outputs), len(evaluator.index), split
     if 0 < scored < count:  # as by trainer.limit_val_batches
         title = f"{split} (partial: {scored:,} of {count:,} images)"
     scores = {name.removeprefix(f"{split}/"): value for name, value in scores.items()}
     apart = [f"{name}_{end}" for name in evaluator.main_scores for end in ("low", "high")]
-    shown = {k: v for k, v in scores.items() if k not in (*apart, "precision", "recall")}
+    apart += ["precision", "recall", "count_bias", "count_error"]
     names = evaluator.index.classes.names
-    display.scores(shown, title, dict(zip(metric_safe(names), names, strict=True)))
+    own_names = dict(zip(metric_safe(names), names, strict=True))
+    display.scores({k: v for k, v in scores.items() if k not in apart}, title, own_names)
     for name in evaluator.main_scores:
         if (low := scores.get(f"{name}_low")) is not None:
             bounds = f"{low:.3f} to {scores[f'{name}_high']:.3f}"
             display.say(f"{name} is {scores[name]:.3f}, with a 95% interval of {bounds}.")
-    if scores.get("precision") is not None:
+    if chose_model:
         display.say(
-            f"Its precision is {scores['precision']:.3f} and its recall {scores['recall']:.3f}, at "
-            f"{_describe_thresholds(scores)}, which predict will use."
+            "These images also chose the checkpoint, so the score and its interval are optimistic. "
+            "Only a test split is free of that."
+        )
+    if scores.get("precision") is not None and scores.get("recall") is not None:
+        display.say(
+            f"Its precision is {scores['precision']:.3f} and its recall {scores['recall']:.3f}, on "
+            f"images that did not set the thresholds. predict will use "
+            f"{_describe_thresholds(scores)}."
         )
     display.say()
     display.notes([*(evaluator.remarks() if scored else ()), *dataset.warnings(split)])
@@ -134,10 +155,24 @@ def log_class_scores(tracker: Tracker, scores: Scores, evaluator: Evaluator) -> 
     tracker.log_table("class_scores", table)
 
 
-def model_figures(scores: Scores, milliseconds: float) -> Scores:
-    """A logged model's metrics. They have no split in their names, as MLflow links the dataset."""
+def under(prefix: str, scores: Scores) -> Scores:
+    """`scores` with `prefix/` before each name."""
+    return {f"{prefix}/{name}": value for name, value in scores.items()}
+
+
+def overall_scores(scores: Scores, split: str = "val") -> Scores:
+    """A finished model's scores without those of classes, under the names that MLflow sorts by.
+
+    Those of validation are `best/` in every command, because in a training `val/` is a curve that
+    ends at the last checkpoint.
+    """
     overall = {name: value for name, value in scores.items() if "class_" not in name}
-    return overall | {"milliseconds_per_image": milliseconds or None}
+    return under("best" if split == "val" else split, overall)
+
+
+def model_figures(scores: Scores, milliseconds: float, split: str = "val") -> Scores:
+    """A logged model's metrics."""
+    return overall_scores(scores, split) | {"milliseconds_per_image": milliseconds or None}
 
 
 def log_splits(tracker: Tracker, dataset: Dataset) -> None:

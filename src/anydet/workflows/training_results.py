@@ -4,12 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anydet.config.schema import TrainJob
 from anydet.data.dataset import Dataset
+from anydet.data.loading.loaders import Loaders
 from anydet.display import Display
 from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.counting import CountRule
 from anydet.evaluation.names import metric_safe
 from anydet.evaluation.thresholds import OperatingPoint, precision_and_recall
+from anydet.hardware.selection import Hardware
 from anydet.reports.curves import write_curves
 from anydet.results import TrainResult
 from anydet.storage.outputs import write_json
@@ -17,28 +22,43 @@ from anydet.tracking.model_folder import save_mlflow_model
 from anydet.tracking.tracker import Tracker
 from anydet.training.callbacks.best import BestCheckpoint
 from anydet.training.history import History
-from anydet.workflows.scoring import log_class_scores, model_figures, show_scores
+from anydet.training.validation import ValidationModule
+from anydet.weights.checkpoints import load_checkpoint
+from anydet.workflows.scoring import (
+    log_class_scores,
+    model_figures,
+    overall_scores,
+    show_scores,
+    under,
+    validate,
+)
 
 
-def _under(prefix: str, scores: Scores) -> Scores:
-    return {f"{prefix}/{name}": value for name, value in scores.items()}
-
-
-def _at_thresholds(point: OperatingPoint, names: tuple[str, ...]) -> Scores:
-    """Precision and recall, overall and by class, and each class's threshold."""
-    figures = "precision", "recall"
-    scores = dict(zip(figures, precision_and_recall(*point.by_class.sum(0).tolist()), strict=True))
-    classes = metric_safe(names), point.by_class.tolist(), point.thresholds.tolist()
-    for name, counts, threshold in zip(*classes, strict=True):
+def _precision_and_recall(outcome: np.ndarray | None, names: tuple[str, ...]) -> Scores:
+    """Overall and by class, from the hits, false detections and missed objects [K, 3]."""
+    if outcome is None:
+        return {}
+    scores = Scores()
+    scores["precision"], scores["recall"] = precision_and_recall(*outcome.sum(0).tolist())
+    for name, counts in zip(metric_safe(names), outcome.tolist(), strict=True):
         precision, recall = precision_and_recall(*counts)
         scores |= {f"class_precision/{name}": precision, f"class_recall/{name}": recall}
-        scores[f"class_threshold/{name}"] = threshold if counts[0] + counts[2] else None
+    return scores
+
+
+def _thresholds(point: OperatingPoint, names: tuple[str, ...]) -> Scores:
+    """The threshold of each class that has objects, and the images that it rests on."""
+    scores, has_objects = Scores(), point.by_class[:, 0] + point.by_class[:, 2] > 0
+    figures = {"threshold": point.thresholds, "threshold_images": point.threshold_images}
+    for figure, values in figures.items():
+        for n, name in enumerate(metric_safe(names)):
+            scores[f"class_{figure}/{name}"] = values[n].item() if has_objects[n] else None
     return scores
 
 
 @dataclass
 class Closing:
-    """What the first rank does once the last step is validated."""
+    """What follows the last step's validation. Only the first rank writes."""
 
     job: TrainJob
     dataset: Dataset
@@ -70,22 +90,60 @@ class Closing:
     def _final_scores(self, last_step: int, best_step: int) -> Scores:
         """Leaves the evaluator with the best checkpoint's outputs, if they are at hand."""
         module, evaluator = self.best.module, self.best.module.evaluator
-        final, validated = _under("val", evaluator.intervals()), module.scores
+        evaluator.kinship, names = self.dataset.kinship("val"), evaluator.index.classes.names
+        final, validated = under("val", evaluator.intervals()), module.scores
         if best_step != last_step:
             if not (best := self.best.validation()):
                 self.display.say(f"\nThe last checkpoint: the outputs of step {best_step} are gone")
                 show_scores(self.display, validated | final, "val", evaluator, self.dataset)
                 return final
             validated, evaluator.outputs = best
-        bounds = final if best_step == last_step else _under("val", evaluator.intervals())
+        bounds = final if best_step == last_step else under("val", evaluator.intervals())
         scores = {name.removeprefix("val/"): value for name, value in (validated | bounds).items()}
         if point := evaluator.operating_point():
-            scores |= _at_thresholds(point, evaluator.index.classes.names)
+            scores |= _precision_and_recall(evaluator.outcome(), names) | _thresholds(point, names)
+            scores |= {"count_bias": point.record.bias, "count_error": point.record.error_per_image}
         self.display.say(f"\nThe best checkpoint, of step {best_step}")
-        show_scores(self.display, scores, "val", evaluator, self.dataset)
+        show_scores(self.display, scores, "val", evaluator, self.dataset, chose_model=True)
+        if point:
+            self.display.say(f"It {point.record.describe()}.\n")
         log_class_scores(self.tracker, scores, evaluator)
-        overall = {k: v for k, v in scores.items() if "class_" not in k or "class_threshold" in k}
-        return final | _under("best", overall)
+        thresholds = {k: v for k, v in scores.items() if k.startswith("class_threshold/")}
+        return final | overall_scores(scores) | under("best", thresholds)
+
+    def with_test_scores(
+        self, metrics: dict[str, Any], loaders: Loaders, hardware: Hardware
+    ) -> dict[str, Any]:
+        """`metrics` with the best checkpoint's scores on a labelled test split. All ranks call it.
+
+        It comes after `write`, so that nothing here can cost another result.
+        """
+        job, path, test = self.job, self.best.path, self.dataset.splits.get("test")
+        ranks, classes = self.best.module.ranks, len(self.dataset.splits["train"].classes)
+        if not (test and (test.labels < classes).any() and self.best.module.scores):
+            return metrics
+        best = ranks.on_rank_zero(lambda: load_checkpoint(path) if path.exists() else None)
+        if not best:
+            return metrics
+        evaluator = job.task.evaluator(test, best.model.limits.max_detections, job.scorer)
+        evaluator.kinship, model = self.dataset.kinship("test"), best.build_model(job.fixed_shapes)
+        module = ValidationModule(model, evaluator, ranks, job.data, "test")
+        tested = validate(module, loaders, hardware, job.trainer, self.display, self.folder)
+        if ranks.rank != 0 or not evaluator.outputs:
+            return metrics
+        scores = {k.removeprefix("test/"): v for k, v in tested.items()} | evaluator.intervals()
+        if best.thresholds:
+            ious = best.counting.same_object_ious if best.counting else ()
+            outcome = evaluator.outcome(CountRule(best.thresholds, ious))
+            scores |= _precision_and_recall(outcome, test.classes.names)
+        self.display.say("The best checkpoint on the test split, which has decided nothing")
+        show_scores(self.display, scores, "test", evaluator, self.dataset)
+        self.tracker.log_metrics(under("test", scores), metrics["train/steps"])
+        figures = model_figures(scores, 0, "test")
+        self.tracker.log_model(path, figures, metrics["best/step"], split="test")
+        metrics = metrics | under("test", scores)
+        self.tracker.log_artifact(write_json(self.folder / "metrics.json", metrics))
+        return metrics
 
     def _log_model(self, metrics: dict[str, Any]) -> None:
         job, module, servable = self.job, self.best.module, None
