@@ -176,6 +176,13 @@ def test_the_closing_table_and_the_report_are_of_the_best_checkpoint(cli, traine
     assert outcome["difference"] == pytest.approx(
         metrics["best/segm/AP"] - metrics["val/segm/AP"], abs=1e-6
     )
+    assert (outcome["verdict"], outcome["low"]) == ("undecided", None)
+    assert "No verdict: it needs at least 20" in compared.text
+    more = write_coco(
+        cli.folder / "more", images=40, names=trained.checkpoint()["classes"]["names"]
+    )
+    compared = cli.run("compare", [f"runs=[{run.path()},{run.folder}]", f"data.root={more}"])
+    outcome = compared.read("comparison.json")
     assert 0 < outcome["low"] <= outcome["high"] and "second model is better" in compared.text
     assert (
         table(compared.folder / "changed_images.csv")

@@ -51,8 +51,9 @@ def test_a_run_has_its_datasets_pictures_table_and_model(cli, monkeypatch):
     assert classes["class"].tolist() == ["cat/dog?", "ёж"] and "bbox AP" in classes
     assert len(client.search_logged_models([tracked.info.experiment_id])) == 1
     scores = scores_of(models_of(cli, run)["checkpoint"])
-    assert scores["bbox/AP"] == run.metrics["best/bbox/AP"] and scores["milliseconds_per_image"] > 0
-    assert "bbox/AP" in scores_of(models_of(cli, run)["checkpoint"], "photos-train")
+    assert scores["best/bbox/AP"] == run.metrics["best/bbox/AP"]
+    assert scores["milliseconds_per_image"] > 0
+    assert "train/bbox/AP" in scores_of(models_of(cli, run)["checkpoint"], "photos-train")
 
 
 def test_an_experiment_on_databricks_has_an_absolute_name():
@@ -69,7 +70,7 @@ def test_a_browser_shows_the_dataset_the_slider_and_the_models(cli):
     export = cli.export(run, "tracking.experiment=shown format=openvino log_model=true")
     models, info = models_of(cli, run), cli.tracked(run).info
     assert (
-        scores_of(models["OpenVINO"])["bbox/AP"]
+        scores_of(models["OpenVINO"])["best/bbox/AP"]
         == export.read("export.json")["fp32"]["val/bbox/AP"]
     )
     with mlflow_page(cli.tracking_uri) as (page, url):
