@@ -1,14 +1,8 @@
-"""Timing a few steps of a job before it starts, and fitting its length to `budget_minutes`."""
+"""A job's speed, known before it starts, and fitting its length to `budget_minutes`."""
 
 import math
-import statistics
 from dataclasses import replace
-from itertools import islice
-from time import perf_counter
 from typing import NamedTuple
-
-import torch
-from lightning.fabric.utilities import move_data_to_device
 
 from anydet.config.overrides import key_of
 from anydet.config.schema import RecipeJob, TrainJob
@@ -17,11 +11,9 @@ from anydet.data.transforms.tiles import tiles_of
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.callbacks.budget import Budget
-from anydet.training.compiling import uncompiled
-from anydet.workflows import preparation
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.trial import Trial, take_trial
 
-_WARMUP_AND_TIMED = {True: (1, 3), False: (4, 8)}  # batches, on a CPU and elsewhere
 _VALIDATION_SHARE, _MOST_VALIDATIONS = 0.05, 10  # of a budget; in it
 _FEWEST_STEPS = 10
 
@@ -57,43 +49,17 @@ def _validation_batches(job: RecipeJob, dataset: Dataset, ranks: int) -> float:
     return share * inputs / job.data.batch_size / ranks
 
 
-def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Speed:
-    """Take a few steps with a model that is then thrown away. Every rank calls this."""
-    backend, (warmup, timed) = hardware.backend, _WARMUP_AND_TIMED[hardware.device.type == "cpu"]
-    trainer = replace(job.trainer, max_steps=warmup + timed, max_epochs=None, earlier_lengths=())
-    job, module, _ = preparation.build_module(
-        replace(job, trainer=trainer), dataset, hardware, ranks
+def speed_of(trial: Trial, job: RecipeJob, dataset: Dataset, ranks: int) -> Speed:
+    """What a step and a validation take, if a batch takes what it did in the `trial`."""
+    count = _validation_batches(job, dataset, ranks)
+    return Speed(
+        trial.seconds * job.trainer.accumulate_grad_batches, trial.predicting * count, count
     )
-    loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
-    batches = preparation.training_batches(job, dataset, loaders, module.recipe.timeline, 0)
-    precision = backend.precision_plugin(hardware.precision, hardware.index)
 
-    def clock() -> float:
-        backend.finish_step()
-        backend.synchronize(hardware.index)
-        return perf_counter()
 
-    for group in module.optimizer.param_groups:
-        group["lr"] = 0.0  # the time is the same, and nothing can diverge
-    steps, predictions, started = [], [], clock()
-    for on_host in islice(batches, warmup + timed):
-        batch = move_data_to_device(on_host, hardware.device)
-        with precision.forward_context():
-            losses = module.model(batch)
-        torch.stack(list(losses.values())).sum().backward()
-        module.optimizer.step()
-        module.optimizer.zero_grad()
-        steps.append(clock() - started)
-        started = clock()
-    for _ in range(2):
-        with precision.forward_context(), uncompiled(job.compile):
-            module.model.eval().predict(batch)
-        predictions.append(clock() - started)
-        started = clock()
-    step = statistics.median(steps[warmup:]) * job.trainer.accumulate_grad_batches
-    count = _validation_batches(job, dataset, ranks.count)
-    speeds = ranks.all_gather((step, min(predictions) * count, count))
-    return Speed(*map(max, zip(*speeds, strict=True)))
+def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Speed:
+    """Measure a job's speed. Every rank calls this."""
+    return speed_of(take_trial(job, dataset, hardware, ranks), job, dataset, ranks.count)
 
 
 def fit_to_budget(

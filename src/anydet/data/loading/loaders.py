@@ -100,6 +100,11 @@ class Loaders:
         )
 
     @property
+    def batches_at_once(self) -> int:
+        """How many batches are being made at one time."""
+        return max(1, min(self._workers(), self.cores))
+
+    @property
     def batches_ahead(self) -> int:
         """The most batches that are planned before the step that takes them starts."""
         return 2 * self._workers() + 2

@@ -10,6 +10,8 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from anydet.structures import Batch
+from anydet.training.compiling import uncompiled
 from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
 
@@ -18,6 +20,7 @@ _REPORT_SHARE = 0.3  # of a validation's time, for the report's analysis of it
 _MOST_FOR_REPORT = 0.03  # of the budget; tiles make a validation long, but not its analysis
 _TOLERANCE = 0.01  # of the budget; a smaller error leaves the length as it is
 _FEWEST_STEPS = 5  # between two looks at the clock
+_SHORTEST_LOOK = 2.0  # in seconds, on an accelerator, whose steps can take milliseconds
 
 
 @dataclass
@@ -38,6 +41,20 @@ class Budget:
         return int((end - time.time() - closing) / self.step)
 
 
+def seconds_to_predict(module: TrainingModule, batch: Batch) -> float:
+    """What validation takes for a batch, in the midst of training."""
+    model, precision, times = module.evaluated, module.trainer.precision_plugin, []
+    modes = {each: each.training for each in model.modules()}
+    for _ in range(2):
+        started = time.time()
+        with torch.no_grad(), precision.forward_context(), uncompiled(module.recipe.compile):
+            move_data_to_device(model.eval().predict(batch), "cpu")
+        times.append(time.time() - started)
+    for each, mode in modes.items():
+        each.training = mode
+    return min(times)
+
+
 class FitToBudget(Callback):
     """Corrects the run's length as its real speed shows, so that the schedule ends with the time.
 
@@ -55,12 +72,16 @@ class FitToBudget(Callback):
         self.timeline = module.recipe.timeline
         self._estimates: list[float] = []
         self._since_step, self._next_look, self._since, self._validating_since = 0, 0, 0.0, 0.0
+        self._warmups, self._fewest_steps = 1, _FEWEST_STEPS  # looks that correct nothing
+        if module.backend.device_type != "cpu":  # which compiles and captures at each new canvas
+            steps = min(int(_SHORTEST_LOOK / budget.step), self.timeline.steps // 20)
+            self._warmups, self._fewest_steps = 2, max(steps, _FEWEST_STEPS)
 
     def _restart(self, step: int) -> None:
         """The first looks come early, and the last ones close together."""
         pause = min(step, self.timeline.steps // 10, (self.timeline.steps - step) // 3)
         self._since_step, self._since = step, time.time()
-        self._next_look = step + max(_FEWEST_STEPS, pause)
+        self._next_look = step + max(self._fewest_steps, pause)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validating_since = time.time()
@@ -75,7 +96,9 @@ class FitToBudget(Callback):
         step, timeline = trainer.global_step, self.timeline
         if not self.module.ends_step(args[3]) or step < self._next_look:
             return
-        if self._next_look and step + self.lead < timeline.steps:  # the first step is a warm-up
+        args[1]["terms"].cpu()  # waits for the device, which may be many steps behind
+        self._warmups -= 1
+        if self._warmups < 0 and step + self.lead < timeline.steps:
             steps = self.module.ranks.broadcast(self._fitting_length(step, args[2]))
             if steps != timeline.steps:
                 timeline.refit(step + self.lead, steps)
@@ -86,16 +109,8 @@ class FitToBudget(Callback):
 
     def _estimate_validation(self, batch: Any) -> float:
         """A young model reports far more junk than a trained one, so its estimate runs high."""
-        model, times = self.module.evaluated, []
-        modes = {each: each.training for each in model.modules()}
-        for _ in range(2):
-            started = time.time()
-            with torch.no_grad(), self.module.trainer.precision_plugin.forward_context():
-                move_data_to_device(model.eval().predict(batch), "cpu")
-            times.append(time.time() - started)
-        for each, mode in modes.items():
-            each.training = mode
-        self._estimates.append(min(times) * self.budget.validation_batches)
+        seconds = seconds_to_predict(self.module, batch)
+        self._estimates.append(seconds * self.budget.validation_batches)
         return statistics.median(self._estimates[-3:])
 
     def _fitting_length(self, step: int, batch: Any) -> int:
