@@ -11,6 +11,8 @@ from onnxscript import opset18
 from PIL import Image
 from torch import Tensor, nn
 
+from anydet.data.settings import Preprocessing
+from anydet.deploy.export.padding import padding_hidden
 from anydet.deploy.runtime.description import Description
 from anydet.errors import UserError, first_line
 from anydet.models.base import Model
@@ -22,13 +24,18 @@ op: Any = opset18  # its annotations describe ONNX types, not the tracer's value
 class _Graph(nn.Module):
     """A model's `predict`, with the inputs and outputs of its task's graph."""
 
-    def __init__(self, model: Model, task: Task, inputs: list[str]) -> None:
+    def __init__(
+        self, model: Model, task: Task, inputs: list[str], own_canvases: Preprocessing | None
+    ) -> None:
         super().__init__()
         self.model, self.task, self.inputs = model, task, inputs
+        self.own_canvases = own_canvases
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         batch = self.task.batch_from(dict(zip(self.inputs, inputs, strict=True)))
-        return self.task.graph_outputs(self.model.predict(batch))
+        with padding_hidden(self.model, batch, self.own_canvases):
+            output = self.model.predict(batch)
+        return self.task.graph_outputs(output)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.named_outputs(*inputs).values())
@@ -63,14 +70,24 @@ def _without_python_traces(graph: onnx.GraphProto) -> None:
         part.ClearField("metadata_props")
 
 
-def trace(model: Model, description: Description, fixed_shapes: bool = False) -> onnx.ModelProto:
-    """The graph of a copy of `model`. With `fixed_shapes`, no inner shape depends on the data."""
+def trace(
+    model: Model,
+    description: Description,
+    fixed_shapes: bool = False,
+    own_canvases: Preprocessing | None = None,
+) -> onnx.ModelProto:
+    """The graph of a copy of `model`. With `fixed_shapes`, no inner shape depends on the data.
+
+    With `own_canvases`, the network sees each image on the canvas that those rules give it.
+    """
     task, data, (height, width) = description.task, description.data, description.input_size
     batch = task.test_batch(
         [Image.new("RGB", (width, height))] * data.batch_size, data.preprocessing
     )
     inputs = {name: x.contiguous() for name, x in task.graph_inputs(batch).items()}
-    graph = _Graph(copy.deepcopy(model), task, list(inputs)).eval().requires_grad_(False)
+    graph = (
+        _Graph(copy.deepcopy(model), task, list(inputs), own_canvases).eval().requires_grad_(False)
+    )
     graph.model.prepare_for_export(fixed_shapes)
     # This also fills the caches of anchors, which would otherwise keep the tracer's stand-ins.
     outputs = list(graph.named_outputs(*inputs.values()))

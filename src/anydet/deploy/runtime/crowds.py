@@ -22,9 +22,6 @@ from anydet.structures import Detections, Limits
 
 _ROUNDS = 4  # each halves the parts' sides
 _SMALLEST_PART = 32  # in the model's pixels
-_USUAL_CAPACITY = 100  # for a model that does not tell its own
-_FEWEST_IN_A_CROWD = 20
-_SAFE_SHARE = 0.4  # of the capacity; an object may take more proposals than that reckons with
 _SEAM_NOISE = 1.05  # by this factor a count may grow in parts without a limit being the cause
 
 
@@ -97,10 +94,7 @@ class CrowdCounter:
         slots = min(len(found.valid), own.max_detections)
         sure = int((found.scores[found.valid] >= min(self._rule.thresholds)).sum())
         fullness.out_of_slots |= sure >= slots
-        capacity = own.capacity or max(slots, _USUAL_CAPACITY)
-        validated = own.counting.most_objects if own.counting else 0
-        safe = max(_FEWEST_IN_A_CROWD, _SAFE_SHARE * capacity, min(validated, capacity))
-        fullness.crowded |= sure > safe and len(self._objects(found)) > safe
+        fullness.crowded |= len(self._objects(found)) > own.safe_count
         return fullness
 
     def _watched(
@@ -111,11 +105,14 @@ class CrowdCounter:
                 self._note(found, fullness)
             yield found
 
-    def _for_parts(self, scale: float, side: int, length: float) -> TiledDetector | None:
+    def _for_parts(
+        self, size: Size, scale: float, side: int, length: float
+    ) -> TiledDetector | None:
         """A detector whose tiles halve `side`, and overlap by more than an object's `length`."""
         detector = self._detector()
         shared = max(1.25 * length, side / 8)
-        tile, canvas = math.ceil((side + shared) / 2) + 1, detector.rules.canvas
+        tile = min(math.ceil((side + shared) / 2) + 1, *scaled(size, scale))
+        canvas = detector.rules.canvas
         if canvas and (self.engine.full_batches or isinstance(self.engine, ExportEngine)):
             tile = min(tile, *canvas)
         else:
@@ -142,7 +139,7 @@ class CrowdCounter:
             if not fullness or not 0 < len(objects) < limit:
                 break
             length = float((objects[:, 2:] - objects[:, :2]).amax(1).quantile(0.75)) * scale
-            if not (detector := self._for_parts(scale, side, length)):
+            if not (detector := self._for_parts(size, scale, side, length)):
                 break
             tiles, of_parts = tiles_of(size, detector.rules), _Fullness()
             passes = self._watched(tiles, detector.in_tiles(image, size, tiles), of_parts)

@@ -18,6 +18,9 @@ from anydet.tasks import Task, task_named
 
 FORMAT_VERSION = 1
 METADATA_KEY = "anydet"
+_USUAL_CAPACITY = 100  # for a model that does not tell its own
+_SMALLEST_CROWD = 20
+_SAFE_SHARE = 0.4  # of the capacity; an object may take more proposals than that reckons with
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,13 @@ class Description(Settings):
         )
 
     @property
+    def safe_count(self) -> int:
+        """Up to so many objects in one input, none is thought to have gone without a proposal."""
+        capacity = self.capacity or max(self.max_detections or 0, _USUAL_CAPACITY)
+        validated = min(self.counting.most_objects, capacity) if self.counting else 0
+        return max(_SMALLEST_CROWD, int(_SAFE_SHARE * capacity), validated)
+
+    @property
     def input_size(self) -> tuple[int, int]:
         """The height and width of an export's images."""
         return self.task.canvas_for((1, 1), self.data.preprocessing)
@@ -71,6 +81,7 @@ class Description(Settings):
         """The text that an exported file carries."""
         versions = {"format_version": FORMAT_VERSION, "anydet_version": anydet.__version__}
         values = with_texts_changed(asdict(self), without_credentials)
+        values["safe_count"] = self.safe_count  # for programs without anydet
         return json.dumps(versions | {"task": values.pop("task_name")} | values)
 
 
@@ -84,6 +95,7 @@ def parse_description(text: str | None, path: Path) -> Description:
     try:
         values = json.loads(text)
         version, _ = values.pop("format_version"), values.pop("anydet_version")
+        values.pop("safe_count", None)
         if version <= FORMAT_VERSION:
             return parse_settings(Description, {"task_name": values.pop("task")} | values)
     except (ValueError, KeyError, TypeError, AttributeError, UserError) as error:

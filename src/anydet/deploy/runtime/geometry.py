@@ -23,11 +23,11 @@ class Node(NamedTuple):
 def geometry_nodes(nodes: Iterable[Node]) -> set[str]:
     """All that follows a top-k or the `sizes` input, up to the next layer with fixed weights.
 
-    `nodes` are in the order that they run in.
+    `nodes` are in the order that they run in. A `Sign` gives a mask, which any precision holds.
     """
     found = {"sizes"}
     for name, kind, sources in nodes:
         carried = sources[1:] if kind in _LAYERS else sources
-        if kind == "TopK" or not found.isdisjoint(carried):
+        if kind == "TopK" or (kind != "Sign" and not found.isdisjoint(carried)):
             found.add(name)
     return found - {"sizes"}

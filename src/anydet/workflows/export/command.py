@@ -1,21 +1,17 @@
 """`anydet export`. The files stay in a scratch folder until they have been checked."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-from anydet.config.data import check_size_keys, data_for, names_data, settle_data
+from anydet.config.data import check_size_keys, names_data
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.splits.record import EarlierRun
-from anydet.data.transforms.canvases import canvas_for
 from anydet.deploy.export.check_images import check_images
-from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
 from anydet.deploy.runtime.description import Description
 from anydet.display import describe_classes
 from anydet.errors import UserError, first_line
 from anydet.extras import require_for_exports
-from anydet.models.layers.convolution import bake_convs
 from anydet.results import ExportResult
 from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
@@ -24,11 +20,11 @@ from anydet.tracking.tracker import start_tracking
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet.workflows.earlier_runs import run_of_checkpoint
 from anydet.workflows.export.exporter import Exporter
+from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits, model_figures
 
-_MOST_SCORED_IMAGES = 500  # for MLflow; a larger set is left to `evaluate`
 _UNVERIFIED = (
     "This export is NOT verified: no detections were compared, or for INT8 none was right. Train "
     "for longer, or export with real images (data.root=) or a lower score_threshold."
@@ -42,8 +38,7 @@ def export(invocation: Invocation) -> ExportResult:
     require_for_exports("Exporting", "onnx", "onnxscript", runtime, *(["nncf"] if job.int8 else []))
     path = Path(job.checkpoint or "").expanduser()
     stored = load_checkpoint(path)
-    reference = CheckpointEngine(_checkpoint_to_export(job, stored), "cpu", "fp32")
-    bake_convs(reference.model)
+    reference = Reference(job, stored)
     description, data = reference.description, reference.description.data
     check_output_dir(job.output_dir, data.places)
     notes = check_size_keys(data, invocation.overrides)
@@ -52,7 +47,7 @@ def export(invocation: Invocation) -> ExportResult:
     shape = [data.batch_size, *description.input_size, 3]
     classes = describe_classes(description.classes.names)
     display.fields({"Model": job.checkpoint, "Classes": classes, "Input": f"uint8 {shape}, RGB"})
-    display.notes([*invocation.notes, *notes, *data_notes])
+    display.notes([*invocation.notes, *notes, *data_notes, *_faster_canvas(reference, stored)])
 
     report = {"verdict": "mismatch", "real_images": bool(dataset and data.format != "synthetic")}
     exporter = Exporter(job, reference, images, display, report)
@@ -90,11 +85,6 @@ def _track(
     if not job.tracking.enabled:
         return {}
     figures = exporter.report[own.weights]
-    if dataset and not job.int8 and len(dataset.splits["val"]) <= _MOST_SCORED_IMAGES:
-        scores = exporter.scores(engine, dataset)
-        exporter.display.fields({name: f"{value:.4f}" for name, value in scores.items()})
-        figures |= {f"val/{name}": value for name, value in scores.items()}
-        write_json(folder / "export.json", exporter.report)
     scored = {k.removeprefix("val/"): v for k, v in figures.items() if k.startswith("val/")}
     logged = model_figures(scored, figures["milliseconds"]["export"])
     tags = {"device": engine.device} | ({"training_run": own.run_id} if own.run_id else {})
@@ -107,14 +97,16 @@ def _track(
     return tracker.summary
 
 
-def _checkpoint_to_export(job: ExportJob, stored: Checkpoint) -> Checkpoint:
-    """The checkpoint with the limits, the canvas and the batch size that the graph will have."""
-    stored = stored.with_limits(job.limits)
-    values = data_for(job.data, stored.data) | {"batch_size": job.data["batch_size"] or 1}
-    data, canvas = settle_data(values, stored.task), stored.canvas
-    if canvas and data.preprocessing != stored.data.preprocessing:
-        canvas = canvas_for(canvas, data.preprocessing)
-    return replace(stored, data=data, canvas=canvas).on_one_canvas()
+def _faster_canvas(reference: Reference, stored: Checkpoint) -> list[str]:
+    """A note on the canvas that would do for images like those of the training."""
+    usual, (height, width) = stored.canvas, reference.description.input_size
+    if not usual or usual == (height, width) or reference.own_canvases != stored.data.preprocessing:
+        return []
+    return [
+        f"This canvas holds an image of any shape. data.canvas=[{usual[0]},{usual[1]}] holds most "
+        f"training images in {usual[0] * usual[1] / (height * width):.0%} of the pixels, which is "
+        "faster, but it shrinks images that do not fit."
+    ]
 
 
 def _reachable_data(

@@ -1,6 +1,7 @@
 """Writing a model in each precision that was asked for, and checking each."""
 
 import importlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,14 +11,14 @@ from PIL import Image
 
 from anydet.data.dataset import Dataset
 from anydet.deploy.export.comparison import Comparison, compare
-from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.opening import open_export
 from anydet.display import Display
 from anydet.errors import UserError
+from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
-from anydet.workflows.scoring import run_engine
+from anydet.workflows.export.validation import Validated, sample_of, validated
 
 
 def _describe(result: Comparison, description: Description) -> str:
@@ -32,12 +33,24 @@ def _describe(result: Comparison, description: Description) -> str:
     return "; ".join(parts)
 
 
+def _side_by_side(forms: Mapping[str, Validated]) -> dict[str, str]:
+    """A line for each score and for the count, with its value in each form of the model."""
+    lines = defaultdict(list)
+    for name, form in forms.items():
+        place = "in the checkpoint" if name == "checkpoint" else f"in {name}"
+        for score, value in form.scores.items():
+            lines[score].append(f"{value:.4f} {place}")
+        if form.objects is not None:
+            lines["Count"].append(f"{form.objects:,} {place}")
+    return {name: ", ".join(values) for name, values in lines.items()}
+
+
 @dataclass
 class Exporter:
     """Writes each form of the model, and checks it beside the checkpoint."""
 
     job: ExportJob
-    reference: CheckpointEngine
+    reference: Reference
     images: Mapping[str, Image.Image]
     display: Display
     report: dict[str, Any]  # the content of export.json
@@ -49,13 +62,15 @@ class Exporter:
         """Return the folder of the files to deliver. Float32 is proved first in every case."""
         from anydet.deploy.export.tracing import trace
 
-        job, description = self.job, self.reference.description
-        graph = self.writer.convert(trace(self.reference.model, description, job.fixed_shapes))
-        exact = self._save_and_check(graph, description, scratch)
+        job, reference, description = self.job, self.reference, self.reference.description
+        traced = trace(reference.model, description, job.fixed_shapes, reference.own_canvases)
+        graph = self.writer.convert(traced)
+        engines: dict[str, Engine] = {"checkpoint": reference.checkpoint}
+        engines["fp32"] = self._save_and_check(graph, description, scratch)
         if job.fp16:
             self.writer.halve_weights(graph)
             description = replace(description, weights="fp16")
-            self._save_and_check(graph, description, scratch)
+            engines["fp16"] = self._save_and_check(graph, description, scratch)
         if job.int8:
             from anydet.deploy.export.quantization import quantize
 
@@ -64,7 +79,9 @@ class Exporter:
             count = min(len(train), job.calibration_images)
             self.display.say(f"\nCalibrating on {count} training images.")
             graph = quantize(graph, self.writer.geometry(graph), train, description, count)
-            self._weigh_int8(exact, self._save_and_check(graph, description, scratch), dataset)
+            engines["int8"] = self._save_and_check(graph, description, scratch)
+        if dataset:
+            self._validate(engines, dataset)
         return scratch / description.weights
 
     def _save_and_check(self, graph: Any, description: Description, scratch: Path) -> Engine:
@@ -89,16 +106,28 @@ class Exporter:
             )
         return engine
 
-    def scores(self, engine: Engine, dataset: Dataset) -> dict[str, float]:
-        """The main scores of an export on the validation set."""
-        module = run_engine(engine, dataset, "val", self.display)
-        return {name: module.scores[f"val/{name}"] or 0.0 for name in module.evaluator.main_scores}
+    def _validate(self, engines: Mapping[str, Engine], dataset: Dataset) -> None:
+        """Show each form's scores and count beside the checkpoint's, and refuse a clear loss."""
+        scored = dataset if self.job.int8 else sample_of(dataset)
+        forms = {name: validated(engine, scored, self.display) for name, engine in engines.items()}
+        for name, form in forms.items():
+            prefix = "val" if scored is dataset else "val_sample"
+            self.report[name] = self.report.get(name, {}) | form.report(prefix)
+        self.display.say()
+        images = {"Validation": f"{len(scored.splits['val']):,} images"}
+        self.display.fields(images | _side_by_side(forms))
+        checkpoint, exact = forms["checkpoint"], forms["fp32"]
+        if self.reference.chose_canvas and not checkpoint.counts_like(exact):
+            self.report["verdict"] = self.report["fp32"]["verdict"] = "mismatch"
+            raise UserError(
+                f"The export counts {exact.objects:,} objects, and its checkpoint "
+                f"{checkpoint.objects:,}: this model is sensitive to the padding around an image.\n"
+                "No model was written. Give data.canvas=[H,W] in the shape of your images."
+            )
+        if "int8" in forms:
+            self._weigh_int8(exact.scores, forms["int8"].scores)
 
-    def _weigh_int8(self, before: Engine, after: Engine, dataset: Dataset) -> None:
-        old, new = self.scores(before, dataset), self.scores(after, dataset)
-        for weights, scores in (("fp32", old), ("int8", new)):
-            self.report[weights] |= {f"val/{name}": value for name, value in scores.items()}
-        self.display.fields({k: f"{old[k]:.4f} in fp32, {new[k]:.4f} in int8" for k in old})
+    def _weigh_int8(self, old: dict[str, float], new: dict[str, float]) -> None:
         if not any(old.values()):  # a score of 0 cannot drop
             self.report["verdict"] = self.report["int8"]["verdict"] = "unverified"
         drop, name = max((old[name] - new[name], name) for name in old)

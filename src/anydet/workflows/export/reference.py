@@ -1,0 +1,46 @@
+"""The checkpoint in the two forms that an export is held against."""
+
+from dataclasses import replace
+
+from anydet.config.data import data_for, settle_data
+from anydet.deploy.export.padding import padding_hidden
+from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
+from anydet.deploy.runtime.engine import Engine
+from anydet.models.anchor_based import AnchorDetectorSettings
+from anydet.models.layers.convolution import bake_convs
+from anydet.structures import Batch, Output
+from anydet.weights.checkpoints import Checkpoint
+from anydet.workflows.export.settings import ExportJob
+
+
+class Reference(Engine):
+    """What the graph must compute, in PyTorch: with its limits, its canvas and its batch size.
+
+    Attributes:
+        checkpoint: the same model as `predict` runs it, with a canvas for each shape of image
+        own_canvases: the sizes of that model, if the graph is to hide the padding beyond them
+    """
+
+    def __init__(self, job: ExportJob, stored: Checkpoint) -> None:
+        def with_keys(**changes: object) -> Checkpoint:
+            values = data_for(job.data | changes, stored.data)
+            data = settle_data(values | {"batch_size": job.data["batch_size"] or 1}, stored.task)
+            return replace(stored.with_limits(job.limits), data=data)
+
+        data = with_keys().on_one_canvas().data
+        plain = with_keys() if data.tile else with_keys(canvas=None)
+        self.checkpoint = CheckpointEngine(plain, "cpu", "fp32")
+        self.model, self.device = self.checkpoint.model, self.checkpoint.device
+        bake_convs(self.model)
+        rules = plain.data.preprocessing
+        self.description = replace(
+            self.checkpoint.description, data=data, trained_on_canvas=rules.canvas == data.canvas
+        )
+        self.chose_canvas = bool(data.canvas) and not (job.data["canvas"] or rules.canvas)
+        # The DETR family masks its padding itself, or cuts it off.
+        sees_padding = isinstance(stored.model, AnchorDetectorSettings)
+        self.own_canvases = rules if self.chose_canvas and sees_padding else None
+
+    def predict(self, batch: Batch) -> Output:
+        with padding_hidden(self.model, batch, self.own_canvases):
+            return self.checkpoint.predict(batch)
