@@ -16,12 +16,13 @@ from anydet.structures import LabelMap
 from anydet.tasks import Task
 
 _RUNTIMES = {".onnx": "onnxruntime", ".xml": "openvino"}
+_WITH_GPL_CODE = ("av", "pillow-heif")  # in their wheels; only videos and HEIC files need them
 
 
 def _requirements(file: Path, architecture: str) -> list[str]:
     """The installed versions of what anydet needs, and of what this file does."""
     needed = (Requirement(line) for line in metadata.requires("anydet") or ())
-    names = [each.name for each in needed if not each.marker]
+    names = [each.name for each in needed if not each.marker and each.name not in _WITH_GPL_CODE]
     if runtime := _RUNTIMES.get(file.suffix):
         names += metadata.packages_distributions()[runtime][:1]
     elif (module := model_class(architecture).__module__).startswith("anydet.models.detr_family"):
