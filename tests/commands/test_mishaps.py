@@ -13,6 +13,7 @@ import pytest
 from lightning.pytorch import Callback
 from support.cli import Run, tiny
 from support.datasets import write_class_folders, write_coco, write_image
+from torch.utils.data._utils import signal_handling
 
 import anydet
 from anydet.tracking import delivery
@@ -66,7 +67,8 @@ def test_a_full_output_disk_is_no_outage_and_the_run_is_marked_as_failed(cli, mo
     assert "out of reach" not in caplog.text
 
 
-def test_a_killed_worker_is_named_and_the_run_resumes(cli):
+def test_a_killed_worker_is_named_and_the_run_resumes(cli, monkeypatch):
+    monkeypatch.setattr(signal_handling, "_SIGCHLD_handler_set", False)  # as in a new process
     others = psutil.Process().children(recursive=True)
 
     class Killer(Callback):
@@ -78,8 +80,10 @@ def test_a_killed_worker_is_named_and_the_run_resumes(cli):
                 worker.send_signal(signal.SIGKILL)
                 time.sleep(60)  # torch's signal handler raises here, and not at a random place
 
-    keys = "data.num_workers=1 trainer.max_steps=9 checkpoint_every_steps=1 output_dir=run"
-    with pytest.raises(anydet.UserError, match=r"(?s)worker that loads images has died.*resume="):
+    keys = "data.num_workers=1 trainer.max_steps=9 output_dir=run"
+    with pytest.raises(
+        anydet.UserError, match=r"(?s)worker that loads images has died.*step 2.*resume="
+    ):
         anydet.train(tiny("classifier", keys), callbacks=[Killer()])
     assert anydet.train(["resume=run"]).metrics["train/steps"] == 9
 

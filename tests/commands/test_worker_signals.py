@@ -49,7 +49,7 @@ def family(request, tmp_path):
 
 def test_a_worker_obeys_its_parent_alone(family):
     parent, worker = family
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         os.kill(worker.pid, number)
     with pytest.raises(psutil.TimeoutExpired):
         worker.wait(0.2)
@@ -72,12 +72,13 @@ from anydet.data.sources.synthetic import synthetic_index
 
 if __name__ == "__main__":
     multiprocessing.set_start_method("forkserver")
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
     many = SyntheticSettings(val_images=12)
     data = DataSettings(image_size=32, batch_size=1, num_workers=1, synthetic=many)
     batches = iter(Loaders(data, CLASSES).evaluation(synthetic_index(data, "val", classify=True)))
     next(batches)
-    subprocess.run([sys.executable, "-c", "import os; os.killpg(0, 15)"])  # not from the parent
+    subprocess.run(["sh", "-c", "trap '' 1 15; kill -1 0; kill -15 0"])  # not from the parent
     time.sleep(3)  # for a server that does not survive to be gone
     print(1 + sum(1 for _ in batches))
 """

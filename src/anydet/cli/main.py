@@ -33,10 +33,12 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
     from anydet.cli.hydra_app import run_arguments
     from anydet.display import escape_what_cannot_be_printed
     from anydet.process_state import ask_for_huge_pages
+    from anydet.signals import stops_as_interrupts
+    from anydet.terminal import lasting_output
 
     ask_for_huge_pages()
     escape_what_cannot_be_printed()
-    with mistakes_reported():
+    with lasting_output(), mistakes_reported(), stops_as_interrupts():
         run_arguments(name, arguments)
 
 

@@ -21,16 +21,17 @@ from anydet.errors import UserError
 from anydet.hardware.distributed.cluster import find_cluster
 from anydet.hardware.selection import select_backend
 from anydet.redaction import without_credentials
+from anydet.signals import stops_as_interrupts
 from anydet.sweeps.pruning import Pruning
+from anydet.sweeps.stopping import SECONDS_TO_SAVE
+from anydet.terminal import lasting_output
 from anydet.workflows.invocation import Invocation, run_workflow
-
-_SECONDS_TO_SAVE = 60
 
 
 def _interrupt_on_windows() -> None:
     """There `os.kill` would end this process unsaved, and leave its workers and ranks running."""
     signal.raise_signal(signal.SIGTERM)
-    sleep(_SECONDS_TO_SAVE)  # no signal reaches a trial's ranks, so it may still be here
+    sleep(SECONDS_TO_SAVE)  # no signal reaches a trial's ranks, so it may still be here
     own = psutil.Process()
     for process in (*own.children(recursive=True), own):
         with suppress(psutil.NoSuchProcess):
@@ -96,11 +97,11 @@ def _run(
 
 def main() -> None:
     """Run the trial that standard input describes, and write its answer to the named file."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     escape_what_cannot_be_printed()
-    order, answer = json.load(sys.stdin), Path(sys.argv[1])
-    threading.Thread(target=_stop_with_the_sweep, args=(order.pop("parent"),), daemon=True).start()
-    with mistakes_reported():
+    with lasting_output(), mistakes_reported(), stops_as_interrupts():
+        order, answer = json.load(sys.stdin), Path(sys.argv[1])
+        sweep = order.pop("parent")
+        threading.Thread(target=_stop_with_the_sweep, args=(sweep,), daemon=True).start()
         try:
             answer.write_text(json.dumps(_run(**order)), encoding="utf-8")
         except Exception as error:

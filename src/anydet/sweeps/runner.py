@@ -27,13 +27,12 @@ from anydet.storage.cache import short_hash
 from anydet.storage.outputs import HYDRA_FOLDER, check_output_dir, lock_folder
 from anydet.sweeps.ledger import LEDGER, Ledger, Trial, opened_ledger
 from anydet.sweeps.ranking import summarise_sweep
+from anydet.sweeps.stopping import INTERRUPTED, TRIAL_MODULE, trials_stopped_first
 from anydet.tracking.provenance import SWEEP_RUN, provenance
 from anydet.tracking.run import TrackedRun
 from anydet.tracking.settings import TrackingSettings, resolve_uri
 from anydet.tracking.store import open_experiment
 from anydet.workflows.invocation import is_remote
-
-_INTERRUPTED = "Interrupted. The same command goes on with this sweep."
 
 
 @contextmanager
@@ -52,7 +51,8 @@ def sweep_folder(command: str, place: str | None, data_root: str | None) -> Iter
         held.callback(lock_folder(folder).release)
         interrupted = True
         try:
-            yield folder
+            with trials_stopped_first():
+                yield folder
             interrupted = False
         finally:
             (folder / HYDRA_FOLDER / "multirun.yaml").unlink(missing_ok=True)
@@ -64,7 +64,7 @@ def _in_own_process(order: dict[str, Any], parent_run: str | None) -> dict[str, 
     """Return a `score` and its `metric`, or an `error`. No state, and no crash, gets out."""
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "answer.json")
-        command = [sys.executable, "-P", "-m", "anydet.cli.worker", str(answer)]
+        command = [sys.executable, "-P", "-m", TRIAL_MODULE, str(answer)]
         environment = os.environ | {SWEEP_RUN: parent_run or ""}
         with (
             subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process,
@@ -76,7 +76,7 @@ def _in_own_process(order: dict[str, Any], parent_run: str | None) -> dict[str, 
         if code == 0 or (answer.exists() and code == 1):
             return json.loads(answer.read_text(encoding="utf-8")) | {"stop": bool(received)}
     if received or code == 130:
-        raise KeyboardInterrupt(_INTERRUPTED)
+        raise KeyboardInterrupt(INTERRUPTED)
     cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
     return {"error": f"Its process ended with {cause}.", "stop": False}
 
@@ -181,7 +181,7 @@ class SweepTrial:
                 status: Any = "failed" if "error" in answer else "finished"
                 ledger.trials[key] = replace(ledger.trials[key], status=status, **answer)
         if stop:
-            raise KeyboardInterrupt(_INTERRUPTED)
+            raise KeyboardInterrupt(INTERRUPTED)
         return answer.get("score") or 0.0
 
 

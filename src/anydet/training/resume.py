@@ -104,6 +104,19 @@ def checkpoint_to_resume(folder: str | None, ranks: Ranks) -> Checkpoint | None:
     return own if len(set(stamps)) == 1 else ranks.broadcast(own)
 
 
+def why_from_the_start(folder: str | None, resumed: Checkpoint | None) -> list[str]:
+    """The note for a run that has a folder to resume, and no checkpoint in it."""
+    if resumed or not folder:
+        return []
+    best = last_checkpoint(folder).with_name("best.ckpt")
+    if best.is_file() and Path(folder, "metrics.json").is_file():
+        raise UserError(
+            f"{folder} has finished, and its last.ckpt is gone. Training it again from step 0 "
+            f"would replace {best}. {_NEW_RUN}"
+        )
+    return [f"{folder} has no checkpoint to resume from, so training starts from step 0."]
+
+
 def restored_model(
     checkpoint: Checkpoint, settings: ModelSettings, classes: LabelMap, fixed_shapes: bool
 ) -> Model:
@@ -210,7 +223,9 @@ def restore_module(module: "TrainingModule", checkpoint: Checkpoint) -> list[str
             f"The run has done {step} steps, more than the {steps} now asked for. Raise "
             "trainer.max_steps."
         )
-    module.template = replace(module.template, thresholds=checkpoint.thresholds)
+    module.template = replace(
+        module.template, thresholds=checkpoint.thresholds, counting=checkpoint.counting
+    )
     _restore_optimizer(module, training)
     _restore_scheduler(module, checkpoint)
     if module.average:

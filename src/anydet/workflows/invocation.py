@@ -14,7 +14,9 @@ from anydet.display import Display
 from anydet.errors import UserError
 from anydet.process_state import process_state_restored, quiet_libraries
 from anydet.registry import Registered, import_modules, register_again
+from anydet.signals import stops_as_interrupts
 from anydet.storage.outputs import claimed_folder, full_disk_reported
+from anydet.terminal import lasting_output
 from anydet.workflows.importing import import_workflow
 
 
@@ -128,7 +130,12 @@ def run_workflow(
     workflow.
     """
     command, display = invocation.command, invocation.display
-    with process_state_restored(), _with_local_paths(invocation.config, display) as config:
+    with (
+        process_state_restored(),
+        lasting_output(),
+        stops_as_interrupts(),
+        _with_local_paths(invocation.config, display) as config,
+    ):
         notes = list[str]()
         if config.get("resume"):
             changes = invocation.overrides if changes is None else changes

@@ -3,7 +3,6 @@
 import functools
 import os
 import pickle
-import re
 import signal
 import tempfile
 import time
@@ -22,6 +21,7 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 from torch import distributed, multiprocessing
 
 from anydet.errors import UserError, first_line, is_out_of_memory
+from anydet.hardware.dead_workers import death_of_a_worker
 from anydet.hardware.distributed.cluster import (
     Cluster,
     cores_of_rank,
@@ -31,12 +31,12 @@ from anydet.hardware.distributed.cluster import (
 )
 from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
-from anydet.signals import signals_passed_to
+from anydet.signals import signals_passed_to, stops_as_interrupts
+from anydet.terminal import lasting_output
 
 T = TypeVar("T")
 Work = Callable[[Hardware], T]
 
-_HUNG_UP = EOFError, ConnectionError, FileNotFoundError
 _FROM_A_DEVICE = RuntimeError, MemoryError, ValueError
 
 
@@ -57,22 +57,6 @@ def why_it_ended(process: str, exit_code: int) -> UserError:
     return UserError(what)
 
 
-def _death_of_a_worker(error: BaseException | None) -> str | None:
-    """What `error`, or an error behind it, says of a loader's worker that has died.
-
-    torch raises its own error from a signal handler, so that can be the cause of any other. If the
-    worker dies while it hands over a batch, the broken connection can show before the signal does.
-    """
-    while error:
-        if re.match(r"DataLoader worker \(pid.*(killed by|exited)", str(error)):
-            return first_line(error)
-        functions = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
-        if isinstance(error, _HUNG_UP) and "rebuild_storage_fd" in functions:
-            return "it hung up in the middle of a batch"
-        error = error.__context__
-    return None
-
-
 def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardware) -> T:
     if request.owns_process and hardware.backend.device_type == "cpu":
         keep_freed_memory(request.compact_heap)
@@ -80,12 +64,8 @@ def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardw
         with hardware.kernel_settings():
             return work(hardware)
     except Exception as error:
-        if death := _death_of_a_worker(error):
-            raise UserError(
-                f"A worker that loads images has died: {death}.\nThat usually means "
-                "that memory or /dev/shm ran out, so lower data.num_workers. A training goes on "
-                "from its last checkpoint with resume=."
-            ) from error
+        if (death := death_of_a_worker(error)) and death is not error:
+            raise death from error
         if not (isinstance(error, _FROM_A_DEVICE) and is_out_of_memory(error)):
             raise
         raise OutOfMemory(
@@ -108,7 +88,8 @@ def _run_rank(work: Work[T], request: HardwareRequest, cluster: Cluster) -> T:
     _share_cores(cluster)
     hardware = select_hardware(request, cluster)
     hardware.backend.join(cluster, hardware.index)
-    result = _work_within_memory(work, request, hardware)
+    with lasting_output(), stops_as_interrupts():
+        result = _work_within_memory(work, request, hardware)
     distributed.destroy_process_group()  # not after an error, when it could wait for the others
     return result
 
@@ -191,9 +172,11 @@ def _spawn(
         arguments = (Path(scratch), request, ranks, errors)
         children = multiprocessing.start_processes(_run_child, arguments, len(ranks), join=False)
         try:
-            with signals_passed_to(children.pids()):
+            with signals_passed_to(children.pids()) as received:
                 _wait_for(children, seconds)
         except multiprocessing.ProcessExitedException as error:
+            if -error.exit_code in received:  # it was still starting
+                raise KeyboardInterrupt from None
             if error.signal_name or errors.empty():
                 first = f"Rank {ranks[error.error_index].rank}"
                 raise why_it_ended(first, error.exit_code) from error

@@ -81,6 +81,10 @@ class LastCheckpoint(CheckpointCallback):
         self._signal.listen()
         self._saved_at, self._saved_step = monotonic(), trainer.global_step
 
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.module.scores_count:  # `StopOnTerminate` has just set its own handler again
+            self._signal.listen()
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
