@@ -23,6 +23,7 @@ from anydet.storage.atomic import replacing
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
 from anydet.weights.folders import is_export
+from anydet.weights.offline import offline
 
 FORMAT_VERSION = 1
 _MOST_CAPACITY = 5000  # objects of one input; each costs several proposals
@@ -71,12 +72,13 @@ class Checkpoint:
 
     def build_model(self, fixed_shapes: bool = False) -> Model:
         """The model with these weights, ready to predict."""
-        model = build_model(
-            self.model,
-            len(self.classes),
-            image_size=self.data.image_size,
-            fixed_shapes=fixed_shapes,
-        )
+        with offline():
+            model = build_model(
+                self.model,
+                len(self.classes),
+                image_size=self.data.image_size,
+                fixed_shapes=fixed_shapes,
+            )
         try:
             model.load_state_dict(self.state_dict)
         except RuntimeError as error:
@@ -194,6 +196,8 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
         # Older files lack the newer fields, which then keep their defaults.
         values = {key.name: content[key.name] for key in fields(Checkpoint) if key.name in content}
         values["model"] = parse_model_settings(content["model"])
+        if getattr(values["model"], "network", "") is None:  # it would be sought in model.weights
+            raise KeyError("model.network")
         values["classes"] = parse_settings(LabelMap, content["classes"], "classes")
         values["data"] = as_received(parse_settings(DataSettings, content["data"], "data"))
         if values.get("counting"):

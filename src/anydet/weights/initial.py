@@ -1,5 +1,6 @@
 """Building a model from the weights that its settings name."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from anydet.models.registry import build_model
 from anydet.structures import LabelMap
 from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file
+from anydet.weights.offline import offline
 from anydet.weights.transfer import State, TransferReport, load_backbone, transfer_weights
 
 
@@ -57,7 +59,9 @@ def _read(path: Path) -> StoredWeights:
 def resolve_settings(settings: ModelSettings, min_size: object) -> ModelSettings:
     """Let a model complete its settings from its weights, and from the config's `data.min_size`."""
     chosen = min_size if isinstance(min_size, int) and min_size != Preprocessing.min_size else None
-    return settings.resolved(chosen, lambda: _read(Path(settings.weights or "")).settings)
+    path = Path(settings.weights or "")
+    with offline() if path.is_file() else nullcontext():
+        return settings.resolved(chosen, lambda: _read(path).settings)
 
 
 def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
@@ -146,9 +150,14 @@ def initial_model(
     download = stored is None and (backbone is None or backbone.pretrained)
     if download and backbone:
         _check_hub(backbone.name)
-    model = build_model(
-        settings, len(classes), image_size=image_size, fixed_shapes=fixed_shapes, download=download
-    )
+    with offline() if stored and stored.settings else nullcontext():
+        model = build_model(
+            settings,
+            len(classes),
+            image_size=image_size,
+            fixed_shapes=fixed_shapes,
+            download=download,
+        )
     if stored is None:
         return model, None
     if settings.weights or not backbone:
