@@ -161,6 +161,7 @@ def train_on(
         closing = Closing(job, dataset, best, folder, tracker, display)
         if is_first:
             metrics = closing.write(metrics)
+        metrics = closing.with_test_scores(metrics, loaders, hardware)
         result = TrainResult(
             metrics=metrics,
             output_dir=folder,
