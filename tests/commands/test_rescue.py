@@ -81,3 +81,17 @@ def test_a_training_outlives_the_reader_of_its_output(cli, monkeypatch):
         patch.setattr(sys, "stdout", pipe)
         result = anydet.train(tiny("classifier", "tracking.enabled=false"))
     assert "Outputs" in (result.output_dir / "train.log").read_text(encoding="utf-8")
+
+
+def test_resuming_without_a_checkpoint_says_so_and_replaces_no_finished_model(cli):
+    run = cli.train("classifier", "tracking.enabled=false")
+    again, best = [f"resume={run.folder}", f"output_dir={run.folder}"], run.path("best")
+    assert "step 0" not in cli.run("train", again).text
+    run.path().unlink()
+    before = best.read_bytes()
+    assert "last.ckpt is gone" in cli.refused("train", again) and best.read_bytes() == before
+    for path in (best, run.folder / "metrics.json"):
+        path.unlink()
+    assert "no checkpoint to resume from, so training starts from step 0" in (
+        cli.run("train", again).text
+    )

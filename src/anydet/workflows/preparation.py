@@ -224,6 +224,7 @@ def build_module(
         job.seed,
         job.ipex,
         compiles,
+        job.capture,
     )
     template = _template(job, dataset, hardware, ranks.count)
     module = TrainingModule(model, evaluator, ranks, recipe, hardware, template)

@@ -35,7 +35,13 @@ from anydet.training.callbacks.rescue import SaveOnLostData
 from anydet.training.learning_rate import FractionalSchedule
 from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
-from anydet.training.resume import RestoreCallbacks, checkpoint_to_resume, last_checkpoint, position
+from anydet.training.resume import (
+    RestoreCallbacks,
+    checkpoint_to_resume,
+    last_checkpoint,
+    position,
+    why_from_the_start,
+)
 from anydet.training.timeline import Timeline
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
@@ -78,6 +84,7 @@ def train_on(
             _show_choices(choices, display)
         size_notes = check_size_keys(job.data, () if job.resume else invocation.overrides)
         resumed = checkpoint_to_resume(job.resume, ranks)
+        start_notes = why_from_the_start(job.resume, resumed)
         earlier = run_of_checkpoint(resumed, last_checkpoint(job.resume or "")) if resumed else None
         job, dataset = preparation.load_training_data(job, hardware, earlier)
         (step, validated_step), budget, budget_notes = position(resumed), None, list[str]()
@@ -97,7 +104,7 @@ def train_on(
         header = preparation.describe_run(job, dataset, module.model, hardware)
         display.fields(header | {"Schedule": _describe_schedule(job, module)})
         display.notes([*invocation.notes, *hardware.notices, *dataset.notes()])
-        display.notes([*size_notes, *budget_notes, *notes])
+        display.notes([*start_notes, *size_notes, *budget_notes, *notes])
         if job.pruner and not in_sweep():
             display.notes(["pruner does nothing outside a sweep."])
         tracker = Tracker()
