@@ -8,10 +8,9 @@ from typing import Literal
 import anydet
 from anydet.bounds import Settings
 from anydet.data.settings import DataSettings
+from anydet.data.stored_settings import storable
 from anydet.errors import UserError
 from anydet.evaluation.counting import USUAL_THRESHOLD, CountRecord, CountRule
-from anydet.nested import with_texts_changed
-from anydet.redaction import without_credentials
 from anydet.settings import parse_settings
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
@@ -80,7 +79,7 @@ class Description(Settings):
     def to_json(self) -> str:
         """The text that an exported file carries."""
         versions = {"format_version": FORMAT_VERSION, "anydet_version": anydet.__version__}
-        values = with_texts_changed(asdict(self), without_credentials)
+        values = asdict(self) | {"data": storable(self.data)}
         values["safe_count"] = self.safe_count  # for programs without anydet
         return json.dumps(versions | {"task": values.pop("task_name")} | values)
 
