@@ -17,6 +17,7 @@ from anydet.data.reading.joining import join_indexes
 from anydet.data.reading.spellings import join_spellings
 from anydet.data.reading.split_reading import read_split
 from anydet.data.settings import SPLITS, DataSettings
+from anydet.data.stored_settings import unmarked
 from anydet.errors import UserError, first_few, first_line
 from anydet.storage.downloads import download_coco
 
@@ -102,7 +103,11 @@ def _barren_splits(
     """The reasons to stop that come from files named for one of `splits`, where none was read."""
     unread = [split for split in splits if split not in dataset.splits]
     absent, earlier = [s for s in unread if s == "test" or not layout.has(s)], dataset.earlier
-    accepted_then = earlier and not earlier.record and earlier.data.root == dataset.settings.root
+    accepted_then = (
+        earlier
+        and not earlier.record
+        and unmarked(earlier.data.root or "") == (dataset.settings.root or "")
+    )
     if not (absent and layout.tree) or accepted_then:
         return []
     accounts = Accounts(layout, layout.tree, sets)
