@@ -17,9 +17,10 @@ from omegaconf import DictConfig
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
 from anydet.config.hydra_errors import CONF
+from anydet.config.interpolations import withheld_values
 from anydet.config.overrides import key_of, prepare_override, quoted
 from anydet.errors import UserError
-from anydet.redaction import without_credentials
+from anydet.redaction import withhold, without_credentials
 from anydet.tracking.provenance import COMMAND_LINE
 
 # Given here and not in `conf`, so that they also hold for a run's saved config.yaml.
@@ -94,7 +95,9 @@ def _run_sweep(composer: Composer, overrides: list[str], flags: list[str]) -> No
 
         def trial(node: DictConfig) -> float:
             with _variable("HYDRA_FULL_ERROR", full_error), mistakes_reported():
-                return run_trial(command, folder, overrides, resolved(node), HydraConfig.get())
+                config = resolved(node)
+                withhold(withheld_values(node, config))
+                return run_trial(composer, folder, overrides, config, HydraConfig.get())
 
         place = f"hydra.sweep.dir={quoted(str(folder / HYDRA_FOLDER))}"
         with composer.hydra_state():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anydet.errors import UserError
-from anydet.redaction import without_credentials
+from anydet.redaction import without_secrets
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def mistakes_reported() -> Iterator[None]:
     except UserError as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
-        print(f"Error: {without_credentials(str(error))}", file=sys.stderr)
+        print(f"Error: {without_secrets(str(error))}", file=sys.stderr)
         raise SystemExit(1) from None
     except KeyboardInterrupt as error:
         print(str(error) or "Interrupted.", file=sys.stderr)

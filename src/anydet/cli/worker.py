@@ -20,7 +20,7 @@ from anydet.display import escape_what_cannot_be_printed
 from anydet.errors import UserError
 from anydet.hardware.distributed.cluster import find_cluster
 from anydet.hardware.selection import select_backend
-from anydet.redaction import without_credentials
+from anydet.redaction import without_secrets
 from anydet.signals import stops_as_interrupts
 from anydet.sweeps.pruning import Pruning
 from anydet.sweeps.stopping import SECONDS_TO_SAVE
@@ -77,6 +77,7 @@ def _run(
     sweep: str,
     key: str,
     shares_devices: bool,
+    composer: dict[str, Any],
 ) -> dict[str, Any]:
     if cluster := find_cluster():
         raise UserError(
@@ -89,7 +90,7 @@ def _run(
     # The devices are this attempt's, and the credentials are not in the stored config.
     changes = ["trainer.devices", "tracking.uri", "data.root"]
     call = Invocation(command, config, overrides, owns_process=True)
-    result = run_workflow(call, Composer(command), changes, **objects)
+    result = run_workflow(call, Composer.from_arguments(command, composer), changes, **objects)
     if lock:
         lock.release()
     return {"metric": result.monitored, "score": result.metrics.get(result.monitored)}
@@ -106,7 +107,7 @@ def main() -> None:
             answer.write_text(json.dumps(_run(**order)), encoding="utf-8")
         except Exception as error:
             cause = str(error) if isinstance(error, UserError) else repr(error)
-            answer.write_text(json.dumps({"error": without_credentials(cause)}), encoding="utf-8")
+            answer.write_text(json.dumps({"error": without_secrets(cause)}), encoding="utf-8")
             raise
 
 

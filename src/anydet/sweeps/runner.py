@@ -10,17 +10,18 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from anydet.config.compose import Composer
 from anydet.config.hydra_errors import known_keys
 from anydet.config.overrides import key_of
 from anydet.display import Display, escape_what_cannot_be_printed
-from anydet.redaction import without_credentials
+from anydet.redaction import without_credentials, without_secrets
 from anydet.settings import parse_settings
 from anydet.signals import signals_passed_to
 from anydet.storage.cache import short_hash
@@ -92,12 +93,13 @@ class SweepTrial:
     varied: list[str]  # the keys that name it
     shares_devices: bool  # with trials that run at the same time
     subdir: str | None = None  # the user's own `hydra.sweep.subdir`
+    composer: dict[str, Any] = field(default_factory=dict)  # its `arguments`
 
     @property
     def settings(self) -> dict[str, str]:
         """Its overrides, as the ledger and the ranking show them."""
         pairs = ((key_of(each), each.partition("=")[2].strip("'")) for each in self.overrides)
-        return {key: without_credentials(value) for key, value in pairs if key != "output_dir"}
+        return {key: without_secrets(value) for key, value in pairs if key != "output_dir"}
 
     def _open_parent_run(self, ledger: Ledger) -> None:
         """Under the ledger's lock, so that only one worker sets up a fresh store."""
@@ -110,7 +112,9 @@ class SweepTrial:
                 )
                 parent = TrackedRun(tracking, self.sweep, provenance(self.command))
                 parent.close(None)
-                ledger.tracking, ledger.run_id = asdict(tracking), parent.run_id
+                name = tracking.run_name and without_secrets(tracking.run_name)
+                ledger.tracking = asdict(replace(tracking, run_name=name))
+                ledger.run_id = parent.run_id
 
     def _enter_in(self, ledger: Ledger) -> str:
         """Return the trial's key in the ledger, which is a hash of its config."""
@@ -154,6 +158,7 @@ class SweepTrial:
             "sweep": str(self.sweep),
             "key": key,
             "shares_devices": self.shares_devices,
+            "composer": self.composer,
         }
         answer = _in_own_process(order, parent_run)
         if "error" in answer and parent_run:
@@ -186,7 +191,7 @@ class SweepTrial:
 
 
 def run_trial(
-    command: str, folder: Path, overrides: Sequence[str], config: dict[str, Any], hydra: Any
+    composer: Composer, folder: Path, overrides: Sequence[str], config: dict[str, Any], hydra: Any
 ) -> float:
     """Run one job. `overrides` are the whole sweep's, and `hydra` is Hydra's part of its config."""
     # It repeats the command line, which may hold credentials.
@@ -200,6 +205,5 @@ def run_trial(
     )
     shares_devices = "joblib" in hydra.launcher._target_
     own = list(hydra.overrides.task)
-    return SweepTrial(
-        command, folder, config, own, varied, shares_devices, subdir if named else None
-    ).run()
+    trial = composer.command, folder, config, own, varied, shares_devices
+    return SweepTrial(*trial, subdir if named else None, composer.arguments()).run()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from anydet.errors import UserError, first_few, first_line
-from anydet.redaction import without_credentials
+from anydet.redaction import without_secrets
 from anydet.tracking import backlog
 from anydet.tracking.answers import within
 from anydet.tracking.journal import Journal
@@ -51,7 +51,7 @@ class Delivery:
             self.sender = self.sender or Sender(self._journal, self._uri, self._start)
             self.sender.catch_up(retry)
         except Exception as error:  # each kind of store has errors of its own
-            cause = without_credentials(first_line(error))
+            cause = without_secrets(first_line(error))
             if not may_fail:
                 if isinstance(error, UserError):
                     raise

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from anydet.nested import flatten
-from anydet.redaction import without_credentials
+from anydet.redaction import redacted, without_secrets
 from anydet.storage.outputs import JOURNAL_FOLDER
 from anydet.tracking.delivery import Delivery
 from anydet.tracking.journal import Journal
@@ -21,7 +21,7 @@ from anydet.tracking.tracker import Tracker
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     def text(value: Any) -> str:
-        return without_credentials(str(value)).encode("utf-8", "replace").decode()[:5000]
+        return without_secrets(str(value)).encode("utf-8", "replace").decode()[:5000]
 
     return with_safe_keys({key: text(value) for key, value in flatten(values)})
 
@@ -66,7 +66,7 @@ class TrackedRun(Tracker):
         patient: bool = False,
     ) -> None:
         self.uri, self._journal = resolve_uri(settings.uri), Journal(folder)
-        name = without_credentials(settings.run_name or folder.name)
+        name = without_secrets(settings.run_name or folder.name)
         self._start = {
             "experiment": settings.experiment_name,
             "name": name,
@@ -108,7 +108,7 @@ class TrackedRun(Tracker):
         return status
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        self._append(params=_texts(params))
+        self._append(params=_texts(redacted(dict(params))))
 
     def log_tags(self, tags: Mapping[str, Any]) -> None:
         """Record nested values that may change."""

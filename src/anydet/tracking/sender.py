@@ -12,7 +12,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 from mlflow.exceptions import MlflowException
 
 from anydet.errors import first_line
-from anydet.redaction import without_credentials
+from anydet.redaction import without_secrets
 from anydet.tracking.answers import is_final, is_refusal
 from anydet.tracking.journal import Event, Journal
 from anydet.tracking.links import run_link
@@ -80,7 +80,7 @@ class Sender:
         except MlflowException as error:
             if not is_refusal(error):
                 raise
-            self.refusal = self.refusal or without_credentials(first_line(error))
+            self.refusal = self.refusal or without_secrets(first_line(error))
             self._owes_refused |= not is_final(error)
 
     def _log_batch(self, kind: str, items: list[Item]) -> list[Item]:

@@ -12,7 +12,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 from PIL import Image
 
 from anydet.errors import first_line
-from anydet.redaction import without_credentials
+from anydet.redaction import without_secrets
 from anydet.tracking.journal import Event, Journal
 from anydet.tracking.logged_models import send_model
 
@@ -67,7 +67,7 @@ class Uploader:
         try:
             self._send(*next(iter(event.items())))
         except Exception as error:  # each kind of artifact store has errors of its own
-            self.failed[key], self._again[key] = without_credentials(first_line(error)), event
+            self.failed[key], self._again[key] = without_secrets(first_line(error)), event
         else:
             self.failed.pop(key, None)
 

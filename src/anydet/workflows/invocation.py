@@ -9,15 +9,18 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from anydet.config.compose import Composer
-from anydet.config.stored_run import resumed_config, write_config, write_overrides
+from anydet.config.given import Given
+from anydet.config.stored_run import resumed_config, with_environment, write_config, write_overrides
 from anydet.display import Display
 from anydet.errors import UserError
 from anydet.process_state import process_state_restored, quiet_libraries
+from anydet.redaction import Withheld, withhold
 from anydet.registry import Registered, import_modules, register_again
 from anydet.signals import stops_as_interrupts
 from anydet.storage.outputs import claimed_folder, full_disk_reported
 from anydet.terminal import lasting_output
 from anydet.workflows.importing import import_workflow
+from anydet.workflows.named_models import with_inherited_settings, with_model_files
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Invocation:
         notes: what composing the config had to remark
         registered: the caller's models, formats and datasets, for ranks in other processes
         started: when the call began, by `time.time`
+        given: the keys that the user or a recipe has set
+        inherited: the keys that the starting weights have decided
+        withheld: the config's values that must not be stored
     """
 
     command: str
@@ -42,9 +48,13 @@ class Invocation:
     notes: list[str] = field(default_factory=list)
     registered: Registered = field(default_factory=dict)
     started: float = field(default_factory=time.time)
+    given: Given = field(default_factory=Given)
+    inherited: frozenset[str] = frozenset()
+    withheld: list[Withheld] = field(default_factory=list, repr=False)
 
     def on_rank(self, rank: int) -> "Invocation":
         """This call for one of its ranks, which may be a new process. Only the first is shown."""
+        withhold(self.withheld)
         register_again(self.registered)
         import_modules(self.config.get("imports") or ())
         quiet_libraries()
@@ -129,17 +139,25 @@ def run_workflow(
     `changes` are the overrides that a resumed run takes, by default all. `objects` go to the
     workflow.
     """
-    command, display = invocation.command, invocation.display
+    command, display, overrides = invocation.command, invocation.display, invocation.overrides
+    _, given, withheld = composer.composed(overrides)
+    withhold(withheld)
     with (
         process_state_restored(),
         lasting_output(),
         stops_as_interrupts(),
         _with_local_paths(invocation.config, display) as config,
     ):
-        notes = list[str]()
+        config, notes = with_model_files(config), list[str]()
         if config.get("resume"):
-            changes = invocation.overrides if changes is None else changes
-            config, notes = resumed_config(config, changes, lambda each: composer.compose(each)[0])
+            config, notes = resumed_config(
+                config, overrides if changes is None else changes, lambda x: composer.compose(x)[0]
+            )
+        if config.get("resume"):  # unless resume=auto has found no run
+            config, stored = with_environment(config, Path(config["resume"]))
+            withheld = [*withheld, *stored]
         module = import_workflow(command, config, invocation.owns_process)
-        settled = replace(invocation, config=config, notes=invocation.notes + notes)
-        return getattr(module, command)(settled.on_rank(0), **objects)
+        call = replace(invocation, config=config, given=given, withheld=withheld).on_rank(0)
+        config, keys, more = with_inherited_settings(config, overrides, given, composer)
+        call = replace(call, config=config, inherited=keys, notes=[*call.notes, *notes, *more])
+        return getattr(module, command)(call, **objects)
