@@ -1,5 +1,6 @@
 """The checkpoint format: tensors and plain values, loadable with `weights_only=True`."""
 
+import re
 import warnings
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -200,6 +201,8 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
             raise KeyError("model.network")
         values["classes"] = parse_settings(LabelMap, content["classes"], "classes")
         values["data"] = as_received(parse_settings(DataSettings, content["data"], "data"))
+        if not re.fullmatch(r"[\w-][\w.-]*", str(values.get("model_name"))):
+            values["model_name"] = None  # it could lead Hydra to a file outside its folders
         if values.get("counting"):
             values["counting"] = parse_settings(CountRecord, content["counting"], "counting")
         return Checkpoint(**values)
