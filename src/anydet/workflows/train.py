@@ -19,8 +19,7 @@ from anydet.display import Display
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.nested import with_texts_changed
-from anydet.redaction import without_credentials
+from anydet.redaction import redacted
 from anydet.results import TrainResult
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
@@ -48,6 +47,7 @@ from anydet.workflows import preparation
 from anydet.workflows.additions import made, own_loggers
 from anydet.workflows.auto.choices import Choice
 from anydet.workflows.auto.settling import settle
+from anydet.workflows.crowding import note_on_room
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits
@@ -86,7 +86,11 @@ def train_on(
         resumed = checkpoint_to_resume(job.resume, ranks)
         start_notes = why_from_the_start(job.resume, resumed)
         earlier = run_of_checkpoint(resumed, last_checkpoint(job.resume or "")) if resumed else None
-        job, dataset = preparation.load_training_data(job, hardware, earlier)
+        chosen = job.model
+        job, dataset = preparation.load_training_data(
+            job, hardware, earlier, given=invocation.given
+        )
+        size_notes += note_on_room(chosen, job.model)
         (step, validated_step), budget, budget_notes = position(resumed), None, list[str]()
         if job.fits_budget:
             speed = time_job(job, dataset, hardware, ranks)
@@ -237,7 +241,7 @@ def _log_start(
     tracker.log_artifact(folder / "config.yaml")
     tracker.log_artifact(write_json(folder / "audit.json", audit))
     for logger in loggers:
-        logger.log_hyperparams(with_texts_changed(config, without_credentials))
+        logger.log_hyperparams(redacted(config))
 
 
 def _length_keys(timeline: Timeline) -> dict[str, Any]:

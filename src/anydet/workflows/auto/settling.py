@@ -1,22 +1,16 @@
 """From a config with `auto_settings` to a job in which everything is chosen."""
 
-import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from anydet.config.schema import TrainJob
 from anydet.data.dataset import load_dataset
 from anydet.data.index import Index
 from anydet.data.loading.plans import repeats_per_epoch
-from anydet.data.settings import Preprocessing
-from anydet.data.splits.record import EarlierRun
 from anydet.errors import UserError
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.models.base import ModelSettings
-from anydet.nested import flatten
-from anydet.weights.initial import read_stored_weights
 from anydet.workflows import preparation
 from anydet.workflows.auto import rules
 from anydet.workflows.auto.choices import Choice, Choices
@@ -39,6 +33,10 @@ class _Size(NamedTuple):
 _SIZES = _Size(True, 1.0, 1.0), _Size(True, 1.5, 2.0), _Size(False, 2.0, 12.0)
 
 
+def _choices(invocation: Invocation) -> Choices:
+    return Choices(invocation.config, invocation.overrides, invocation.inherited)
+
+
 @dataclass
 class _Situation:
     """What the choices are made from."""
@@ -46,17 +44,10 @@ class _Situation:
     invocation: Invocation
     train: Index  # without crowd regions
     on_cpu: bool
-    earlier: EarlierRun | None  # the training of `model.weights`
-    stored: ModelSettings | None  # their model
 
     def _choose_model(self, choices: Choices, size: _Size) -> None:
-        train, stored = self.train, self.stored
-        if stored:
-            choices.choose_model("the model of model.weights", stored.architecture)
-            if stored.timm_backbone:  # the others take their settings from the weights themselves
-                own = flatten(json.loads(json.dumps(asdict(stored))), "model.")
-                choices.choose("as it was built", {k: v for k, v in own if v != choices.get(k, v)})
-        elif not train.has_boxes:
+        train = self.train
+        if not train.has_boxes:
             choices.choose_model("the labels are one class for each image", "classifier")
             if not size.small:
                 choices.choose("there is time for it", {"model.backbone.name": "resnet50.a1_in1k"})
@@ -68,20 +59,18 @@ class _Situation:
             choices.choose_model(f"the labels {labels}", name)
 
     def _choose_size(self, choices: Choices, size: _Size) -> None:
-        keys = "min_size", "max_size", "canvas", "tile", "image_size"
-        if self.earlier and not choices.is_given(*(f"data.{key}" for key in keys)):
-            sizes = {key: getattr(self.earlier.data, key) for key in asdict(Preprocessing())}
-            changed = {f"data.{k}": v for k, v in sizes.items() if v != choices[f"data.{k}"]}
-            choices.choose("as in the training of model.weights", changed)
-        elif not self.train.has_boxes:
+        if not self.train.has_boxes:
             rules.choose_classifier_size(choices, self.train)
         elif not (choices["model.weights"] and choices.job().model.preprocessing):
             rules.choose_detector_size(choices, self.train, size.detail)
 
     def choices_for(self, size: _Size) -> Choices:
         """Everything but the length, and what depends on it."""
-        choices, train = Choices(self.invocation.config, self.invocation.overrides), self.train
-        if not choices.is_given("model"):
+        choices, train = _choices(self.invocation), self.train
+        if "model" in self.invocation.inherited:
+            name = f"model={choices['model_name']}"
+            choices.made.append(Choice(name, "the model of model.weights"))
+        elif not choices.is_given("model"):
             self._choose_model(choices, size)
         self._choose_size(choices, size)
         if train.has_boxes:
@@ -101,15 +90,14 @@ class _Situation:
 def _survey(job: TrainJob, invocation: Invocation, hardware: Hardware) -> _Situation:
     if not any(job.data.places) and job.data.format == "auto" and not job.data.train.annotations:
         raise UserError("experiment=auto chooses from your labels. Give data.root=FOLDER.")
-    given = Choices(invocation.config, invocation.overrides).is_given("model")
+    given = _choices(invocation).is_given("model")
     earlier = run_of_weights(job.model)
     dataset = load_dataset(job.data, job.task if given else None, ("train", "val"), earlier=earlier)
     train = dataset.splits["train"]
     if train.crowd.all():
         raise UserError("The training labels have no objects, so there is nothing to choose from.")
-    stored = read_stored_weights(job.model) if earlier and job.model.weights else None
     objects, on_cpu = train.select_objects(~train.crowd), hardware.device.type == "cpu"
-    return _Situation(invocation, objects, on_cpu, earlier, stored.settings if stored else None)
+    return _Situation(invocation, objects, on_cpu)
 
 
 def _epoch(job: TrainJob, train: Index) -> int:
