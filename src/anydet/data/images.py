@@ -5,7 +5,7 @@ from typing import IO
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 from torch import Tensor
 from torch.nn import functional
@@ -17,6 +17,15 @@ from anydet.data.limits import MAX_PIXELS, check_pixels
 from anydet.errors import UserError, first_line
 
 NOT_FOUND = "not found"
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _HEIF_BRANDS = b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()
 
 
@@ -61,10 +70,8 @@ def orientation(image: Image.Image) -> int:
 
 
 def _turned(image: Image.Image, turn: int) -> Image.Image:
-    turned = image.copy()
-    turned.info = {}  # Pillow would rewrite the other EXIF data, and fails on some cameras'
-    turned.getexif()[ExifTags.Base.Orientation] = turn
-    ImageOps.exif_transpose(turned, in_place=True)
+    turned = image.transpose(_UPRIGHT[turn])
+    turned.info = {}  # or its EXIF data would have it turned again
     return turned
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
 PICTURE_SIDE = 2048  # the longest
 _SMALLEST_SIDE = 640  # a smaller image is enlarged, to make room for captions
-_DRAWING_PIXELS = 20_000_000
+_DRAWING_PIXELS = 7_000_000
 _TICKS = 1000  # of a video's clock, in a second
 
 

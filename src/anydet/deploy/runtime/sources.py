@@ -24,8 +24,8 @@ Input = tuple[
 ]  # a file's name, one of its images, and that as the model takes it
 
 _TEXT_SUFFIXES = LABEL_SUFFIXES | {".md", ".html", ".log", ".ini", ".xmp", ".aae", ".srt"}
-_DECODING_PIXELS = 50_000_000  # Pillow takes four bytes for each
-_BATCH_PIXELS = 32_000_000
+_DECODING_PIXELS = 40_000_000  # Pillow takes four bytes for each
+_BATCH_PIXELS = 12_000_000
 
 
 def _is_text(name: str) -> bool:
