@@ -20,6 +20,7 @@ from anydet.data.run_lengths import compress, encode_window
 from anydet.data.transforms.canvases import Size
 from anydet.errors import UserError
 from anydet.evaluation.pasting import mask_windows
+from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.structures import Detections, LabelMap
 
 Result = dict[str, Any]
@@ -81,25 +82,49 @@ def _as_runs(segmentation: Any, size: tuple[int, int]) -> dict[str, Any]:
     return mask_codec.merge(mask_codec.frPyObjects(parts, *size))
 
 
-def read_results(path: Path, index: Index, chosen_classes: bool = False) -> list[Result]:
-    """Read a results file in the user's ids. With `chosen_classes`, other classes are skipped."""
+def _with_listed_names(content: dict[str, Any]) -> Any:
+    """The annotations of a whole COCO file, with the names from its lists of images and classes."""
+    files, names = (
+        {id_key(each["id"]): each.get(field) for each in content.get(section) or ()}
+        for section, field in (("images", "file_name"), ("categories", "name"))
+    )
+    return [
+        {
+            "file_name": files.get(id_key(each.get("image_id", ""))),
+            "category_name": names.get(id_key(each.get("category_id", ""))),
+            **each,
+        }
+        for each in content["annotations"]
+    ]
+
+
+def read_entries(path: Path) -> list[Result]:
+    """The entries of a results file, as it has them."""
     content = read_json(path)
-    content = content.get("annotations") if isinstance(content, dict) else content
-    if not isinstance(content, list):
+    if isinstance(content, dict) and isinstance(content.get("annotations"), list):
+        with located_errors(path):
+            content = _with_listed_names(content)
+    if not isinstance(content, list) or not all(isinstance(each, dict) for each in content):
         raise UserError(f"{path} is not a COCO results file, which is a list of detections.")
-    rows = {id_key(index.image_id(row)): row for row in range(len(index))}
-    labels = {id_key(category): label for label, category in enumerate(index.classes.ids)}
-    results = []
+    return content
+
+
+def read_results(
+    path: Path,
+    index: Index,
+    images: ImageFinder | None = None,
+    classes: ClassFinder | None = None,
+) -> list[Result]:
+    """The results in a file that are scored on `index`, in our own ids."""
+    images = images or ImageFinder(index, read_entries(path), None)
+    classes = classes or ClassFinder(index.classes, index.classes, {}, False)
+    labels, results = {name: label for label, name in enumerate(index.classes.names)}, []
     with located_errors(path) as place:
-        for number, item in enumerate(content, 1):
+        for number, item in enumerate(images.entries, 1):
             place.now = f"detection {number}"
-            row, label = rows.get(id_key(item["image_id"])), labels.get(id_key(item["category_id"]))
-            if label is None and chosen_classes:
+            row = images.row(item)
+            if row is None or (label := labels.get(classes.name(item) or "")) is None:
                 continue
-            for key, known in (("image_id", row), ("category_id", label)):
-                if known is None:
-                    raise ValueError(f"{key} {item[key]} is not in the labels that it is scored on")
-            assert row is not None and label is not None
             result: Result = {
                 "image_id": row + 1,
                 "category_id": label + 1,

@@ -1,6 +1,7 @@
 """`anydet evaluate`: score a checkpoint, an export, published weights, or a results file."""
 
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,15 +10,11 @@ from torch import Tensor
 
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.schema import EvaluateJob, parse_job
-from anydet.data.audit.findings import Problem
 from anydet.data.dataset import Dataset
-from anydet.data.reading.class_mapping import with_ids_of
 from anydet.data.splits.record import EarlierRun
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.display import describe_classes
 from anydet.errors import UserError, first_few
-from anydet.evaluation.coco_results import Result, read_results
-from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
@@ -26,7 +23,7 @@ from anydet.models.base import Model
 from anydet.results import EvaluateResult
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.structures import LabelMap
-from anydet.tasks import BOXES, Task
+from anydet.tasks import Task
 from anydet.tracking.tracker import check_store, start_tracking
 from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
@@ -35,11 +32,11 @@ from anydet.workflows import preparation
 from anydet.workflows.earlier_runs import (
     parse_record,
     run_of_checkpoint,
-    run_of_results,
     run_of_weights,
     write_split,
 )
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.results_files import open_results
 from anydet.workflows.scoring import (
     RelabellingModule,
     load_split,
@@ -64,6 +61,7 @@ class _Subject:
     trained_in: str | None = None  # an MLflow run
     runtime: str | None = None  # what runs an export, in words
     labels: Tensor | None = None  # the new label of each of the model's, after data.class_map
+    notes: Sequence[str] = ()
 
 
 def evaluate(invocation: Invocation) -> EvaluateResult:
@@ -107,6 +105,7 @@ def _evaluate_on(
         scored = job.model["weights"] if job.model else path  # which may be an address
         display.fields({"Scoring": scored} | _describe(job.split, dataset, tags))
         display.notes([*invocation.notes, *hardware.notices, *dataset.notes(), *size_notes])
+        display.notes(subject.notes)
 
         if job.split == "train":
             display.notes(
@@ -219,42 +218,6 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device, labels)
 
 
-def _results_on(dataset: Dataset, split: str, path: Path) -> list[Result]:
-    """A results file in the split's labels. It has the ids from before `data.class_map`."""
-    index, own, earlier = dataset.splits[split], dataset.labelled_as[split], dataset.earlier
-    if earlier and len(earlier.classes):
-        own = own if index.has_own_ids else with_ids_of(own, earlier.classes)
-        own = earlier.classes.extended(own)  # the model may know classes that the split lacks
-    class_map, chosen = dataset.settings.class_map or {}, bool(dataset.settings.classes)
-    names = [class_map.get(name, name) for name in own.names]
-    labels = {name: label for label, name in enumerate(index.classes.names)}
-    return [
-        result | {"category_id": labels[name] + 1}
-        for result in read_results(path, replace(index, classes=own), chosen)
-        if (name := names[result["category_id"] - 1]) in labels
-    ]
-
-
-def _read_results(job: EvaluateJob, path: Path) -> tuple[Dataset, list[Result]]:
-    data = settle_data(data_for(job.data, None), BOXES)
-    load = partial(load_split, data, BOXES, job.split, with_images=False)
-    dataset = load(earlier=run_of_results(path, data))
-    try:
-        return dataset, _results_on(dataset, job.split, path)
-    except UserError:
-        if not dataset.held_out or dataset.earlier:
-            raise
-        with suppress(UserError):  # they may be for the images that the first release held out
-            dataset = load(earlier=EarlierRun(path, data, LabelMap((), ()), None))
-            return dataset, _results_on(dataset, job.split, path)
-        raise
-
-
 def _open_results(job: EvaluateJob, path: Path) -> _Subject:
-    dataset, results = _read_results(job, path)
-    dataset.findings_of(job.split).forget(Problem.UNKNOWN_SPLIT)  # the file's ids have shown it
-    index = dataset.splits[job.split]
-    masks, limit = any("segmentation" in result for result in results), job.max_detections or 100
-    evaluator = DetectionEvaluator(index, masks, limit, job.scorer, has_images=False)
-    evaluator.add_results(results)
-    return _Subject(BOXES, dataset, evaluator, None)
+    task, dataset, evaluator, notes = open_results(job, path)
+    return _Subject(task, dataset, evaluator, None, notes=notes)
