@@ -12,7 +12,7 @@ from rich.table import Table
 
 from anydet.errors import first_few
 from anydet.meter import Meter, plain_console
-from anydet.redaction import without_credentials
+from anydet.redaction import without_secrets
 
 _LOG_FORMAT = "[%(asctime)s][%(name)s][%(levelname)s] %(message)s"
 
@@ -59,7 +59,7 @@ class Display:
 
     def record(self, text: str) -> None:
         """Write to the log alone. Each line reaches the file at once, to survive a crash."""
-        self._unwritten += without_credentials(text) + "\n"
+        self._unwritten += without_secrets(text) + "\n"
         if self._log:
             with (
                 suppress(OSError),  # a full disk is for the next checkpoint to report
@@ -87,6 +87,7 @@ class Display:
     def say(self, content: RenderableType = "", style: str | None = None) -> None:
         """Show text or a table. Lines are never wrapped, so that commands can be copied."""
         is_text = isinstance(content, str)
+        content = without_secrets(content) if isinstance(content, str) else content
         plain_console(quiet=not self.shown).print(content, style=style, soft_wrap=is_text)
         plain = io.StringIO()
         plain_console(file=plain, width=200, color_system=None).print(content, soft_wrap=is_text)

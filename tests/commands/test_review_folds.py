@@ -71,7 +71,7 @@ def test_folds_go_back_to_the_last_weights_that_are_new_to_the_images(cli, store
     ("section", "values"),
     [
         ("optimizer", {"_target_": "planted.AdamW"}),
-        ("schedule", {"_target_": "${oc.decode:planted.AdamW}"}),
+        ("schedule", {"_target_": "planted.AdamW"}),
         ("augment", {"transforms": [{"parts": [{"_target_": "planted.AdamW"}]}]}),
     ],
 )
@@ -81,6 +81,15 @@ def test_code_that_a_stored_run_names_is_refused(cli, stored, section, values):
     error = cli.refused("review", place, FOLDS)
     assert f"{section}." in error and "_target_=planted.AdamW" in error
     assert not (cli.folder / "imported").exists()
+
+
+def test_a_stored_run_reads_no_variable(cli, stored, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "not for the sender")
+    place = received(
+        cli, stored, lambda config: config["model"].update(weights="${oc.env:PRIVATE}")
+    )
+    error = cli.refused("review", place, FOLDS)
+    assert "model.weights=${oc.env:PRIVATE}" in error and "sender" not in error
 
 
 @pytest.mark.slow

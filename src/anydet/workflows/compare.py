@@ -82,9 +82,11 @@ def _scored(
     model: StoredModel, dataset: Dataset, split: str, rows: np.ndarray, display: Display
 ) -> Evaluator:
     """Each side has its own preprocessing and its own labels for the classes."""
-    data = replace(model.data, class_map=dataset.settings.class_map)
+    shared = dataset.settings
+    data = replace(model.data, class_map=shared.class_map, group_by=shared.group_by)
     own_range = data.pixel_range if isinstance(data.pixel_range, tuple) else None
-    index = replace(dataset.splits[split].select_images(rows), pixel_range=own_range)
+    index = dataset.splits[split].select_images(rows)
+    index = replace(index, pixel_range=own_range, bands=data.bands)
     own = Dataset(data, model.earlier, dataset.format, dataset.root, {split: index})
     return run_engine(model.engine, own, split, display).evaluator
 

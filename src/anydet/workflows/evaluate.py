@@ -8,9 +8,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
+from anydet.config.data import check_size_keys, data_for, data_for_export, names_data, settle_data
 from anydet.config.schema import EvaluateJob, parse_job
 from anydet.data.dataset import Dataset
+from anydet.data.formats.findings import code_pages_read
 from anydet.data.splits.record import EarlierRun
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.display import describe_classes
@@ -29,6 +30,7 @@ from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows import preparation
+from anydet.workflows.crowding import limits_for
 from anydet.workflows.earlier_runs import (
     parse_record,
     run_of_checkpoint,
@@ -159,7 +161,7 @@ def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, o
     index = dataset.splits[split]
     return {
         **{tag.title(): tags[tag] for tag in ("device", "precision") if tag in tags},
-        "Classes": describe_classes(index.classes.names),
+        "Classes": describe_classes(index.classes.names) + code_pages_read(dataset.findings),
         "Images": f"{len(index):,} {split}{' (held out)' if dataset.held_out else ''}",
     }
 
@@ -167,17 +169,20 @@ def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, o
 def _from_checkpoint(job: EvaluateJob, path: Path) -> tuple[Model, LabelMap, Dataset, str | None]:
     checkpoint = load_checkpoint(path).with_limits(job.limits)
     data = settle_data(data_for(job.data, checkpoint.data), checkpoint.task)
-    model = replace(checkpoint, data=data).build_model(job.fixed_shapes)
-    earlier = run_of_checkpoint(checkpoint, path)
-    dataset = load_split(data, checkpoint.task, job.split, earlier)
+    dataset = load_split(data, checkpoint.task, job.split, run_of_checkpoint(checkpoint, path))
+    checkpoint = replace(checkpoint, data=data)
+    if names_data(job.data) and not job.max_detections:  # training has fitted it to its own data
+        checkpoint = checkpoint.with_limits(limits_for(dataset, checkpoint.model))
+    model = checkpoint.build_model(job.fixed_shapes)
     return model, checkpoint.classes, dataset, checkpoint.run_id
 
 
 def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
     settings = parse_model_settings(job.model or {}).with_limits(job.limits)
-    task = task_of(settings)
-    data = settle_data(data_for(job.data, None) | settings.preprocessing, task)
-    dataset = load_split(data, task, job.split, run_of_weights(settings))
+    task, earlier = task_of(settings), run_of_weights(settings)
+    values = data_for(job.data, earlier.data if earlier else None) | settings.preprocessing
+    data = settle_data(values, task)
+    dataset = load_split(data, task, job.split, earlier)
     stored = read_stored_weights(settings)
     assert stored
     classes = stored.classes or dataset.splits[job.split].classes

@@ -5,17 +5,16 @@ The run's folder may come from anyone, so by itself it names no code and causes 
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-import yaml
-from omegaconf.errors import OmegaConfBaseException
-
+from anydet.config.interpolations import is_interpolation
 from anydet.config.schema import RecipeJob, TrainJob, parse_recipe_job
-from anydet.config.stored_run import read_config
+from anydet.config.stored_run import read_config, with_environment
 from anydet.data.dataset import Dataset
+from anydet.data.settings import DataSettings
 from anydet.data.splits.record import EarlierRun
 from anydet.errors import UserError, first_line
 from anydet.instantiation import TARGET
@@ -25,7 +24,7 @@ from anydet.weights.checkpoints import load_checkpoint
 from anydet.workflows.earlier_runs import run_of_weights
 
 _TRUST = "If you trust whoever made this run, add trust_run=true."
-_UNUSED = {"imports", "ddp", "output_dir"}
+_UNUSED = {"imports", "ddp", "output_dir", "data"}
 _ONE_VALIDATION = {
     "devices": 1,
     "num_nodes": 1,
@@ -36,11 +35,11 @@ _ONE_VALIDATION = {
 
 
 def _targets(value: Any, key: str = "") -> Iterator[str]:
-    """Each `_target_` among nested settings, as KEY=NAME."""
+    """Each `_target_` and each `${...}` among nested settings, as KEY=VALUE."""
     if isinstance(value, list | tuple):
         value = dict(enumerate(value))
     for name, item in value.items() if isinstance(value, Mapping) else ():
-        if name == TARGET and item:
+        if (name == TARGET and item) or is_interpolation(item):
             yield f"{key}{name}={item}"
         yield from _targets(item, f"{key}{name}.")
 
@@ -51,12 +50,12 @@ def _stored_recipe(folder: Path) -> dict[str, Any]:
     try:
         config = {k: v for k, v in read_config(folder).items() if k in steps - _UNUSED}
         trainer = {k: v for k, v in config["trainer"].items() if k in own - {"arguments"}}
-        sections = {name: dict(config[name]) for name in ("model", "data")}
-    except (yaml.YAMLError, OmegaConfBaseException, KeyError, AttributeError, TypeError) as error:
+        model = dict(config["model"])
+    except (KeyError, AttributeError, TypeError) as error:
         raise UserError(
             f"{folder / 'config.yaml'} cannot be read as a run's config: {first_line(error)}."
         ) from error
-    return config | sections | {"trainer": trainer | _ONE_VALIDATION}
+    return config | {"model": model, "trainer": trainer | _ONE_VALIDATION}
 
 
 def _with_length(job: TrainJob, steps: int) -> TrainJob:
@@ -64,8 +63,8 @@ def _with_length(job: TrainJob, steps: int) -> TrainJob:
     return replace(job, trainer=trainer)
 
 
-def recipe_of(model_file: Path, trusted: bool) -> TrainJob:
-    """The job that trained a checkpoint, for one device, and with one validation at its end."""
+def recipe_of(model_file: Path, data: DataSettings, trusted: bool) -> TrainJob:
+    """The job that trained a checkpoint, on `data`, for one device, and with one validation."""
     folder = model_file.absolute().parent.parent
     if model_file.parent.name != "checkpoints" or not (folder / "config.yaml").is_file():
         raise UserError(
@@ -73,13 +72,15 @@ def recipe_of(model_file: Path, trusted: bool) -> TrainJob:
             "checkpoint that is still in its run's folder."
         )
     config = _stored_recipe(folder)
-    if not trusted and (targets := list(_targets(config))):
+    if trusted:
+        config, _ = with_environment(config, folder)
+    elif targets := list(_targets(config)):
         raise UserError(
-            f"{folder / 'config.yaml'} names code that the folds would run: "
+            f"{folder / 'config.yaml'} names code to run, or variables to read: "
             f"{', '.join(targets)}.\n{_TRUST}"
         )
     with cached_weights_only(trusted):
-        return parse_recipe_job(TrainJob, config | {"resume": str(folder)})
+        return parse_recipe_job(TrainJob, config | {"data": asdict(data), "resume": str(folder)})
 
 
 def _may_have_seen(earlier: EarlierRun, dataset: Dataset) -> bool:

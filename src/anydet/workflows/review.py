@@ -103,7 +103,7 @@ def review(invocation: Invocation) -> Result:
     job, display = parse_settings(ReviewJob, invocation.config), invocation.display
     model = open_model(job.checkpoint or "", job)
     own = model.engine.description
-    recipe = recipe_of(model.path, job.trust_run) if job.folds else None
+    recipe = recipe_of(model.path, model.data, job.trust_run) if job.folds else None
     if not job.unfinished:
         check_output_dir(job.output_dir, model.data.places)
     dataset = load_split(model.data, own.task, job.split, model.earlier)
