@@ -4,11 +4,10 @@ The run's folder may come from anyone, so by itself it names no code and causes 
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any, NoReturn
-from unittest.mock import patch
+from typing import Any
 
 from anydet.config.interpolations import is_interpolation
 from anydet.config.schema import RecipeJob, TrainJob, parse_recipe_job
@@ -21,6 +20,7 @@ from anydet.instantiation import TARGET
 from anydet.models.base import ModelSettings
 from anydet.training.timeline import TrainerSettings
 from anydet.weights.checkpoints import load_checkpoint
+from anydet.weights.offline import offline
 from anydet.workflows.earlier_runs import run_of_weights
 
 _TRUST = "If you trust whoever made this run, add trust_run=true."
@@ -138,38 +138,11 @@ def from_unseen_weights(
     return job, [f"The folds start from {start}, as {passed[0]} may have trained on these images."]
 
 
-class _Download(Exception):
-    """A library was about to fetch a file."""
+def _asks_for_download(error: Exception) -> str:
+    wanted = first_line(error).partition(" could not be fetched")[0]
+    return f"The run's config.yaml asks for a download: {wanted}.\n{_TRUST}"
 
 
-def _refuse_download(url: str, *args: Any, **kwargs: Any) -> NoReturn:
-    raise _Download(url)
-
-
-@contextmanager
-def cached_weights_only(trusted: bool) -> Iterator[None]:
-    """Unless the run is `trusted`, take the Hugging Face Hub and torch's hub offline."""
-    from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
-
-    if trusted:
-        yield
-        return
-    try:
-        with (
-            patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
-            patch("torch.hub.download_url_to_file", _refuse_download),
-        ):
-            yield
-    except Exception as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(
-            cause, _Download | OfflineModeIsEnabled | LocalEntryNotFoundError
-        ):
-            cause = cause.__cause__
-        if not cause:
-            raise
-        wanted = str(error).partition(" could not be fetched")[0].splitlines()[0]
-        raise UserError(
-            f"The run's config.yaml asks for a download, as this machine lacks a file: {wanted}."
-            f"\n{_TRUST}"
-        ) from error
+def cached_weights_only(trusted: bool) -> AbstractContextManager[None]:
+    """Within this, only a `trusted` run may fetch weights that the machine lacks."""
+    return nullcontext() if trusted else offline(_asks_for_download)
