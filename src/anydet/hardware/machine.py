@@ -48,10 +48,18 @@ def torch_build() -> str:
     return f"torch {torch.__version__} is {kind} build"
 
 
+def torch_requirements(extras: str = "") -> str:
+    """pip's arguments for the newest torch that anydet allows.
+
+    With a newer one, installing anydet would replace a vendor's build with PyPI's.
+    """
+    return f'"torch{extras}<2.15" "torchvision{extras}<0.30"'
+
+
 def install_command(index: str) -> str:
     """The line that installs torch from one of its vendor indexes."""
     url = f"https://download.pytorch.org/whl/{index}"
-    return f"\n  pip install --force-reinstall torch torchvision --index-url {url}"
+    return f"\n  pip install --force-reinstall {torch_requirements()} --index-url {url}"
 
 
 def gibibytes(size: int) -> str:

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch.accelerators import Accelerator, MPSAccelerator
 
 from anydet.hardware.backends.base import Backend
-from anydet.hardware.machine import gibibytes, torch_build
+from anydet.hardware.machine import gibibytes, torch_build, torch_requirements
 
 _OLDEST_TORCH = "2.10"  # the first with a backward pass for `embedding_bag`, which RoIAlign uses
 
@@ -27,7 +27,7 @@ class Mps(Backend):
         if torch.__version__ < _OLDEST_TORCH:
             return (
                 f"torch {torch.__version__} lacks some of the kernels. Install {_OLDEST_TORCH} or "
-                "later:\n  pip install --upgrade torch torchvision"
+                f"later:\n  pip install --upgrade {torch_requirements()}"
             )
         return None
 
