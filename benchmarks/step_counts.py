@@ -3,8 +3,8 @@
 python benchmarks/step_counts.py
 
 It needs no GPU. An R50-FPN step runs forward and backward in float32 on torch's meta device, whose
-tensors have shapes and no values. Every read of a value gets the answer that costs most: all boxes
-survive NMS, and all mask slots are full.
+tensors have shapes and no values. That device takes a GPU's routes, and counts each Triton kernel's
+operator as one. A read of a value would get the answer that costs most.
 """
 
 import argparse
@@ -90,10 +90,9 @@ def meta_batch(size: int) -> DetectionBatch:
         return DetectionBatch(images, sizes, torch.arange(size), targets)
 
 
-def count_step(architecture: str, batch_size: int, roi_align: str = "gather") -> Counts:
+def count_step(architecture: str, batch_size: int) -> Counts:
     """Count the second step, since the first also fills caches."""
     model = build_model(model_class(architecture).settings_class(), classes=80).to("meta")
-    model.roi_align = roi_align
     set_trainable(model, frozen_parameters(model, 3), False)
     batch = meta_batch(batch_size)
     for _ in range(2):
@@ -108,13 +107,13 @@ def main() -> None:
     parser.add_argument("--batches", nargs="+", type=int, default=[2, 16])
     batch_sizes = parser.parse_args().batches
     print("| Model | Batch | Operators | Host reads | Live tensors |\n|---|---|---|---|---|")
-    for name, architecture, roi_align in (
-        ("Mask R-CNN", "maskrcnn", "gather"),
-        ("Mask R-CNN, `roi_align=torchvision`", "maskrcnn", "torchvision"),
-        ("RetinaNet", "retinanet", "gather"),
+    for name, architecture in (
+        ("Mask R-CNN", "maskrcnn"),
+        ("Faster R-CNN", "fasterrcnn"),
+        ("RetinaNet", "retinanet"),
     ):
         for size in batch_sizes:
-            operators, reads, live = count_step(architecture, size, roi_align)
+            operators, reads, live = count_step(architecture, size)
             print(f"| {name} | {size} | {operators:,} | {reads} | {live / 1e9:.1f} GB |")
 
 

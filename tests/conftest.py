@@ -34,6 +34,11 @@ def pytest_addoption(parser):
     parser.addoption("--accelerator", default="cpu", help="the hardware for the device tests")
 
 
+def pytest_configure(config):
+    if config.getoption("--accelerator") == "cpu":  # Triton reads this as it is imported
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to one worker, and are slow if it takes minutes."""

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
-from support.cli import tiny, words
+from support.cli import REPOSITORY, tiny, words
 from torch.testing import assert_close
 
 # Plain SGD at a constant rate, so that the weights' change is the gradients' sum.
@@ -36,6 +36,17 @@ def test_two_ranks_started_by_the_devices_key(cli):
     keys = f"{KEYS} finetune.train=2 finetune.unfreeze_at=0.5 ema_decay=0.5 model.score_threshold=0"
     run = cli.process("train", tiny("maskrcnn", keys, "trainer.devices=2 data.batch_size=1"))
     assert "2 x cpu" in run.text
+    assert_like_one_process(cli, run, "maskrcnn", keys)
+
+
+@pytest.mark.slow
+def test_two_ranks_replay_graphs_with_their_collectives_between_them(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"), prepend=os.pathsep)
+    keys = f"{KEYS} optimizer.lr=0.005 fixed_shapes=true data.canvas=[64,96] trainer.max_steps=5"
+    ranks = "trainer.devices=2 data.batch_size=1 capture=true imports=[support.cpu_with_graphs]"
+    run = cli.process("train", tiny("maskrcnn", keys, ranks))
+    # Three counts cut a step into four graphs. Each rank checks them once, and takes three steps.
+    assert run.text.count("A graph is replayed.") == 2 * 4 * (1 + 3)
     assert_like_one_process(cli, run, "maskrcnn", keys)
 
 

@@ -190,14 +190,14 @@ def test_rocm_reads_bf16_from_the_architecture(monkeypatch, architecture, precis
 @pytest.mark.parametrize(
     ("hip", "precision", "tf32", "expected"),
     [
-        (None, "bf16", None, (True, True, True)),
+        (None, "bf16", None, (True, True, False)),
         (None, "fp32", None, (False, False, False)),
         (None, "fp32", True, (True, True, False)),
-        (None, "fp16", False, (False, False, True)),
+        (None, "fp16", False, (False, False, False)),
         ("7.2", "bf16", None, (True, True, False)),
     ],
 )
-def test_tf32_and_autotuning_follow_the_precision(monkeypatch, hip, precision, tf32, expected):
+def test_tf32_follows_the_precision_and_cudnn_does_not_search(monkeypatch, hip, precision, tf32, expected):
     def flags(hardware=None):
         cudnn = torch.backends.cudnn
         return torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark

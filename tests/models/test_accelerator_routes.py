@@ -4,31 +4,28 @@ import copy
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
+from lightning.fabric.utilities import move_data_to_device
 from support.batches import detection_batch, gradients, narrow_model, relative_error
 from support.cli import REPOSITORY
-from support.host_traffic import host_traffic
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from anydet.hardware.host_work import RefuseHostWork
 from anydet.models.layers.norms import FrozenNorm
 from anydet.training.averaging import WeightAverage
 
 
-@pytest.mark.parametrize("aligned", [False, True])
-def test_both_routes_of_roi_align_give_the_same_step_and_detections(aligned):
-    results = []
-    for route in ("gather", "torchvision"):
-        model = narrow_model("maskrcnn", f"model.aligned_rois={aligned}")
-        model.roi_align = route
-        with host_traffic() as counts:
-            losses = model(detection_batch())
-        assert any("roi_align" in name for name in counts) == (route == "torchvision")
-        sum(losses.values()).backward()
-        results.append((losses, gradients(model), model.eval().predict(detection_batch())))
-    assert_close(*results, atol=1e-4, rtol=1e-3)
+@pytest.mark.parametrize("name", ["maskrcnn", "retinanet"])
+def test_on_a_gpu_neither_a_step_nor_a_prediction_needs_the_host(name):
+    model, batch = narrow_model(name).to("meta"), move_data_to_device(detection_batch(), "meta")
+    for context in (nullcontext(), RefuseHostWork(torch.device("meta"))):
+        with context:
+            sum(model.train()(batch).values()).backward()
+            assert model.eval().predict(batch).boxes.shape == (2, 20, 4)
 
 
 def test_a_frozen_norm_computes_its_scale_once_and_follows_every_change():
@@ -92,18 +89,13 @@ def test_maps_one_cell_wide_get_right_weight_gradients_in_bf16(size):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("architecture", "route", "operators"),
-    [
-        ("maskrcnn", "gather", 1500),
-        ("maskrcnn", "torchvision", 1500),
-        ("retinanet", "gather", 1000),
-    ],
+    ("architecture", "operators"), [("maskrcnn", 1500), ("fasterrcnn", 1500), ("retinanet", 1000)]
 )
-def test_a_large_batch_takes_few_operators_and_waits(architecture, route, operators):
+def test_a_large_batch_takes_few_operators_and_no_wait(architecture, operators):
     count_step = runpy.run_path(str(REPOSITORY / "benchmarks/step_counts.py"))["count_step"]
-    counts = count_step(architecture, 16, route)
-    assert 500 < counts.operators <= operators and counts.host_reads <= 6
-    assert architecture == "maskrcnn" or 5e9 < counts.live_bytes < 14e9
+    counts = count_step(architecture, 16)
+    assert 500 < counts.operators <= operators and counts.host_reads == 0
+    assert architecture != "retinanet" or 5e9 < counts.live_bytes < 14e9
 
 
 @pytest.mark.slow
@@ -114,4 +106,4 @@ def test_the_gpu_benchmark_runs_without_any_other_dependency():
     code += f"runpy.run_path({script!r}, run_name='__main__')"
     small = "--device cpu --precision fp32 --batches 1 --canvas 64 64 --rounds 1"
     text = subprocess.check_output([sys.executable, "-c", code, *small.split()], encoding="utf-8")
-    assert text.count(" ok ") == 9 and text.count("x torchvision's speed") == 3
+    assert text.count(" ok ") == 6 and text.count("x torchvision's speed") == 2

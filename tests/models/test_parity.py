@@ -105,7 +105,7 @@ def our_sampler(targets, count, max_positive, proposals=None):
 
 
 def share_samples_and_mask_targets(oracle, ours, targets, monkeypatch):
-    proposals, propose, sample = [], ours.rpn.propose, oracle.roi_heads.select_training_samples
+    proposals, propose, sample = [], ours.rpn.forward, oracle.roi_heads.select_training_samples
     images = iter(range(len(targets.boxes)))
 
     def record(*arguments):
@@ -123,7 +123,7 @@ def share_samples_and_mask_targets(oracle, ours, targets, monkeypatch):
         n = next(images)
         return crop_mask_targets(targets.masks[n, objects], targets.boxes[n, objects], rois, bins)
 
-    ours.rpn.propose = record
+    ours.rpn.forward = record
     oracle.roi_heads.select_training_samples = sample_in_our_order
     oracle.rpn.fg_bg_sampler = our_sampler(targets, 256, 128)
     oracle.roi_heads.fg_bg_sampler = lambda labels: our_sampler(targets, 24, 6, proposals)(labels)

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.batches import random_boxes
 
-from anydet.ops.nms import _suppress_padded, _suppress_with_kernel, best_detections, nms
+from anydet.ops.nms import _suppress_in_one_call, _suppress_padded, best_detections, nms
 from anydet.ops.soft_nms import with_decayed_scores
 from anydet.ops.voting import with_voted_boxes
 from anydet.structures import Detections
 
 ROUTES = {
     "kernel": lambda *arguments: nms(*arguments, fixed_shapes=False),
-    "one kernel call": _suppress_with_kernel,
+    "one kernel call": _suppress_in_one_call,
     "export": _suppress_padded,
     "tiles": lambda *arguments: nms(*arguments, fixed_shapes=True),
 }

@@ -9,8 +9,6 @@ from support.cli import FEW_IMAGES, SHORT, tiny
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
-from anydet.training import compiling
-
 STEADY = "optimizer=sgd optimizer.lr=0.001 augment.scales=[1] tracking.enabled=false"
 
 
@@ -73,12 +71,3 @@ def test_a_compiler_that_does_not_work_is_refused_before_training(cli, monkeypat
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
     assert "compile=false" in cli.refused("train", tiny("classifier", "compile=true"))
     assert not list(cli.folder.iterdir())
-
-
-def test_graphs_are_captured_only_for_fixed_shapes_on_a_gpu():
-    model = torch.nn.Module()
-    model.needs_host, model.fixed_shapes = False, True
-    assert compiling.captures_graphs(model, torch.device("cuda"))
-    assert not compiling.captures_graphs(model, torch.device("cpu"))
-    model.fixed_shapes = False
-    assert not compiling.captures_graphs(model, torch.device("cuda"))

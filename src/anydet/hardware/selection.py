@@ -79,12 +79,11 @@ class Hardware:
         """Set torch's flags for this precision, and put them back afterwards.
 
         fp32 stays exact and repeatable. A 16-bit run has chosen speed, so it may round its
-        remaining float32 products to TF32, and time the kernels of each convolution.
+        remaining float32 products to TF32.
         """
-        mixed = self.precision != "fp32"
-        tf32 = mixed if self.tf32 is None else self.tf32
+        tf32 = self.precision != "fp32" if self.tf32 is None else self.tf32
         with ExitStack() as restore:
-            for owner, name, value in self.backend.kernel_flags(tf32, autotune=mixed):
+            for owner, name, value in self.backend.kernel_flags(tf32):
                 restore.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
             yield

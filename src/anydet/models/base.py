@@ -12,7 +12,6 @@ from anydet.bounds import Settings, between, fraction, positive
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.layers.convolution import bake_convs, use_fast_convs
 from anydet.models.layers.narrow_maps import widen_narrow_maps
-from anydet.ops.roi_align import RoiAlignRoute
 from anydet.structures import Limits
 
 
@@ -152,7 +151,6 @@ class Model(nn.Module, ABC):
     needs_host: ClassVar[bool] = False  # a step reads tensors, as a Hungarian matcher does
     finetuned_stages: ClassVar[int | str] = "all"  # what `finetune.train=auto` means once trained
     settings: ModelSettings
-    roi_align: RoiAlignRoute = "gather"  # for a model that pools RoIs; it changes only the speed
 
     def __init__(self, settings: ModelSettings, context: ModelContext) -> None:
         super().__init__()

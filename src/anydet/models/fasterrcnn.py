@@ -18,12 +18,13 @@ from anydet.models.registry import register_model
 from anydet.ops.anchors import anchors_for
 from anydet.ops.feature_table import feature_table
 from anydet.ops.mirroring import with_mirror_images
-from anydet.ops.nms import best_detections
+from anydet.ops.nms import best_detections, has_nms_kernel
 from anydet.ops.packed_levels import pack_levels
 from anydet.ops.roi_align import Features
 from anydet.structures import DetectionBatch, Detections, Targets
 
 _FIRST_PASS_THRESHOLD = 0.05
+_PROPOSALS_PER_OBJECT, _CANDIDATES_PER_OBJECT = 4, 6  # with fewer, objects crowd each other out
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,17 @@ class FasterRcnnSettings(AnchorDetectorSettings):
     @property
     def proposals(self) -> int:
         return self.rpn.test_proposals
+
+    @property
+    def capacity(self) -> int:
+        by_candidates = self.rpn.test_candidates // _CANDIDATES_PER_OBJECT
+        return min(self.rpn.test_proposals // _PROPOSALS_PER_OBJECT, by_candidates)
+
+    def with_capacity(self, objects: int) -> Self:
+        proposals = max(self.rpn.test_proposals, _PROPOSALS_PER_OBJECT * objects)
+        candidates = max(self.rpn.test_candidates, _CANDIDATES_PER_OBJECT * objects)
+        rpn = replace(self.rpn, test_proposals=proposals, test_candidates=candidates)
+        return replace(self, rpn=rpn)
 
     def settled(self, batch_size: int, inherited: ModelSettings | None = None) -> Self:
         settled = super().settled(batch_size, inherited)
@@ -77,23 +89,17 @@ class FasterRcnn(TimmModel):
             own.channels, classes, own.box_head, own.box_loss, norm, own.aligned_rois
         )
 
-    @property
-    def _pools_with_kernel(self) -> bool:
-        return self.roi_align == "torchvision" or torch.compiler.is_exporting()
-
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         targets = batch.targets
         assert targets is not None
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
-        table = feature_table(levels, self.fixed_shapes)
-        features = pack_levels(levels[:-1]) if self._pools_with_kernel else table
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        table = feature_table(levels)
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
-        proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        proposals, valid = self.rpn(levels, anchors, batch.sizes, self.fixed_shapes)
         del levels  # the table has a copy, and the step's peak is still to come
         rpn_losses = self.rpn.losses(table, anchors, targets)
-        del table
         rois = self.box_head.sample(proposals, valid, targets)
-        return rpn_losses | self._roi_losses(features, rois, targets)
+        return rpn_losses | self._roi_losses(table, rois, targets)
 
     def _roi_losses(
         self, features: Features, rois: TrainingRois, targets: Targets
@@ -104,11 +110,11 @@ class FasterRcnn(TimmModel):
     def predict(self, batch: DetectionBatch) -> Detections:
         if self.settings.test_flip:
             batch = with_mirror_images(batch)
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
-        packed = self._pools_with_kernel
-        features = pack_levels(levels[:-1]) if packed else feature_table(levels, self.fixed_shapes)
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
+        exporting = torch.compiler.is_exporting()
+        features = pack_levels(levels[:-1]) if exporting else feature_table(levels)
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
-        proposals, valid = self.rpn.propose(levels, anchors, batch.sizes, self.fixed_shapes)
+        proposals, valid = self.rpn(levels, anchors, batch.sizes, self.fixed_shapes)
         return self._roi_detections(features, proposals, valid, batch.sizes)
 
     def _refined(
@@ -142,6 +148,8 @@ class FasterRcnn(TimmModel):
         self.fixed_shapes = fixed_shapes
 
     def compiled_parts(self) -> list[nn.Module]:
+        if has_nms_kernel(self.box_head.classes.weight.device):  # the heads' shapes are then static
+            return list(self.children())
         return [self.backbone, self.pyramid]
 
     def stages(self) -> list[list[nn.Parameter]]:

@@ -4,8 +4,8 @@ The defaults are torchvision's, but for COCO's 100 detections an image in place 
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -25,12 +25,13 @@ from anydet.ops.counts import global_count
 from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.devices import is_eager_cpu
 from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
-from anydet.ops.matching import match_boxes
+from anydet.ops.matching import has_matching_kernel, match_boxes
 from anydet.ops.mirroring import with_mirror_images
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import DetectionBatch, Detections
 
 _PRIOR = 0.01  # every class's first score, so that the background does not swamp the first steps
+_CANDIDATES_PER_OBJECT = 10  # many anchors fire on one object
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class RetinaNetSettings(AnchorDetectorSettings):
     def check(self) -> None:
         if not 0 < self.negative_iou <= self.positive_iou:
             raise UserError("model.negative_iou must be above 0 and at most model.positive_iou.")
+
+    @property
+    def capacity(self) -> int:
+        return self.test_candidates // _CANDIDATES_PER_OBJECT
+
+    def with_capacity(self, objects: int) -> Self:
+        candidates = max(self.test_candidates, _CANDIDATES_PER_OBJECT * objects)
+        return replace(self, test_candidates=candidates)
 
 
 class DenseHead(nn.Module):
@@ -132,7 +141,7 @@ class RetinaNet(TimmModel):
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         settings, targets = self.settings, batch.targets
         assert targets is not None
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)[None]
         thresholds = settings.negative_iou, settings.positive_iou
         matches = match_boxes(targets.boxes, targets.valid, anchors, *thresholds, keep_best=True)
@@ -156,7 +165,7 @@ class RetinaNet(TimmModel):
         settings = self.settings
         if settings.test_flip:
             batch = with_mirror_images(batch)
-        levels = self.pyramid(self.backbone(batch.images, batch.sizes), self.fixed_shapes)
+        levels = self.pyramid(self.backbone(batch.images, batch.sizes))
         anchors = anchors_for(settings.anchors, batch.images.shape[2:], levels)
         per_level, start = [], 0
         for level in levels:
@@ -173,6 +182,8 @@ class RetinaNet(TimmModel):
         return settings.detections_from(candidates, batch.sizes, self.fixed_shapes)
 
     def compiled_parts(self) -> list[nn.Module]:
+        if has_matching_kernel(self.class_head.output.weight.device):
+            return [self]
         return [self.backbone, self.pyramid]
 
     def stages(self) -> list[list[nn.Parameter]]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from anydet.bounds import Settings, between, positive
 from anydet.errors import UserError
+from anydet.ops.recording import device_constant
 
 Shape = tuple[int, int]
 
@@ -37,8 +37,7 @@ def anchors_for(settings: AnchorSettings, canvas: Sequence[int], levels: list[Te
     return _anchors(settings, (canvas[0], canvas[1]), grids, levels[0].device)
 
 
-@lru_cache(maxsize=128)
-@torch.inference_mode(False)  # an entry made in validation also serves training
+@device_constant
 def _anchors(
     settings: AnchorSettings, canvas: Shape, grids: tuple[Shape, ...], device: torch.device
 ) -> Tensor:

@@ -1,6 +1,10 @@
 """The counts that losses are divided by."""
 
+from functools import partial
+
 from torch import Tensor, distributed
+
+from anydet.ops.recording import outside_graph
 
 
 def global_count(mask: Tensor) -> Tensor:
@@ -11,5 +15,5 @@ def global_count(mask: Tensor) -> Tensor:
     count = mask.sum().float()
     if not (distributed.is_available() and distributed.is_initialized()):
         return count.clamp(min=1)
-    distributed.all_reduce(count)
+    outside_graph(partial(distributed.all_reduce, count))
     return count.clamp(min=1) / distributed.get_world_size()

@@ -1,21 +1,22 @@
 """A feature pyramid laid out as one matrix, so that one gather can read from any level."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from anydet.ops.bins import pools_with_kernel
+from anydet.ops.recording import device_constant
+
 
 class FeatureTable(NamedTuple):
     """Cell (y, x) of an image on a level is row `starts[level] + (image * h + y) * w + x`."""
 
-    rows: Tensor  # [cells of all levels and images, C] float32
+    rows: Tensor  # [cells of all levels and images, C]
     starts: Tensor  # [levels] int64
     heights: Tensor  # [levels] int64
     widths: Tensor  # [levels] int64
     scales: Tensor  # [levels] float32: 1, 1/2, 1/4, ...
-    fixed_shapes: bool  # read it with operators that every compiler has
 
 
 def cell_rows(level: Tensor) -> Tensor:
@@ -23,16 +24,18 @@ def cell_rows(level: Tensor) -> Tensor:
     return level.permute(0, 2, 3, 1).flatten(0, 2)
 
 
-def feature_table(levels: list[Tensor], fixed_shapes: bool = False) -> FeatureTable:
-    """Flatten `levels` [B, C, h, w]. Rows are float32, as many gradients add up in each."""
-    rows = torch.cat([cell_rows(level) for level in levels]).float()
+def feature_table(levels: list[Tensor]) -> FeatureTable:
+    """Flatten `levels` [B, C, h, w].
+
+    Many gradients add up in each row. So rows are float32, unless a kernel does those sums.
+    """
+    rows = torch.cat([cell_rows(level) for level in levels])
     shapes = tuple((level.shape[0], level.shape[2], level.shape[3]) for level in levels)
-    starts, heights, widths, scales = _layout(shapes, rows.device)
-    return FeatureTable(rows, starts, heights, widths, scales, fixed_shapes)
+    layout = _layout(shapes, rows.device)
+    return FeatureTable(rows if pools_with_kernel(rows) else rows.float(), *layout)
 
 
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)  # an entry made in validation also serves training
+@device_constant
 def _layout(shapes: tuple[tuple[int, int, int], ...], device: torch.device) -> tuple[Tensor, ...]:
     sides = torch.tensor(shapes)
     cells = sides.prod(1)

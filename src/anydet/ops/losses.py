@@ -111,6 +111,11 @@ def focal_loss(
     Every class is first scored as absent. Where `positives` [B, A] is true, the term of that one
     class in `labels` [B, A] is then replaced, so no one-hot target is built.
     """
+    if torch.compiler.is_compiling():  # which fuses the one-hot target away
+        classes = torch.arange(logits.shape[-1], device=logits.device)
+        present = (labels[..., None] == classes) & positives[..., None]
+        terms = _if_absent(torch.where(present, -logits, logits).float(), gamma)
+        return torch.where(present, alpha * terms, (1 - alpha) * terms).sum(-1)
     flat = _AllAbsent.apply(logits.flatten(0, 1), labels.flatten(), gamma)
     absent, own = (values.view_as(labels) for values in flat)
     correction = alpha * _if_absent(-own, gamma) - (1 - alpha) * _if_absent(own, gamma)

@@ -1,8 +1,8 @@
 """Exact greedy non-maximum suppression on padded batches.
 
-Each function has three routes to one result. torchvision's kernel is the fastest, but its output's
-size depends on the data. With `fixed_shapes`, plain tensor operations take its place. An export
-gets `padded_nms`, which becomes the runtime's own operator.
+Each function has four routes to one result. A GPU runs our kernel, which reads nothing back. Other
+devices run torchvision's, whose output's size depends on the data, or with `fixed_shapes` plain
+tensor operations. An export gets `padded_nms`, which becomes the runtime's own operator.
 """
 
 import math
@@ -13,10 +13,14 @@ from torch import Tensor
 
 from anydet.ops.boxes import pairwise_iou
 from anydet.ops.slots import take, zero_padding
+from anydet.ops.triton.checks import kernel_check, trial_boxes
+from anydet.ops.triton.operators import suppress
 from anydet.structures import Detections
 
 _TILE = 128
-_BOXES_PER_ACCELERATOR_CALL = 40_000  # the kernel holds a bit for each pair: 200 MB
+# torchvision settles a call's boxes in one thread block, whose 64 threads hold 64 bits each. Past
+# that its time is quadratic.
+_BOXES_PER_ACCELERATOR_CALL = 4096
 
 
 @torch.library.custom_op("anydet::padded_nms", mutates_args=())
@@ -41,6 +45,8 @@ def nms(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool) -> T
     boxes = zero_padding(boxes, valid)
     if torch.compiler.is_exporting():
         return _suppress_padded(boxes, valid, threshold)
+    if has_nms_kernel(boxes.device):
+        return _suppress_with_triton(boxes, valid, threshold)
     if fixed_shapes:
         return _suppress_in_tiles(boxes, valid, threshold)
     # The kernel's work is quadratic, which a CPU feels; an accelerator feels each call's wait.
@@ -48,7 +54,14 @@ def nms(boxes: Tensor, valid: Tensor, threshold: float, fixed_shapes: bool) -> T
         return _suppress_row_by_row(boxes, valid, threshold)
     rows_per_call = max(1, _BOXES_PER_ACCELERATOR_CALL // boxes.shape[1])
     calls = zip(boxes.split(rows_per_call), valid.split(rows_per_call), strict=True)
-    return torch.cat([_suppress_with_kernel(*call, threshold) for call in calls])
+    return torch.cat([_suppress_in_one_call(*call, threshold) for call in calls])
+
+
+def _suppress_with_triton(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
+    rows, count = valid.shape
+    kept = suppress(boxes, valid.int() - 1, threshold, count)
+    marks = valid.new_zeros(rows, count + 1)  # the first column takes the padding
+    return marks.scatter(1, kept + 1, True)[:, 1:].contiguous()
 
 
 def _suppress_row_by_row(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
@@ -60,7 +73,7 @@ def _suppress_row_by_row(boxes: Tensor, valid: Tensor, threshold: float) -> Tens
     return survivors
 
 
-def _suppress_with_kernel(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
+def _suppress_in_one_call(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor:
     """One call, and one wait, for all rows. Padding stays in, as empty boxes that beat nothing."""
     # Rows move apart on a grid, since a long line would cost float32 its precision.
     rows, side = torch.arange(len(boxes), device=boxes.device), math.isqrt(len(boxes) - 1) + 1
@@ -99,14 +112,25 @@ def best_detections(
     candidates: Detections, threshold: float, limit: int, fixed_shapes: bool
 ) -> Detections:
     """Suppress unsorted `candidates` [B, N] within each class, and keep the best `limit`."""
-    pick = _pick_one_by_one if fixed_shapes else _pick_with_kernel
-    pick = _pick_padded if torch.compiler.is_exporting() else pick
+    if torch.compiler.is_exporting():
+        pick = _pick_padded
+    elif has_nms_kernel(candidates.boxes.device):
+        pick = _pick_with_triton
+    else:
+        pick = _pick_one_by_one if fixed_shapes else _pick_image_by_image
     indices, valid = pick(candidates, threshold, limit)
     boxes, scores, labels = (zero_padding(take(field, indices), valid) for field in candidates[:3])
     return Detections(boxes, scores, labels, valid)
 
 
-def _pick_with_kernel(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
+def _pick_with_triton(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
+    order = found.scores.masked_fill(~found.valid, -1).argsort(descending=True, stable=True)
+    labels = found.labels.masked_fill(~found.valid, -1)
+    kept = suppress(take(found.boxes, order), take(labels, order), threshold, limit)
+    return take(order, kept.clamp(min=0)), kept >= 0
+
+
+def _pick_image_by_image(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
     indices = found.labels.new_full((len(found.labels), limit), -1)
     for image, (boxes, scores, labels, valid) in enumerate(zip(*found[:4], strict=True)):
         slots = valid.nonzero()[:, 0]
@@ -139,3 +163,13 @@ def _pick_one_by_one(found: Detections, threshold: float, limit: int) -> tuple[T
         beaten = overlaps & (found.labels == take(found.labels, best))
         scores = scores.masked_fill(beaten, -1).scatter(1, best, -1)
     return torch.cat(indices, 1), torch.cat(valid, 1)
+
+
+@kernel_check("NMS")
+def has_nms_kernel(device: torch.device) -> bool:
+    """Whether the kernel keeps the plain function's boxes on `device`, in rows of two blocks."""
+    boxes, slots = trial_boxes(2, 2100), torch.arange(2 * 2100).view(2, -1)
+    found = Detections(boxes, slots * 37 % 101 / 101, slots % 2, (slots % 97 > 0) & (slots < 2200))
+    indices, valid = _pick_with_triton(found.map(lambda field: field.to(device)), 0.5, 300)
+    expected, real = _pick_image_by_image(found, 0.5, 300)
+    return torch.equal(valid.cpu(), real) and torch.equal(indices.cpu()[real], expected[real])

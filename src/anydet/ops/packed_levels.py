@@ -1,6 +1,5 @@
-"""A feature pyramid packed into one map, so that one standard RoIAlign serves all its levels."""
+"""A feature pyramid packed into one map, so that an export needs one standard RoIAlign."""
 
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -31,17 +30,7 @@ def pack_levels(levels: list[Tensor]) -> PackedLevels:
         (left + _MARGIN, top + _MARGIN, level.shape[3], level.shape[2], 0.5**n)
         for n, ((left, top), level) in enumerate(zip(corners, levels, strict=True))
     )
-    if torch.compiler.is_exporting():
-        return PackedLevels(cells, torch.tensor(places, device=cells.device))
-    # The kernel would make this copy for each of its callers.
-    cells = cells.to(torch.float32, memory_format=torch.contiguous_format)
-    return PackedLevels(cells, _on_device(places, cells.device))
-
-
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)  # an entry made in validation also serves training
-def _on_device(places: tuple[tuple[float, ...], ...], device: torch.device) -> Tensor:
-    return torch.tensor(places).to(device)
+    return PackedLevels(cells, torch.tensor(places, device=cells.device))
 
 
 def pool_packed(

@@ -1,22 +1,18 @@
-"""RoIAlign over all pyramid levels at once, by one of two routes.
+"""RoIAlign over all pyramid levels at once.
 
-An output bin is the mean of 2 x 2 bilinear samples, which is a weighted sum of 16 table rows. So
-one route is a gather. The other is torchvision's kernel, on the levels packed into one map. On a
-GPU the gather's backward pass sorts its indices and the kernel's adds atomically: either may win.
+An output bin is the mean of 2 x 2 bilinear samples, which is a weighted sum of 16 table rows. An
+export uses the standard operator instead, on the levels packed into one map.
 """
-
-from typing import Literal
 
 import torch
 from torch import Tensor
 
+from anydet.ops.bins import Taps, sum_bins
 from anydet.ops.boxes import box_area
-from anydet.ops.cpu.weighted_rows import weighted_rows
 from anydet.ops.feature_table import FeatureTable
 from anydet.ops.packed_levels import PackedLevels, pool_packed
 
 Features = FeatureTable | PackedLevels
-RoiAlignRoute = Literal["gather", "torchvision"]
 
 _SAMPLES = 2  # per bin and axis
 _FINEST, _COARSEST = 2, 5  # the levels that are pooled; the table starts at the finest
@@ -42,15 +38,6 @@ def _taps(start: Tensor, side: Tensor, cells: Tensor, bins: int) -> tuple[Tensor
     return indices.view(-1, bins, 2 * _SAMPLES), weights.view(-1, bins, 2 * _SAMPLES)
 
 
-def _gather_in_parts(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """`embedding_bag` by index, multiply and sum: XLA would run the operator itself on the host."""
-    parts = [
-        (table.index_select(0, some.flatten()).unflatten(0, some.shape) * shares[..., None]).sum(1)
-        for some, shares in zip(rows.chunk(4, 1), weights.chunk(4, 1), strict=True)
-    ]
-    return sum(parts[1:], parts[0])
-
-
 def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned: bool) -> Tensor:
     """Pool finite `boxes` [R, 4] of `images` [R] into [R, C, bins, bins].
 
@@ -67,11 +54,5 @@ def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned
     x, x_weights = _taps(scaled[:, 0], sides[:, 0], width, bins)
     y, y_weights = _taps(scaled[:, 1], sides[:, 1], height, bins)
     y = (table.starts[slot] + images * height * width)[:, None, None] + y * width[:, None, None]
-    rows = y[:, :, None, :, None] + x[:, None, :, None, :]
-    weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
-    rows, weights = (part.reshape(-1, (2 * _SAMPLES) ** 2) for part in (rows, weights))
-    if table.fixed_shapes:
-        pooled = _gather_in_parts(table.rows, rows, weights)
-    else:
-        pooled = weighted_rows(table.rows, rows, weights)
-    return pooled.view(len(boxes), bins, bins, -1).permute(0, 3, 1, 2)
+    pooled = sum_bins(table.rows, Taps(y, y_weights, x, x_weights))
+    return pooled.view(boxes.shape[0], bins, bins, -1).permute(0, 3, 1, 2)

@@ -1,7 +1,7 @@
 """Whether our detectors give torchvision's detections, losses and gradients on a device."""
 
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,6 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 from anydet.models.heads.rpn import RpnSettings
 from anydet.models.maskrcnn import MaskRcnnSettings
 from anydet.models.retinanet import RetinaNetSettings
-from anydet.ops.roi_align import RoiAlignRoute
 from anydet.peers.comparison import Comparison, relative_error
 from anydet.peers.pairs import NAMES, TEST_CANVAS, Inputs, Pair, make_pair, random_inputs
 from anydet.weights.torchvision_weights import convert_layouts
@@ -74,7 +73,5 @@ def compare_with_torchvision(device: Any) -> Iterator[Comparison]:
         rpn_post_nms_top_n_test=_PROPOSALS,
         box_detections_per_img=20,
     )
-    for route in get_args(RoiAlignRoute):
-        pair.ours.roi_align = route
-        yield from _compare(f"{NAMES['maskrcnn']}, roi_align={route}", pair, inputs)
+    yield from _compare(NAMES["maskrcnn"], pair, inputs)
     yield from _compare(NAMES["retinanet"], make_pair(RetinaNetSettings(), device), inputs)

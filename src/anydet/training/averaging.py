@@ -22,16 +22,28 @@ class WeightAverage:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         self.decay = decay
 
-    @torch.no_grad()
-    def update(self, model: Model, step: int) -> None:
-        """Move towards `model`, which has just finished step number `step`, counted from 1."""
+    def tensors(self) -> list[Tensor]:
+        """What `move` changes."""
+        return _floating(self.model)
+
+    def share(self, step: int) -> float:
+        """The weight of step number `step`, counted from 1, in the average."""
         # A short memory at first, or a short run's average would hold mostly its initial values.
-        decay = min(self.decay, step / (step + 9))
-        averages = _floating(self.model)
-        weight: float | Tensor = 1 - decay
-        if is_traced(averages[0]):
+        return 1 - min(self.decay, step / (step + 9))
+
+    def update(self, model: Model, step: int) -> None:
+        """Move towards `model`, which has just finished that step."""
+        first = next(model.parameters())
+        share: float | Tensor = self.share(step)
+        if is_traced(first):
             # A changing number would become a constant of the graph. A GPU would wait for the copy.
-            weight = torch.tensor(weight).to(averages[0].device)
+            share = torch.tensor(share).to(first.device)
+        self.move(model, share)
+
+    @torch.no_grad()
+    def move(self, model: Model, share: float | Tensor) -> None:
+        """Go `share` of the way towards `model`."""
+        averages = self.tensors()
         changes = torch._foreach_sub(_floating(model), averages)
-        torch._foreach_mul_(changes, weight)
+        torch._foreach_mul_(changes, share)
         torch._foreach_add_(averages, changes)

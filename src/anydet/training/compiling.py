@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
-from torch import nn
 
 from anydet.errors import UserError, first_line
 from anydet.hardware.selection import Hardware
@@ -22,18 +21,13 @@ def _check_compiler(device: torch.device) -> None:
         ) from error
 
 
-def captures_graphs(model: Model, device: torch.device) -> bool:
-    """Whether a step can be recorded as CUDA or HIP graphs, whose replay is one launch."""
-    return device.type == "cuda" and model.fixed_shapes and not model.needs_host
-
-
 def compile_model(model: Model, hardware: Hardware) -> None:
     """Compile in place, at the first call. The state dict keeps its names, and copies are eager."""
+    if cause := hardware.backend.why_not_compiled(hardware.index):
+        raise UserError(f"compile=true cannot be used: {cause}")
     _check_compiler(hardware.device)
-    parts: list[nn.Module] = [model] if model.fixed_shapes else model.compiled_parts()
-    mode = "reduce-overhead" if captures_graphs(model, hardware.device) else None
-    for part in parts:
-        part.compile(mode=mode)
+    for part in model.compiled_parts():
+        part.compile()
 
 
 def uncompiled(compiled: bool) -> AbstractContextManager[object]:

@@ -1,22 +1,28 @@
 """The LightningModule that trains a model."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from lightning.pytorch.strategies import DDPStrategy
-from torch import Tensor, nn
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.graphs import Graphs
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
+from anydet.models.layers.norms import BatchNorm
 from anydet.structures import Batch
 from anydet.training.averaging import WeightAverage
+from anydet.training.capture.step import CapturedStep, Losses, refusal
+from anydet.training.capture.update import DeviceUpdate
+from anydet.training.clipping import Clipping
 from anydet.training.compiling import compile_model, uncompiled
 from anydet.training.freezing import FinetuneSettings, frozen_parameters, set_trainable
 from anydet.training.learning_rate import ScheduleSettings, build_scheduler, current_lr
@@ -25,6 +31,13 @@ from anydet.training.resume import on_host, training_state
 from anydet.training.timeline import Timeline
 from anydet.training.validation import ValidationModule
 from anydet.weights.checkpoints import Checkpoint, checkpoint_content
+
+_GRADIENT_HOOKS = (
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,7 @@ class Recipe:
     seed: int
     ipex: bool
     compile: bool = False
+    capture: Literal["auto"] | bool = "auto"
 
 
 def why_not_fused(hardware: Hardware, use_ipex: bool) -> str | None:
@@ -48,6 +62,25 @@ def why_not_fused(hardware: Hardware, use_ipex: bool) -> str | None:
     if hardware.precision == "fp16":
         return "in fp16 its gradients stay scaled, which clipping cannot use."
     return hardware.backend.why_not_fused(hardware.index)
+
+
+def _graphs(model: Model, recipe: Recipe, hardware: Hardware) -> Graphs | None:
+    """Settle `capture`, as far as that can be done before a step."""
+    if not recipe.capture:
+        return None
+    if model.needs_host:
+        cause = f"model={model.settings.architecture} reads tensors on the host"
+    elif hardware.cluster and any(isinstance(x, BatchNorm) and x.synced for x in model.modules()):
+        cause = "norm=sync waits for the other ranks in each layer"
+    elif recipe.ipex:
+        cause = "IPEX keeps weights of its own"
+    elif graphs := hardware.backend.graphs(hardware.index):
+        return graphs
+    else:
+        cause = f"torch {torch.__version__} has no graphs for accelerator={hardware.backend.name}"
+    if recipe.capture is True:
+        raise refusal(cause)
+    return None
 
 
 class TrainingModule(ValidationModule):
@@ -60,6 +93,7 @@ class TrainingModule(ValidationModule):
         model: the network that trains
         template: what all of this run's checkpoints share
         lr: the learning rate of the latest step
+        captured: what replays the steps as graphs, if anything does
     """
 
     model: Model
@@ -95,6 +129,13 @@ class TrainingModule(ValidationModule):
         self.lr = current_lr(self.optimizer)
         if recipe.compile:
             compile_model(model, hardware)
+        self.captured: CapturedStep | None = None
+        if graphs := _graphs(model, recipe, hardware):
+            update = DeviceUpdate(model, self.optimizer, self.average)
+            autocast = self.backend.precision_plugin(hardware.precision, hardware.index)
+            required = recipe.capture is True
+            self.captured = CapturedStep(model, update, graphs, autocast.forward_context, required)
+        self._may_update = False
 
     @property
     def evaluated(self) -> Model:
@@ -129,6 +170,16 @@ class TrainingModule(ValidationModule):
             strategy.model = self
             strategy.configure_ddp()
 
+    def on_train_start(self) -> None:
+        trainer, precision = self.trainer, self.trainer.precision_plugin
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        self._may_update = not (
+            self.ranks.count > 1
+            or self.recipe.timeline.accumulation > 1
+            or getattr(precision, "scaler", None)
+            or any(is_overridden(hook, each) for hook in _GRADIENT_HOOKS for each in callbacks)
+        )
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         recipe, timeline, step = self.recipe, self.recipe.timeline, self.global_step
         length = timeline.length_at(step)
@@ -137,11 +188,29 @@ class TrainingModule(ValidationModule):
         self.lr = current_lr(self.optimizer)
         place = [recipe.seed, step, batch_idx % timeline.accumulation, self.ranks.rank]
         self.backend.seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        if self.captured:
+            self.captured.prepare(batch, self._may_update)
+
+    def _captured_losses(self, captured: CapturedStep, batch: Batch) -> tuple[Tensor, Losses]:
+        trainer, scale = self.trainer, torch.ones((), device=self.device)
+        if scaler := getattr(trainer.precision_plugin, "scaler", None):
+            scale = scaler.scale(scale)
+        scale = scale / self.recipe.timeline.accumulation
+        clipping = Clipping(trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
+        return captured.run(batch, self.global_step + 1, scale, clipping)
+
+    @property
+    def _graph_updates(self) -> bool:
+        """Whether `training_step` takes the whole step, which Lightning then must not repeat."""
+        return bool(self.captured and self.captured.updates)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        losses: dict[str, Tensor] = self.model(batch)
+        if self.captured and self.captured.is_on:
+            loss, losses = self._captured_losses(self.captured, batch)
+        else:
+            losses = self.model(batch)
+            loss = torch.stack(list(losses.values())).sum()
         terms = torch.stack(list(losses.values()))
-        loss = terms.sum()
         # For callbacks. Loggers get means from `LossMonitor`, which reads the device less often.
         named = {f"train/loss_{name}": term for name, term in losses.items()}
         # Nothing is reduced. A mean would keep a count, whose reset gives a TPU a new graph.
@@ -154,14 +223,23 @@ class TrainingModule(ValidationModule):
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        # Lightning's own clipping refuses fused optimisers, even where no gradient is scaled.
-        if gradient_clip_val:
-            by_value = gradient_clip_algorithm == "value"
-            clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
-            clip(self.model.parameters(), gradient_clip_val)
+        Clipping(gradient_clip_val, gradient_clip_algorithm).apply(self.model)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
+    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        if not self._graph_updates:
+            super().optimizer_zero_grad(*args, **kwargs)
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        if not self._graph_updates:
+            super().backward(*args, **kwargs)
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        if self._graph_updates:
+            optimizer_closure()
+            return
+        super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
         if self.average:
             self.average.update(self.model, self.global_step + 1)  # Lightning has yet to count it
 
@@ -183,7 +261,8 @@ class TrainingModule(ValidationModule):
             point = self.evaluator.operating_point()
             thresholds = tuple(point.thresholds.tolist()) if point else None
             known = thresholds and thresholds[: len(self.template.classes)]
-            self.template = replace(self.template, thresholds=known)
+            counting = point.record if point else None
+            self.template = replace(self.template, thresholds=known, counting=counting)
         defined = {name: value for name, value in self.scores.items() if value is not None}
         for logger in self.loggers:  # Lightning would round them, and count the steps from 0
             logger.log_metrics(defined, self.global_step)

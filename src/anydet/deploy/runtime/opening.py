@@ -57,4 +57,4 @@ def open_engine(path: Path, device: str, precision: str | None, limits: Limits) 
         from anydet.weights.checkpoints import load_checkpoint
 
         checkpoint = load_checkpoint(path).with_limits(limits)
-    return CheckpointEngine(checkpoint, device.lower(), precision or "fp32")
+    return CheckpointEngine(checkpoint, device.lower(), precision)

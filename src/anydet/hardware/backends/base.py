@@ -16,6 +16,7 @@ from torch import distributed
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.distributed.ddp import CurrentStreamDDPStrategy
 from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.graphs import Graphs, graphs_on
 from anydet.hardware.precision import AutocastPrecision, PrecisionName
 
 # The first three are torch's for CUDA, ROCm and XPU; the others are torch_xla's.
@@ -106,8 +107,16 @@ class Backend(ABC):
         """Return why torch's fused optimisers cannot run on this device, or None if they can."""
         return None
 
-    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
-        """The flags that allow TF32, and that time a convolution's kernels to pick one."""
+    def why_not_compiled(self, index: int) -> str | None:
+        """Return why `torch.compile` cannot serve this device, or None if it can."""
+        return None
+
+    def graphs(self, index: int) -> Graphs | None:
+        """A new recorder of graphs on this device, if it has them."""
+        return graphs_on(self.device(index))
+
+    def kernel_flags(self, tf32: bool) -> list[Flag]:
+        """torch's flags for a run, which may or may not allow TF32."""
         return []
 
     def why_not_many(self) -> str | None:

@@ -51,8 +51,9 @@ class Cuda(Backend):
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
         return torch.cuda.get_device_properties(index).major >= (8 if precision == "bf16" else 7)
 
-    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
-        return [*tf32_flags(tf32), (torch.backends.cudnn, "benchmark", autotune)]
+    def kernel_flags(self, tf32: bool) -> list[Flag]:
+        # cuDNN's search takes seconds for each canvas. `trainer.benchmark=true` turns it on later.
+        return [*tf32_flags(tf32), (torch.backends.cudnn, "benchmark", False)]
 
     def accelerator(self) -> Accelerator:
         return CUDAAccelerator()

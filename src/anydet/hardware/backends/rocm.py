@@ -17,6 +17,7 @@ from anydet.hardware.machine import (
     install_command,
     system_text,
     torch_build,
+    torch_requirements,
 )
 
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
@@ -25,7 +26,7 @@ _NATIVE_BF16 = (*_CDNA, "gfx11", "gfx12")
 _FIND_MODE = "MIOPEN_FIND_MODE"
 _CHANNELS_LAST = ("PYTORCH_MIOPEN_SUGGEST_NHWC", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM")
 _WINDOWS_INSTALL = (  # pytorch.org has no ROCm wheels for Windows
-    '\n  pip install --force-reinstall "torch[device-all]" "torchvision[device-all]" '
+    f"\n  pip install --force-reinstall {torch_requirements('[device-all]')} "
     "--index-url https://stable.repo.amd.com/rocm/whl-next/"
 )
 
@@ -102,8 +103,8 @@ class Rocm(Backend):
         # torch.cuda.is_bf16_supported() is always true on ROCm.
         return precision == "fp16" or self._architecture(index).startswith(_NATIVE_BF16)
 
-    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
-        return tf32_flags(tf32)  # MIOpen's search would take minutes for each shape
+    def kernel_flags(self, tf32: bool) -> list[Flag]:
+        return tf32_flags(tf32)
 
     def accelerator(self) -> Accelerator:
         return ROCmAccelerator()

@@ -198,7 +198,12 @@ class Xpu(Backend):
             return None
         return "its kernels compute in float64, which this GPU lacks."
 
-    def kernel_flags(self, tf32: bool, autotune: bool) -> list[Flag]:
+    def why_not_compiled(self, index: int) -> str | None:
+        if torch.xpu.get_device_properties(index).has_fp64 or torch.__version__ >= "2.13":
+            return None
+        return "before torch 2.13 its kernels use float64, which this GPU lacks. Upgrade torch."
+
+    def kernel_flags(self, tf32: bool) -> list[Flag]:
         return [(torch.backends.mkldnn, "allow_tf32", tf32)] if torch.version.xpu else []
 
     def accelerator(self) -> Accelerator:

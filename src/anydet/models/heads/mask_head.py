@@ -1,4 +1,7 @@
-"""The mask branch. It runs on occupied slots only, and computes one class per RoI."""
+"""The mask branch. It computes one class per RoI.
+
+It runs on the occupied slots alone, unless counting those would be a GPU's only wait for its host.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +19,14 @@ from anydet.ops.cpu.products import linear
 from anydet.ops.devices import is_eager_cpu, split_alike
 from anydet.ops.feature_table import cell_rows
 from anydet.ops.mask_targets import crop_mask_targets
+from anydet.ops.nms import has_nms_kernel
 from anydet.ops.roi_align import Features, roi_align
 from anydet.ops.slots import occupied_slots, take, zero_padding
 from anydet.structures import Detections, Targets
 
 _BINS = 14
 _SIDE = 2 * _BINS
+_MOST_SLOTS_UNCOUNTED = 1024  # in prediction; more empty slots would cost more than a wait
 _RANDOM_SHARE = 0.3  # of the usual initial weights, beside the identity
 
 
@@ -111,7 +116,7 @@ class MaskHead(nn.Module):
         """The cross-entropy of the masks of the positive RoIs."""
         assert targets.masks is not None and targets.has_mask is not None
         wanted = rois.positive & take(targets.has_mask, rois.objects)
-        slots = occupied_slots(wanted, fixed_shapes)
+        slots = occupied_slots(wanted, fixed_shapes or has_nms_kernel(wanted.device))
         images = slots // wanted.shape[1]
         boxes, objects, valid = (x.flatten(0, 1)[slots] for x in (rois.boxes, rois.objects, wanted))
         logits = self(table, boxes, images, targets.labels[images, objects], valid)
@@ -123,7 +128,8 @@ class MaskHead(nn.Module):
     def predict(self, table: Features, found: Detections, fixed_shapes: bool) -> Tensor:
         """Return mask probabilities [B, D, M, M]."""
         batch, limit = found.valid.shape
-        slots = occupied_slots(found.valid, fixed_shapes)
+        is_cheap = batch * limit <= _MOST_SLOTS_UNCOUNTED and has_nms_kernel(found.valid.device)
+        slots = occupied_slots(found.valid, fixed_shapes or is_cheap)
         boxes, labels, valid = (
             x.flatten(0, 1)[slots] for x in (found.boxes, found.labels, found.valid)
         )

@@ -86,7 +86,7 @@ class Rpn(nn.Module):
         return logits.topk(count) if self.training else stable_top(logits, count)
 
     @torch.no_grad()
-    def propose(
+    def forward(
         self, levels: list[Tensor], anchors: Tensor, sizes: Tensor, fixed_shapes: bool
     ) -> tuple[Tensor, Tensor]:
         """Return proposals [B, R, 4], best first, and their validity [B, R]."""
@@ -117,7 +117,7 @@ class Rpn(nn.Module):
     def _predict_at(self, table: FeatureTable, indices: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B, n] and deltas [B, n, 4] of the anchors `indices` [B, n], with gradients."""
         hidden, inside = neighbourhoods(table, indices // self.anchors_per_cell, len(self.convs))
-        torch.clear_autocast_cache()  # it may hold casts without gradients, made by `propose`
+        torch.clear_autocast_cache()  # it may hold casts without gradients, made by `forward`
         for conv in self.convs:
             assert isinstance(conv, nn.Conv2d)
             inside = inside[:, :, 1:-1, 1:-1]  # the dense pass pads each layer with zeros

@@ -2,16 +2,15 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from anydet.models.layers.norms import ConvBlock, Norm
 
 
-def _enlarge(level: Tensor, size: tuple[int, ...], fixed_shapes: bool) -> Tensor:
+def _enlarge(level: Tensor, size: tuple[int, ...]) -> Tensor:
     batch, channels, height, width = level.shape
-    if not fixed_shapes or torch.compiler.is_exporting() or size != (2 * height, 2 * width):
+    if level.device.type != "xla" or size != (2 * height, 2 * width):
         return functional.interpolate(level, size)
     # The same values; XLA would run the backward pass of `interpolate` on the host.
     cells = level.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
@@ -50,12 +49,12 @@ class Fpn(nn.Module):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
 
-    def forward(self, maps: list[Tensor], fixed_shapes: bool = False) -> list[Tensor]:
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """Backbone maps, finest first -> [B, C, h, w] per level, finest first."""
         merged = self.lateral[-1](maps[-1])
         levels = [self.output[-1](merged)]
         for n in reversed(range(len(maps) - 1)):
-            above = _enlarge(merged, maps[n].shape[2:], fixed_shapes)
+            above = _enlarge(merged, maps[n].shape[2:])
             merged = self.lateral[n](maps[n]).add_(above)
             levels.insert(0, self.output[n](merged))
         source = maps[-1] if self.extra_from == "backbone" else levels[-1]

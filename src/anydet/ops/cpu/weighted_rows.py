@@ -26,7 +26,8 @@ class _WeightedRows(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weights = context.saved_tensors
         by_row = rows.flatten().argsort(stable=True)
-        reads = rows.flatten().bincount(minlength=context.table_rows)
+        reads = by_row.new_zeros(context.table_rows)
+        reads.scatter_add_(0, rows.flatten().long(), by_row.new_ones(1).expand_as(by_row))
         table_gradient = functional.embedding_bag(
             by_row.div(rows.shape[1], rounding_mode="trunc"),
             gradient.contiguous(),

@@ -149,7 +149,7 @@ def _time_a_step(report: Report, job: DoctorJob, hardware: Hardware) -> None:
         partial(backend.synchronize, index),
         fused=not backend.why_not_fused(index),
         rounds=job.timed_steps,
-        warmup=min(job.timed_steps, 1 if on_cpu else 3),
+        steps=1 if on_cpu else 4,
     )
     pair = make_pair(MaskRcnnSettings(), hardware.device)
     with hardware.kernel_settings():

@@ -27,7 +27,6 @@ from anydet.ops.losses import focal_loss
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import nms
-from anydet.ops.packed_levels import pack_levels
 from anydet.ops.point_masks import sample_maps
 from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
@@ -75,12 +74,8 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
     maps = torch.randn(2, 32, 40, 40).contiguous(memory_format=torch.channels_last)
 
     def pool(level: Tensor, rois: Tensor, images: Tensor) -> Tensor:
-        table = feature_table([level[:, :, ::n, ::n] for n in (1, 2, 4, 8)], fixed)
+        table = feature_table([level[:, :, ::n, ::n] for n in (1, 2, 4, 8)])
         return roi_align(table, rois, images, 7, aligned=True)
-
-    def pool_by_kernel(level: Tensor, rois: Tensor, images: Tensor) -> Tensor:
-        packed = pack_levels([level[:, :, ::n, ::n] for n in (1, 2, 4, 8)])
-        return roi_align(packed, rois, images, 7, aligned=True)
 
     def match(objects: Tensor, valid: Tensor) -> Any:
         return match_boxes(objects[:, :8], valid[:, :8], objects, 0.3001, 0.6001, False)[1:]
@@ -102,9 +97,6 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
         ("focal loss", _GEOMETRY, focal, (boxes / 40 - 2, flags.long(), flags)),
     ):
         yield name, limit, _with_gradients, (function, *inputs)
-    if not fixed:  # XLA has no such kernel
-        arguments = pool_by_kernel, maps, rois, flags[0].long()
-        yield "RoIAlign kernel", _GEOMETRY, _with_gradients, arguments
     yield "NMS", _EXACT, suppression, (boxes, flags)
     yield "matching", _EXACT, match, (boxes, flags)
     yield "sampling", _EXACT, sample, (flags, torch.tensor([1, 2**32 - 1]))

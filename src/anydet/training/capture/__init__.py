@@ -1,0 +1,1 @@
+"""`capture=auto`: replaying the training step as a device graph."""
