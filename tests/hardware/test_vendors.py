@@ -197,7 +197,9 @@ def test_rocm_reads_bf16_from_the_architecture(monkeypatch, architecture, precis
         ("7.2", "bf16", None, (True, True, False)),
     ],
 )
-def test_tf32_follows_the_precision_and_cudnn_does_not_search(monkeypatch, hip, precision, tf32, expected):
+def test_tf32_follows_the_precision_and_cudnn_does_not_search(
+    monkeypatch, hip, precision, tf32, expected
+):
     def flags(hardware=None):
         cudnn = torch.backends.cudnn
         return torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark

@@ -5,7 +5,10 @@ from functools import partial
 
 import pytest
 import torch
+from support.batches import detection_batch, gradients, narrow_model
 from support.cli import FEW_IMAGES, SHORT, tiny
+from support.graph_stand_in import Graph, give_cpu_graphs
+from support.kernels import use_kernels_on_cpu
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
@@ -71,3 +74,38 @@ def test_a_compiler_that_does_not_work_is_refused_before_training(cli, monkeypat
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
     assert "compile=false" in cli.refused("train", tiny("classifier", "compile=true"))
     assert not list(cli.folder.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "parts"), [("maskrcnn", 5), ("retinanet", 1)])
+def test_a_gpus_parts_compile_around_the_kernels_and_copy_nothing_from_the_host(
+    monkeypatch, name, parts
+):
+    small = ["model.rpn.train_candidates=12", "model.box_head.samples=4"] * (name == "maskrcnn")
+    model, plain, traced = narrow_model(name, *small), narrow_model(name, *small), []
+    expected = plain(detection_batch())
+    sum(expected.values()).backward()
+
+    def backend(graph, inputs):
+        traced.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    use_kernels_on_cpu(monkeypatch.setattr)
+    monkeypatch.setattr("anydet.ops.triton.operators._BINS_AT_ONCE", 512)
+    assert len(model.compiled_parts()) == parts
+    for part in model.compiled_parts():
+        part.compile(backend=backend)
+    losses = model(detection_batch())
+    sum(losses.values()).backward()
+    assert_close((losses, gradients(model)), (expected, gradients(plain)), atol=1e-4, rtol=1e-3)
+    assert len(traced) <= parts + 2 and "torch.tensor(" not in "".join(traced)
+    assert "torch.ops.anydet." in "".join(traced)
+
+
+@pytest.mark.slow
+def test_a_compiled_step_is_captured_with_accumulation(cli, monkeypatch, without_code_generation):
+    give_cpu_graphs(monkeypatch.setattr)
+    keys = STEADY, "trainer.max_steps=3 trainer.accumulate_grad_batches=2"
+    runs = [cli.train("classifier", *keys, f"compile={on} capture={on}") for on in (True, False)]
+    assert_alike(*runs)
+    assert (Graph.captures, Graph.replays) == (1, 1 + 4)
