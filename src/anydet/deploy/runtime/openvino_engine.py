@@ -11,6 +11,7 @@ import torch
 from anydet.deploy.runtime.description import METADATA_KEY, parse_description
 from anydet.deploy.runtime.engine import Arrays, ExportEngine
 from anydet.deploy.runtime.geometry import FP16_TOO_NARROW, Node, geometry_nodes
+from anydet.deploy.runtime.openvino_precision import with_float32_layers
 from anydet.errors import UserError
 
 _PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
@@ -79,10 +80,9 @@ class OpenVinoEngine(ExportEngine):
         options: dict[str, Any] = {"INFERENCE_PRECISION_HINT": _PRECISIONS[precision]}
         if device == "CPU":
             options["INFERENCE_NUM_THREADS"] = torch.get_num_threads()
-        exact = geometry(graph) if precision != "fp32" else set()
-        for node in graph.get_ops():
-            if node.get_friendly_name() in exact:
-                node.get_rt_info()["precise_0"] = ""
+        if precision != "fp32" and self.description.task.has_boxes:
+            marked = with_float32_layers(path, geometry(graph))
+            graph = core.read_model(marked, path.with_suffix(".bin").read_bytes())
         try:
             self._request = core.compile_model(graph, device, options).create_infer_request()
         except RuntimeError as error:
