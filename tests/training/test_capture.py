@@ -241,6 +241,13 @@ def test_a_graph_keeps_the_constants_that_their_cache_lets_go():
     assert replayed.replays == 3
 
 
+def test_each_shape_that_recurs_gets_a_graph_and_a_result_outlives_the_next_replay():
+    replayed = Replayed(lambda x: x.cumsum(0) * 2, stand_in_graphs())
+    inputs = [torch.rand(2 + n % 2) for n in range(20)] + [torch.rand(9)]
+    assert_close([replayed(x) for x in inputs], [x.cumsum(0) * 2 for x in inputs])
+    assert (Graph.captures, replayed.replays) == (2, 8 + 3)
+
+
 def test_values_that_are_not_finite_put_the_check_off():
     replayed = Replayed(lambda x: 1 / x, stand_in_graphs())
     results = [float(replayed(torch.tensor(x))) for x in (1.0, 1.0, 0.0, 2.0, 4.0)]

@@ -105,7 +105,11 @@ def test_a_gpus_parts_compile_around_the_kernels_and_copy_nothing_from_the_host(
 @pytest.mark.slow
 def test_a_compiled_step_is_captured_with_accumulation(cli, monkeypatch, without_code_generation):
     give_cpu_graphs(monkeypatch.setattr)
-    keys = STEADY, "trainer.max_steps=3 trainer.accumulate_grad_batches=2"
+    keys = (
+        STEADY,
+        "trainer.max_steps=3 trainer.accumulate_grad_batches=2 model.backbone.norm=frozen",
+    )
     runs = [cli.train("classifier", *keys, f"compile={on} capture={on}") for on in (True, False)]
     assert_alike(*runs)
     assert (Graph.captures, Graph.replays) == (1, 1 + 4)
+    assert counters["aot_autograd"]["ok"] == 2  # new parameters in each step cause no compilation

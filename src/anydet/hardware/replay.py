@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,9 @@ from anydet.ops.recording import Recorder, reporting_to
 
 Groups = dict[str, list[Tensor]]
 
-_EAGER_CALLS = 2  # on a shape before it is recorded, which costs about five
+# The eager calls on a shape before it is recorded, which costs about five. The first graph comes
+# early, to show whether graphs work. A rare shape would not repay its own.
+_CALLS_BEFORE_FIRST, _CALLS_BEFORE_OTHERS = 2, 7
 _MOST_GRAPHS = 64
 _MEMORY_FACTOR = 2.5  # graphs keep a call's memory, and eager calls need their own beside it
 # Relative errors. Atomic sums vary in their order, and 16 bits then round differently.
@@ -87,7 +89,8 @@ class Replayed:
         key = _signature(inputs)
         if key not in self._recorded:
             self._calls[key] += 1
-            is_due = self._calls[key] > _EAGER_CALLS and len(self._recorded) < _MOST_GRAPHS
+            wait = _CALLS_BEFORE_OTHERS if self._recorded else _CALLS_BEFORE_FIRST
+            is_due = self._calls[key] > wait and len(self._recorded) < _MOST_GRAPHS
             size = sum(tensor.nbytes for tensor in _tensors(inputs))
             if is_due or self._recorded:
                 self._check_memory(max(1.0, size / self._largest_input))
@@ -102,17 +105,18 @@ class Replayed:
         return _cloned(graph.output)  # the graphs share their memory
 
     def rehearse(self, *inputs: Any, watched: bool) -> None:
-        """Call `function`, and undo it. If it is `watched`, work on the host is refused."""
-        with self._as_not_captured("its rehearsal failed"), self._trial(self._copy_of_state()):
-            if not watched:  # a first call may fill caches, from the host too
-                self.eagerly(*inputs)
-                return
-            with (
-                torch.compiler.set_stance("force_eager"),
-                self._graphs.refusing_waits(),
-                RefuseHostWork(self._graphs.device),
-            ):
-                self.eagerly(*inputs)
+        """Call `function` uncompiled, and undo it. If it is `watched`, work on the host is refused.
+
+        A first call may fill caches, from the host too, so only a later one can be watched.
+        """
+        with ExitStack() as contexts:
+            contexts.enter_context(self._as_not_captured("its rehearsal failed"))
+            contexts.enter_context(self._trial(self._copy_of_state()))
+            contexts.enter_context(torch.compiler.set_stance("force_eager"))
+            if watched:
+                contexts.enter_context(self._graphs.refusing_waits())
+                contexts.enter_context(RefuseHostWork(self._graphs.device))
+            self.eagerly(*inputs)
 
     def _check_memory(self, growth: float) -> None:
         if _MEMORY_FACTOR * growth * self._graphs.peak_memory() > self._graphs.memory:

@@ -232,8 +232,9 @@ class CapturedStep:
                 raise NotCaptured("the model assigns to an attribute in each step")
             if random.getstate() != numbers:
                 raise NotCaptured("it draws random numbers on the host")
-        finally:
+        except NotCaptured:
             first.restore()
+            raise
 
     def _give_up(self, cause: NotCaptured) -> None:
         if self._required:
