@@ -9,7 +9,7 @@ import msgspec
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from anydet.evaluation.coco_scores import Scores
-from anydet.storage.atomic import replacing
+from anydet.storage.atomic import move, replacing
 from anydet.training.callbacks.checkpointing import write_checkpoint
 from anydet.training.module import TrainingModule
 
@@ -42,6 +42,8 @@ class BestCheckpoint(Callback):
         if not self.module.scores_count:
             return
         state, score = self.state, self.module.score
+        if state.best_score is None and state.best_step:  # it was the best on other images
+            self.module.ranks.on_rank_zero(self._set_aside)
         improved = state.best_score is None or score > state.best_score
         state.validations_since_best = 0 if improved else state.validations_since_best + 1
         state.validated_step = trainer.global_step
@@ -49,6 +51,11 @@ class BestCheckpoint(Callback):
             state.best_score, state.best_step = score, trainer.global_step
             write_checkpoint(self.module, self.path, resumable=False)
             self.module.ranks.on_rank_zero(self._keep_outputs)
+
+    def _set_aside(self) -> None:
+        former = self.path.with_stem(f"best_of_step_{self.state.best_step}")
+        if self.path.exists() and not former.exists():
+            move(self.path, former)
 
     def _stamp(self) -> str:
         return f"{self.state.best_step} {self.module.evaluator.index.fingerprint()}"

@@ -1,0 +1,33 @@
+"""A resumed run's best score so far, which holds only for the validation set that gave it."""
+
+from dataclasses import replace
+from typing import Any
+
+from anydet.data.index import Index
+from anydet.weights.checkpoints import Checkpoint
+
+# Lightning's callbacks that compare each score with their best, by the start of their state's key.
+_KEEP_A_BEST = "EarlyStopping", "ModelCheckpoint"
+
+
+def _without_best(scheduler: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A scheduler's state. `ReduceLROnPlateau` forgets its best, and how long it has waited."""
+    if not scheduler or "mode_worse" not in scheduler:
+        return scheduler
+    return scheduler | {"best": scheduler["mode_worse"], "num_bad_epochs": 0}
+
+
+def for_validation_on(checkpoint: Checkpoint | None, val: Index) -> Checkpoint | None:
+    """The checkpoint, without the best scores and the patience that another set has left in it."""
+    if not (checkpoint and (training := checkpoint.training)):
+        return checkpoint
+    if training.get("val_fingerprint") in (None, val.fingerprint()):
+        return checkpoint
+    unscored = {"best_score": None, "validations_since_best": 0, "validated_step": 0}
+    callbacks = training.get("callbacks", {})
+    anew = {
+        "standing": training["standing"] | unscored,
+        "scheduler": _without_best(training.get("scheduler")),
+        "callbacks": {k: v for k, v in callbacks.items() if not k.startswith(_KEEP_A_BEST)},
+    }
+    return replace(checkpoint, training=training | anew)
