@@ -129,12 +129,14 @@ def test_copies_and_near_duplicates_stay_on_one_side(tmp_path):
         assert len(val) >= 4 and not train & val and set(kinds(dataset)) == {"duplicate_image"}
 
 
-def test_relatives_across_a_users_own_split_are_reported(tmp_path):
+def test_relatives_across_a_users_own_split_are_left_out(tmp_path):
     write_photo_classes(tmp_path / "train", range(12))
     write_photo_classes(tmp_path / "val", [20, 21, 22, 100])
     for number in range(8):
         write_relatives(tmp_path / "val" / "abc"[number % 3], number)
-    found = kinds(load(tmp_path, task="classes", group_by=r"^(p10)\d?\."))
+    dataset = load(tmp_path, task="classes", score_seen=False, group_by=r"^(p10)\d?\.")
+    found = kinds(dataset)
+    assert names_in(dataset.splits["val"]) == {"p20.png", "p21.png", "p22.png"}
     assert {kind: count for kind, count in found.items() if "leaked" in kind} == {
         "leaked_image": 2,
         "leaked_copy": 2,
@@ -160,8 +162,6 @@ def test_near_duplicates_are_found_among_thousands_and_nothing_else_is():
     scenes = rng.integers(30, 220, (3000, 4, 4, 3)).repeat(3, 1).repeat(3, 2).reshape(3000, -1)
     again = scenes[:500] + rng.integers(-12, 13, scenes[:500].shape)
     scenes, again = scenes.astype(np.uint8), again.astype(np.uint8)
-    twins = near_duplicates.near_duplicates_among(again, scenes)
-    assert twins.tolist() == list(range(500))
     sets = near_duplicates.unite_near_duplicates(np.concatenate((scenes, again)), np.arange(3500))
     assert len(set(sets)) == 3000 and (sets[:500] == sets[3000:]).all()
 
@@ -182,7 +182,7 @@ def test_a_record_knows_images_that_were_renamed_or_saved_anew(tmp_path):
         if n % 2:
             path.rename(path.with_name(f"{path.stem}.renamed.png"))
         else:
-            Image.open(path).save(path.with_suffix(".jpg"), quality=90)
+            Image.open(path).save(path.with_suffix(".new.jpg" if n % 4 else ".jpg"), quality=90)
             path.unlink()
     settings = DataSettings(root=str(tmp_path / "two"), split_seed=5)
     second = load_dataset(settings, CLASSES, ("val",), earlier=earlier)

@@ -89,8 +89,10 @@ def write_class_folders(root, counts):
     return root
 
 
-def load(root, splits=("train", "val"), task="boxes", **keys):
-    return load_dataset(DataSettings(root=str(root), **keys), task_named(task), splits)
+def load(root, splits=("train", "val"), task="boxes", score_seen=True, **keys):
+    """Every image that was read, though small drawn sets repeat their images across splits."""
+    settings = DataSettings(root=str(root), score_seen=score_seen, **keys)
+    return load_dataset(settings, task_named(task), splits)
 
 
 def kinds(dataset):

@@ -1,5 +1,6 @@
 """Loading a dataset's splits: read, audited, and on one set of classes."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +22,13 @@ from anydet.data.reading.class_mapping import (
 from anydet.data.reading.label_sets import read_files
 from anydet.data.settings import SPLITS, DataSettings
 from anydet.data.sources import SOURCES, IndexSource
-from anydet.data.splits.record import EarlierRun
-from anydet.data.splits.validation import check_group_by, hold_out, note_seen_images
+from anydet.data.splits.record import EarlierRun, SplitRecord
+from anydet.data.splits.unchecked import leave_out_unchecked
+from anydet.data.splits.unseen import leave_out_seen
+from anydet.data.splits.validation import check_group_by, hold_out
+from anydet.data.stored_settings import check_given
 from anydet.errors import UserError, first_few, suggestion
+from anydet.nested import flatten
 from anydet.storage.text_encodings import decoding_as
 from anydet.structures import LabelMap
 
@@ -104,7 +109,8 @@ def _settle_pixel_range(dataset: Dataset) -> None:
                 lambda row: f"{index.file(row)}; data.pixel_range=[{low:g},{high:g}]",
             )
     dataset.settings = replace(dataset.settings, pixel_range=chosen)
-    dataset.splits = {s: replace(x, pixel_range=chosen) for s, x in dataset.splits.items()}
+    own = {"pixel_range": chosen, "bands": dataset.settings.bands}
+    dataset.splits = {s: replace(x, **own) for s, x in dataset.splits.items()}
 
 
 def _read_source(
@@ -119,6 +125,9 @@ def _read_source(
     names_labels = any(settings.paths(split).annotations for split in ("train", *needed))
     if drawn and (settings.root or names_labels):
         raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
+
+    for key, value in flatten({"root": settings.root, "options": settings.options}, "data."):
+        check_given(key, value)
 
     def read(split: str) -> None:
         if (index := source(settings, split, classify)) is not None:
@@ -135,6 +144,51 @@ def _read_source(
             raise UserError(f"data.format={settings.format} has no {split} split.")
 
 
+def _choose_images(dataset: Dataset, wants_val: bool, needed: tuple[str, ...]) -> None:
+    """Leave out unchecked pre-labels, and hold out a validation split if there is none."""
+    drawn = dataset.format == "synthetic"
+    unchecked = {
+        split: np.zeros(len(index), bool) if drawn else leave_out_unchecked(dataset, split)
+        for split, index in dataset.splits.items()
+    }
+    if needed and "train" in dataset.unusable and ("train" in needed or "val" not in unchecked):
+        raise UserError(dataset.unusable["train"])
+    lacks_val = wants_val and "val" not in dataset.splits and "train" in dataset.splits
+    if lacks_val and (needed or len(dataset.splits["train"]) > 1):
+        hold_out(dataset, unchecked["train"])
+        if unchecked["train"].any():
+            leave_out_unchecked(dataset, "val")
+
+
+def _settle_unusable(dataset: Dataset, needed: tuple[str, ...]) -> None:
+    """Stop if nothing is left of a `needed` split, and do without any other."""
+    for split, reason in dataset.unusable.items():
+        if split in needed:
+            raise UserError(reason)
+        dataset.splits.pop(split, None)
+
+
+def _rebuilt_record(
+    dataset: Dataset, earlier: EarlierRun, task: "Task | None"
+) -> SplitRecord | None:
+    """What a model of the first release has seen. It stored no record, so its data is read."""
+    then, now = earlier.data, dataset.settings
+    same_place = earlier.trained_at(now)
+    if then.format == "synthetic" or (same_place and "train" in dataset.splits):
+        return None
+    for split, index in dataset.splits.items():
+        if index.fingerprint() == earlier.fingerprint:
+            return SplitRecord.of_training(dataset.kinship(split))
+    with suppress(UserError):  # as for an address, which is not fetched on a file's word
+        past = replace(then, root=now.root) if same_place else then
+        loaded = load_dataset(past, task, ("train",), extra=("val",), earlier=earlier)
+        return SplitRecord.of_training(loaded.kinship("train"))
+    for split in dataset.splits.keys() - {"train"} if not dataset.held_out else ():
+        count = len(dataset.splits[split])
+        dataset.findings_of(split).note(Problem.UNKNOWN_SPLIT, str(earlier.path), count=count)
+    return None
+
+
 def load_dataset(
     settings: DataSettings,
     task: "Task | None",
@@ -146,8 +200,12 @@ def load_dataset(
     """Load `splits`, and audit those of `extra` that exist.
 
     Without a validation set, part of the training set is held out as one. With the `earlier` run of
-    a model, images keep their sides and classes their ids.
+    a model, images keep their sides and classes their ids. Validation and test splits come without
+    the images that the model has trained on, or will.
     """
+    if not with_images and earlier and earlier.record:  # only images can be recognised
+        with suppress(UserError):
+            return load_dataset(settings, task, splits, True, extra, earlier)
     dataset, wanted = Dataset(settings, earlier), splits + extra
     if settings.format != "auto" and (source := SOURCES.find(settings.format)):
         _read_source(dataset, source, task, splits, extra)
@@ -155,9 +213,7 @@ def load_dataset(
         with decoding_as(settings.encoding):
             read_files(dataset, task, splits, extra, with_images)
     check_group_by(dataset)
-    lacks_val = "val" in wanted and "val" not in dataset.splits and "train" in dataset.splits
-    if lacks_val and (splits or len(dataset.splits["train"]) > 1):
-        hold_out(dataset)
+    _choose_images(dataset, "val" in wanted, splits)
     kept = {s: dataset.splits[s] for s in SPLITS if s in dataset.splits and s in wanted}
     dataset.splits = _name_numbered_classes(kept)
     dataset.labelled_as = {split: index.classes for split, index in dataset.splits.items()}
@@ -167,15 +223,24 @@ def load_dataset(
         dataset.splits = _choose_classes(dataset, settings.classes)
     if earlier:
         _keep_class_ids(dataset, earlier)
+    if earlier and earlier.record:
+        dataset.seen_before = earlier.record
+    elif earlier and with_images and dataset.format != "synthetic":
+        dataset.seen_before = _rebuilt_record(dataset, earlier, task)
+    if dataset.format != "synthetic":
+        leave_out_seen(dataset, only_note=not splits)
+    if splits:
+        _settle_unusable(dataset, splits)
     compare_classes(dataset.splits, dataset.findings_of)
     _settle_pixel_range(dataset)
-    if dataset.format != "synthetic":
-        note_seen_images(dataset)
     return dataset
 
 
 def survey_dataset(
     settings: DataSettings, task: "Task | None", earlier: EarlierRun | None = None
 ) -> Dataset:
-    """Load every split that there is, and list in `stops` what would end a run."""
+    """Load every split that there is, and list in `stops` what would end a run.
+
+    The images that a run would not score stay in their splits, and are only noted.
+    """
     return load_dataset(settings, task, (), extra=SPLITS, earlier=earlier)

@@ -20,6 +20,11 @@ from anydet.structures import LabelMap
 SHAPE_TOLERANCE = 0.02  # of the logarithm of width over height
 
 
+def digest_of(data: bytes) -> int:
+    """The hash of an image's bytes, as `Index.digests` has it."""
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+
+
 def open_file(index: "Index", row: int) -> Image.Image:
     """Open an image that is a file of its own.
 

@@ -1,15 +1,15 @@
 """A dataset as it has been loaded: its splits, and what the audit found."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from anydet.data.audit.findings import MISLEADING, Finding, Findings, as_one_note
+from anydet.data.audit.findings import SAID_BESIDE_SCORES, Finding, Findings, as_one_note
 from anydet.data.index import Index
 from anydet.data.settings import DataSettings
 from anydet.data.splits.kinship import Kinship
-from anydet.data.splits.record import EarlierRun, SplitRecord, identities
+from anydet.data.splits.record import EarlierRun, SplitRecord
 from anydet.structures import LabelMap
 
 _FEWEST_IMAGES, _FEWEST_LABELS = 20, 50  # with fewer, chance moves a score by about 0.1
@@ -21,10 +21,13 @@ class Dataset:
 
     Attributes:
         earlier: the training of the model that the data is for, if it has had one
+        seen_before: the record of that training; rebuilt from its data if it stored none
         root: the local folder of `data.root`
         held_out: whether the validation images were drawn from the training labels
         stops: what `survey_dataset` would not train with
         labelled_as: each split's classes before `data.class_map` and `data.classes`
+        left_out: the images of a scored split that the model has seen, if there are any
+        unusable: why nothing is left of a split, which only a survey then keeps, whole
     """
 
     settings: DataSettings
@@ -35,6 +38,9 @@ class Dataset:
     held_out: bool = False
     stops: list[str] = field(default_factory=list)
     labelled_as: dict[str, LabelMap] = field(default_factory=dict)
+    left_out: dict[str, Index] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
+    seen_before: SplitRecord | None = None
     _findings: dict[str, Findings] = field(default_factory=dict)
 
     def findings_of(self, split: str) -> Findings:
@@ -57,7 +63,7 @@ class Dataset:
         alike = defaultdict(list)
         for finding in self.findings:
             alike[finding.kind, finding.action].append(finding)
-        return [*map(as_one_note, alike.values()), *self._too_small()]
+        return [*map(as_one_note, alike.values()), *self._too_small(), *self.unusable.values()]
 
     def _too_small(self) -> list[str]:
         val = self.splits.get("val")
@@ -77,7 +83,7 @@ class Dataset:
 
     def warnings(self, split: str) -> list[Finding]:
         """The findings that nobody may miss who reads this split's scores."""
-        return self.findings_of(split).among(MISLEADING)
+        return self.findings_of(split).among(SAID_BESIDE_SCORES)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -92,10 +98,14 @@ class Dataset:
 
     def record(self) -> SplitRecord:
         """What a model has seen once it has trained on this data, after its `earlier` run."""
-        record = (self.earlier.record if self.earlier else None) or SplitRecord.empty()
-        if self.format == "synthetic":  # no two of its splits share an image
+        record = self.seen_before or SplitRecord.empty()
+        if self.format == "synthetic" or "train" not in self.splits:  # drawn splits share no image
             return record
-        return record.extended(*(identities(self.kinship(split)) for split in ("train", "val")))
+        train = self.kinship("train")
+        record = record.with_trained(train)
+        for index in filter(None, (self.splits.get("val"), self.left_out.get("val"))):
+            record = record.with_held_out(replace(train, index=index))
+        return record
 
     def report(self) -> dict[str, Any]:
         """The content of audit.json."""

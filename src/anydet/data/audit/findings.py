@@ -6,6 +6,8 @@ from enum import Enum
 
 import numpy as np
 
+_NOT_SCORED = "left out of the scores"
+
 
 class Problem(Enum):
     """A value is what was counted, and the action taken."""
@@ -26,26 +28,25 @@ class Problem(Enum):
     REPEATED_IMAGE = "images listed twice", "their objects joined"
     SHARED_OBJECT_ID = "annotations that repeat an id", "kept, since ids are not used"
     DUPLICATE_IMAGE = "copies of another image of their split", "kept"
-    LEAKED_IMAGE = "images that are also in training", "kept, so scores will look too good"
-    LEAKED_COPY = (
-        "augmented copies of a photo that is also in training",
-        "kept, so scores will look too good",
-    )
-    LEAKED_NEAR_DUPLICATE = (
-        "near-duplicates of training images",
-        "kept, so scores will look too good",
-    )
-    LEAKED_GROUP = (
-        "images whose data.group_by group is also in training",
-        "kept, so scores will look too good",
-    )
+    LEAKED_IMAGE = "images that are also in training", _NOT_SCORED
+    LEAKED_COPY = "augmented copies of a photo that is also in training", _NOT_SCORED
+    LEAKED_NEAR_DUPLICATE = "near-duplicates of training images", _NOT_SCORED
+    LEAKED_GROUP = "images whose data.group_by group is also in training", _NOT_SCORED
     TRAINED_ON = (
-        "WARNING: the model has already trained on images that it is scored on",
-        "the scores will look too good; score it on other images",
+        "WARNING: the model is scored on images that it has trained on",
+        "kept, as data.score_seen=true, so the scores say nothing about new images",
     )
     UNKNOWN_SPLIT = (
         "WARNING: the model may have trained on images that it is scored on",
         "its file stores no split, so this one is right only if the data is as it was in training",
+    )
+    UNCHECKED_PRELABELS = (
+        "pre-labelled images that nobody has changed or checked",
+        "left out; mark the right ones in the column checked of label_next.csv",
+    )
+    TRAINED_PRELABELS = (
+        "pre-labelled images that nobody has changed or checked",
+        "trained on, as data.train_on_prelabels=true, and never scored",
     )
     KEPT_SPLIT = (
         "images that keep the side they had in the model's training",
@@ -53,7 +54,11 @@ class Problem(Enum):
     )
     ALL_ALIKE = (
         "images so alike that none could be held out if they stayed together",
-        "split one by one, so scores may look too good; data.group_by can name their videos",
+        "a run of neighbours in name order is held out; data.group_by can name their videos",
+    )
+    ONE_SCENE = (
+        "WARNING: held-out images that nearly repeat training images",
+        "kept, as all show one scene; the scores hold for that scene alone",
     )
     UNGROUPED_IMAGE = "images that data.group_by does not match", "each is a group of its own"
     REPEATED_OBJECT = "objects that two label sets both have", "kept once"
@@ -73,18 +78,6 @@ class Problem(Enum):
     )
     CORNERS_REPLACED = "boxes that their masks show to be [x1, y1, x2, y2]", "read as such"
     BOX_DISAGREES = "boxes that disagree with their mask", "kept, as data.repair_boxes=false"
-    CORNER_BOXES = (
-        "boxes that look like [x1, y1, x2, y2]",
-        "read as [x, y, width, height], as the format says; check the export",
-    )
-    CENTRED_BOXES = (
-        "boxes that look like [centre x, centre y, width, height]",
-        "read as [x, y, width, height], as the format says; check the export",
-    )
-    NORMALISED_BOXES = (
-        "boxes that look like fractions of the image",
-        "read as pixels, as the format says; check the export",
-    )
     SHORT_POLYGON = "polygon parts with fewer than three points", "dropped"
     NOT_AN_OBJECT = "points, lines and ignored regions", "skipped"
     NO_MASK = "objects without a mask", "their boxes train, and mask AP ignores them"
@@ -93,9 +86,12 @@ class Problem(Enum):
     TINY_OBJECT = "objects under 8 pixels at the chosen size", "kept, but rarely found"
     PAST_DETECTION_LIMIT = (
         "images with more objects than model.max_detections, or than the model has queries",
-        "all objects count, so AP stays low",
+        "train raises the limit unless you give it; past it, objects are missed",
     )
-    PAST_PROPOSAL_LIMIT = "images with too many objects for their proposals", "many will be missed"
+    PAST_PROPOSAL_LIMIT = (
+        "images with too many objects for their proposals",
+        "train raises their number unless you give it; past it, objects are missed",
+    )
 
     PARENT_CATEGORY = "unused parent categories", "dropped"
     SHARED_CLASS_NAME = "categories that share a name", "kept apart, with the id in the name"
@@ -141,7 +137,13 @@ LOST_IMAGES = (
     Problem.SHARED_IMAGE_ID,
 )
 LOST_OBJECTS = Problem.EMPTY_BOX, Problem.UNKNOWN_IMAGE, Problem.UNNAMED_OBJECT
-MISLEADING = Problem.TRAINED_ON, Problem.UNKNOWN_SPLIT  # these are said again beside the scores
+LEAKS = (
+    Problem.LEAKED_IMAGE,
+    Problem.LEAKED_COPY,
+    Problem.LEAKED_GROUP,
+    Problem.LEAKED_NEAR_DUPLICATE,
+)
+SAID_BESIDE_SCORES = *LEAKS, Problem.TRAINED_ON, Problem.ONE_SCENE, Problem.UNKNOWN_SPLIT
 
 
 @dataclass
@@ -173,6 +175,7 @@ class Findings:
     split: str
     found: dict[str, Finding] = field(default_factory=dict)
     dropped_files: list[str] = field(default_factory=list)  # every image that a finding leaves out
+    model_labelled: list[str] = field(default_factory=list)  # images whose label files say so
 
     def note(self, problem: Enum, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
@@ -196,6 +199,7 @@ class Findings:
 
     def add(self, other: "Findings") -> None:
         """Take in the findings of another label set."""
+        self.model_labelled += other.model_labelled
         for kind, theirs in other.found.items():
             own = self.found.setdefault(kind, replace(theirs, count=0, examples=[]))
             own.count += theirs.count

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def text_keys(texts: Iterable[str | None]) -> np.ndarray:
     return np.frombuffer(b"".join(hashes), "<i8")
 
 
-def _photo_of(name: str) -> str:
+def photo_of(name: str) -> str:
     """What a photo, `a.jpg`, and its augmented copies, `a_jpg.rf.HASH.jpg`, have in common."""
     return _AUGMENTED.split(name, 1)[0].replace(".", "_").casefold()
 
@@ -44,6 +44,10 @@ class Kinship:
     index: Index
     root: Path | None = None
     group_by: str | None = None
+
+    def select(self, rows: np.ndarray) -> "Kinship":
+        """The same for these images alone."""
+        return replace(self, index=self.index.select_images(rows))
 
     @cached_property
     def paths(self) -> list[str]:
@@ -73,17 +77,22 @@ class Kinship:
         return text_keys((name.rpartition(".")[0] or name).casefold() for name in self.names)
 
     @cached_property
-    def augmented(self) -> set[str]:
-        """The photos of which there are augmented copies."""
-        if b".rf." not in self.index.files.values.tobytes() + self.index.image_ids.values.tobytes():
-            return set()
-        return {_photo_of(n) for n in self.names if ".rf." in n and _AUGMENTED.search(n)}
+    def augmented(self) -> np.ndarray:
+        """[N] bool: the image's name is that of an augmented copy."""
+        return np.array([".rf." in n and bool(_AUGMENTED.search(n)) for n in self.names], bool)
 
-    def photos(self, augmented: set[str]) -> np.ndarray:
-        """The key of each of the `augmented` photos, and of its copies."""
-        if not augmented:
+    @cached_property
+    def photo_names(self) -> np.ndarray:
+        """The key of the name that a photo shares with its augmented copies, if it has any."""
+        return text_keys(map(photo_of, self.names))
+
+    @cached_property
+    def photos(self) -> np.ndarray:
+        """The key of each photo that has augmented copies here, and of those copies."""
+        if not self.augmented.any():
             return np.zeros(len(self.index), np.int64)
-        return text_keys(p if p in augmented else None for p in map(_photo_of, self.names))
+        names = self.photo_names
+        return np.where(np.isin(names, names[self.augmented]), names, 0)
 
     @cached_property
     def groups(self) -> np.ndarray:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-_SIDE = 12
-THUMBNAIL_BYTES = _SIDE * _SIDE * 3
-DRAFT_SIZE = (2 * _SIDE, 2 * _SIDE)  # the least that a JPEG is decoded at
+SIDE = 12
+THUMBNAIL_BYTES = SIDE * SIDE * 3
+DRAFT_SIZE = (2 * SIDE, 2 * SIDE)  # the least that a JPEG is decoded at
 
 _BLOCK = 128  # images that are compared with each other
 _ORDERS = 8
@@ -22,20 +22,21 @@ _MAX_CHANGE = 0.2  # the root mean square of the difference, in standard deviati
 _MAX_SHIFT = 0.6  # cells
 _MAX_CELL_CHANGE = 0.9  # likewise; more is an object that one of the two lacks
 _MAX_COLOUR_CHANGE = 32  # grey levels, of a channel's mean
+_MOST_SCENES = 50  # that are told apart in one chain of near-duplicates; it bounds the time
 
 
 def thumbnail(image: Image.Image) -> bytes:
     """The RGB bytes of a decoded image at a few pixels a side."""
-    size, smooth = (_SIDE, _SIDE), Image.Resampling.BILINEAR
+    size, smooth = (SIDE, SIDE), Image.Resampling.BILINEAR
     if image.mode != "RGB":
         image.info.pop("transparency", None)  # which a palette would warn about
         image = image.convert("RGB")
     return image.resize(size, smooth, reducing_gap=4).tobytes()
 
 
-def _patterns(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def patterns(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Thumbnails at zero mean and unit variance [N, 3, cells], and their mean colours [N, 3]."""
-    values = thumbnails.reshape(-1, _SIDE * _SIDE, 3).transpose(0, 2, 1).astype(np.float32, "C")
+    values = thumbnails.reshape(-1, SIDE * SIDE, 3).transpose(0, 2, 1).astype(np.float32, "C")
     colours = values.mean(2)
     values -= colours[:, :, None]
     contrast = np.sqrt(np.einsum("nck,nck->n", values, values) / THUMBNAIL_BYTES)
@@ -45,12 +46,12 @@ def _patterns(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _sketches(thumbnails: np.ndarray) -> np.ndarray:
     """[N, 36] unit vectors of the brightness at half the resolution; zeros for a blank image."""
-    halving = np.eye(_SIDE // 2, dtype=np.float32).repeat(2, 0)
+    halving = np.eye(SIDE // 2, dtype=np.float32).repeat(2, 0)
     pooling = np.tile(np.kron(halving, halving), (3, 1))
     sketches = np.zeros((len(thumbnails), pooling.shape[1]), np.float32)
     for start in range(0, len(thumbnails), _CHUNK):
-        patterns = _patterns(thumbnails[start : start + _CHUNK])[0]
-        sketches[start : start + _CHUNK] = patterns.reshape(-1, THUMBNAIL_BYTES) @ pooling
+        values = patterns(thumbnails[start : start + _CHUNK])[0]
+        sketches[start : start + _CHUNK] = values.reshape(-1, THUMBNAIL_BYTES) @ pooling
     return sketches / np.linalg.norm(sketches, axis=1, keepdims=True).clip(min=1e-6)
 
 
@@ -69,7 +70,7 @@ def _difference(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
     The move is fitted to the gradients by least squares, as in one step of Lucas and Kanade's.
     """
-    middle = ((ours + theirs) / 2).reshape(-1, 3, _SIDE, _SIDE)
+    middle = ((ours + theirs) / 2).reshape(-1, 3, SIDE, SIDE)
     gradients = np.stack(np.gradient(middle, axis=(2, 3)), 1).reshape(-1, 2, THUMBNAIL_BYTES)
     difference = (ours - theirs).reshape(-1, THUMBNAIL_BYTES, 1)
     normal = gradients @ gradients.transpose(0, 2, 1) + np.eye(2, dtype=np.float32)
@@ -79,7 +80,7 @@ def _difference(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 def _look_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[N] bool, for two arrays of N thumbnails."""
-    (ours, our_colours), (theirs, their_colours) = _patterns(first), _patterns(second)
+    (ours, our_colours), (theirs, their_colours) = patterns(first), patterns(second)
     difference = _difference(ours, theirs)
     same_scene = np.square(difference).mean(1) < _MAX_CHANGE**2
     same_objects = abs(difference).max(1) < _MAX_CELL_CHANGE
@@ -102,9 +103,8 @@ def _best_pairs(
     sketches: np.ndarray,
     order: np.ndarray,
     sets: np.ndarray,
-    asked: np.ndarray,
 ) -> np.ndarray:
-    """[2, P] rows: each `asked` image with its block's most similar one from another set."""
+    """[2, P] rows: each image with its block's most similar one from another set."""
     side = min(_BLOCK, len(order))
     blocks = np.resize(order, (-(-len(order) // side), side))
     pairs = []
@@ -114,7 +114,6 @@ def _best_pairs(
         similarity *= own[:, :, None] != own[:, None, :]
         best = similarity.argmax(2)
         close = np.take_along_axis(similarity, best[:, :, None], 2)[:, :, 0] > _MIN_LIKENESS
-        close &= asked[rows]
         found = np.stack((rows[close], np.take_along_axis(rows, best, 1)[close]))
         pairs.append(found[:, _look_alike(thumbnails[found[0]], thumbnails[found[1]])])
     return np.concatenate(pairs, 1)
@@ -135,21 +134,25 @@ def unite_near_duplicates(thumbnails: np.ndarray, sets: np.ndarray) -> np.ndarra
         return sets
     sketches = _sketches(thumbnails)
     for order in _orders(sketches):
-        sets = merged(
-            sets, _best_pairs(thumbnails, sketches, order, sets, abs(sketches).sum(1) > 0)
-        )
+        sets = merged(sets, _best_pairs(thumbnails, sketches, order, sets))
     return sets
 
 
-def near_duplicates_among(thumbnails: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """[N] for each of `thumbnails`, the row of a near-duplicate in `others`, or else -1."""
-    twins = np.full(len(thumbnails), -1)
-    if not (thumbnails.size and others.size):
-        return twins
-    both = np.concatenate((others, thumbnails))
-    sketches, is_own = _sketches(both), np.arange(len(both)) >= len(others)
-    for order in _orders(sketches):
-        asked = np.concatenate((np.zeros(len(others), bool), twins < 0))
-        ours, theirs = _best_pairs(both, sketches, order, is_own, asked)
-        twins[ours - len(others)] = theirs
-    return twins
+def scenes(thumbnails: np.ndarray) -> np.ndarray:
+    """[N] the row of the first image of each image's scene.
+
+    In a video each frame resembles the next, although its ends have nothing in common. So a scene
+    has only the images that resemble its first one.
+    """
+    firsts = np.arange(len(thumbnails))
+    chains, left = unite_near_duplicates(thumbnails, firsts), firsts.copy()
+    for _ in range(_MOST_SCENES):
+        _, places, chain = np.unique(chains[left], return_index=True, return_inverse=True)
+        leaders = left[places][chain]
+        left, leaders = left[left != leaders], leaders[left != leaders]
+        if not len(left):
+            break
+        alike = _look_alike(thumbnails[left], thumbnails[leaders])
+        firsts[left[alike]] = leaders[alike]
+        left = left[~alike]
+    return firsts

@@ -61,12 +61,13 @@ def _swallowed(index: Index, groups: np.ndarray, share: float) -> np.ndarray:
     return np.isin(groups, members[giant])
 
 
-def _grouped(images: Kinship, share: float, findings: Findings) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's group number, and the key that its group is drawn by; both [N].
+def _grouped(images: Kinship, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each image's group number, the key that its group is drawn by, and whether it is loose.
 
-    Where one kind of tie would leave nothing to hold out, the images that it swallows go without.
+    Where one kind of tie would leave nothing to hold out, the images that it swallows are loose:
+    they go without that tie.
     """
-    index, photos = images.index, images.photos(images.augmented)
+    index, photos = images.index, images.photos
     groups = _united(np.arange(len(index)), images.groups)
     if not groups.any():
         raise UserError(
@@ -87,12 +88,11 @@ def _grouped(images: Kinship, share: float, findings: Findings) -> tuple[np.ndar
             keys = np.where(untied, text_keys(images.paths), keys)
         elif ties is photos:
             photos = np.where(untied, 0, photos)
-    findings.note_where(Problem.ALL_ALIKE, loose, index.file)
     # A name that the members share comes first, since it stays when they come and go.
     named = np.where(images.groups, images.groups, photos)
     keys = np.where(named, named, keys)
     order = np.lexsort((keys, named == 0, images.groups == 0, groups))
-    return groups, keys[order[np.unique(groups[order], return_index=True)[1]]][groups]
+    return groups, keys[order[np.unique(groups[order], return_index=True)[1]]][groups], loose
 
 
 def _draws(keys: np.ndarray, seed: int) -> np.ndarray:
@@ -101,6 +101,21 @@ def _draws(keys: np.ndarray, seed: int) -> np.ndarray:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
     return (mixed ^ mixed >> np.uint64(31)) / 2.0**64
+
+
+def _draws_in_order(images: Kinship, seed: int) -> np.ndarray:
+    """[N] numbers from 0 to 1 that rise with the paths, within each class of a classifier.
+
+    A run of a video's frames is then held out, and only its ends have neighbours in training.
+    """
+    index, paths = images.index, images.paths
+    order = np.lexsort((paths, list(map(len, paths))))  # so that frame10 follows frame9
+    classes = np.zeros(len(index), int) if index.has_boxes else index.labels
+    draws, start = np.zeros(len(index)), _draws(np.zeros(1, np.int64), seed)
+    for label in np.unique(classes):
+        rows = order[classes[order] == label]
+        draws[rows] = (np.arange(len(rows)) - np.floor(start * len(rows)) + 0.5) / len(rows) % 1
+    return draws
 
 
 class _Stratum(NamedTuple):
@@ -163,7 +178,8 @@ def choose_held_out(
     """
     index = images.index
     _check_size(index)
-    groups, keys = _grouped(images, share, findings)
+    groups, keys, loose = _grouped(images, share)
+    findings.note_where(Problem.ALL_ALIKE, loose, index.file)
     nowhere = np.zeros(len(index), bool)
 
     def any_member(rows: np.ndarray) -> np.ndarray:
@@ -172,6 +188,8 @@ def choose_held_out(
     shares = _class_shares(index, groups)
     draws, strata = np.zeros(groups.max() + 1), _strata(shares, groups, share)
     draws[groups] = _draws(keys, seed)
+    if len(rows := np.flatnonzero(loose & (images.groups == 0))):
+        draws[groups[rows]] = _draws_in_order(images.select(rows), seed)
     # Training needs a group that holds most of a class.
     most = shares.above((1 + share) / 2) & (shares.labels < len(index.classes))
     needed = np.isin(np.arange(len(draws)), shares.members[most])

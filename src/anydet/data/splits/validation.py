@@ -1,13 +1,12 @@
-"""Giving a dataset a validation split that its model has not seen, or saying that it has."""
+"""Giving a dataset a validation split that its model has not seen."""
 
 import numpy as np
 
 from anydet.data.audit.findings import Problem
-from anydet.data.audit.leaks import note_leaks
 from anydet.data.index import Index
 from anydet.data.loaded import Dataset
 from anydet.data.reading.class_mapping import with_classes_chosen
-from anydet.data.splits.record import EarlierRun, identities
+from anydet.data.splits.record import EarlierRun
 from anydet.data.splits.splitting import choose_held_out, first_release_held_out
 from anydet.errors import UserError
 
@@ -21,7 +20,7 @@ def _trained_on(earlier: EarlierRun, index: Index) -> bool:
 def _as_in_first_release(dataset: Dataset, earlier: EarlierRun) -> np.ndarray | None:
     """The held-out images of a run that stored no split; None if it had other data."""
     index, then = dataset.splits["train"], earlier.data
-    same_place = (then.root, then.train) == (dataset.settings.root, dataset.settings.train)
+    same_place = earlier.trained_at(dataset.settings)
     same_classes = set(earlier.classes.names) <= set(index.classes.names)
     if then.format == "synthetic" or not (same_place or same_classes):
         return None
@@ -34,24 +33,29 @@ def _as_in_first_release(dataset: Dataset, earlier: EarlierRun) -> np.ndarray | 
     return held if same_place or not earlier.fingerprint else None
 
 
-def _by_hash(dataset: Dataset) -> np.ndarray:
+def _by_hash(dataset: Dataset, for_training: np.ndarray) -> np.ndarray:
     images, settings, earlier = dataset.kinship("train"), dataset.settings, dataset.earlier
-    findings, sides = dataset.findings_of("train"), None
+    findings, held = dataset.findings_of("train"), np.zeros_like(for_training)
+    trained = held
     if earlier and earlier.record:
-        sides = earlier.record.sides(identities(images))
+        trained, held = earlier.record.sides(images)
         then = earlier.data
         if (then.val_fraction, then.split_seed) != (settings.val_fraction, settings.split_seed):
-            findings.note_where(Problem.KEPT_SPLIT, sides[0] | sides[1], images.index.file)
+            findings.note_where(Problem.KEPT_SPLIT, trained | held, images.index.file)
+    sides = trained | for_training, held & ~for_training
     return choose_held_out(images, settings.val_fraction, settings.split_seed, findings, sides)
 
 
-def hold_out(dataset: Dataset) -> None:
-    """Move a share of the training images to a validation split, as the model's earlier run did."""
+def hold_out(dataset: Dataset, for_training: np.ndarray) -> None:
+    """Move a share of the training images to a validation split, as the model's earlier run did.
+
+    `for_training` [N] marks the images that are to stay, unless there are no others.
+    """
     earlier, index, held = dataset.earlier, dataset.splits["train"], None
     if earlier and not earlier.record:
         held = _as_in_first_release(dataset, earlier)
     if held is None:
-        held = _by_hash(dataset)
+        held = _by_hash(dataset, for_training)
     dataset.splits["train"] = index.select_images(np.flatnonzero(~held))
     dataset.splits["val"] = index.select_images(np.flatnonzero(held))
     dataset.held_out = True
@@ -70,20 +74,3 @@ def check_group_by(dataset: Dataset) -> None:
             )
         findings = dataset.findings_of(split)
         findings.note_where(Problem.UNGROUPED_IMAGE, images.groups == 0, index.file)
-
-
-def note_seen_images(dataset: Dataset) -> None:
-    """Note the scored images that training has, or had in the earlier run, or has relatives of."""
-    earlier, scored = dataset.earlier, [split for split in dataset.splits if split != "train"]
-    train = dataset.kinship("train") if "train" in dataset.splits else None
-    untied = dataset.findings_of("train").among((Problem.ALL_ALIKE,))
-    kept_together = dataset.held_out and not (earlier or untied)  # so there is no leak to find
-    for split in scored:
-        images, findings = dataset.kinship(split), dataset.findings_of(split)
-        if train and not (split == "val" and kept_together):
-            note_leaks(images, train, findings)
-        if earlier and earlier.record:
-            seen = earlier.record.sides(identities(images))[0]
-            findings.note_where(Problem.TRAINED_ON, seen, images.index.file)
-        elif earlier and earlier.fingerprint == images.index.fingerprint():
-            findings.note_where(Problem.TRAINED_ON, images.contents != 0, images.index.file)

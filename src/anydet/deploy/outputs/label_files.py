@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 import yaml
 
+from anydet.data.splits.drafts import LABELME_STAMP, labelme_stamp
 from anydet.evaluation.outlines import as_one_polygon
 from anydet.storage.atomic import write_text
 from anydet.storage.outputs import write_json
@@ -109,7 +110,8 @@ def write_labelme(folder: Path, images: Iterable[Labelled], classes: LabelMap) -
         path = folder / "images" / name
         content = {"version": "5.0.0", "flags": flags, "shapes": drawn, "imagePath": path.name}
         image = {"imageData": None, "imageHeight": height, "imageWidth": width}
-        write_json(path.with_suffix(".json"), content | image)
+        stamp = {LABELME_STAMP: labelme_stamp(content)}
+        write_json(path.with_suffix(".json"), content | image | stamp)
 
 
 def _write_xml(path: Path, root: Element, start: str = "") -> None:

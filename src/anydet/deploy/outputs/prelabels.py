@@ -5,36 +5,39 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from pycocotools import mask as mask_codec
 
+from anydet.data.bands import stored_values
+from anydet.data.formats.yolo.project import is_name_file
+from anydet.data.index import digest_of
+from anydet.data.splits import drafts
+from anydet.data.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
 from anydet.deploy.outputs.label_files import WRITERS, Labelled, Shape
+from anydet.deploy.outputs.label_order import labelling_order, uncertainty
 from anydet.deploy.outputs.pictures import free_path
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.outlines import polygons_of
 from anydet.reports.files import write_csv
+from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 from anydet.structures import LabelMap
 
 FOR_CLASSIFIERS = ("labelme", "label_studio")
+_JPEG = ".jpg", ".jpeg"
+_SUFFIXES = {"JPEG": _JPEG, "MPO": _JPEG, "PNG": (".png",)}  # of the formats that every tool shows
+_LOSSY = "HEIF", "AVIF"
 
 
-def uncertainty(results: list[Result], thresholds: Mapping[str, float]) -> float:
-    """The number of close decisions in an image; for a classifier, 1 less its lead.
-
-    A detection counts 1 at its threshold, and falls to 0 at a score of 0 or 1.
-    """
-    if results and "top" in results[0]:
-        first, second = (best["score"] for best in results[0]["top"][:2])
-        return 1 - (first - second)
-    nearness = (
-        np.interp(each["score"], (0, thresholds[each["category_name"]], 1), (0, 1, 0))
-        for each in results
-    )
-    return float(sum(value**2 for value in nearness))
+def _format_of(path: Path) -> tuple[str, bool]:
+    """An image's format, and whether a tool shows the file as the model saw it."""
+    with Image.open(path) as image:
+        plain = image.format in _SUFFIXES and image.mode != "CMYK"
+        return image.format or "", plain and stored_values(image, None) is None
 
 
 class Prelabels(Writer):
-    """Writes `labels/` in a tool's format, and label_next.csv, with the least certain first."""
+    """Writes `labels/` in a tool's format, and label_next.csv, which says where to start."""
 
     def __init__(
         self,
@@ -46,23 +49,49 @@ class Prelabels(Writer):
     ) -> None:
         self.folder, self.root, self.tool = folder, root, tool
         self.classes, self.thresholds = classes, thresholds
-        self._images: list[tuple[float, Labelled]] = []
+        self._images: list[Labelled] = []
+        self._doubts: list[float] = []
+        self._digests: list[int] = []
+        self._thumbnails = bytearray()
         self._stems: set[str] = set()
 
-    def _copy(self, predicted: Predicted) -> str:
-        """Put the image into the folder, under a stem of its own: label files go by that."""
-        images, number = self.folder / "labels" / "images", predicted.frame.number
-        path = images / (predicted.name if number is None else f"{predicted.name}_{number:06d}.jpg")
-        while str(path.with_suffix("")).casefold() in self._stems:
+    def _free_path(self, name: str, suffixes: tuple[str, ...]) -> Path:
+        """A place in the folder with a stem of its own, since label files go by that."""
+        path = self.folder / "labels" / "images" / name
+        if path.suffix.lower() not in suffixes:
+            was_image = suffix_of(path.name) in IMAGE_SUFFIXES
+            path = path.with_name(f"{path.stem if was_image else path.name}{suffixes[0]}")
+
+        def is_taken() -> bool:  # YOLO's readers take labels named classes.txt for a class list
+            reserved = self.tool == "yolo" and is_name_file(f"{path.stem}.txt")
+            return reserved or str(path.with_suffix("")).casefold() in self._stems
+
+        while is_taken():
             path = path.with_stem(f"{path.stem}_{path.suffix[1:]}")
         self._stems.add(str(path.with_suffix("")).casefold())
         path = free_path(path, (path.suffix.lower(),))
         path.parent.mkdir(parents=True, exist_ok=True)
-        if number is None:
-            shutil.copyfile(self.root / predicted.name, path)
+        return path
+
+    def _copy(self, predicted: Predicted) -> Path:
+        """Put the image into the folder. Any but a plain JPEG or PNG is written as one, upright."""
+        name, frame, plain = predicted.name, predicted.frame, False
+        if frame.number is None:
+            kind, plain = _format_of(self.root / name)
+            suffixes = _SUFFIXES.get(kind, _JPEG if kind in _LOSSY else (".png",))
+        else:  # a video's frame has a time, and a stack's page has none
+            name, suffixes = (
+                f"{name}_{frame.number:06d}",
+                (".png",) if frame.time is None else _JPEG,
+            )
+        path = self._free_path(name, suffixes)
+        if plain:
+            shutil.copyfile(self.root / name, path)
         else:
-            predicted.frame.image.save(path, quality=95)
-        return path.relative_to(images).as_posix()
+            pixels = frame.image.copy()
+            pixels.info = {}  # whose rotation and colour profile are those of the source
+            pixels.save(path, quality=95)
+        return path
 
     def _shape(self, result: Result, size: tuple[int, int]) -> Shape | None:
         shape = Shape(self.classes.names.index(result["category_name"]), result["score"])
@@ -84,11 +113,34 @@ class Prelabels(Writer):
     def add(self, predicted: Predicted) -> None:
         size = predicted.frame.image.size
         shapes = [shape for each in predicted.objects if (shape := self._shape(each, size))]
-        doubt = uncertainty(predicted.results, self.thresholds)
-        self._images.append((doubt, Labelled(self._copy(predicted), *size, shapes)))
+        path = self._copy(predicted)
+        name = path.relative_to(self.folder / "labels" / "images").as_posix()
+        self._digests.append(digest_of(path.read_bytes()))
+        self._thumbnails += thumbnail(predicted.frame.image)
+        self._doubts.append(uncertainty(predicted.results, self.thresholds))
+        self._images.append(Labelled(name, *size, shapes))
+
+    def _recorded(self, shape: Shape) -> drafts.DraftObject:
+        name = self.classes.names[shape.label]
+        if not shape.box:
+            return drafts.DraftObject(name)
+        x, y, width, height = shape.box
+        points = np.concatenate(shape.parts or [[(x, y), (x + width, y + height)]])
+        corners = np.concatenate((points.min(0), points.max(0))).round(3).tolist()
+        area = round(drafts.outline_area(shape.parts), 3) if shape.parts else None
+        return drafts.DraftObject(name, tuple(corners), area)
 
     def close(self) -> None:
-        ranked = sorted(self._images, key=lambda pair: -pair[0])
-        WRITERS[self.tool](self.folder / "labels", [image for _, image in ranked], self.classes)
-        rows = ((image.name, round(doubt, 3), len(image.shapes)) for doubt, image in ranked)
-        write_csv(self.folder / "label_next.csv", ("file_name", "uncertainty", "objects"), rows)
+        images, labels = self._images, self.folder / "labels"
+        entries = [
+            drafts.DraftImage(name, digest, height, width, list(map(self._recorded, shapes)))
+            for (name, width, height, shapes), digest in zip(images, self._digests, strict=False)
+        ]
+        drafts.write_draft(drafts.Draft(str(labels.absolute()), self.tool, entries))
+        thumbnails = np.frombuffer(self._thumbnails, np.uint8).reshape(-1, THUMBNAIL_BYTES)
+        doubts, empty = self._doubts[: len(images)], np.array([not x.shapes for x in images], bool)
+        order = labelling_order(np.array(doubts), empty, thumbnails[: len(images)]).tolist()
+        WRITERS[self.tool](labels, [images[row] for row in order], self.classes)
+        rows = ((images[n].name, round(doubts[n], 3), len(images[n].shapes), "") for n in order)
+        header = "file_name", "uncertainty", "objects", drafts.CHECKED_COLUMN
+        write_csv(self.folder / drafts.LIST_NAME, header, rows)
