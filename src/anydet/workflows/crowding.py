@@ -45,6 +45,8 @@ def _changes(before: ModelSettings, after: ModelSettings) -> dict[str, int]:
 def with_room_for(dataset: Dataset, model: ModelSettings, given: Container[str]) -> ModelSettings:
     """The model with each limit raised that an image exceeds, unless its key is `given`."""
     roomy = model.with_limits(limits_for(dataset, model))
+    if roomy.limits == model.limits:  # it has no more queries
+        roomy = model
     if model.capacity is not None and (objects := _in_one_input(dataset)) > model.capacity:
         roomy = roomy.with_capacity(25 * math.ceil(objects / 25))
     if not (raised := _changes(model, roomy)):
