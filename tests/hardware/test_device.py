@@ -1,7 +1,8 @@
 """For real hardware: `pytest --accelerator=xpu tests/hardware/test_device.py`."""
 
 import pytest
-from support.cli import MODELS
+from support.cli import MODELS, tiny
+from torch.testing import assert_close
 
 
 @pytest.fixture
@@ -22,3 +23,23 @@ def test_a_model_learns_and_its_checkpoint_scores_alike_on_the_cpu(cli, accelera
     assert cli.evaluate(run, accelerator).metrics == pytest.approx(
         cli.evaluate(run).metrics, abs=0.05
     )
+
+
+@pytest.fixture
+def gpu(request, accelerator):
+    if request.config.getoption("--accelerator") not in ("cuda", "rocm", "xpu"):
+        pytest.skip("needs --accelerator=cuda, rocm or xpu")
+    return accelerator
+
+
+def test_a_gpu_takes_every_kernel_and_replays_the_step(cli, gpu):
+    text = cli.run("doctor", gpu, "timed_steps=0 trainer.devices=1").text
+    assert "kernels in use: NMS, matching, RoIAlign" in text
+    assert text.count("3 steps replayed") == 2
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_deterministic_run_has_the_same_bits_with_and_without_graphs(cli, gpu, model):
+    keys = gpu, "precision=auto trainer.max_steps=12 +trainer.deterministic=true"
+    runs = [cli.process("train", tiny(model, *keys, f"capture={on}")) for on in ("auto", "false")]
+    assert_close(*(run.weights() for run in runs), rtol=0, atol=0)

@@ -2,6 +2,8 @@ from importlib import import_module
 
 import pytest
 import torch
+from support.graph_stand_in import give_cpu_graphs
+from support.kernels import use_kernels_on_cpu
 
 from anydet.cli.main import run_command
 from anydet.training.averaging import WeightAverage
@@ -46,4 +48,15 @@ def test_two_ranks_and_the_timed_step(cli, without_operators):
     run = cli.run("doctor", QUICK, "trainer.devices=2 timed_steps=1 timed_size=64")
     report = (run.folder / "report.txt").read_text(encoding="utf-8")
     assert run.text.startswith(report) and report.endswith("Every check passed.\n")
-    assert "2 devices  ok" in report and report.count("x torchvision's speed") == 2
+    assert "2 devices  ok" in report and report.count("x torchvision's speed") == 1
+
+
+@pytest.mark.slow
+def test_the_doctor_replays_a_step_where_there_are_graphs(cli, without_operators, monkeypatch):
+    give_cpu_graphs(monkeypatch.setattr)
+    use_kernels_on_cpu(monkeypatch.setattr)
+    monkeypatch.setattr("anydet.ops.triton.operators._BINS_AT_ONCE", 2048)
+    monkeypatch.setattr(doctor, "GPU_TYPES", {"cpu"})
+    monkeypatch.setattr(doctor, "get_args", lambda kinds: ["adamw"])
+    text = cli.run("doctor", QUICK).text
+    assert "kernels in use: NMS, matching, RoIAlign" in text and "3 steps replayed" in text

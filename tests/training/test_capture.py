@@ -15,6 +15,8 @@ import anydet
 from anydet.hardware.replay import Replayed
 from anydet.models.classifier import Classifier
 from anydet.ops import recording
+from anydet.peers import timing
+from anydet.peers.pairs import Inputs, Pair
 from anydet.training.capture.step import CapturedStep
 from anydet.training.capture.update import DeviceUpdate
 from anydet.training.clipping import Clipping
@@ -246,6 +248,19 @@ def test_each_shape_that_recurs_gets_a_graph_and_a_result_outlives_the_next_repl
     inputs = [torch.rand(2 + n % 2) for n in range(20)] + [torch.rand(9)]
     assert_close([replayed(x) for x in inputs], [x.cumsum(0) * 2 for x in inputs])
     assert (Graph.captures, replayed.replays) == (2, 8 + 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_step_that_is_timed_beside_torchvision_is_the_captured_one(monkeypatch, fused):
+    monkeypatch.setattr(timing, "graphs_on", stand_in_graphs)
+    model, batch = narrow_model("retinanet", fixed_shapes=True), detection_batch()
+    peer = torch.nn.Module()
+    peer.weight = torch.nn.Parameter(torch.ones(()))
+    peer.forward = lambda images, targets: {"loss": peer.weight**2}
+    timer = timing.StepTimer(torch.enable_grad, lambda: None, fused, rounds=1, steps=3)
+    seconds = timer.measure(Pair(peer, model), Inputs([], [], batch))
+    assert len(seconds[timing.OURS]) == 1 and (Graph.captures, Graph.replays) == (1, 1 + 4)
 
 
 def test_values_that_are_not_finite_put_the_check_off():

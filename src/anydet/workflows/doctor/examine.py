@@ -20,6 +20,10 @@ from anydet.hardware.machine import torch_build
 from anydet.hardware.precision import PrecisionName
 from anydet.hardware.selection import Hardware, HardwareRequest, all_backends, select_hardware
 from anydet.models.maskrcnn import MaskRcnnSettings
+from anydet.ops.bins import has_pooling_kernel
+from anydet.ops.matching import has_matching_kernel
+from anydet.ops.nms import has_nms_kernel
+from anydet.ops.triton.checks import GPU_TYPES
 from anydet.peers.pairs import make_pair, random_inputs
 from anydet.peers.timing import StepTimer, describe_times
 from anydet.results import Result
@@ -33,6 +37,7 @@ from anydet.workflows.doctor.report import Report
 from anydet.workflows.invocation import Invocation
 
 _PRECISIONS: tuple[PrecisionName, ...] = get_args(PrecisionName)
+_KERNELS = {"NMS": has_nms_kernel, "matching": has_matching_kernel, "RoIAlign": has_pooling_kernel}
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,9 @@ def _compare_operators(report: Report, job: DoctorJob, hardware: Hardware) -> li
     report.say(f"\n{hardware.describe()} against the CPU's float32:")
     for notice in hardware.notices:
         report.say(f"Note: {notice}")
+    if hardware.device.type in GPU_TYPES:
+        used = [name for name, check in _KERNELS.items() if check(hardware.device)]
+        report.say(f"  Triton kernels in use: {', '.join(used) or 'none'}")
     mismatches = []
     for precision in _PRECISIONS if job.precision == "auto" else (hardware.precision,):
         if hardware.backend.why_not_precision(precision, job.device):

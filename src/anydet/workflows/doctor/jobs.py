@@ -39,6 +39,8 @@ class CheckFailed(Exception):
 def _job(hardware: Hardware, kind: OptimizerKind, folder: Path) -> TrainJob:
     # fp16 skips updates while it halves its loss scale, which starts at 2 ** 16.
     steps = 18 if hardware.precision == "fp16" else 2
+    if hardware.backend.graphs(hardware.index):
+        steps += 3  # a graph takes over at the third
     images = SyntheticSettings(train_images=8, val_images=3)
     return TrainJob(
         output_dir=str(folder / "run"),
@@ -91,6 +93,8 @@ def check_training(hardware: Hardware, kind: OptimizerKind) -> str:
     if second.step != saved.global_step:
         raise CheckFailed(f"the run resumed at step {second.step}")
     fused = "fused" if second.module.optimizer.defaults["fused"] else "not fused"
+    if captured := first.module.captured:
+        fused += f", {captured.replays} steps replayed as a graph"
     return f"{fused}; loss {metrics['train/loss']:.3f} at step {metrics['train/steps']}"
 
 
