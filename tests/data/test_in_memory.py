@@ -110,11 +110,12 @@ def test_no_file_is_left_and_a_full_disk_only_costs_time(tmp_path, monkeypatch):
     expected = list(loader := loader_of(dataset))
     assert loader.dataset.images.kept_images and not list(scratch.iterdir())
 
-    def no_room(size):
+    def no_room(*arguments):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(shared_arrays, "_shared_bytes", no_room)
-    assert_same(loader_of(dataset), expected)
+    for owner, name in ((shared_arrays.SharedArrays, "_write"), (shared_arrays, "_shared_bytes")):
+        monkeypatch.setattr(owner, name, no_room)
+        assert_same(loader_of(dataset), expected)
 
 
 def test_a_file_that_is_larger_than_its_labels_frame_keeps_its_detail(tmp_path):

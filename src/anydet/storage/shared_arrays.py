@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.heap import Arena
 from typing import TypeVar
 from weakref import finalize
@@ -23,9 +24,7 @@ def _shared_bytes(size: int) -> Arena:
     if sys.platform == "win32":
         return Arena(size)  # in the paging file
     with tempfile.TemporaryFile() as file:
-        file.truncate(size)
-        if hasattr(os, "posix_fallocate"):  # or a disk that fills up would end a worker
-            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)  # which takes room only as it is written
         arena = Arena(size, os.dup(file.fileno()))
     finalize(arena, os.close, arena.fd)
     return arena
@@ -49,15 +48,25 @@ class SharedArrays:
         sizes = shapes.prod(1, dtype=np.int64)
         self._starts = len(shapes) + np.cumsum(sizes) - sizes  # after a byte for each: is it full?
         self._arena = _shared_bytes(max(1, len(shapes) + int(sizes.sum())))
+        self._write(0, bytes(len(shapes)))  # where /tmp is in memory, even reading takes room
 
     def get(self, slot: int, make: Callable[[], Made]) -> Made | np.ndarray:
         """A slot's array, which must not be changed. One of another shape is made every time."""
-        shape, memory = tuple(self.shapes[slot].tolist()), self._arena.buffer
-        kept = np.frombuffer(memory, np.uint8, math.prod(shape), self._starts[slot]).reshape(shape)
-        if not memory[slot]:
-            made = make()
-            if made is None or made.shape != shape:
-                return made
-            kept[...] = made
-            memory[slot] = 1
-        return kept
+        shape, start = tuple(self.shapes[slot].tolist()), int(self._starts[slot])
+        memory = self._arena.buffer
+        if memory[slot]:
+            return np.frombuffer(memory, np.uint8, math.prod(shape), start).reshape(shape)
+        made = make()
+        if made is not None and made.shape == shape:
+            with suppress(OSError):  # a full disk only costs time
+                self._write(start, made.tobytes())
+                self._write(slot, b"\1")
+        return made
+
+    def _write(self, start: int, data: bytes) -> None:
+        if sys.platform == "win32":
+            self._arena.buffer[start : start + len(data)] = data
+            return
+        while data:  # through the mapping it would take four times as long, in page faults
+            written = os.pwrite(self._arena.fd, data, start)
+            start, data = start + written, data[written:]
