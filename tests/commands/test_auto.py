@@ -12,11 +12,13 @@ from support.datasets import load, write_class_folders, write_coco, write_image,
 import anydet
 from anydet.cli.main import run_command
 from anydet.config.compose import Composer
+from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.training.callbacks import budget
 from anydet.training.module import TrainingModule
 from anydet.workflows import timing
 from anydet.workflows.auto import rules
 from anydet.workflows.auto.choices import Choices
+from anydet.workflows.trial import Trial
 
 QUICK = (
     f"experiment=auto {UNTRAINED} accelerator=cpu precision=fp32 report=false trainer.max_steps=2"
@@ -215,6 +217,17 @@ def test_a_run_that_slows_down_ends_on_time_annealed_and_repeats_exactly(cli, cl
 def test_a_long_validation_leaves_little_of_the_budget_unused(clock, validation):
     steps = budget.Budget(600, clock[0], step=1, validation=validation).steps_left(0)
     assert 570 <= steps + validation < 600
+
+
+def test_a_budget_leaves_time_to_score_a_labelled_test_split(clock, tmp_path):
+    keys = ["data=custom", f"data.root={write_coco(tmp_path, ('train', 'val', 'test'))}"]
+    job = parse_recipe_job(TrainJob, Composer("train").compose(keys)[0])
+    dataset, left = load(tmp_path, ("train", "val", "test")), []
+    for _ in range(2):  # three batches of ten seconds in each split
+        speed = timing.speed_of(Trial(1, 0, 10, 0), job, dataset, ranks=1)
+        left.append(budget.Budget(600, clock[0], *speed).steps_left(0))
+        dataset.splits.pop("test", None)
+    assert left[1] - left[0] == 30
 
 
 def test_a_budget_times_real_steps_and_says_when_it_is_too_short(cli):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from anydet.config.overrides import key_of
 from anydet.config.schema import RecipeJob, TrainJob
 from anydet.data.dataset import Dataset
+from anydet.data.index import Index
 from anydet.data.transforms.tiles import tiles_of
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
@@ -24,6 +25,7 @@ class Speed(NamedTuple):
     step: float
     validation: float
     validation_batches: float
+    test_share: float = 0.0  # what scoring the test split takes, beside a validation
 
 
 def with_budget_first(invocation: Invocation) -> Invocation:
@@ -39,8 +41,8 @@ def with_budget_first(invocation: Invocation) -> Invocation:
     return replace(invocation, config=config | {"trainer": trainer})
 
 
-def _validation_batches(job: RecipeJob, dataset: Dataset, ranks: int) -> float:
-    val, rules, limit = dataset.splits["val"], job.data.preprocessing, job.trainer.limit_val_batches
+def _validation_batches(job: RecipeJob, val: Index, ranks: int) -> float:
+    rules, limit = job.data.preprocessing, job.trainer.limit_val_batches
     inputs, batches = len(val), len(val) / job.data.batch_size / ranks
     if rules.tile:
         inputs = sum(len(tiles_of(val.size(row), rules)) for row in range(len(val)))
@@ -51,10 +53,10 @@ def _validation_batches(job: RecipeJob, dataset: Dataset, ranks: int) -> float:
 
 def speed_of(trial: Trial, job: RecipeJob, dataset: Dataset, ranks: int) -> Speed:
     """What a step and a validation take, if a batch takes what it did in the `trial`."""
-    count = _validation_batches(job, dataset, ranks)
-    return Speed(
-        trial.seconds * job.trainer.accumulate_grad_batches, trial.predicting * count, count
-    )
+    count = _validation_batches(job, dataset.splits["val"], ranks)
+    step, test = trial.seconds * job.trainer.accumulate_grad_batches, dataset.splits.get("test")
+    tested = _validation_batches(job, test, ranks) if test and len(test.labels) else 0
+    return Speed(step, trial.predicting * count, count, tested / count if count else 0)
 
 
 def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Speed:

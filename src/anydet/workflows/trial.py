@@ -45,6 +45,10 @@ class Trial(NamedTuple):
         return max(self.training, self.loading)
 
 
+def _is_cpu(hardware: Hardware) -> bool:
+    return hardware.device.type == "cpu"
+
+
 def _share_of_memory(hardware: Hardware) -> float:
     """What torch has reserved, as that includes a graph's buffers, out of what it could."""
     with suppress(AttributeError, KeyError, RuntimeError):
@@ -65,7 +69,7 @@ class _AfterSteps(Callback):
         self.batch = args[3]
 
     def on_train_end(self, *args: Any) -> None:
-        if self.hardware.device.type == "cpu":
+        if _is_cpu(self.hardware):
             self.predicting = seconds_to_predict(self.module, self.batch)
         else:  # where a first prediction would take seconds to load its kernels
             self.memory = _share_of_memory(self.hardware)
@@ -99,7 +103,7 @@ def _shortened(job: RecipeJob, batches: int) -> RecipeJob:
 
 
 def _trial_of_rank(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Trial:
-    on_cpu = hardware.device.type == "cpu"
+    on_cpu = _is_cpu(hardware)
     warmup, timed = _WARMUP_AND_TIMED[on_cpu]
     job, module, _ = preparation.build_module(
         _shortened(job, warmup + timed), dataset, hardware, ranks

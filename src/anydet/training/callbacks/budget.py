@@ -32,11 +32,12 @@ class Budget:
     step: float
     validation: float
     validation_batches: float = 0.0  # of one rank; 0 once a whole validation has been timed
+    test_share: float = 0.0  # what scoring the test split at the end takes, beside a validation
 
     def steps_left(self, validations: int) -> int:
         """The steps that there is time for, with so many `validations` before the last one."""
         report = min(_REPORT_SHARE * self.validation, _MOST_FOR_REPORT * self.total)
-        closing = _CLOSING_SECONDS + report + (validations + 1) * self.validation
+        closing = _CLOSING_SECONDS + report + (validations + 1 + self.test_share) * self.validation
         end = self.started + (1 - _TOLERANCE) * self.total
         return int((end - time.time() - closing) / self.step)
 

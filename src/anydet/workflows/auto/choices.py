@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 from anydet.config.compose import Composer
@@ -43,6 +44,7 @@ class Choices:
     ) -> None:
         self.config: dict[str, Any] = copy.deepcopy(config) | {"auto_settings": False}
         self.made: list[Choice] = []
+        self._composed = cache(_composed)  # which copies of these choices share
         neutral = dict(flatten(_composed()))
         self._given = {key_of(each) for each in overrides}
         if config.get("model_name") != neutral["model_name"]:
@@ -78,10 +80,15 @@ class Choices:
             overrides = " ".join(f"{key}={_written(value)}" for key, value in values.items())
             self.made.append(Choice(overrides, reason))
 
+    def revise(self, reason: str, key: str, value: Any) -> None:
+        """Choose again a key that was chosen by itself."""
+        self.made = [each for each in self.made if not each.overrides.startswith(f"{key}=")]
+        self.choose(reason, {key: value})
+
     def choose_model(self, reason: str, name: str) -> None:
         """Start again from the defaults of another model. This must be the first choice."""
         given = [(key, value) for key, value in flatten(self.config) if self.is_given(key)]
-        self.config = _composed(name) | {"auto_settings": False}
+        self.config = copy.deepcopy(self._composed(name)) | {"auto_settings": False}
         for key, value in given:
             put(self.config, key, value)
         self.made.append(Choice(f"model={name}", reason))
