@@ -2,8 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 from support.datasets import write_class_folders, write_coco, write_json
+from support.scenes import index_of
+
+from anydet.evaluation.result_names import ImageFinder
 
 UNTRACKED = "report=false tracking.enabled=false"
 
@@ -99,3 +103,11 @@ def test_what_predict_wrote_on_all_images_scores_as_its_checkpoint(cli, model):
     expected = {name: x for name, x in run.scores().items() if name[-4:] not in ("_low", "high")}
     assert {name: scored.metrics[name] for name in expected} == pytest.approx(expected, abs=1e-3)
     assert "are not among the val images" in scored.text
+
+
+def test_results_for_images_that_the_model_has_seen_are_passed_over(tmp_path):
+    whole = index_of(tmp_path, [[], [], []])
+    entries = [{"image_id": 1}, {"image_id": 3}, {"file_name": "1.png"}, {"file_name": "2.png"}]
+    scored, seen = (whole.select_images(np.array(rows)) for rows in ([1, 2], [0]))
+    finder = ImageFinder(scored, entries, seen)
+    assert list(map(finder.row, entries)) == [None, 1, None, 0] and not finder.unlabelled

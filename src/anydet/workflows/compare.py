@@ -136,8 +136,9 @@ def compare(invocation: Invocation) -> Result:
     if first.engine.description.task.has_boxes != task.has_boxes:
         raise UserError(f"{first.path} and {second.path} are a detector and a classifier.")
     check_output_dir(job.output_dir, second.data.places)
-    dataset = load_split(second.data, task, job.split, second.earlier)
+    dataset = load_split(replace(second.data, score_seen=False), task, job.split, second.earlier)
     rows, notes = _unseen(dataset, job.split, models)
+    offered = len(dataset.splits[job.split]) + len(dataset.left_out.get(job.split, ()))
 
     with invocation.output_folder() as folder:
         place = dataset.settings.root or dataset.format
@@ -153,7 +154,7 @@ def compare(invocation: Invocation) -> Result:
             "runs": [str(model.path) for model in models],
             "metric": metric,
             "images": len(rows),
-            "refused_images": len(dataset.splits[job.split]) - len(rows),
+            "refused_images": offered - len(rows),
             **overall.as_dict(),
             "classes": {name: each.as_dict() for name, each in classes.items()},
         }

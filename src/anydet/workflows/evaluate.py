@@ -151,10 +151,19 @@ def _evaluate_on(
                     tracker.log_model(path, figures, 0, subject.trained_in, job.split)
                 tracker.log_artifact(write_json(folder / "metrics.json", metrics))
             run_id = tracker.run_id
-            show_scores(display, scores, job.split, evaluator, dataset)
+            chose_model = _chose_model(dataset, job.split, path)
+            show_scores(display, scores, job.split, evaluator, dataset, chose_model)
             display.fields({"Outputs": folder, **tracker.summary})
     monitored = f"{job.split}/{evaluator.monitored}"
     return EvaluateResult(metrics=metrics, output_dir=folder, monitored=monitored, run_id=run_id)
+
+
+def _chose_model(dataset: Dataset, split: str, path: Path) -> bool:
+    """Whether the model was validated on some of these images, and then picked as the best."""
+    record = dataset.seen_before
+    if not record or split == "train" or path.name == "last.ckpt":
+        return False
+    return bool(record.sides(dataset.kinship(split))[1].any())
 
 
 def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, object]:

@@ -99,7 +99,7 @@ def _joined(
         kind = "a detector" if task.has_boxes else "a classifier"
         raise UserError(f"{path} is from {kind}, which data.format={dataset.format} does not suit.")
     with located_errors(path):
-        images = ImageFinder(index, entries, None)
+        images = ImageFinder(index, entries, dataset.left_out.get(job.split))
     if task.has_boxes:
         results = read_results(path, index, images, classes)
         evaluator: Evaluator = _of_detector(job, results, dataset)
