@@ -70,9 +70,8 @@ class Invocation:
                 with full_disk_reported(folder):
                     yield folder
             except (UserError, KeyboardInterrupt) as error:
-                self.display.record(
-                    f"Error: {error}" if isinstance(error, UserError) else str(error)
-                )
+                prefix = "Error: " if isinstance(error, UserError) else ""
+                self.display.record(prefix + (str(error) or "Interrupted."))
                 raise
             except Exception:
                 self.display.record(traceback.format_exc())
