@@ -204,8 +204,8 @@ def _what_differs(module: "TrainingModule", training: dict[str, Any]) -> list[st
         notes.append("The training data has changed since the checkpoint, and so does its order.")
     if training.get("val_fingerprint", now["val_fingerprint"]) != now["val_fingerprint"]:
         notes.append(
-            "The validation data has changed since the checkpoint, so the best score so far was "
-            "measured on other data than the scores that follow."
+            "The validation data has changed since the checkpoint, so best.ckpt is chosen anew. "
+            "The former one is kept beside it."
         )
     return notes
 
