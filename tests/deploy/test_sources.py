@@ -142,6 +142,7 @@ def test_photos_are_shrunk_as_they_are_read_and_batches_are_limited_by_their_pix
         photo.save(tmp_path / f"{n}.bmp")
     source = Source(*find_images(str(tmp_path)))
     assert [len(batch) for batch in source.read(CLASSIFIER, 64, None)] == [3, 3, 2]
+    assert [len(batch) for batch in source.read(CLASSIFIER, 64, None, accelerated=True)] == [8]
     (batch,) = source.read(CLASSIFIER, 64, 40)
     assert [name for name, _, _ in batch] == source.names
     for _, frame, fitted in batch:

@@ -24,8 +24,9 @@ Input = tuple[
 ]  # a file's name, one of its images, and that as the model takes it
 
 _TEXT_SUFFIXES = LABEL_SUFFIXES | {".md", ".html", ".log", ".ini", ".xmp", ".aae", ".srt"}
-_DECODING_PIXELS = 40_000_000  # Pillow takes four bytes for each
+_DECODING_PIXELS = 26_000_000  # Pillow takes four bytes for each, and eight while it turns a photo
 _BATCH_PIXELS = 12_000_000
+_ACCELERATOR_ROOM = 4  # times those, to keep it busy
 
 
 def _is_text(name: str) -> bool:
@@ -69,10 +70,10 @@ def find_images(source: str) -> tuple[Path, list[str]]:
     return root, sorted(names)
 
 
-def _batch(inputs: Iterator[Input], size: int) -> list[Input]:
+def _batch(inputs: Iterator[Input], size: int, most_pixels: int) -> list[Input]:
     """Up to `size` images, and fewer if they are large."""
     batch, pixels = list[Input](), 0
-    while len(batch) < size and pixels < _BATCH_PIXELS and (each := next(inputs, None)):
+    while len(batch) < size and pixels < most_pixels and (each := next(inputs, None)):
         _, frame, fitted = each
         batch.append(each)
         pixels += frame.image.width * frame.image.height + fitted.pixels
@@ -128,20 +129,27 @@ class Source:
             frame = frame._replace(image=shrunk(frame.image, kept_side))
         return name, frame, fitted
 
-    def _inputs(self, model: Description, kept_side: int | None) -> Generator[Input, None, None]:
-        backlog = Backlog[Input | None](_DECODING_PIXELS)
+    def _inputs(
+        self, model: Description, kept_side: int | None, most_pixels: int
+    ) -> Generator[Input, None, None]:
+        backlog = Backlog[Input | None](most_pixels)
         for name, place, pixels in self._places(model.data):
             job = partial(self._input, name, place, model, kept_side)
             yield from filter(None, backlog.add(job, pixels))
         yield from filter(None, backlog.finish())
 
-    def read(self, model: Description, size: int, kept_side: int | None) -> Iterator[list[Input]]:
+    def read(
+        self, model: Description, size: int, kept_side: int | None, accelerated: bool = False
+    ) -> Iterator[list[Input]]:
         """Yield batches of up to `size` images. The next is read while the caller works on one.
 
         Each image is shrunk as it is decoded: its frame keeps a long side of at most `kept_side`.
         """
-        with closing(self._inputs(model, kept_side)) as inputs, ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(_batch, inputs, size)
+        room = _ACCELERATOR_ROOM if accelerated else 1
+        inputs = self._inputs(model, kept_side, room * _DECODING_PIXELS)
+        next_batch = partial(_batch, inputs, size, room * _BATCH_PIXELS)
+        with closing(inputs), ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next_batch)
             while batch := coming.result():
-                coming = reader.submit(_batch, inputs, size)
+                coming = reader.submit(next_batch)
                 yield batch
