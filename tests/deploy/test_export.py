@@ -18,6 +18,7 @@ from anydet.deploy.export import onnx_file, tracing
 from anydet.deploy.export.comparison import Comparison, _compare_detections
 from anydet.structures import Detections, LabelMap
 from anydet.weights.checkpoints import Checkpoint, save_checkpoint
+from anydet.workflows.export import validation
 
 WITHOUT_US = """
 import runpy, sys
@@ -62,8 +63,44 @@ def test_an_export_passes_its_check_and_scores_as_its_checkpoint(cli, trained, e
     assert expected["val/segm/AP"] > 0.01 and actual == pytest.approx(expected, abs=0.002)
 
 
+def test_an_export_shows_its_scores_and_its_count_beside_the_checkpoints(cli, trained, reexport):
+    run = cli.run("export", reexport(), "tracking.enabled=false")
+    report, photos = run.read("export.json"), f"{trained.config['data']['root']}/val"
+    own, exported = report["checkpoint"], report["fp32"]
+    assert own["val/segm/AP"] == pytest.approx(trained.metrics["best/segm/AP"], abs=1e-3)
+    assert (
+        f"{own['val/segm/AP']:.4f} in the checkpoint, {exported['val/segm/AP']:.4f} in" in run.text
+    )
+    assert f"{own['objects']} in the checkpoint, {exported['objects']} in fp32" in run.text
+    for model, form in ((trained.path("best"), own), (run.model, exported)):
+        assert f"{form['objects']} in 6 images" in cli.predict(model, photos, "pictures=false").text
+
+
+def test_a_large_validation_set_is_sampled(cli, reexport, monkeypatch):
+    monkeypatch.setattr(validation, "MOST_IMAGES", 3)
+    report = cli.run("export", reexport(), "tracking.enabled=false").read("export.json")
+    assert report["checkpoint"]["objects"] == 6 and "val/segm/AP" not in report["fp32"]
+
+
+@pytest.mark.parametrize(("objects", "alike"), [(85, True), (115, True), (84, False), (116, False)])
+def test_only_borderline_detections_may_set_an_exports_count_apart(objects, alike):
+    checkpoint = validation.Validated({}, 100, bounds=(90, 110))
+    assert checkpoint.counts_like(validation.Validated({}, objects)) == alike
+
+
+@pytest.mark.parametrize("size", [(64, 48), (48, 64), (48, 48), (120, 48)])
+def test_a_default_export_counts_any_shape_as_its_checkpoint(cli, trained, exports, size):
+    photo = write_image(cli.folder / "photo.png", size, [(6, 8, 18, 20), (26, 24, 20, 22)])
+    expected, actual = (
+        Predictor(model).predict(photo).objects()
+        for model in (trained.path("best"), exports["openvino"].folder)
+    )
+    assert len(expected) and actual.names == expected.names and actual.doubt is None
+    np.testing.assert_allclose(actual.boxes, expected.boxes, atol=0.1)
+
+
 @pytest.mark.parametrize("kind", ["onnx", "openvino"])
-def test_the_docs_example_gives_the_boxes_of_predict(cli, exports, kind):
+def test_the_docs_example_gives_the_objects_that_predict_counts(cli, exports, kind):
     docs = (REPOSITORY / "docs/export.md").read_text(encoding="utf-8")
     script = cli.folder / "detect.py"
     script.write_text(re.search(r"(# detect\.py.*?)```", docs, re.DOTALL)[1], encoding="utf-8")
@@ -71,7 +108,10 @@ def test_the_docs_example_gives_the_boxes_of_predict(cli, exports, kind):
     line = [sys.executable, "-c", WITHOUT_US, script, exports[kind].model, photo]
     printed = subprocess.run(line, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
     names, scores, boxes = zip(*map(json.loads, printed.splitlines()), strict=True)
-    entries = cli.predict(exports[kind].model, photo).read("predictions.json")
+    run = cli.predict(exports[kind].model, photo, "score_threshold=auto")
+    entries, counts = run.read("predictions.json"), (run.folder / "counts.csv").read_text("utf-8")
+    assert f"photo.jpg,,,{len(names)}," in counts
+    assert len(names) < len(Predictor(exports[kind].model).predict(photo))
     assert list(names) == [entry["category_name"] for entry in entries]
     assert scores == pytest.approx([entry["score"] for entry in entries], abs=1e-5)
     sized = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in boxes]

@@ -1,8 +1,7 @@
 """Joining tiles at two sizes, with a detector that knows a grid of objects."""
 
-import time
-
 import torch
+from torch.overrides import TorchFunctionMode
 
 from anydet.data.settings import Preprocessing
 from anydet.data.transforms.tiles import tiles_of
@@ -24,16 +23,27 @@ def seen_in(tile):
     return Detections(boxes, 0.9 * shown, torch.zeros(len(boxes)).long(), shown > 0.2)
 
 
+class Work(TorchFunctionMode):
+    """Counts the values that torch computes, which a busy machine does not change."""
+
+    values = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        output = function(*args, **kwargs or {})
+        self.values += output.numel() if isinstance(output, torch.Tensor) else 0
+        return output
+
+
 def joining(size):
-    """The number of objects that joining gives, and its CPU time."""
+    """The number of objects that joining gives, and its work."""
     tiles = tiles_of(size, RULES)
     found = [seen_in(tile) for tile in tiles]
-    start = time.thread_time()
-    joined = TiledDetector(None, RULES, 1, 100, keep_from=0.1).joined(tiles, found, size)
-    return len(joined.boxes), time.thread_time() - start
+    with Work() as work:
+        joined = TiledDetector(None, RULES, 1, 100, keep_from=0.1).joined(tiles, found, size)
+    return len(joined.boxes), work.values
 
 
-def test_ten_times_the_image_takes_at_most_fifteen_times_as_long():
-    (few, short), (many, long) = joining((1200, 1200)), joining((2400, 6000))
-    assert (few, many) == (900, 9000)
-    assert long < 15 * short
+def test_ten_times_the_image_takes_at_most_fifteen_times_the_work():
+    (few, little), (many, much) = joining((800, 800)), joining((1600, 4000))
+    assert (few, many) == (400, 4000)
+    assert much < 15 * little

@@ -132,7 +132,7 @@ class CrowdCounter:
     def _in_parts(
         self, image: Image.Image, scale: float, side: int, found: Detections, fullness: _Fullness
     ) -> tuple[Detections, bool]:
-        """Halve the parts, which were `side` long, until none is full or the count stays."""
+        """Halve the parts, which were `side` long, until none is full."""
         size, objects = (image.height, image.width), self._objects(found)
         limit = self.given.max_detections or math.inf
         for _ in range(_ROUNDS):
@@ -146,7 +146,7 @@ class CrowdCounter:
             overview = Tile((0, 0, size[1], size[0]), size, is_overview=True)
             joined = detector.joined([*tiles, overview], chain(passes, [found]), size)
             more = self._objects(joined)
-            if len(more) <= len(objects) * (1 if fullness.out_of_slots else _SEAM_NOISE):
-                return found, True
-            found, objects, fullness, side = joined, more, of_parts, detector.rules.tile or 0
+            if len(more) > len(objects) * (1 if fullness.out_of_slots else _SEAM_NOISE):
+                found, objects = joined, more
+            fullness, side = of_parts, detector.rules.tile or 0
         return found, not fullness

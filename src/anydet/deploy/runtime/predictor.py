@@ -27,7 +27,7 @@ def _counted(
     own = engine.description
     rule = own.count_rule(given.score_threshold)
     prediction = Prediction(found, size, own.classes, rule)
-    is_full = len(prediction) == own.max_detections
+    is_full = given != Limits() and len(prediction) == own.max_detections
     if not complete or (is_full and prediction.scores[-1] >= min(rule.thresholds)):
         prediction.doubt = out_of_room(engine, given.max_detections is not None)
     else:

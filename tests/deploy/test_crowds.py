@@ -1,0 +1,112 @@
+"""Counts past a model's limits, with an engine that finds white squares until it is out of room."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import ndimage
+from support.batches import model_settings
+
+from anydet.data.settings import DataSettings
+from anydet.deploy.runtime.description import Description
+from anydet.deploy.runtime.engine import Engine, ExportEngine
+from anydet.deploy.runtime.inputs import fit
+from anydet.deploy.runtime.predictor import predict_images
+from anydet.evaluation.counting import CountRecord
+from anydet.structures import Detections, LabelMap, Limits
+from anydet.weights.checkpoints import Checkpoint
+
+CLASSES = LabelMap(("square",), (1,))
+CELL = np.pad(np.full((12, 12), 255, np.uint8), 6)
+WHOLE = DataSettings(min_size=480, max_size=720)
+
+
+class Squares(Engine):
+    def __init__(self, data, slots=100, capacity=75, **description):
+        self.description = Description(
+            "boxes", CLASSES, data, slots, 0.05, capacity=capacity, **description
+        )
+        self.inputs = 0
+
+    def predict(self, batch):
+        own, self.inputs = self.description, self.inputs + len(batch.images)
+        boxes = torch.zeros(len(batch.images), own.max_detections, 4)
+        for slots, image in zip(boxes, batch.images, strict=True):
+            places = ndimage.find_objects(ndimage.label(image[0] > 127)[0])
+            found = [(x.start, y.start, x.stop, y.stop) for y, x in places]
+            found = found[: min(own.capacity, own.max_detections)]
+            slots[: len(found)] = torch.tensor(found).view(-1, 4)
+        valid = boxes[..., 2] > 0
+        return Detections(boxes, 0.9 * valid, torch.zeros(valid.shape).long(), valid)
+
+
+class ExportedSquares(Squares, ExportEngine):
+    def run(self, inputs):
+        raise NotImplementedError
+
+
+def predicted(engine, rows, columns, given=None):
+    image = Image.fromarray(np.tile(CELL, (rows, columns))).convert("RGB")
+    return predict_images(engine, [fit(image, engine.description)], Limits(None, given))[0]
+
+
+@pytest.mark.parametrize(
+    "engine",
+    [
+        Squares(WHOLE),
+        Squares(WHOLE, capacity=1000),
+        ExportedSquares(DataSettings(min_size=480, max_size=720, canvas=(736, 736))),
+        Squares(DataSettings(tile=128, tile_whole_image=False)),
+        Squares(DataSettings(tile=320, tile_whole_image=True)),
+    ],
+    ids=["proposals", "slots", "export", "all tiles together", "each tile"],
+)
+def test_every_object_is_counted_once_whichever_limit_is_full(engine):
+    found = predicted(engine, 20, 30)
+    corners = sorted(map(tuple, found.objects().boxes.round().tolist()))
+    starts = [(24 * x + 6, 24 * y + 6) for x in range(30) for y in range(20)]
+    assert corners == [(x, y, x + 12, y + 12) for x, y in starts]
+    assert found.doubt is None
+
+
+def test_a_crowd_that_lies_within_one_part_is_counted():
+    engine, image = Squares(WHOLE), Image.new("RGB", (720, 480))
+    image.paste(Image.fromarray(np.tile(CELL, (10, 10))))
+    (found,) = predict_images(engine, [fit(image, engine.description)], Limits())
+    assert len(found.objects()) == 100 and found.doubt is None
+
+
+def test_an_image_within_the_limits_runs_once():
+    engine = Squares(WHOLE)
+    assert len(predicted(engine, 4, 6)) == 24 and engine.inputs == 1
+
+
+@pytest.mark.parametrize("data", [WHOLE, DataSettings(tile=128)])
+def test_a_limit_that_the_user_gave_holds_and_is_named(data):
+    found = predicted(Squares(data, slots=200), 20, 30, given=200)
+    assert len(found) == 200 and "max_detections=200" in found.doubt
+
+
+def test_an_image_that_no_parts_can_count_is_named():
+    assert "even in parts" in predicted(Squares(WHOLE, slots=2), 20, 30).doubt
+
+
+def test_an_image_far_more_crowded_than_validation_is_named():
+    record = CountRecord(10, 50, 50, 0.0, most_objects=6, threshold_images=(10,))
+    engine = Squares(WHOLE, thresholds=(0.5,), counting=record)
+    assert predicted(engine, 3, 4).doubt is None
+    assert "up to 6 objects" in predicted(engine, 4, 6).doubt
+
+
+def test_an_image_that_an_exports_canvas_shrinks_is_named():
+    data = DataSettings(min_size=64, max_size=96, canvas=(64, 96))
+    assert predicted(ExportedSquares(data), 2, 3).doubt is None
+    assert "shrunk to 67%" in predicted(ExportedSquares(data), 3, 2).doubt
+    assert predicted(ExportedSquares(data, trained_on_canvas=True), 3, 2).doubt is None
+
+
+@pytest.mark.parametrize("name", ["maskrcnn_small", "retinanet_small"])
+def test_proposals_and_candidates_rise_with_max_detections(name):
+    stored = Checkpoint(model_settings(name), CLASSES, WHOLE, {})
+    assert stored.model.capacity < 800
+    assert stored.with_limits(Limits(None, 800)).model.capacity == 800
