@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from anydet.config.data import check_size_keys, data_for, data_for_export, names_data, settle_data
+from anydet.config.given import Given
 from anydet.config.schema import EvaluateJob, parse_job
 from anydet.data.dataset import Dataset
 from anydet.data.formats.findings import code_pages_read
@@ -30,7 +31,7 @@ from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows import preparation
-from anydet.workflows.crowding import limits_for
+from anydet.workflows.crowding import limits_for, with_room_for
 from anydet.workflows.earlier_runs import (
     parse_record,
     run_of_checkpoint,
@@ -89,7 +90,7 @@ def _evaluate_on(
     ranks.on_rank_zero(lambda: check_output_dir(job.output_dir, [job.data.get("root")]))
     if in_torch:
         job = preparation.on_device(job, hardware)
-        subject = _open_model(job, hardware)
+        subject = _open_model(job, hardware, invocation.given)
     else:
         subject = _open_results(job, path) if job.predictions else _open_export(job, path)
     dataset, evaluator = subject.dataset, subject.evaluator
@@ -186,12 +187,14 @@ def _from_checkpoint(job: EvaluateJob, path: Path) -> tuple[Model, LabelMap, Dat
     return model, checkpoint.classes, dataset, checkpoint.run_id
 
 
-def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
+def _from_weights(job: EvaluateJob, given: Given) -> tuple[Model, LabelMap, Dataset, None]:
     settings = parse_model_settings(job.model or {}).with_limits(job.limits)
     task, earlier = task_of(settings), run_of_weights(settings)
     values = data_for(job.data, earlier.data if earlier else None) | settings.preprocessing
     data = settle_data(values, task)
     dataset = load_split(data, task, job.split, earlier)
+    if names_data(job.data) and not job.max_detections:
+        settings = with_room_for(dataset, settings, given)
     stored = read_stored_weights(settings)
     assert stored
     classes = stored.classes or dataset.splits[job.split].classes
@@ -205,11 +208,11 @@ def _from_weights(job: EvaluateJob) -> tuple[Model, LabelMap, Dataset, None]:
     return model.eval(), classes, dataset, None
 
 
-def _open_model(job: EvaluateJob, hardware: Hardware) -> _Subject:
+def _open_model(job: EvaluateJob, hardware: Hardware, given: Given) -> _Subject:
     if job.checkpoint:
         model, classes, dataset, run_id = _from_checkpoint(job, Path(job.checkpoint).expanduser())
     else:
-        model, classes, dataset, run_id = _from_weights(job)
+        model, classes, dataset, run_id = _from_weights(job, given)
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
     labels = put_on_classes(dataset, task, classes, limit)
