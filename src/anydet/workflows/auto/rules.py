@@ -102,8 +102,10 @@ def choose_limits(choices: Choices, train: Index, rules: Preprocessing) -> None:
         "model.rpn.train_proposals": 100 * math.ceil(6 * in_one_input / 100),
         "model.rpn.train_candidates": 100 * math.ceil(6 * in_one_input / 100),
     }
-    raised = {key: max(limit, choices.get(key, limit)) for key, limit in limits.items()}
-    changed = {key: limit for key, limit in raised.items() if limit != choices.get(key, limit)}
+    # A limit of None is the DETR family's: as many as the model can report.
+    changed = {
+        key: limit for key, limit in limits.items() if limit > (choices.get(key, 0) or limit)
+    }
     choices.choose(f"the most crowded image has {most:,} objects", changed)
     if (typical := counts.sum() / inputs.sum()) >= _CROWDED:
         samples = max(256, choices.get("model.box_head.samples", 0))
