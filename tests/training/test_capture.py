@@ -1,6 +1,7 @@
 """`capture=auto`, on a stand-in whose replays run no Python, so that a stale value shows."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from anydet.models.classifier import Classifier
 from anydet.ops import recording
 from anydet.peers import timing
 from anydet.peers.pairs import Inputs, Pair
+from anydet.training.capture.python_state import PythonState
 from anydet.training.capture.step import CapturedStep
 from anydet.training.capture.update import DeviceUpdate
 from anydet.training.clipping import Clipping
@@ -261,6 +263,20 @@ def test_the_step_that_is_timed_beside_torchvision_is_the_captured_one(monkeypat
     timer = timing.StepTimer(torch.enable_grad, lambda: None, fused, rounds=1, steps=3)
     seconds = timer.measure(Pair(peer, model), Inputs([], [], batch))
     assert len(seconds[timing.OURS]) == 1 and (Graph.captures, Graph.replays) == (1, 1 + 4)
+
+
+def test_a_change_inside_an_attribute_of_a_users_module_is_seen_and_can_be_undone():
+    class Own(torch.nn.Module):
+        pass
+
+    model = Own()
+    model.weights = SimpleNamespace(by_name={"box": [1.0]})
+    state = PythonState(model)
+    assert not state.has_changed()
+    model.weights.by_name["box"][0] = 2.0
+    assert state.has_changed()
+    state.restore()
+    assert model.weights.by_name == {"box": [1.0]} and not state.has_changed()
 
 
 def test_values_that_are_not_finite_put_the_check_off():

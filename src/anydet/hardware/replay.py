@@ -1,7 +1,7 @@
 """Running a function of tensors as device graphs, one for each shape of its input."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ _MOST_GRAPHS = 64
 _MEMORY_FACTOR = 2.5  # graphs keep a call's memory, and eager calls need their own beside it
 # Relative errors. Atomic sums vary in their order, and 16 bits then round differently.
 _OUTPUT_ERROR, _CHANGE_ERROR = 0.01, 0.1
+_ROUNDING = torch.finfo(torch.float32).eps  # of a value, which a tiny change may or may not flip
 
 
 class _Graph(NamedTuple):
@@ -44,9 +45,12 @@ def _signature(inputs: Any) -> Hashable:
     return tuple((x.shape, x.stride(), x.dtype) if isinstance(x, Tensor) else x for x in leaves)
 
 
+def _norm(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.stack(torch._foreach_norm([x.float() for x in tensors])).norm()
+
+
 def _distance(first: list[Tensor], second: list[Tensor]) -> Tensor:
-    differences = torch._foreach_sub([x.float() for x in first], [x.float() for x in second])
-    return torch.stack(torch._foreach_norm(differences)).norm()
+    return _norm(torch._foreach_sub([x.float() for x in first], [x.float() for x in second]))
 
 
 class Replayed:
@@ -184,11 +188,11 @@ class Replayed:
             graph.recording.replay(collectives=False)
             distances = {name: _distance(x, expected[name]) for name, x in changed().items()}
             clear_scratch()
-        errors = [
-            (name, distances[name], _CHANGE_ERROR * _distance(start, expected[name]))
-            for name, start in changed().items()
-        ]
+        errors = []
+        for name, start in changed().items():
+            allowed = _CHANGE_ERROR * _distance(start, expected[name]) + _ROUNDING * _norm(start)
+            errors.append((name, distances[name], allowed))
         for actual, wanted in zip(_tensors(graph.output), _tensors(expected_output), strict=True):
-            allowed = _OUTPUT_ERROR * wanted.float().norm()
+            allowed = _OUTPUT_ERROR * _norm([wanted])
             errors.append(("output", _distance([actual], [wanted]), allowed))
         return errors

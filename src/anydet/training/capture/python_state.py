@@ -1,12 +1,15 @@
 """The Python values of a model, which a graph takes as constants."""
 
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import is_
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
 _HOOKS = ("forward_pre_hooks", "forward_hooks", "backward_pre_hooks", "backward_hooks")
+_LIBRARIES = {"anydet", "timm", "torch", "torchvision", "transformers"}
+_DEPTH = 3  # of the containers and objects that are followed from a user's module
 
 
 def hooks_of(model: nn.Module) -> list[dict]:
@@ -15,20 +18,40 @@ def hooks_of(model: nn.Module) -> list[dict]:
     return own + [getattr(torch_modules, f"_global_{kind}") for kind in _HOOKS]
 
 
+def _containers_in(value: object, depth: int) -> Iterator[dict | list]:
+    """The dicts and lists that `value` is or holds. An object counts as its attributes."""
+    if not depth or callable(value) or isinstance(value, Tensor):
+        return
+    container = value if isinstance(value, dict | list) else getattr(value, "__dict__", None)
+    if isinstance(container, dict | list):
+        yield container
+        for item in _items(container):
+            yield from _containers_in(item, depth - 1)
+
+
+def _items(container: dict | list) -> Iterable[object]:
+    """A view that follows later changes."""
+    return container.values() if isinstance(container, dict) else container
+
+
 class PythonState:
     """A snapshot of the attributes of a model's modules, and of which tensors they hold."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._tables: list[dict] = []
+        self._containers: list[dict | list] = []
         for module in model.modules():
-            self._tables += [vars(module), module._modules, module._parameters, module._buffers]
-        self._copies = [dict(table) for table in self._tables]
+            self._containers += [vars(module), module._modules, module._parameters, module._buffers]
+            if type(module).__module__.partition(".")[0] not in _LIBRARIES:
+                for value in vars(module).values():
+                    self._containers += _containers_in(value, _DEPTH)
+        self._copies = [container.copy() for container in self._containers]
+        self._views = [_items(container) for container in self._containers]
         self._objects = self._all_objects()
         self._parameters, self._buffers = list(model.parameters()), list(model.buffers())
         self._numbers = self._all_numbers()
 
     def _all_objects(self) -> list[object]:
-        return list(chain.from_iterable(map(dict.values, self._tables)))
+        return list(chain.from_iterable(self._views))
 
     def _all_numbers(self) -> list[object]:
         # A frozen norm caches factors that it has computed from its buffers.
@@ -46,6 +69,9 @@ class PythonState:
 
     def restore(self) -> None:
         """Put the attributes back."""
-        for table, copy in zip(self._tables, self._copies, strict=True):
-            table.clear()
-            table.update(copy)
+        for container, copy in zip(self._containers, self._copies, strict=True):
+            container.clear()
+            if isinstance(container, dict):
+                container.update(copy)
+            else:
+                container.extend(copy)
