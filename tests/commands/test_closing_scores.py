@@ -1,5 +1,7 @@
 """What `train` reports at its end, and under which names."""
 
+import shutil
+
 import numpy as np
 import pytest
 from support.cli import tiny
@@ -52,9 +54,19 @@ def test_the_best_checkpoint_is_scored_on_the_test_split(cli, tmp_path, devices)
     alone = cli.evaluate(run, "split=test", name="best")
     assert {name: run.metrics[name] for name in alone.metrics} == pytest.approx(alone.metrics)
     assert run.metrics["test/segm/AP"] > 0 and run.metrics["test/recall"] > 0
-    validation, test = run.text.split("on the test split")
+    validation, test = run.text.split("on 6 test images")
     assert "optimistic" in validation and "optimistic" not in test + alone.text
     assert "optimistic" in cli.evaluate(run, name="best").text
+
+
+@pytest.mark.slow
+def test_validation_images_in_the_test_split_are_no_test(cli, tmp_path):
+    root = write_coco(tmp_path / "data", ("train", "val", "test"))
+    for count, name in ((5, "2_0.png"), (0, "*")):
+        for file in (root / "test").glob(name):
+            shutil.copy(root / "val" / file.name.replace("2_", "1_"), file)
+        run = cli.train("retinanet", "data=custom tracking.enabled=false", [f"data.root={root}"])
+        assert (f"on {count} test images" in run.text) == bool(run.scores("test")) == bool(count)
 
 
 @pytest.mark.slow

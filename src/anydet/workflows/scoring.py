@@ -96,12 +96,10 @@ def _class_figures(scores: Scores, figure: str) -> list[float]:
 
 def _describe_thresholds(scores: Scores) -> str:
     each, images = (_class_figures(scores, figure) for figure in ("threshold", "threshold_images"))
-    if not each:
-        return "its score thresholds"
     low, high = f"{min(each):.2f}", f"{max(each):.2f}"
     if low != high:
         return f"score thresholds of {low} to {high}"
-    return f"a score threshold of {low}" + (f", from {min(images):,} images" if images else "")
+    return f"a score threshold of {low}, which rests on {min(images):,} images"
 
 
 def show_scores(
@@ -137,9 +135,10 @@ def show_scores(
     if scores.get("precision") is not None and scores.get("recall") is not None:
         display.say(
             f"Its precision is {scores['precision']:.3f} and its recall {scores['recall']:.3f}, on "
-            f"images that did not set the thresholds. predict will use "
-            f"{_describe_thresholds(scores)}."
+            "images that did not set the thresholds."
         )
+    if _class_figures(scores, "threshold"):
+        display.say(f"predict will use {_describe_thresholds(scores)}.")
     display.say()
     display.notes([*(evaluator.remarks() if scored else ()), *dataset.warnings(split)])
 

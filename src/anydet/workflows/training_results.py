@@ -9,6 +9,7 @@ import numpy as np
 from anydet.config.schema import TrainJob
 from anydet.data.dataset import Dataset
 from anydet.data.loading.loaders import Loaders
+from anydet.data.splits.kinship import Kinship
 from anydet.display import Display
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.counting import CountRule
@@ -111,6 +112,17 @@ class Closing:
         thresholds = {k: v for k, v in scores.items() if k.startswith("class_threshold/")}
         return final | overall_scores(scores) | under("best", thresholds)
 
+    def _test_images(self) -> Kinship | None:
+        """The labelled test split, without the images that it shares with the validation split."""
+        dataset = self.dataset
+        if not dataset.splits.get("test"):
+            return None
+        images = dataset.kinship("test")
+        images = images.select(np.flatnonzero(~dataset.record().sides(images)[1]))
+        return (
+            images if (images.index.labels < len(dataset.splits["train"].classes)).any() else None
+        )
+
     def with_test_scores(
         self, metrics: dict[str, Any], loaders: Loaders, hardware: Hardware
     ) -> dict[str, Any]:
@@ -118,15 +130,15 @@ class Closing:
 
         It comes after `write`, so that nothing here can cost another result.
         """
-        job, path, test = self.job, self.best.path, self.dataset.splits.get("test")
-        ranks, classes = self.best.module.ranks, len(self.dataset.splits["train"].classes)
-        if not (test and (test.labels < classes).any() and self.best.module.scores):
+        job, path, ranks = self.job, self.best.path, self.best.module.ranks
+        if not (self.best.module.scores and (images := self._test_images())):
             return metrics
         best = ranks.on_rank_zero(lambda: load_checkpoint(path) if path.exists() else None)
         if not best:
             return metrics
+        test = images.index
         evaluator = job.task.evaluator(test, best.model.limits.max_detections, job.scorer)
-        evaluator.kinship, model = self.dataset.kinship("test"), best.build_model(job.fixed_shapes)
+        evaluator.kinship, model = images, best.build_model(job.fixed_shapes)
         module = ValidationModule(model, evaluator, ranks, job.data, "test")
         tested = validate(module, loaders, hardware, job.trainer, self.display, self.folder)
         if ranks.rank != 0 or not evaluator.outputs:
@@ -136,7 +148,7 @@ class Closing:
             ious = best.counting.same_object_ious if best.counting else ()
             outcome = evaluator.outcome(CountRule(best.thresholds, ious))
             scores |= _precision_and_recall(outcome, test.classes.names)
-        self.display.say("The best checkpoint on the test split, which has decided nothing")
+        self.display.say(f"The best checkpoint on {len(test):,} test images, which chose nothing")
         show_scores(self.display, scores, "test", evaluator, self.dataset)
         self.tracker.log_metrics(under("test", scores), metrics["train/steps"])
         figures = model_figures(scores, 0, "test")
