@@ -158,7 +158,9 @@ class CapturedStep:
         self._model_has_run = True
         # Autograd ties a parameter to the stream of its first use, which may be DDP's. These share
         # the parameters' memory, and are new on the stream that records.
-        aliases = {name: nn.Parameter(p.detach()) for name, p in self._parameters.items()}
+        aliases: dict[str, Tensor] = {
+            name: nn.Parameter(p.detach()) for name, p in self._parameters.items()
+        }
         with torch.enable_grad():
             with self._autocast():
                 losses = torch.func.functional_call(self._model, aliases, (batch,))
