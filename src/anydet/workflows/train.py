@@ -41,12 +41,13 @@ from anydet.training.resume import (
     position,
     why_from_the_start,
 )
+from anydet.training.standing import for_validation_on
 from anydet.training.timeline import Timeline
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
 from anydet.workflows.additions import made, own_loggers
 from anydet.workflows.auto.choices import Choice
-from anydet.workflows.auto.settling import settle
+from anydet.workflows.auto.settling import choose_settings
 from anydet.workflows.crowding import note_on_room
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
@@ -79,8 +80,9 @@ def train_on(
     with ExitStack() as held:
         # The data and the model.
         ranks.on_rank_zero(lambda: _reserve_folder(job, held))
+        loaded = speed = None
         if job.auto_settings:
-            job, choices = settle(job, invocation, hardware, ranks)
+            job, choices, loaded, speed = choose_settings(job, invocation, hardware, ranks)
             _show_choices(choices, display)
         size_notes = check_size_keys(job.data, () if job.resume else invocation.overrides)
         resumed = checkpoint_to_resume(job.resume, ranks)
@@ -88,12 +90,13 @@ def train_on(
         earlier = run_of_checkpoint(resumed, last_checkpoint(job.resume or "")) if resumed else None
         chosen = job.model
         job, dataset = preparation.load_training_data(
-            job, hardware, earlier, given=invocation.given
+            job, hardware, earlier, loaded, invocation.given
         )
         size_notes += note_on_room(chosen, job.model)
+        resumed = for_validation_on(resumed, dataset.splits["val"])
         (step, validated_step), budget, budget_notes = position(resumed), None, list[str]()
         if job.fits_budget:
-            speed = time_job(job, dataset, hardware, ranks)
+            speed = speed or time_job(job, dataset, hardware, ranks)
             job, budget, budget_notes = fit_to_budget(job, speed, invocation.started, step, ranks)
         job, module, notes = preparation.build_module(
             job, dataset, hardware, ranks, resumed, job.scorer
