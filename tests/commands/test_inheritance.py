@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support.cli import Run, tiny
-from support.datasets import write_coco, write_image, write_json
+from support.datasets import write_coco
 from support.released import unpacked
 
 from anydet.cli.main import run_command
@@ -111,25 +111,19 @@ def test_a_continued_run_keeps_its_classes_and_its_name_and_resumes(cli):
     assert cli.predict(run.folder, cli.folder / "photos/val").metrics["predictions"]
 
 
-def crowds(root):
-    """Two images a split. One in validation has 150 objects."""
-    for split in ("train", "val"):
-        content = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "dot"}]}
-        for number in (1, 2):
-            rows = 10 if (split, number) == ("val", 2) else number
-            boxes = [[12 * x + len(split), 12 * y, 9, 9] for x in range(15) for y in range(rows)]
-            write_image(root / split / f"{number}.png", (192, 128), boxes)
-            content["images"].append({"id": number, "file_name": f"{number}.png"})
-            content["annotations"] += [
-                {"image_id": number, "category_id": 1, "bbox": box} for box in boxes
-            ]
-        write_json(root / "annotations" / f"instances_{split}.json", content)
-    return [f"data.root={root}"]
+def with_a_crowd(content):
+    """The first image gets 130 more objects."""
+    first = content["annotations"][0]
+    content["annotations"] += [
+        {"image_id": first["image_id"], "category_id": first["category_id"], "bbox": [x, y, 3, 3]}
+        for x in range(0, 52, 4)
+        for y in range(0, 40, 4)
+    ]
 
 
 @pytest.mark.slow
 def test_limits_rise_to_the_most_crowded_image_unless_they_are_given(cli):
-    root = crowds(cli.folder / "crowds")
+    root = [f"data.root={write_coco(cli.folder / 'crowds', edit=with_a_crowd)}"]
     keys = [x for x in tiny("maskrcnn", "data=custom") if not x.startswith("model.rpn.")]
     keys = [x for x in keys if not x.startswith("model.max_")] + ["model=fasterrcnn_small"]
     run = cli.run("train", keys, root)

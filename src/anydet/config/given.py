@@ -20,9 +20,9 @@ class Given:
 
     names: frozenset[str] = frozenset()
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         """A section such as `model.anchors` stands for its keys. A group stands for none."""
-        if "." not in key:
+        if "." not in str(key):
             return key in self.names
         sections = (name for name in self.names if "." in name)
         return any(f"{key}.".startswith(f"{x}.") or x.startswith(f"{key}.") for x in sections)

@@ -141,7 +141,7 @@ def inherit(config: Config, given: Given, compose: Compose, defaults: Compose) -
         stored = load_checkpoint(path)
     except UserError:  # they are someone else's weights, or loading them will say what is wrong
         return Inheritance(config)
-    named, values = config.get("model_name"), {}
+    named, values = config.get("model_name"), dict[str, Any]()
     if model.get("weights"):
         config, values = _from_whole_model(config, stored, given, compose, defaults)
     elif stored.model.timm_backbone and "model.backbone.name" not in given:

@@ -33,7 +33,7 @@ def as_received(data: DataSettings) -> DataSettings:
 
     splits: Any = {split: SplitPaths(**marked(asdict(data.paths(split)))) for split in SPLITS}
     options = {key: marked(value) for key, value in data.options.items() if value != NOT_STORED}
-    coco = {"download": False, "download_from": DataSettings.download_from}
+    coco: Any = {"download": False, "download_from": DataSettings.download_from}
     return replace(data, root=marked(data.root), options=options, **splits, **coco)
 
 
