@@ -17,6 +17,7 @@ from anydet.hardware.backends.cpu import Cpu
 from anydet.hardware.backends.cuda import Cuda
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
+from anydet.models.backbones.timm_networks import PretrainedUnavailable
 from anydet.training.callbacks import budget
 from anydet.training.loops import TimelineLoop
 from anydet.training.timeline import Timeline
@@ -41,6 +42,8 @@ def job_of(keys):
 @pytest.fixture
 def settle(photos, monkeypatch):
     """Chooses for a device that trains on `speed` images a second at the size that is tried."""
+
+    monkeypatch.setattr(spending, "create_network", mock.Mock())
 
     def settled(keys, speed, memory=0.02, loader_speed=math.inf, backend=Cuda):
         def take_trial(job, *unused):
@@ -100,6 +103,16 @@ def test_given_keys_win_on_a_fast_gpu(settle, keys, expected):
     settled = settle(keys, speed=900)
     assert sizes(settled) == expected and not settle.tried[0].compile
     assert settled.job.compile == ("compile" in keys)
+
+
+def test_a_machine_without_the_larger_backbones_weights_keeps_the_small_one(settle):
+    spending.create_network.side_effect = PretrainedUnavailable("offline")
+    assert sizes(settle("", speed=700)) == ("maskrcnn_small", 640, 8, 1500)
+
+
+@pytest.mark.parametrize(("keys", "interval"), [("", 150), ("early_stopping_patience=3", None)])
+def test_a_run_of_a_minute_or_two_validates_ten_times(settle, keys, interval):
+    assert settle(keys, speed=700).job.trainer.val_check_interval == interval
 
 
 def test_a_short_run_starts_without_a_trial(settle):
