@@ -59,7 +59,9 @@ def read_start(path: Path) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def _parse_json(path: Path, text: str) -> Any:
+def read_json(path: Path) -> Any:
+    """The content of a JSON file. It may hold NaN and Infinity, as Python writes them."""
+    text = read_text(path, MAX_JSON_BYTES)
     try:
         return json.loads(text)
     except RecursionError as error:
@@ -82,11 +84,6 @@ def _json_fault(error: ValueError) -> str:
     return f"{cause} at line {_line_at(text, position)}, column {column}"
 
 
-def read_json(path: Path) -> Any:
-    """The content of a JSON file. It may hold NaN and Infinity, as Python writes them."""
-    return _parse_json(path, read_text(path, MAX_JSON_BYTES))
-
-
 class _LongList(Sequence[Any]):
     """A JSON list whose items are parsed when they are asked for, and not kept."""
 
@@ -104,12 +101,14 @@ class _LongList(Sequence[Any]):
 
 def read_json_with_long_list(path: Path, key: str) -> Any:
     """Like `read_json`, at a fraction of the memory for an object that is mostly the list `key`."""
-    data = read_text(path, MAX_JSON_BYTES).encode()
+    data = _read_bytes(path, MAX_JSON_BYTES)
+    if encoding_of(data, path) not in ("ascii", "utf-8"):  # those need no second copy
+        data = read_text(path, MAX_JSON_BYTES).encode()
     with suppress(msgspec.MsgspecError, ValueError, KeyError, RecursionError):
         parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
         items = _LongList(msgspec.json.decode(parts.pop(key), type=list[msgspec.Raw]))
         return {name: msgspec.json.decode(part) for name, part in parts.items()} | {key: items}
-    return _parse_json(path, data.decode())  # it has another shape, is not standard, or is broken
+    return read_json(path)  # it has another shape, is not standard, or is broken
 
 
 def read_xml(path: Path) -> Element:
