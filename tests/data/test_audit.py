@@ -60,12 +60,12 @@ def test_splits_are_compared(tmp_path):
 
     write_coco(tmp_path, edit=one_class_each)
     shutil.copy(tmp_path / "train/0_4.png", tmp_path / "val/1_2.png")
-    dataset = load(tmp_path, min_size=32, max_size=32)
+    dataset = load(tmp_path, score_seen=False, min_size=32, max_size=32)
     match_to_model(dataset, BOXES, dataset.splits["train"].classes, 1)
     examples = {f.kind: f.examples[0] for f in dataset.findings if f.split == "val"}
     assert "1_2.png" in examples["leaked_image"] and "0_4.png" in examples["leaked_image"]
     assert (examples["absent_class"], examples["untrained_class"]) == ("cat", "dog")
-    assert kinds(dataset)["past_detection_limit"] == 12 and 0 < kinds(dataset)["tiny_object"] < 24
+    assert kinds(dataset)["past_detection_limit"] == 11 and 0 < kinds(dataset)["tiny_object"] < 24
 
 
 def test_mostly_crowd_needs_a_key(tmp_path):

@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
+from support import datasets
 from support.datasets import write_class_folders, write_image, write_voc_file
 
 from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import load_dataset
-from anydet.data.settings import DataSettings
 from anydet.errors import UserError
-from anydet.tasks import BOXES, CLASSES, task_named
+from anydet.tasks import BOXES, CLASSES
 
 
 def load(root, task, splits=("train", "val"), **settings):
-    return load_dataset(DataSettings(root=str(root), **settings), task_named(task), splits)
+    return datasets.load(root, splits, task, **settings)
 
 
 def write_voc(root, encoding="utf-8"):

@@ -1,6 +1,5 @@
 """Decoding every image once, and remembering the result until its file changes."""
 
-import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +12,7 @@ from anydet.data.bands import chosen_values, stored_values
 from anydet.data.deep_pixels import as_8_bits, value_range
 from anydet.data.formats.parsing.records import PLACE
 from anydet.data.images import DECODE_ERRORS, has_further_pages, orientation, why_unreadable
-from anydet.data.index import Index
+from anydet.data.index import Index, digest_of
 from anydet.data.limits import check_pixels
 from anydet.data.splits.near_duplicates import DRAFT_SIZE, THUMBNAIL_BYTES, thumbnail
 from anydet.meter import Meter, side_console
@@ -42,10 +41,6 @@ class Measures(NamedTuple):
     faults: dict[int, str]  # why not, by row
 
 
-def _number(data: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
-
-
 def _measure(index: Index, row: int) -> tuple[object, ...] | str:
     try:
         with index.open_image(index, row) as image:
@@ -54,7 +49,7 @@ def _measure(index: Index, row: int) -> tuple[object, ...] | str:
             assert encoded
             position = encoded.tell()
             encoded.seek(0)
-            digest = _number(encoded.read())
+            digest = digest_of(encoded.read())
             encoded.seek(position)
             has_pages, values = has_further_pages(image), stored_values(image, index.bands)
             facts, levels = (*size, orientation(image), digest, has_pages), (np.nan, np.nan)
@@ -74,7 +69,7 @@ def _measure(index: Index, row: int) -> tuple[object, ...] | str:
 def measure_images(index: Index, memory: Path | None) -> Measures:
     """`memory` is a folder for the results."""
     states = ((f, file_stamp(f.partition(PLACE)[0]), index.bands) for f in index.all_files())
-    keys = [_number(repr(state).encode()) for state in states]
+    keys = [digest_of(repr(state).encode()) for state in states]
     table = np.zeros(len(index), _ROW)
     table["key"] = keys
     with suppress(OSError, ValueError, EOFError):

@@ -20,6 +20,7 @@ from anydet.data.formats.parsing.sniffing import files_per_image
 from anydet.data.formats.parsing.text_files import located_errors, read_json
 from anydet.data.index import Index, open_file
 from anydet.data.shapes import Parts, ellipse, extent
+from anydet.data.splits.drafts import LABELME_STAMP, labelme_stamp
 from anydet.errors import UserError
 from anydet.storage.files import suffix_of
 
@@ -88,7 +89,11 @@ def contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str,
             continue
         file = reading.images.choose(path, twin, str(content.get("imagePath") or ""))
         is_embedded = isinstance(content.get("imageData"), str) and not Path(file).exists()
-        yield path, content, str(path) if is_embedded else file
+        file = str(path) if is_embedded else file
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # the reader tells of these
+            if LABELME_STAMP in content and content[LABELME_STAMP] == labelme_stamp(content):
+                reading.builder.findings.model_labelled.append(file)
+        yield path, content, file
 
 
 def read(source: Source, reading: Reading) -> None:

@@ -40,6 +40,7 @@ class Task(NamedTuple):
     results: list[Result] | None
     annotations: int
     route: tuple[int, ...] = ()  # to it in its file
+    predicted: bool = False  # the results are those that `predict` wrote for import
 
 
 def _fits(start: str) -> bool:
@@ -66,8 +67,8 @@ def _our_predictions(task: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _full_task(path: Path, number: int, task: dict[str, Any]) -> Task:
     annotations = task.get("annotations") or task.get("completions") or ()
-    if "annotations" not in task and (own := _our_predictions(task)):
-        annotations = own
+    predicted = [] if annotations or "annotations" in task else _our_predictions(task)
+    annotations = annotations or predicted
     done = [a for a in annotations if not (a.get("was_cancelled") or a.get("skipped"))]
 
     def rank(annotation: dict[str, Any]) -> tuple[bool, str]:
@@ -75,7 +76,8 @@ def _full_task(path: Path, number: int, task: dict[str, Any]) -> Task:
         return bool(annotation.get("ground_truth")), str(when)
 
     results = list(max(reversed(done), key=rank)["result"] or ()) if done else None
-    return Task(path, task.get("id", number), _image_of(task["data"]), results, len(done))
+    image = _image_of(task["data"])
+    return Task(path, task.get("id", number), image, results, len(done), predicted=bool(predicted))
 
 
 def _minimal_task(path: Path, task_id: object, records: list[dict[str, Any]]) -> Task:
@@ -155,4 +157,6 @@ def annotated_tasks(source: Source, reading: Reading) -> Iterator[tuple[Task, st
             continue
         if task.annotations > 1:
             findings.note(Quirk.SEVERAL_ANNOTATIONS, f"{file} (task {task.id})")
+        if task.predicted:
+            findings.model_labelled.append(file)
         yield task, file
