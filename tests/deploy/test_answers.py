@@ -193,6 +193,9 @@ def test_the_closing_table_and_the_report_are_of_the_best_checkpoint(cli, traine
 def test_compare_refuses_the_images_that_a_side_has_trained_on(cli, trained, photos):
     runs = [f"runs=[{trained.folder},{trained.path()}]"]
     root = write_class_folders(cli.folder / "signs", {"fist": 10, "palm": 10})
+    rng = np.random.default_rng(0)
+    for file in sorted(root.glob("*/*")):  # so that none is a near-duplicate of another
+        Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(file)
     first, second = (
         cli.train(
             "classifier",
