@@ -4,7 +4,7 @@ architecture: detr
 weights: null                   # hf://OWNER/NAME, a folder in that layout, or a checkpoint
 adamw_lr_factor: 0.1            # on AdamW's default learning rate, not on optimizer.lr
 score_threshold: 0.05
-max_detections: 100
+max_detections: null
 resolution: null                # a side or [height, width]; or the model's own
 config: {}                      # changes to transformers'
 network: null                   # anydet fills it in, so that a checkpoint opens offline

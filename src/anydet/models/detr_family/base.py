@@ -1,5 +1,6 @@
 """What the DETR family shares: the way in for images, and the way out for queries."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -19,6 +20,8 @@ from anydet.ops.set_losses import corners
 from anydet.ops.slots import take, zero_padding
 from anydet.ops.stretching import stretch
 from anydet.structures import DetectionBatch, Detections
+
+_PRIOR = 0.01  # a new class's score, as with the authors of every model here that has sigmoids
 
 # transformers' names for these parts, throughout the family.
 _CLASS_LAYER = re.compile(r"(class_embed|class_labels_classifier|score_head)(\.\d+)?$")
@@ -73,7 +76,7 @@ class QueryDetector(Model):
         super().__init__(settings, context)
         self.spec, self.classes = settings.spec, context.classes
         self.queries = settings.queries(self.spec)
-        self.max_detections = min(settings.max_detections, self.queries)
+        self.max_detections = settings.limits.max_detections or self.queries
         self.normalizer = PixelNormalizer({"mean": self.spec.mean, "std": self.spec.std})
         config = self.spec.config
         if "feat_strides" in config:  # their anchors and tables must follow the resolution
@@ -81,6 +84,14 @@ class QueryDetector(Model):
             config |= {"anchor_image_size": None, "eval_size": None}
         self.network = library.build_network(settings.class_name(config), config, self.classes)
         _protect_geometry(self.network)
+        self._start_classes_at(config.get("initializer_bias_prior_prob") or _PRIOR)
+        self.trains_grid_sample = "decoder_n_points" in config  # in deformable attention
+
+    def _start_classes_at(self, probability: float) -> None:
+        """transformers starts most sigmoids at up to 0.5, so a new class is found everywhere."""
+        for name, rows in self.class_layers().items():
+            if isinstance(layer := self.get_submodule(name), nn.Linear) and not rows.trailing:
+                nn.init.constant_(layer.bias, math.log(probability / (1 - probability)))
 
     def pixels(self, batch: DetectionBatch) -> Tensor:
         """The network's input, float32 [B, 3, h, w]: stretched, or on the batch's canvas."""

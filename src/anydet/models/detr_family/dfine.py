@@ -85,15 +85,19 @@ class DFineSettings(DetrFamilySettings):
             raise UserError("model.weights brings its own size. Drop model.size.")
 
     def settled(self, batch_size: int, inherited: ModelSettings | None = None) -> Self:
-        if self.norm != "auto":
-            return self
-        frozen = suitable_norm(bool(self.weights), batch_size) == "frozen"
-        return replace(self, norm="frozen" if frozen else "batch")
+        norm, spec, key = self.norm, self.spec, "freeze_backbone_batch_norms"
+        if norm == "auto":
+            norm = (
+                "frozen" if suitable_norm(bool(self.weights), batch_size) == "frozen" else "batch"
+            )
+        if norm == "batch" and key not in self.config:  # a published config leaves it true
+            spec = replace(spec, config=spec.config | {key: False})
+        return replace(self, norm=norm).with_spec(spec)
 
     def default_spec(self, config: Config | None) -> NetworkSpec:
         if config is None:
             config = {"model_type": "d_fine", "decoder_n_points": [3, 6, 3]}
-            config |= {"freeze_backbone_batch_norms": False, "initializer_bias_prior_prob": 0.01}
+            config |= {"freeze_backbone_batch_norms": False}
             config |= _SIZES[self.size or "nano"]
         if config["model_type"] != "d_fine":
             raise UserError(
@@ -144,7 +148,7 @@ class DFine(QueryDetector):
         boxes = relative_boxes(targets.boxes, batch.sizes)
         objects = Objects(targets.labels, boxes, targets.valid, lists)
         with without_autocast(boxes.device):
-            losses = DFineLosses(model.config, objects)(layers, denoising, groups)
+            losses = DFineLosses(model.config, objects, model.decoder)(layers, denoising, groups)
         if not noise and model.config.num_denoising:  # DDP waits for every parameter's gradient
             losses["class"] = losses["class"] + 0 * model.denoising_class_embed.weight.sum()
         return losses

@@ -1,7 +1,7 @@
 """D-FINE's losses, as its authors compute them.
 
-The varifocal loss and the targets of the fine-grained localisation loss (FGL) are transformers'.
-Its own sum of the terms differs from the original: it pairs each layer's boxes with the next
+The varifocal loss is transformers', and the fine-grained localisation loss (FGL) equals its own.
+Its sum of the terms differs from the original: it pairs each layer's boxes with the next
 layer's distributions, gives the last layer no FGL, does not unite the layers' matches, clips the
 boxes, and counts objects on one rank only.
 """
@@ -46,12 +46,36 @@ def united(layers: list[Matches]) -> Matches:
     return matches_from([(list(pairs), list(pairs.values())) for pairs in chosen])
 
 
-class DFineLosses:
-    """The terms of one step, for a network with transformers' `config`."""
+def bin_offsets(bins: int, up: Tensor, scale: Tensor) -> Tensor:
+    """The paper's W(n): the offset [bins + 1] that each bin stands for, finest around 0."""
+    bound, places = up.abs() * scale, torch.arange(bins + 1, device=up.device) - bins // 2
+    sizes = (bound + 1) ** (places.abs() * (2 / (bins - 2))) - 1
+    return places.sign() * torch.where(places.abs() == bins // 2, 2 * bound, sizes)
 
-    def __init__(self, config: Any, objects: Objects) -> None:
+
+def edge_targets(
+    references: Tensor, boxes: Tensor, offsets: Tensor, scale: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The bin [4N] below each edge of `boxes` [N, 4], and the share [4N] of the bin above it.
+
+    transformers' `bbox2distance` gives the same, but makes a device wait a dozen times.
+    """
+    centres, sides = references[:, :2].repeat(1, 2), references[:, 2:].repeat(1, 2)
+    low, high = (corners(boxes) - centres).chunk(2, 1)
+    wanted = (torch.cat((-low, high), 1) / (sides / scale + 1e-16) - scale / 2).flatten()
+    bins = (wanted[:, None] >= offsets[1:-1]).sum(1)
+    return bins, ((wanted - offsets[bins]) / offsets.diff()[bins]).clamp(0, 1)
+
+
+class DFineLosses:
+    """The terms of one step, for a network with transformers' `config` and `decoder`."""
+
+    def __init__(self, config: Any, objects: Objects, decoder: Any) -> None:
         from transformers.loss.loss_d_fine import DFineLoss
 
+        # Published weights bring their own values of these two, whatever the config says.
+        self.scale, up = decoder.reg_scale.detach().abs(), decoder.up.detach()
+        self.offsets = bin_offsets(config.max_num_bins, up, self.scale)
         self.config, self.objects, self.theirs = config, objects, DFineLoss(config)
         self.terms: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -81,18 +105,11 @@ class DFineLosses:
         self, layers: list[Layer], pairs: Matches, count: Tensor, matched_share: float
     ) -> None:
         """The L1, GIoU, FGL and DDF terms of all `layers`, the last of which is the teacher."""
-        from transformers.loss.loss_d_fine import bbox2distance
-
         config, teacher = self.config, layers[-1]
         assert teacher.references is not None
         wanted = pairs.of_objects(self.objects.boxes)
-        bins, right, left = bbox2distance(
-            pairs.of_queries(teacher.references),
-            corners(wanted),
-            config.max_num_bins,
-            config.reg_scale,
-            wanted.new_full((1,), config.up),
-        )
+        references = pairs.of_queries(teacher.references).detach()
+        bins, right = edge_targets(references, wanted, self.offsets, self.scale)
         for layer in layers:
             boxes = pairs.of_queries(layer.boxes)
             for name, loss in zip(("box", "giou"), box_losses(boxes, wanted), strict=True):
@@ -101,7 +118,7 @@ class DFineLosses:
                 continue
             ious, edges = paired_iou(boxes, wanted), pairs.of_queries(layer.edges).flatten(0, 1)
             loss = self.theirs.unimodal_distribution_focal_loss(
-                edges, bins, right, left, ious.repeat_interleave(4), avg_factor=count
+                edges, bins, right, 1 - right, ious.repeat_interleave(4), avg_factor=count
             )
             self.terms["fgl"].append(config.weight_loss_fgl * loss)
             loss = self._distillation(layer.edges, teacher, pairs, ious, matched_share)

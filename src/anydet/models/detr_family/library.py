@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import torch
 from torch import Tensor
@@ -92,18 +93,18 @@ def is_published(weights: str) -> bool:
     return weights.startswith(HUB) or Path(weights).is_dir()
 
 
-def _fetch_one_of(repository: str, names: tuple[str, ...]) -> Path | None:
+def _fetch_one_of(repository: str, revision: str | None, names: tuple[str, ...]) -> Path | None:
     """The first of these files that a repository has. A cached one needs no network."""
     import huggingface_hub as hub
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
-    cached = [hub.try_to_load_from_cache(repository, name) for name in names]
+    cached = [hub.try_to_load_from_cache(repository, name, revision=revision) for name in names]
     if path := next((each for each in cached if isinstance(each, str)), None):
         return Path(path)
     for name, known in zip(names, cached, strict=True):
         try:
             if known is None:  # or else the cache remembers that there is no such file
-                return Path(hub.hf_hub_download(repository, name))
+                return Path(hub.hf_hub_download(repository, name, revision=revision))
         except LocalEntryNotFoundError:
             raise
         except EntryNotFoundError:
@@ -114,8 +115,19 @@ def _fetch_one_of(repository: str, names: tuple[str, ...]) -> Path | None:
 def _find(source: str, names: tuple[str, ...]) -> Path | None:
     if not source.startswith(HUB):
         return next(filter(Path.is_file, (Path(source, name) for name in names)), None)
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+    repository, _, revision = source.removeprefix(HUB).partition("@")
     try:
-        return _fetch_one_of(source.removeprefix(HUB), names)
+        return _fetch_one_of(repository, unquote(revision) or None, names)
+    except RepositoryNotFoundError as error:  # without a login, the Hub does not tell which
+        raise UserError(
+            f"The Hub does not give out {repository}: the name is wrong, or the repository is "
+            "private or gated and needs a login.\nCheck the name. For a gated one, accept its "
+            "terms on its page. Then log in with `hf auth login`, or set HF_TOKEN."
+        ) from error
+    except RevisionNotFoundError as error:
+        raise UserError(f"{repository} has no branch, tag or commit named {revision}.") from error
     except Exception as error:  # the type depends on the version's HTTP library
         raise UserError(
             f"{names[0]} of {source} could not be fetched: {first_line(error)[:160]}.\nCheck the "
@@ -130,7 +142,7 @@ def _required(source: str, *names: str) -> Path:
 
 
 def read_config(source: str) -> Config:
-    """The `config.json` of `hf://OWNER/NAME` or of a folder."""
+    """The `config.json` of `hf://OWNER/NAME[@REVISION]` or of a folder."""
     path = _required(source, "config.json")
     try:
         values = json.loads(path.read_bytes())

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from anydet.bounds import between
 from anydet.errors import UserError, first_line, suggestion
 from anydet.models.base import DetectorSettings, ModelSettings, PublishedWeights
 from anydet.models.detr_family import library
@@ -23,6 +24,7 @@ _COCO_SPELLINGS = {
     "sofa": "couch",
     "tvmonitor": "tv",
 }
+_REPORT_100 = ("conditional_detr", "deformable_detr")  # as published; the rest report every query
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class DetrFamilySettings(DetectorSettings):
     """The settings of a detector whose network comes from transformers."""
 
     weights: str | None = None  # hf://OWNER/NAME, a folder in that layout, or a checkpoint
+    max_detections: int | None = between(1, 100_000, None)  # type: ignore[assignment]
     resolution: int | tuple[int, int] | None = None  # a side or [height, width]; or the model's own
     config: dict[str, Any] = field(default_factory=dict, hash=False)  # changes to transformers'
     network: str | None = None  # anydet fills it in, so that a checkpoint opens offline
@@ -161,6 +164,14 @@ class DetrFamilySettings(DetectorSettings):
             )
         spec = replace(spec, config=library.completed_config(_merged(known, self.config)))
         spec = replace(spec, size=self._size(spec, min_size))
+        return replace(self, max_detections=self._detections(spec)).with_spec(spec)
+
+    def _detections(self, spec: NetworkSpec) -> int:
+        published = 100 if spec.config["model_type"] in _REPORT_100 else spec.config["num_queries"]
+        return self.max_detections or published
+
+    def with_spec(self, spec: NetworkSpec) -> Self:
+        """These settings with that `network`."""
         return replace(self, network=json.dumps(asdict(spec), sort_keys=True))
 
     def published_weights(self) -> PublishedWeights | None:
@@ -188,4 +199,5 @@ class DetrFamilySettings(DetectorSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.score_threshold, min(self.max_detections, self.queries(self.spec)))
+        spec = self.spec
+        return Limits(self.score_threshold, min(self._detections(spec), self.queries(spec)))
