@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
 PICTURE_SIDE = 2048  # the longest
+CLASSIFIER_SIDE = 1024  # its pictures have no small objects to show
 _SMALLEST_SIDE = 640  # a smaller image is enlarged, to make room for captions
 _DRAWING_PIXELS = 7_000_000
 _TICKS = 1000  # of a video's clock, in a second
@@ -109,7 +110,7 @@ class Pictures(Writer):
         image, sides = predicted.frame.image, (_SMALLEST_SIDE, PICTURE_SIDE)
         if shown and "top" in shown[0]:
             lines = [scored_name(**best) for best in shown[0]["top"][:3]]
-            return draw(image, lines=lines, sides=sides)
+            return draw(image, lines=lines, sides=(_SMALLEST_SIDE, CLASSIFIER_SIDE))
         marks = [
             Mark(
                 each["bbox"],
