@@ -33,7 +33,7 @@ class CheckpointEngine(Engine):
         self._precision = hardware.backend.precision_plugin(hardware.precision, hardware.index)
         if fixed_shapes := hardware.backend.compiles_per_shape:
             checkpoint = checkpoint.on_one_canvas()
-        self.full_batches = fixed_shapes
+        self.full_batches, self.accelerated = fixed_shapes, hardware.backend.name != "cpu"
         self.model = checkpoint.build_model(fixed_shapes).to(hardware.device)
         hardware.check_model(self.model.needs_host, checkpoint.model.architecture)
         self._run: Callable[[Batch], Output] = self._on_device

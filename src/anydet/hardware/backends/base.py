@@ -103,6 +103,10 @@ class Backend(ABC):
         """Why a device cannot use a precision, or None if it can."""
         return None
 
+    def why_not_grid_sample(self) -> str | None:
+        """Return why `grid_sample` has no backward pass on this device, or None if it has."""
+        return None
+
     def why_not_fused(self, index: int) -> str | None:
         """Return why torch's fused optimisers cannot run on this device, or None if they can."""
         return None

@@ -46,6 +46,11 @@ class Mps(Backend):
     def runs_natively(self, precision: Literal["bf16", "fp16"], index: int) -> bool:
         return precision == "fp16" or "M1" not in torch.backends.mps.get_name().split()
 
+    def why_not_grid_sample(self) -> str | None:
+        if torch.__version__ < "2.13":
+            return "grid_sample has no backward pass there before torch 2.13. Upgrade torch."
+        return None
+
     def why_not_many(self) -> str | None:
         return "a Mac has one GPU. For several processes, use accelerator=cpu."
 
