@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import cache
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,10 +23,12 @@ from anydet.training.callbacks import budget
 from anydet.training.loops import TimelineLoop
 from anydet.training.timeline import Timeline
 from anydet.workflows import preparation, timing, trial
-from anydet.workflows.auto import situation, spending
+from anydet.workflows.auto import choices, situation, spending
 from anydet.workflows.auto.settling import choose_settings
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.trial import Trial
+
+COMPOSED = cache(choices._composed)  # which would be half of each test's time
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +47,7 @@ def settle(photos, monkeypatch):
     """Chooses for a device that trains on `speed` images a second at the size that is tried."""
 
     monkeypatch.setattr(spending, "create_network", mock.Mock())
+    monkeypatch.setattr(choices, "_composed", COMPOSED)
 
     def settled(keys, speed, memory=0.02, loader_speed=math.inf, backend=Cuda):
         def take_trial(job, *unused):

@@ -43,10 +43,3 @@ def choose_settings(
     if forecast and not job.schedule.arguments:
         speed = speed_of(forecast.of(job), job, situation.dataset, ranks.count)
     return Settled(job, choices.made, situation.dataset_for(job), speed)
-
-
-def settle(
-    job: TrainJob, invocation: Invocation, hardware: Hardware, ranks: Ranks
-) -> tuple[TrainJob, list[Choice]]:
-    """The job with its choices made, and those choices."""
-    return choose_settings(job, invocation, hardware, ranks)[:2]
