@@ -149,6 +149,7 @@ class Model(nn.Module, ABC):
     task: ClassVar[str]  # "boxes", "masks" or "classes"
     settings_class: ClassVar[type[ModelSettings]]
     needs_host: ClassVar[bool] = False  # a step reads tensors, as a Hungarian matcher does
+    trains_grid_sample = False  # its backward pass goes through `grid_sample`
     finetuned_stages: ClassVar[int | str] = "all"  # what `finetune.train=auto` means once trained
     settings: ModelSettings
 

@@ -94,7 +94,8 @@ def _describe_count(job: PredictJob, own: Description, tables: Tables) -> dict[s
 
 def _predictions(engine: Engine, source: Source, job: PredictJob) -> Iterator[Predicted]:
     kept_side = None if job.labels_as else PICTURE_SIDE if job.pictures else 1
-    for batch in source.read(engine.description, batch_size_of(engine, None), kept_side):
+    size = batch_size_of(engine, None)
+    for batch in source.read(engine.description, size, kept_side, engine.accelerated):
         predictions = predict_images(engine, [fitted for _, _, fitted in batch], job.limits)
         for (name, frame, _), prediction in zip(batch, predictions, strict=True):
             results = prediction.to_coco()

@@ -18,6 +18,7 @@ class Engine(ABC):
 
     description: Description
     device: str  # in words
+    accelerated = False  # whether a device beside the CPU runs it, which gains from large batches
     full_batches = False  # whether a short batch would cost a compilation
 
     @abstractmethod

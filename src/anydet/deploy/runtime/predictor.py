@@ -19,6 +19,8 @@ from anydet.evaluation.coco_results import at_original_size
 from anydet.structures import Batch, DetectionBatch, Detections, Limits
 from anydet.weights.folders import model_file
 
+_CPU_BATCH = 8  # a larger one takes more memory there, and is no faster
+
 
 def _counted(
     engine: Engine, given: Limits, found: Detections, size: Size, complete: bool
@@ -74,7 +76,9 @@ def batch_size_of(engine: Engine, wanted: int | None) -> int:
     own = engine.description.data.batch_size
     if engine.description.data.tile:  # one image makes many batches
         return 1
-    return own if isinstance(engine, ExportEngine) else wanted or own
+    if isinstance(engine, ExportEngine):
+        return own
+    return wanted or (own if engine.accelerated else min(own, _CPU_BATCH))
 
 
 class Predictor:
