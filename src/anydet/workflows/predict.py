@@ -13,7 +13,7 @@ from anydet.config.data import (
     with_data_keys,
 )
 from anydet.config.keys import StoredModelJob
-from anydet.deploy.outputs.pictures import PICTURE_SIDE, Pictures
+from anydet.deploy.outputs.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
 from anydet.deploy.outputs.tables import CocoResults, DoubtfulCounts, Tables
@@ -93,7 +93,8 @@ def _describe_count(job: PredictJob, own: Description, tables: Tables) -> dict[s
 
 
 def _predictions(engine: Engine, source: Source, job: PredictJob) -> Iterator[Predicted]:
-    kept_side = None if job.labels_as else PICTURE_SIDE if job.pictures else 1
+    picture_side = PICTURE_SIDE if engine.description.task.has_boxes else CLASSIFIER_SIDE
+    kept_side = None if job.labels_as else picture_side if job.pictures else 1
     size = batch_size_of(engine, None)
     for batch in source.read(engine.description, size, kept_side, engine.accelerated):
         predictions = predict_images(engine, [fitted for _, _, fitted in batch], job.limits)
