@@ -1,11 +1,15 @@
 """A model brings its settings with it, from a file or from its folder."""
 
+import re
+from types import SimpleNamespace
+
 import pytest
 import torch
-from support.cli import Run, tiny
+from support.cli import REPOSITORY, Run, tiny
 from support.datasets import write_coco
 from support.released import unpacked
 
+import anydet
 from anydet.cli.main import run_command
 from anydet.config.compose import Composer
 from anydet.config.overrides import prepare_override
@@ -138,3 +142,15 @@ def test_limits_rise_to_the_most_crowded_image_unless_they_are_given(cli):
     weights = [f"model.weights={held.folder}"], "model=fasterrcnn_small data=custom report=false"
     assert "val/bbox/AR200" in cli.run("evaluate", *weights, root).metrics
     assert "val/bbox/AR100" in cli.run("evaluate", *weights, root, "max_detections=100").metrics
+
+
+def test_the_manuals_constructor_fetches_only_for_a_new_model():
+    manual = (REPOSITORY / "docs/extending.md").read_text(encoding="utf-8")
+    assert all(f"| `context.{name}` |" in manual for name in anydet.ModelContext._fields)
+    (example,) = re.findall(r"```python\n(    def __init__.*?)```", manual, re.DOTALL)
+    asked = []
+    names = {"timm": SimpleNamespace(create_model=lambda _, **keys: asked.append(keys))}
+    exec(f"import anydet\nclass Own(anydet.Model):\n    forward = predict = None\n{example}", names)
+    for download in (True, False):
+        names["Own"](anydet.ModelSettings(), anydet.ModelContext(3, download=download))
+    assert asked == [{"pretrained": x, "num_classes": 3} for x in (True, False)]

@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from shutil import make_archive
 
+import onnx
 import pytest
 import torch
 import yaml
@@ -15,6 +16,7 @@ from support.cli import Run, tiny
 from support.datasets import write_coco
 from support.released import unpacked
 
+import anydet
 from anydet.cli.main import run_command
 from anydet.config.compose import Composer
 from anydet.config.overrides import prepare_override
@@ -212,3 +214,18 @@ def test_no_file_of_a_sweep_holds_a_secret(cli, tracking_uri):
     assert trial["status"] == "finished"
     assert Run(cli.folder / "sweep/0").config["data"]["options"]["a"] == "${oc.env:MY_TOKEN}"
     assert not holders(cli.folder, Path(tracking_uri.removeprefix("sqlite:///")).parent)
+
+
+def test_an_export_in_its_folder_fetches_no_stored_address(cli, site):
+    url, requests = site
+    folder = unpacked("export_format_1", cli.folder)
+    model = onnx.load(folder / "model.onnx")
+    (entry,) = (each for each in model.metadata_props if each.key == "anydet")
+    about = json.loads(entry.value)
+    about["data"] |= {"format": "auto", "root": f"{url}/a.zip"}
+    entry.value = json.dumps(about)
+    onnx.save(model, folder / "model.onnx")
+    assert f"{url}/a.zip" in cli.refused("evaluate", [f"checkpoint={folder}"])
+    assert anydet.Predictor(folder).class_names == tuple(about["classes"]["names"])
+    assert "best.ckpt" in cli.refused("export", [f"checkpoint={folder}"])
+    assert not requests
