@@ -11,18 +11,18 @@ from anydet.evaluation.counting import CountRule, overlaps_of
 CAR, VAN, RIDER, BICYCLE = range(4)
 
 
-def random_detections(seed, count=3000):
+def random_detections(seed, count=2500):
     rng = np.random.default_rng(seed)
     starts = rng.uniform(-20, 200, (count, 2))
-    return np.hstack((starts, starts + rng.uniform(15, 40, (count, 2)))), rng
+    return np.hstack((starts, starts + rng.uniform(8, 40, (count, 2)))), rng
 
 
 def test_overlaps_are_those_of_the_whole_matrix():
     boxes, rng = random_detections(0)
-    labels, rows = rng.integers(3, size=(2, len(boxes)))
+    rows = rng.integers(3, size=len(boxes))
     ious = box_iou(*[torch.from_numpy(boxes)] * 2).numpy()
-    expected = np.triu(ious > 0.5) & (labels[:, None] != labels) & (rows[:, None] == rows)
-    found = overlaps_of(boxes, labels, rows)
+    expected = np.triu(ious > 0.25, 1) & (rows[:, None] == rows)
+    found = overlaps_of(boxes, rows)
     assert sorted(zip(*found[:2], strict=True)) == list(zip(*expected.nonzero(), strict=True))
     assert len(found.ious) > 1000 and found.ious == pytest.approx(ious[found[:2]], abs=1e-5)
 
@@ -48,6 +48,28 @@ def test_validation_tells_classes_that_look_alike_from_those_that_overlap(tmp_pa
     labels, boxes, scores = map(np.array, zip(*said, strict=True))
     boxes[:, 2:] += boxes[:, :2]
     assert point.rule.counted(boxes, scores, labels).tolist() == [True, False, True, True]
+
+
+@pytest.mark.parametrize("objects_cross", [False, True])
+def test_boxes_that_overlap_little_are_one_object_unless_objects_do(tmp_path, objects_cross):
+    wide, tall, other = (10, 25, 60, 30), (25, 10, 30, 60), (200, 200, 50, 50)  # an IoU of 1/3
+    images = [[(0, wide, False), (0, other, False)] for _ in range(12)]
+    images[0] += [(0, tall, False)] * objects_cross
+    said = (wide, 0.9), (tall, 0.8), (other, 0.7)
+    results = [result(n, 0, *each) for n in range(1, 13) for each in said]
+    point = evaluator_of(index_of(tmp_path, images), results).operating_point()
+    assert point.rule.same_object_ious == (() if objects_cross else ((0, 0, 0.25),))
+    assert point.record.counted == (36 if objects_cross else 24)
+
+
+def test_a_wrong_class_does_not_lower_the_count(tmp_path):
+    """The model calls all objects cars first, and is a little surer of those that are."""
+    box, truth = (10, 10, 50, 50), [CAR, VAN] * 12
+    index = index_of(tmp_path, [[(label, box, False)] for label in truth])
+    results = [result(n, CAR, box, (0.56, 0.54)[k]) for n, k in enumerate(truth, 1)]
+    results += [result(n, VAN, box, (0.44, 0.46)[k]) for n, k in enumerate(truth, 1)]
+    point = evaluator_of(index, results).operating_point()
+    assert point.record.counted == 24 and point.by_class.tolist() == [[12, 12, 0], [0, 0, 12]]
 
 
 def test_many_objects_in_two_images_give_a_class_no_threshold_of_its_own(tmp_path):

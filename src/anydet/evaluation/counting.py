@@ -1,7 +1,8 @@
 """Which detections count as objects. Validation, `predict` and an export's check all ask here.
 
-A detector reports an object once for each class that it resembles, because AP rewards that. An
-object has the class with the best score, and counts if that score reaches the class's threshold.
+A detector reports an object once for each class that it resembles, because AP rewards that, and at
+times in several shapes. An object is the best of those detections, and counts if that one's score
+reaches its class's threshold.
 """
 
 from dataclasses import dataclass
@@ -10,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 USUAL_THRESHOLD = 0.3  # for a model that has none of its own
-# Boxes of two classes are one object above an IoU, which depends on what validation has shown.
-ALIKE_IOU, UNKNOWN_IOU, DISTINCT_IOU = 0.5, 0.7, 1.0
+# Two boxes are one object above an IoU, which validation sets for their classes.
+APART_IOU, ALIKE_IOU, UNKNOWN_IOU, DISTINCT_IOU = 0.25, 0.5, 0.7, 1.0
 _BOXES_AT_ONCE = 2048
 
-PairIous = tuple[tuple[int, int, float], ...]  # a label, a higher label, and their IoU
+PairIous = tuple[tuple[int, int, float], ...]  # a label, the same or a higher one, and their IoU
 
 
 @dataclass(frozen=True)
@@ -44,50 +45,55 @@ class CountRecord:
 
 
 class Overlaps(NamedTuple):
-    """P pairs of detections that differ in class and have an IoU above `ALIKE_IOU`."""
+    """P pairs of detections that have an IoU above `APART_IOU`."""
 
     better: np.ndarray  # [P] rising
     worse: np.ndarray  # [P]
     ious: np.ndarray  # [P]
 
 
-def overlaps_of(boxes: np.ndarray, labels: np.ndarray, rows: np.ndarray | int = 0) -> Overlaps:
+def overlaps_of(boxes: np.ndarray, rows: np.ndarray | int = 0) -> Overlaps:
     """Pair `boxes` [D, 4], as corners and best first, within each of their images `rows` [D].
 
-    Above an IoU of 0.5 each box holds the other's centre, so only those boxes are compared.
+    At such an IoU, a box's centre lies within one width of the other box, so few are compared.
     """
     found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
-    if len(np.unique(labels)) > 1:
-        left, top, right, bottom = np.nan_to_num(boxes.T.astype(float))
-        shift = rows * (right.max() - left.min() + 1)  # the images lie side by side
-        left, right = left + shift, right + shift
-        areas, across, down = (right - left) * (bottom - top), left + right, top + bottom
-        order = across.argsort()
-        starts = np.searchsorted(across[order], 2 * left)
-        counts = (np.searchsorted(across[order], 2 * right) - starts).clip(min=0)
-        for first in range(0, len(labels), _BOXES_AT_ONCE):
-            some = np.arange(first, min(first + _BOXES_AT_ONCE, len(labels)))
-            a = some.repeat(counts[some])
-            b = order[starts[a] + np.arange(len(a)) - np.searchsorted(a, a)]
-            near = (a < b) & (2 * top[a] < down[b]) & (down[b] < 2 * bottom[a])
-            near &= labels[a] != labels[b]
-            a, b = a[near], b[near]
-            common = np.minimum(right[a], right[b]) - np.maximum(left[a], left[b])
-            common *= np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
-            ious = common / (areas[a] + areas[b] - common)
-            found.append((a[ious > ALIKE_IOU], b[ious > ALIKE_IOU], ious[ious > ALIKE_IOU]))
+    left, top, right, bottom = np.nan_to_num(boxes.T.astype(float))
+    shift = rows * 3 * (right.max(initial=0) - left.min(initial=0) + 1)  # images lie side by side
+    left, right, widths = left + shift, right + shift, right - left
+    areas, centres = widths * (bottom - top), (left + right) / 2
+    order = centres.argsort()
+    starts = np.searchsorted(centres[order], left - widths)
+    counts = (np.searchsorted(centres[order], right + widths) - starts).clip(min=0)
+    for some in np.split(np.arange(len(boxes)), range(_BOXES_AT_ONCE, len(boxes), _BOXES_AT_ONCE)):
+        a = some.repeat(counts[some])
+        b = order[starts[a] + np.arange(len(a)) - np.searchsorted(a, a)]
+        near = (a < b) & (top[a] < bottom[b]) & (top[b] < bottom[a])
+        a, b = a[near], b[near]
+        common = (np.minimum(right[a], right[b]) - np.maximum(left[a], left[b])).clip(min=0)
+        common *= np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
+        ious = (common / (areas[a] + areas[b] - common + 1e-9)).clip(max=1)
+        found.append((a[ious > APART_IOU], b[ious > APART_IOU], ious[ious > APART_IOU]))
     return Overlaps(*map(np.concatenate, zip(*found, strict=True)))
 
 
+def originals_of(overlaps: Overlaps, labels: np.ndarray, same_object_ious: PairIous) -> np.ndarray:
+    """[D] the detection that stands for each one's object: itself, or a better one."""
+    base = int(labels.max(initial=0)) + 1
+    first, second = np.sort((labels[overlaps.better], labels[overlaps.worse]), 0)
+    pairs, places = np.unique(first * base + second, return_inverse=True)
+    known = {(a, b): iou for a, b, iou in same_object_ious}
+    limits = np.array([known.get(divmod(pair, base), UNKNOWN_IOU) for pair in pairs.tolist()])
+    close, originals = overlaps.ious > limits[places], list(range(len(labels)))
+    for better, worse in zip(*(field[close].tolist() for field in overlaps[:2]), strict=True):
+        if originals[better] == better and originals[worse] == worse:
+            originals[worse] = better
+    return np.array(originals, int)
+
+
 def repeats_among(overlaps: Overlaps, labels: np.ndarray, same_object_ious: PairIous) -> np.ndarray:
-    """[D] bool: the detections whose object a better one reports under another class."""
-    limits = {(first, second): iou for first, second, iou in same_object_ious}
-    repeats, classes = [False] * len(labels), labels.tolist()
-    for better, worse, iou in zip(*(field.tolist() for field in overlaps), strict=True):
-        first, second = sorted((classes[better], classes[worse]))
-        if not repeats[better] and min(iou, 1) > limits.get((first, second), UNKNOWN_IOU):
-            repeats[worse] = True
-    return np.array(repeats, bool)
+    """[D] bool: the detections whose object a better one reports."""
+    return originals_of(overlaps, labels, same_object_ious) != np.arange(len(labels))
 
 
 class CountRule(NamedTuple):
@@ -104,6 +110,6 @@ class CountRule(NamedTuple):
         """[D] bool: the objects among one image's detections, which come best first."""
         counted = self.reached(scores, labels)
         rivals = scores >= min(self.thresholds)  # the rest can displace nothing that counts
-        overlaps = overlaps_of(boxes[rivals], labels[rivals])
+        overlaps = overlaps_of(boxes[rivals])
         counted[rivals] &= ~repeats_among(overlaps, labels[rivals], self.same_object_ious)
         return counted

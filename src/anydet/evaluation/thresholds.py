@@ -8,11 +8,13 @@ import numpy as np
 from anydet.data.index import Index
 from anydet.evaluation.counting import (
     ALIKE_IOU,
+    APART_IOU,
     DISTINCT_IOU,
     CountRecord,
     CountRule,
     Overlaps,
     PairIous,
+    originals_of,
     overlaps_of,
     repeats_among,
 )
@@ -22,6 +24,9 @@ from anydet.evaluation.matches import Matches
 # their light and their scale, so they are little more evidence than one of them.
 FEWEST_IMAGES = 10
 _SAME_F1 = 0.01, 0.03  # the least and the most that is put down to chance
+_WORTHWHILE_F1 = 0.005  # the gain for which boxes that overlap little are taken for one object
+
+Pair = tuple[int, int]  # of labels
 
 
 class OperatingPoint(NamedTuple):
@@ -51,6 +56,12 @@ def precision_and_recall(hits: int, false: int, missed: int) -> tuple[float | No
     ) if hits + missed else None
 
 
+def _f1_curve(scores: np.ndarray, hits: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each number of detections that a threshold can keep of falling `scores` [D], and its F1."""
+    kept = np.flatnonzero(np.diff(scores, append=-np.inf)) + 1  # equal scores go together
+    return kept, 2 * hits.cumsum()[kept - 1] / (kept + objects)
+
+
 def best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float | None:
     """The threshold with the best F1, for falling `scores` [D]. None if nothing is ever right.
 
@@ -59,8 +70,7 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float 
     """
     if not hits.any():
         return None
-    kept = np.flatnonzero(np.diff(scores, append=-np.inf)) + 1  # equal scores go together
-    f1 = 2 * hits.cumsum()[kept - 1] / (kept + objects)
+    kept, f1 = _f1_curve(scores, hits, objects)
     error = np.sqrt(f1.max() * (1 - f1.max()) / objects)
     kept = kept[f1 >= f1.max() - np.clip(error, *_SAME_F1)]
     count = kept[np.abs(kept - objects).argmin()]
@@ -70,21 +80,61 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float 
 
 def _overlaps(matches: Matches) -> Overlaps:
     starts, sides = matches.boxes[:2], matches.boxes[2:]
-    return overlaps_of(np.concatenate((starts, starts + sides)).T, matches.labels, matches.rows)
+    return overlaps_of(np.concatenate((starts, starts + sides)).T, matches.rows)
 
 
-def _same_object_ious(matches: Matches, overlaps: Overlaps, threshold: float) -> PairIous:
-    """Whether overlapping detections of two classes tend to be one object, or two.
+def _class_pairs(matches: Matches, overlaps: Overlaps, chosen: np.ndarray) -> Counter[Pair]:
+    """How many of the `chosen` [P] overlaps each pair of classes has."""
+    first, second = np.sort([matches.labels[side[chosen]] for side in overlaps[:2]], 0).tolist()
+    return Counter(zip(first, second, strict=True))
 
-    A car is also reported as a van, while a rider really covers a bicycle.
+
+def _candidate_ious(matches: Matches, overlaps: Overlaps, threshold: float) -> list[PairIous]:
+    """A cautious and a bold answer to which overlapping detections are one object.
+
+    A car is also reported as a van, while a rider really covers a bicycle. The bold answer also
+    joins boxes that overlap little, for the classes whose objects have never been found so close.
     """
-    sure = matches.scores[overlaps.worse] >= threshold
-    pairs = np.stack((overlaps.better[sure], overlaps.worse[sure]), 1)
-    classes, objects = np.sort(matches.labels[pairs], 1), matches.hits[0][pairs].sum(1)
-    one, two = (Counter(map(tuple, classes[objects == n].tolist())) for n in (1, 2))
-    return tuple(
-        (*pair, ALIKE_IOU if one[pair] > two[pair] else DISTINCT_IOU) for pair in sorted(one | two)
+    objects = matches.hits[0][np.stack(overlaps[:2])].sum(0)
+    sure, close = matches.scores[overlaps.worse] >= threshold, overlaps.ious > ALIKE_IOU
+    one, two = (_class_pairs(matches, overlaps, sure & close & (objects == n)) for n in (1, 2))
+    cautious = {pair: ALIKE_IOU if one[pair] > two[pair] else DISTINCT_IOU for pair in one | two}
+    repeated = _class_pairs(matches, overlaps, sure & (objects < 2)).keys()
+    apart = repeated - _class_pairs(matches, overlaps, objects == 2).keys()
+    bold = cautious | dict.fromkeys(apart, APART_IOU)
+    return [tuple((*pair, ious[pair]) for pair in sorted(ious)) for ious in (cautious, bold)]
+
+
+class _Merged(NamedTuple):
+    """The detections that stand for an object each, best first.
+
+    One that has the wrong class, or a poor shape, takes over the hit of a detection that it stands
+    for. The object is there, and a threshold that drops it would only lower the count.
+    """
+
+    same_object_ious: PairIous
+    scores: np.ndarray  # [D]
+    labels: np.ndarray  # [D]
+    hits: np.ndarray  # [D] bool
+    objects: np.ndarray  # [K] those that are found as each class, and those of it that are missed
+
+    @property
+    def best_f1(self) -> float:
+        return _f1_curve(self.scores, self.hits, self.objects.sum())[1].max(initial=0)
+
+
+def _merged(matches: Matches, index: Index, overlaps: Overlaps, ious: PairIous) -> _Merged:
+    originals, labels = originals_of(overlaps, matches.labels, ious), matches.labels
+    hits = np.zeros(len(labels), bool)
+    hits[originals[matches.hits[0]]] = True
+    kept = (originals == np.arange(len(labels))) & ~matches.ignored[0]
+    donors = matches.hits[0] & ~matches.hits[0][originals]
+    labelled, taken, given = (
+        np.bincount(each, minlength=len(index.classes))
+        for each in (index.labels[matches.objects], labels[hits & ~matches.hits[0]], labels[donors])
     )
+    objects = labelled + taken - given
+    return _Merged(ious, matches.scores[kept], labels[kept], hits[kept], objects)
 
 
 def _images_by_class(matches: Matches, index: Index) -> np.ndarray:
@@ -95,23 +145,20 @@ def _images_by_class(matches: Matches, index: Index) -> np.ndarray:
 
 def _fit(matches: Matches, index: Index, overlaps: Overlaps) -> tuple[CountRule, np.ndarray] | None:
     """The best rule, and [K] whether each class has a threshold of its own."""
-
-    def best_of(chosen: np.ndarray, objects: int) -> float | None:
-        return best_threshold(matches.scores[chosen], matches.hits[0][chosen], objects)
-
     judged = ~matches.ignored[0]
-    with_repeats = best_of(judged, len(matches.objects))
-    if with_repeats is None:
+    rough = best_threshold(matches.scores[judged], matches.hits[0][judged], len(matches.objects))
+    if rough is None:
         return None
-    ious = _same_object_ious(matches, overlaps, with_repeats)
-    judged &= ~repeats_among(overlaps, matches.labels, ious)
-    overall = best_of(judged, len(matches.objects)) or with_repeats
+    answers = _candidate_ious(matches, overlaps, rough)
+    cautious, bold = (_merged(matches, index, overlaps, ious) for ious in answers)
+    found = bold if bold.best_f1 > cautious.best_f1 + _WORTHWHILE_F1 else cautious
+    overall = best_threshold(found.scores, found.hits, found.objects.sum()) or rough
     thresholds, is_own = np.full(len(index.classes), overall), np.zeros(len(index.classes), bool)
-    objects = np.bincount(index.labels[matches.objects])
     for label in np.flatnonzero(_images_by_class(matches, index) >= FEWEST_IMAGES):
-        if own := best_of(judged & (matches.labels == label), objects[label]):
+        chosen = found.labels == label
+        if own := best_threshold(found.scores[chosen], found.hits[chosen], found.objects[label]):
             thresholds[label], is_own[label] = own, True
-    return CountRule(tuple(thresholds.tolist()), ious), is_own
+    return CountRule(tuple(thresholds.tolist()), found.same_object_ious), is_own
 
 
 def fit_rule(matches: Matches, index: Index) -> CountRule | None:

@@ -88,7 +88,7 @@ def _describe_count(job: PredictJob, own: Description, tables: Tables) -> dict[s
     if tables.too_weak or tables.repeats:
         lines["Left out"] = f"{tables.too_weak:,} detections below their threshold"
     if tables.repeats:
-        lines["Left out"] += f", and {tables.repeats:,} that repeat an object under another class"
+        lines["Left out"] += f", and {tables.repeats:,} that repeat an object"
     return lines
 
 

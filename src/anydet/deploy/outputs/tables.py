@@ -23,7 +23,7 @@ class Tables(Writer):
 
     Attributes:
         totals: the objects of each class
-        too_weak, repeats: the detections left out for their score, and as another class's object
+        too_weak, repeats: the detections left out for their score, and as a better one's object
     """
 
     def __init__(self, folder: Path, thresholds: Mapping[str, float]) -> None:
