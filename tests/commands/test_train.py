@@ -72,7 +72,7 @@ def test_predictions_carry_the_users_ids_and_pycocotools_agrees(cli, tmp_path):
         reference.evaluate(), reference.accumulate(), reference.summarize()
         assert scored.metrics[f"test/{kind}/AP"] == pytest.approx(reference.stats[0], abs=1e-9)
         assert reference.stats[1] > 0.1
-    assert len([name for name in cli.tracked(run).data.metrics if "bbox/class_AP" in name]) == 2
+    assert len([name for name in cli.tracked(run).data.metrics if "val/bbox/class" in name]) == 2
     files = [f"predictions={scored.folder / 'predictions.json'}", f"data.root={root}"]
     assert (
         cli.run("evaluate", "data=custom split=test max_detections=10 report=false", files).metrics
