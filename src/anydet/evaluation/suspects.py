@@ -159,9 +159,8 @@ class _Detections:
             yield self._suspect(evidence, min(trust, precision[seen]), kind, rows[item], item, seen)
         missing = unexplained * (1 + self.scores) / 2
         for seen in np.flatnonzero(missing >= _LEAST_EVIDENCE).tolist():
-            yield self._suspect(
-                missing[seen], precision[seen], "missing", self.rows[seen], None, seen
-            )
+            trust = min(precision[seen], recall[self.labels[seen]])
+            yield self._suspect(missing[seen], trust, "missing", self.rows[seen], None, seen)
 
 
 def suspect_objects(index: Index, outputs: Mapping[int, list[Result]]) -> Suspects:
