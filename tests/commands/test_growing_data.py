@@ -57,9 +57,10 @@ def test_later_commands_honour_a_runs_split(cli, tmp_path):
     other = write_photo_classes(tmp_path / "other/val", range(200, 206))
     (tmp_path / "seen.png").rename(other / "a/renamed.png")
     scored = cli.evaluate(third, UNTRACKED, [f"data.root={other.parent}"])
-    (finding,) = (f for f in scored.read("audit.json")["findings"] if f["kind"] == "trained_on")
+    (finding,) = (f for f in scored.read("audit.json")["findings"] if f["kind"] == "leaked_image")
     assert finding["examples"] == [str(other / "a/renamed.png")]
-    assert "WARNING" in scored.text.partition("top1")[2]
+    assert "left out of the scores" in scored.text.partition("top1")[2]
+    assert len(scored.read("predictions.json")) == 6
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from pycocotools.coco import COCO
 from support.datasets import bitmap, load, write_class_folders, write_coco
 from support.label_writers import Saver
 from support.label_writers.labelme import write_labelme
+from support.photos import write_photo_classes
 
 from anydet.data.loading import image_cache
 from anydet.data.settings import SplitPaths
@@ -41,7 +42,7 @@ def test_inspect_writes_its_audit_and_fails_where_training_would(cli, tmp_path):
 
 def test_a_split_that_lacks_a_class_keeps_the_category_ids(cli, tmp_path):
     write_class_folders(tmp_path / "data/train", {"a": 2, "b": 2, "c": 2})
-    write_class_folders(tmp_path / "data/val", {"c": 2})
+    write_photo_classes(tmp_path / "data/val", range(2), "c")
     run = cli.train("classifier", "data=custom", [f"data.root={tmp_path / 'data'}"])
     for entry in cli.evaluate(run).read("predictions.json"):
         assert entry["category_id"] == " abc".index(entry["top"][0]["name"])

@@ -1,6 +1,5 @@
 """A torch `Dataset` as a split. It is read once for its labels, and again for each image."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +10,13 @@ import torch
 from PIL import Image
 
 from anydet.data.audit.findings import Findings
-from anydet.data.builder import IndexBuilder
+from anydet.data.builder import Index
 from anydet.data.formats.parsing.text_files import located_errors
-from anydet.data.index import Index
+from anydet.data.index import Index, digest_of
 from anydet.data.run_lengths import encode_window
 from anydet.data.settings import DataSettings
 from anydet.data.sources import SOURCES
+from anydet.data.splits.near_duplicates import thumbnail
 from anydet.errors import UserError
 from anydet.instantiation import call
 from anydet.meter import Meter, side_console
@@ -64,7 +64,7 @@ class _Images:
 
 
 def _digest(image: Image.Image) -> int:
-    return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8], signed=True)
+    return digest_of(image.tobytes())
 
 
 def _add_objects(builder: IndexBuilder, row: int, target: Mapping[str, Any], count: int) -> None:
@@ -98,7 +98,7 @@ def _read(
         return None
     if not (getattr(dataset, "classes", None) and hasattr(dataset, "__len__") and len(dataset)):
         raise UserError(f"{key}: the {split} dataset needs items, a length and a list `classes`.")
-    builder, digests = IndexBuilder(Findings(split)), []
+    builder, digests, thumbnails = IndexBuilder(Findings(split)), [], bytearray()
     count = len(builder.add_categories(dict(enumerate(dataset.classes))))
     with (
         Meter(side_console(), f"reading {name}", len(dataset)) as meter,
@@ -109,6 +109,7 @@ def _read(
             pixels, target = dataset[item]
             image = _as_image(pixels)
             digests.append(_digest(image))
+            thumbnails += thumbnail(image)
             if item < 8 and _digest(_as_image(dataset[item][0])) != digests[-1]:
                 raise ValueError("it changes at each read; use augment.transforms for random ones")
             row = builder.add_image(item, f"{name}/{split}/{item}", image.height, image.width)
@@ -118,4 +119,5 @@ def _read(
             else:
                 builder.add_object(row, _label(target, count), 0)
             meter.update(item + 1)
-    return replace(builder.build(), digests=np.array(digests), open_image=_Images(dataset))
+    index = replace(builder.build(), digests=np.array(digests), open_image=_Images(dataset))
+    return replace(index, thumbnails=np.frombuffer(thumbnails, np.uint8).reshape(len(index), -1))
