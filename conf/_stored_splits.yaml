@@ -5,6 +5,8 @@ data:
   val_fraction: null
   split_seed: null
   group_by: null
+  score_seen: null
+  train_on_prelabels: null
   max_dropped: null
   exif: null
   repair_boxes: null

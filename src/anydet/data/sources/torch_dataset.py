@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from anydet.data.audit.findings import Findings
-from anydet.data.builder import Index
+from anydet.data.builder import IndexBuilder
 from anydet.data.formats.parsing.text_files import located_errors
 from anydet.data.index import Index, digest_of
 from anydet.data.run_lengths import encode_window
