@@ -66,7 +66,8 @@ def measure(root: Path, side: str) -> tuple[float, float, float]:
             kept = COCO(root / "train.json")
     else:
         splits = ("train", "val") if side == "cached, held out" else ("train",)
-        kept = load_dataset(DataSettings(root=str(root)), MASKS, splits, side != "labels")
+        settings = DataSettings(root=str(root), score_seen=True)  # its images may all be one
+        kept = load_dataset(settings, MASKS, splits, side != "labels")
     seconds = time.perf_counter() - started, time.process_time() - used
     megabytes = (psutil.Process().memory_info().rss - before) / 1e6
     del kept

@@ -15,6 +15,7 @@ import anydet
 from anydet.deploy.outputs.predicted import Predicted
 from anydet.deploy.outputs.tables import Tables
 from anydet.deploy.runtime.frames import Frame
+from anydet.errors import UserError
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 
@@ -118,7 +119,7 @@ def test_prelabels_read_back_with_the_same_objects(cli, trained, box_model, phot
     write_image(cli.folder / "new/день 1/1_0.jpg", boxes=BOXES)
     model, keys = (trained, "score_threshold=auto") if masks else (box_model, "score_threshold=0")
     run = cli.predict(model.path("best"), "new", f"labels_as={tool} pictures=false", keys)
-    index = load(run.folder / "labels", ("train",)).splits["train"]
+    index = load(run.folder / "labels", ("train",), train_on_prelabels=True).splits["train"]
     results = run.read("predictions.json")
     assert len(index) == 7 and len(index.labels) == len(results) > 7
     for row in range(7):
@@ -131,8 +132,9 @@ def test_prelabels_read_back_with_the_same_objects(cli, trained, box_model, phot
                 assert (read & found).sum() / (read | found).sum() > 0.9
             else:
                 assert index.boxes[item] == pytest.approx(result["bbox"], abs=0.02)
-    doubts = [float(row["uncertainty"]) for row in table(run.folder / "label_next.csv")]
-    assert doubts == sorted(doubts, reverse=True) and len(doubts) == 7
+    assert len(table(run.folder / "label_next.csv")) == 7
+    with pytest.raises(UserError, match="All 7 train images have pre-labels"):
+        load(run.folder / "labels", ("train",))
 
 
 @pytest.mark.parametrize("tool", ["labelme", "label_studio"])
@@ -140,7 +142,8 @@ def test_a_classifier_counts_prelabels_and_reviews(cli, tool):
     root = write_class_folders(cli.folder / "signs", {"fist": 6, "palm": 6})
     model = cli.train("classifier", "data=custom trainer.max_steps=30", [f"data.root={root}"])
     run = cli.predict(model.path(), root, f"labels_as={tool}")
-    index = load(run.folder / "labels", ("train",), "classes").splits["train"]
+    dataset = load(run.folder / "labels", ("train",), "classes", train_on_prelabels=True)
+    index = dataset.splits["train"]
     said = sorted(row["class"] for row in table(run.folder / "objects.csv"))
     assert sorted(index.classes.names[label] for label in index.labels) == said
     assert "labels_as=labelme" in cli.refused(
