@@ -1,5 +1,6 @@
 """experiment=auto, a time budget, tiles through every command, and hints with numbers."""
 
+import random
 import re
 import time
 from types import SimpleNamespace
@@ -134,12 +135,11 @@ def test_repeats_are_chosen_only_for_a_few_rare_classes(tmp_path, counts, expect
 
 def specks(root):
     """Two images a split, each with 150 objects of 6 pixels."""
+    rng, places = random.Random(0), [[15 * x, 15 * y, 6, 6] for x in range(32) for y in range(26)]
     for split in ("train", "val"):
         content = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "speck"}]}
         for number in (1, 2):
-            boxes = [
-                [30 * x + number + len(split), 30 * y, 6, 6] for x in range(15) for y in range(10)
-            ]
+            boxes = rng.sample(places, 150)
             write_image(root / split / f"{number}.png", (480, 400), boxes)
             content["images"].append({"id": number, "file_name": f"{number}.png"})
             content["annotations"] += [
