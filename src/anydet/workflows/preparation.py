@@ -209,6 +209,8 @@ def build_module(
     else:
         model, notes = _starting_model(job, dataset)
     hardware.check_model(model.needs_host, job.model.architecture)
+    if model.trains_grid_sample and (cause := hardware.backend.why_not_grid_sample()):
+        raise UserError(f"{model.settings.title} cannot train on {hardware.backend.name}: {cause}")
     timeline = _timeline(job, dataset, ranks.count)
     lr = peak_lr(job.optimizer, timeline.global_batch, job.model.adamw_lr_factor)
     job = replace(job, model=model.settings, optimizer=replace(job.optimizer, lr=lr))
