@@ -101,7 +101,7 @@ def test_small_objects(files):
 
 def test_second_week(files):
     assert follow(GUIDES / "second-week.md") == ["train", "predict", "review", "train", "compare"]
-    assert json.loads((files / "second/audit.json").read_bytes())["train"]["images"] == 7
+    assert json.loads((files / "second/audit.json").read_bytes())["train"]["images"] == 6
     for name in ("draft/label_next.csv", "doubts/suspects.csv", "verdict/comparison.json"):
         assert (files / name).is_file()
 
