@@ -57,7 +57,7 @@ class CheckedDecoder:
 
     def __init__(self, video: "InputContainer", stream: "VideoStream", losses: list[str]) -> None:
         self._video, self._stream, self._losses = video, stream, losses
-        self._format = video.format.name
+        self._format, self._tick = video.format.name, stream.time_base or 0
         self.frames = 0
         self._packets = self._lost = self._concealed = 0
         self._interrupted = self._starts_late = False
@@ -131,7 +131,7 @@ class CheckedDecoder:
             if frame.pts is None:
                 time = self._latest + self._step if self.frames else 0.0
             else:
-                stamp = float(frame.pts * self._stream.time_base)
+                stamp = float(frame.pts * self._tick)
                 first = first if self.frames else stamp
                 time = stamp - first
             number = self._number(time)
@@ -144,12 +144,12 @@ class CheckedDecoder:
         if self._format in _INDEX_FRAMES and self._packets < len(stream.index_entries):
             return True
         if self._format == _TS:
-            return all(video.size % size for size in _TS_PACKET_SIZES)
+            return all((video.size or 0) % size for size in _TS_PACKET_SIZES)
         if self._format not in _DECLARE_LENGTH:
             return False
         declared = (video.duration or 0) / 1e6
         if self._format == "avi":  # FFmpeg scales the duration to the size of what is left
-            declared = float(stream.frames * stream.time_base)
+            declared = float(stream.frames * self._tick)
         return self._end < declared - _LENGTH_MARGIN
 
     def faults(self) -> list[str]:

@@ -36,7 +36,7 @@ def _turned(image: Image.Image, frame: "VideoFrame") -> Image.Image:
     from av.sidedata.sidedata import SideDataContainer
 
     # `frame.side_data` would make a cycle, which holds the frame until garbage is collected.
-    if (matrix := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:
+    if (matrix := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:  # type: ignore[call-arg]
         return image
     a, b, _, c, d, *_ = struct.unpack("9i", bytes(matrix))
     if a * d < b * c:
@@ -59,7 +59,8 @@ def _as_displayed(
         dst_color_primaries=ColorPrimaries.BT709 if is_hdr else None,
     )
     plane, size = displayed.planes[0], (displayed.width, displayed.height)
-    return _turned(Image.frombytes("RGB", size, plane, "raw", "RGB", plane.line_size), frame)
+    image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGB", plane.line_size)
+    return _turned(image, frame)
 
 
 def _opened(path: Path, held: ExitStack, losses: list[str]) -> "InputContainer":
