@@ -88,7 +88,15 @@ def test_a_limit_that_the_user_gave_holds_and_is_named(data):
 
 
 def test_an_image_that_no_parts_can_count_is_named():
-    assert "even in parts" in predicted(Squares(WHOLE, slots=2), 20, 30).doubt
+    engine, dots = Squares(DataSettings(min_size=64), capacity=1000), np.zeros((64, 64, 3), "B")
+    dots[::2, ::2] = 255
+    (found,) = predict_images(engine, [fit(Image.fromarray(dots), engine.description)], Limits())
+    assert len(found) < 1024 and "even in parts" in found.doubt
+
+
+def test_a_limit_that_was_lowered_in_training_holds_and_is_named():
+    found = predicted(Squares(WHOLE, slots=5), 4, 6)
+    assert len(found) == 5 and "max_detections=5" in found.doubt
 
 
 def test_an_image_far_more_crowded_than_validation_is_named():

@@ -20,6 +20,7 @@ from anydet.structures import Batch, DetectionBatch, Detections, Limits
 from anydet.weights.folders import model_file
 
 _CPU_BATCH = 8  # a larger one takes more memory there, and is no faster
+_LOWEST_DEFAULT_LIMIT = 100  # a model with a lower max_detections has it from its user
 
 
 def _counted(
@@ -56,6 +57,8 @@ def predict_images(engine: Engine, images: Sequence[Fitted], given: Limits) -> l
 
     `given` are the limits that the user has set, and that `engine` was opened with.
     """
+    if (stored := engine.description.max_detections or 0) < _LOWEST_DEFAULT_LIMIT:
+        given = given._replace(max_detections=stored or None)
     by_canvas, predictions = defaultdict(list), {}
     for n, image in enumerate(images):
         if image.whole:
