@@ -21,13 +21,17 @@ def _check_compiler(device: torch.device) -> None:
         ) from error
 
 
-def compile_model(model: Model, hardware: Hardware) -> None:
-    """Compile in place, at the first call. The state dict keeps its names, and copies are eager."""
+def compile_model(model: Model, hardware: Hardware, static: bool) -> None:
+    """Compile in place, at the first call. The state dict keeps its names, and copies are eager.
+
+    With `static`, each canvas is compiled for itself. Inductor's gradient of a convolution fixes
+    the sizes anyway, and symbolic ones take three times as long to compile.
+    """
     if cause := hardware.backend.why_not_compiled(hardware.index):
         raise UserError(f"compile=true cannot be used: {cause}")
     _check_compiler(hardware.device)
     for part in model.compiled_parts():
-        part.compile()
+        part.compile(dynamic=False if static else None)
 
 
 def uncompiled(compiled: bool) -> AbstractContextManager[object]:

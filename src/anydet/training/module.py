@@ -127,8 +127,6 @@ class TrainingModule(ValidationModule):
         self.scheduler = build_scheduler(self.optimizer, recipe.schedule, recipe.timeline)
         self.first_options = [dict(group, params=None) for group in self.optimizer.param_groups]
         self.lr = current_lr(self.optimizer)
-        if recipe.compile:
-            compile_model(model, hardware)
         self.captured: CapturedStep | None = None
         if graphs := _graphs(model, recipe, hardware):
             update = DeviceUpdate(model, self.optimizer, self.average)
@@ -136,6 +134,8 @@ class TrainingModule(ValidationModule):
             required = recipe.capture is True
             self.captured = CapturedStep(model, update, graphs, autocast.forward_context, required)
         self._may_update = False
+        if recipe.compile:
+            compile_model(model, hardware, static=graphs is not None)
 
     @property
     def evaluated(self) -> Model:

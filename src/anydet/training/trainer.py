@@ -39,7 +39,10 @@ _REPLACED = {
     "enable_checkpointing": "a run always keeps its last and its best checkpoint",
     "sync_batchnorm": "use model.backbone.norm=sync",
     "use_distributed_sampler": "the loaders shard by themselves",
-    "overfit_batches": "train and validate on the same small file with data.val.annotations=",
+    "overfit_batches": (
+        "name one small file as data.train.annotations and data.val.annotations, with "
+        "data.score_seen=true"
+    ),
     "reload_dataloaders_every_n_epochs": "the data does not change during a run",
     "barebones": "use trainer.enable_progress_bar=false",
     "inference_mode": "validation always runs without gradients",
