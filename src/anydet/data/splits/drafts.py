@@ -89,7 +89,7 @@ def drafts_around(folders: Iterable[Path]) -> Iterator[Draft]:
             except (OSError, ValueError) as error:
                 raise UserError(
                     f"{path} cannot be read, so pre-labels cannot be told from corrected labels. "
-                    "Restore it, or delete it once every image has been checked."
+                    "Restore or delete it."
                 ) from error
 
 
