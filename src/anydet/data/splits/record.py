@@ -132,7 +132,7 @@ class SplitRecord:
 
     def has_seen(self, images: Kinship) -> np.ndarray:
         """[N] bool: the model has trained on the image, or on a copy or a relative of it."""
-        return np.stack([twins >= 0 for _, twins in self.ties(images)]).any(0)
+        return np.stack([twins for _, twins in self.ties(images)]).max(0) >= 0
 
     def sides(self, images: Kinship) -> tuple[np.ndarray, np.ndarray]:
         """Two of [N] bool: which of these very images were trained on, and which were held out."""

@@ -72,7 +72,7 @@ def _unchanged(images: Kinship, draft: Draft, lies_here: bool) -> dict[int, Draf
         entries[photo_of(entry.name.rpartition("/")[2])].append(entry)
     inside, outside, proven = {}, {}, False
     for row, (digest, name) in enumerate(zip(index.digests.tolist(), images.names, strict=True)):
-        for entry in entries.get(digest) or entries.get(photo_of(name), ()):
+        for entry in entries.get(digest) or entries.get(photo_of(name)) or []:
             if len(entry.objects) != len(index.objects(row)):
                 continue
             compared = list(_compared(index, row, entry))

@@ -10,13 +10,19 @@ from anydet.data.splits.record import SplitRecord
 _CERTAIN = Problem.LEAKED_IMAGE, Problem.LEAKED_GROUP
 
 
+def _tied(ties: dict[Problem, np.ndarray]) -> np.ndarray:
+    return np.stack(list(ties.values())).max(0) >= 0
+
+
 def _ties(dataset: Dataset, split: str, record: SplitRecord) -> dict[Problem, np.ndarray]:
     """Where all images are alike, a likeness that most held-out ones have tells none apart."""
     ties = dict(record.ties(dataset.kinship(split)))
     one_scene = split == "val" and dataset.findings_of("train").among((Problem.ALL_ALIKE,))
-    if one_scene and (alike := np.stack(list(ties.values())).max(0) >= 0).mean() > 0.5:
+    certain = {problem: ties[problem] for problem in _CERTAIN}
+    alike = _tied(ties) & ~_tied(certain)
+    if one_scene and alike.mean() > 0.5:
         dataset.findings_of(split).note_where(Problem.ONE_SCENE, alike, dataset.splits[split].file)
-        return {problem: ties[problem] for problem in _CERTAIN}
+        return certain
     return ties
 
 
