@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from anydet.data.index import Index
+from anydet.data.loaded import Dataset
 from anydet.weights.checkpoints import Checkpoint
 
 # Lightning's callbacks that compare each score with their best, by the start of their state's key.
@@ -17,11 +17,19 @@ def _without_best(scheduler: dict[str, Any] | None) -> dict[str, Any] | None:
     return scheduler | {"best": scheduler["mode_worse"], "num_bad_epochs": 0}
 
 
-def for_validation_on(checkpoint: Checkpoint | None, val: Index) -> Checkpoint | None:
+def _same_validation(training: dict[str, Any], dataset: Dataset) -> bool:
+    """The first release stored only the training split's fingerprint, and left no image out."""
+    if "val_fingerprint" in training:
+        return training["val_fingerprint"] == dataset.splits["val"].fingerprint()
+    same_training = training.get("fingerprint") in (None, dataset.splits["train"].fingerprint())
+    return same_training and "val" not in dataset.left_out
+
+
+def for_validation_on(checkpoint: Checkpoint | None, dataset: Dataset) -> Checkpoint | None:
     """The checkpoint, without the best scores and the patience that another set has left in it."""
     if not (checkpoint and (training := checkpoint.training)):
         return checkpoint
-    if training.get("val_fingerprint") in (None, val.fingerprint()):
+    if _same_validation(training, dataset):
         return checkpoint
     unscored = {"best_score": None, "validations_since_best": 0, "validated_step": 0}
     callbacks = training.get("callbacks", {})

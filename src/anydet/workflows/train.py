@@ -93,7 +93,7 @@ def train_on(
             job, hardware, earlier, loaded, invocation.given
         )
         size_notes += note_on_room(chosen, job.model)
-        resumed = for_validation_on(resumed, dataset.splits["val"])
+        resumed = for_validation_on(resumed, dataset)
         (step, validated_step), budget, budget_notes = position(resumed), None, list[str]()
         if job.fits_budget:
             speed = speed or time_job(job, dataset, hardware, ranks)
