@@ -103,5 +103,5 @@ def public_names():
 
 
 def test_public_names_change_only_on_purpose():
-    """A name may be added to the list, and never taken from it."""
+    """A name may be added to the list, and leaves it only with an entry in CHANGELOG.md."""
     assert public_names() == set((FIXTURES / "public_names.txt").read_text("utf-8").splitlines())
