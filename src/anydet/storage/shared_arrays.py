@@ -59,11 +59,11 @@ class SharedArrays:
         made = make()
         if made is not None and made.shape == shape:
             with suppress(OSError):  # a full disk only costs time
-                self._write(start, made.tobytes())
+                self._write(start, made.ravel().data)
                 self._write(slot, b"\1")
         return made
 
-    def _write(self, start: int, data: bytes) -> None:
+    def _write(self, start: int, data: bytes | memoryview) -> None:
         if sys.platform == "win32":
             self._arena.buffer[start : start + len(data)] = data
             return

@@ -67,8 +67,9 @@ def is_read_in_parts(index: Index, row: int) -> bool:
 
 def _decoded(index: Index, row: int, largest: Size) -> np.ndarray:
     image = read_image(index, row, largest)
-    size = min(largest, (image.height, image.width))
-    return resize(as_pixels(image), size).permute(1, 2, 0).numpy()
+    if (image.height, image.width) <= largest:
+        return np.asarray(image)
+    return resize(as_pixels(image), largest).permute(1, 2, 0).numpy()
 
 
 def _copy(index: Index, row: int, largest: Size) -> np.ndarray:

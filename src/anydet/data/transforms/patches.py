@@ -23,9 +23,8 @@ def draw_patch(
         scale = PATCH / (box[2:] - box[:2])
         # The rasteriser walks the whole outline, also where it lies far outside the patch.
         moved = [((part - box[:2]) * scale).clip(-1e5, 1e5).ravel() for part in parts]
-        return (
-            mask_codec.decode(mask_codec.merge(mask_codec.frPyObjects(moved, PATCH, PATCH))) * 255
-        )
+        shapes = mask_codec.frPyObjects(moved, PATCH, PATCH)
+        return mask_codec.decode(mask_codec.merge(shapes) if len(shapes) > 1 else shapes[0]) * 255
     if len(runs := index.run_lengths(item)):
         x1, y1, x2, y2 = np.clip(box, 0, (size[1], size[0]) * 2).tolist()
         left, top = min(math.floor(x1), size[1] - 1), min(math.floor(y1), size[0] - 1)
@@ -42,4 +41,4 @@ def tighten(box: np.ndarray, patch: np.ndarray) -> np.ndarray | None:
     if not len(xs):
         return None
     shares = np.array([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1]) / PATCH
-    return np.tile(box[:2], 2) + shares * np.tile(box[2:] - box[:2], 2)
+    return (box[:2] + shares.reshape(2, 2) * (box[2:] - box[:2])).ravel()

@@ -88,7 +88,8 @@ class Placement(NamedTuple):
             if cuts[n] and patch is not None:
                 if (tight := tighten(boxes[n], patch)) is None:
                     continue
-                boxes[n], patch = tight, draw_patch(index, item, tight, self.original)
+                boxes[n] = tight
+                patch = draw_patch(index, item, tight, self.original) if masks else None
             patches[n] = None if patch is None else self._turned_patch(patch)
         boxes = self._turned_boxes((boxes.reshape(-1, 2, 2) - start) * factor)
         labels = index.labels[items].tolist()
