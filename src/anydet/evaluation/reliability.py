@@ -18,8 +18,11 @@ class Reliability(NamedTuple):
 
     precision: np.ndarray  # [D] that of the class's predictions with about this score
     recall: np.ndarray  # [K] the share of the class's labels that its best predictions find
-    agreement: float  # that share over all classes
+    agreement: float | None  # that share over all classes
     weakness: str | None  # why none of its contradictions can be called likely, if so
+
+
+UNPROVEN = Reliability(np.zeros(0), np.zeros(0), None, "it has no unseen labels to prove itself on")
 
 
 def _share(right: np.ndarray, cases: np.ndarray) -> np.ndarray:

@@ -46,6 +46,23 @@ class Suspects(list[Suspect]):
         super().__init__(sorted(suspects, key=lambda each: -each.score))
         self.reliability = reliability
 
+    def judged_by(self, proven: Reliability, index: Index) -> "Suspects":
+        """These suspects, of which only those stay likely that the `proven` reliability bears out.
+
+        A model agrees too often with labels that it has trained on, so they prove nothing.
+        """
+        recall = {} if proven.weakness else dict(enumerate(proven.recall.tolist()))
+
+        def holds(each: Suspect) -> bool:
+            label = each.label if each.item is None else index.labels[each.item]
+            return each.kind == "duplicated" or recall.get(label or 0, 0) >= _needed(each.kind)
+
+        return Suspects((x._replace(likely=x.likely and holds(x)) for x in self), proven)
+
+
+def _needed(kind: Kind) -> float:
+    return _TRUSTED_TO_SEE_NOTHING if kind == "spurious" else _TRUSTED
+
 
 def _ramp(iou: np.ndarray, span: tuple[float, float]) -> np.ndarray:
     return np.interp(iou, span, (0, 1))
@@ -131,8 +148,8 @@ class _Detections:
     def _suspect(
         self, evidence: float, trust: float, kind: Kind, row: int, item: int | None, seen: int = -1
     ) -> Suspect:
-        needed = _TRUSTED_TO_SEE_NOTHING if kind == "spurious" else _TRUSTED
-        likely = evidence >= _STRONG_EVIDENCE and trust >= needed and not self.reliability.weakness
+        trusted = trust >= _needed(kind) and not self.reliability.weakness
+        likely = evidence >= _STRONG_EVIDENCE and trusted
         suspect = Suspect(float(evidence * trust), bool(likely), kind, int(row), item)
         if seen < 0:
             return suspect

@@ -20,7 +20,7 @@ from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import load_split, run_engine
-from anydet.workflows.stored_models import SplitJob, StoredModel, open_model
+from anydet.workflows.stored_models import SplitJob, StoredModel, engine_for, open_model
 
 _DRAWN_IMAGES, _SHOWN_CLASSES = 8, 20
 _VERDICTS = {
@@ -79,16 +79,18 @@ def _unseen(
 
 
 def _scored(
-    model: StoredModel, dataset: Dataset, split: str, rows: np.ndarray, display: Display
+    model: StoredModel, dataset: Dataset, job: CompareJob, rows: np.ndarray, display: Display
 ) -> Evaluator:
     """Each side has its own preprocessing and its own labels for the classes."""
-    shared = dataset.settings
+    shared, split = dataset.settings, job.split
     data = replace(model.data, class_map=shared.class_map, group_by=shared.group_by)
     own_range = data.pixel_range if isinstance(data.pixel_range, tuple) else None
     index = dataset.splits[split].select_images(rows)
     index = replace(index, pixel_range=own_range, bands=data.bands)
     own = Dataset(data, model.earlier, dataset.format, dataset.root, {split: index})
-    return run_engine(model.engine, own, split, display).evaluator
+    engine, notes = engine_for(model, own, job)
+    display.notes(notes)
+    return run_engine(engine, own, split, display).evaluator
 
 
 def _write_changes(folder: Path, task: Task, first: Evaluator, second: Evaluator) -> None:
@@ -145,7 +147,7 @@ def compare(invocation: Invocation) -> Result:
         images = f"{len(rows):,} {job.split}, of {place}"
         display.fields({"First": first.path, "Second": second.path, "Images": images})
         display.notes([*invocation.notes, *dataset.notes(), *notes])
-        before, after = (_scored(model, dataset, job.split, rows, display) for model in models)
+        before, after = (_scored(model, dataset, job, rows, display) for model in models)
         metric = [name for name in after.main_scores if name in before.main_scores][-1]
         overall, classes = paired_difference(before, after, metric)
         if overall is None:

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Container
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from anydet.config.overrides import as_override
 from anydet.data.dataset import Dataset
 from anydet.data.transforms.tiles import areas_in_tiles
+from anydet.deploy.runtime.engine import ExportEngine
+from anydet.errors import UserError
 from anydet.models.base import ModelSettings
 from anydet.nested import flatten, put
 from anydet.structures import Limits
-from anydet.weights.checkpoints import parse_model_settings
+from anydet.weights.checkpoints import Checkpoint, parse_model_settings
 
 _MOST_DETECTIONS = 100_000
+_ONLY_FOR_TRAINING = "model.rpn.train_candidates", "model.rpn.train_proposals"
 
 
 def detections_for(objects: int) -> int:
@@ -22,12 +25,16 @@ def detections_for(objects: int) -> int:
     return min(100 * math.ceil(1.25 * objects / 100), _MOST_DETECTIONS)
 
 
-def limits_for(dataset: Dataset, model: ModelSettings) -> Limits:
-    """A higher `max_detections`, if an image has more objects than the model reports."""
-    most = max(int(np.diff(x.object_offsets).max(initial=0)) for x in dataset.splits.values())
-    return Limits(
-        None, detections_for(most) if most > (model.limits.max_detections or most) else None
-    )
+def most_objects(dataset: Dataset) -> int:
+    """The objects of the most crowded image, without crowd regions."""
+    counts = (np.bincount(x.image_of_object[~x.crowd]) for x in dataset.splits.values())
+    return max(int(each.max(initial=0)) for each in counts)
+
+
+def _limits_for(dataset: Dataset, limit: int | None) -> Limits:
+    """A higher `max_detections`, if an image has more objects than `limit`."""
+    most = most_objects(dataset)
+    return Limits(None, detections_for(most) if most > (limit or most) else None)
 
 
 def _in_one_input(dataset: Dataset) -> int:
@@ -44,7 +51,7 @@ def _changes(before: ModelSettings, after: ModelSettings) -> dict[str, int]:
 
 def with_room_for(dataset: Dataset, model: ModelSettings, given: Container[str]) -> ModelSettings:
     """The model with each limit raised that an image exceeds, unless its key is `given`."""
-    roomy = model.with_limits(limits_for(dataset, model))
+    roomy = model.with_limits(_limits_for(dataset, model.limits.max_detections))
     if roomy.limits == model.limits:  # it has no more queries
         roomy = model
     if model.capacity is not None and (objects := _in_one_input(dataset)) > model.capacity:
@@ -67,3 +74,23 @@ def note_on_room(before: ModelSettings, after: ModelSettings) -> list[str]:
     """What `with_room_for` has changed."""
     keys = [as_override(f"model.{key}", value) for key, value in _changes(before, after).items()]
     return [f"Raised for the most crowded image: {' '.join(keys)}"] if keys else []
+
+
+def checkpoint_with_room(dataset: Dataset, checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:
+    """The checkpoint with the limits that scoring it on `dataset` needs, and a note on them."""
+    model = with_room_for(dataset, checkpoint.model, _ONLY_FOR_TRAINING)
+    return replace(checkpoint, model=model), note_on_room(checkpoint.model, model)
+
+
+def make_room_in_export(dataset: Dataset, engine: ExportEngine) -> None:
+    """Raise the limit of all tiles together. The graph's own cannot rise, so a crowd is refused."""
+    own = engine.description
+    limits = _limits_for(dataset, own.max_detections)
+    if own.data.tile:
+        engine.tighten(limits)
+    elif limits.max_detections:
+        raise UserError(
+            f"The export keeps {own.max_detections} detections, and an image has more objects, "
+            "which would count as missed.\nGive its checkpoint instead, or export again with "
+            f"max_detections={limits.max_detections}."
+        )

@@ -14,9 +14,11 @@ from anydet.config.schema import EvaluateJob, parse_job
 from anydet.data.dataset import Dataset
 from anydet.data.formats.findings import code_pages_read
 from anydet.data.splits.record import EarlierRun
+from anydet.deploy.runtime.engine import ExportEngine
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.display import describe_classes
 from anydet.errors import UserError, first_few
+from anydet.evaluation.counting import CountRecord
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
@@ -31,7 +33,13 @@ from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows import preparation
-from anydet.workflows.crowding import limits_for, with_room_for
+from anydet.workflows.crowding import (
+    checkpoint_with_room,
+    make_room_in_export,
+    most_objects,
+    note_on_room,
+    with_room_for,
+)
 from anydet.workflows.earlier_runs import (
     parse_record,
     run_of_checkpoint,
@@ -51,6 +59,8 @@ from anydet.workflows.scoring import (
     show_scores,
     validate,
 )
+
+_Opened = tuple[Model, LabelMap, Dataset, str | None, list[str]]  # with its MLflow run, and notes
 
 
 @dataclass(frozen=True)
@@ -176,25 +186,33 @@ def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, o
     }
 
 
-def _from_checkpoint(job: EvaluateJob, path: Path) -> tuple[Model, LabelMap, Dataset, str | None]:
+def _may_raise_limits(job: EvaluateJob, dataset: Dataset, validated: CountRecord | None) -> bool:
+    """Not if one is given, nor for its own data as training knew it, which has settled them."""
+    is_known = validated and most_objects(dataset) <= validated.most_objects
+    return not job.max_detections and (names_data(job.data) or not is_known)
+
+
+def _from_checkpoint(job: EvaluateJob, path: Path) -> _Opened:
     checkpoint = load_checkpoint(path).with_limits(job.limits)
     data = settle_data(data_for(job.data, checkpoint.data), checkpoint.task)
     dataset = load_split(data, checkpoint.task, job.split, run_of_checkpoint(checkpoint, path))
-    checkpoint = replace(checkpoint, data=data)
-    if names_data(job.data) and not job.max_detections:  # training has fitted it to its own data
-        checkpoint = checkpoint.with_limits(limits_for(dataset, checkpoint.model))
+    checkpoint, notes = replace(checkpoint, data=data), list[str]()
+    if _may_raise_limits(job, dataset, checkpoint.counting):
+        checkpoint, notes = checkpoint_with_room(dataset, checkpoint)
     model = checkpoint.build_model(job.fixed_shapes)
-    return model, checkpoint.classes, dataset, checkpoint.run_id
+    return model, checkpoint.classes, dataset, checkpoint.run_id, notes
 
 
-def _from_weights(job: EvaluateJob, given: Given) -> tuple[Model, LabelMap, Dataset, None]:
+def _from_weights(job: EvaluateJob, given: Given) -> _Opened:
     settings = parse_model_settings(job.model or {}).with_limits(job.limits)
     task, earlier = task_of(settings), run_of_weights(settings)
     values = data_for(job.data, earlier.data if earlier else None) | settings.preprocessing
     data = settle_data(values, task)
     dataset = load_split(data, task, job.split, earlier)
-    if names_data(job.data) and not job.max_detections:
+    chosen = settings
+    if _may_raise_limits(job, dataset, None):
         settings = with_room_for(dataset, settings, given)
+    notes = note_on_room(chosen, settings)
     stored = read_stored_weights(settings)
     assert stored
     classes = stored.classes or dataset.splits[job.split].classes
@@ -205,14 +223,15 @@ def _from_weights(job: EvaluateJob, given: Given) -> tuple[Model, LabelMap, Data
             f"{stored.path} has no fitting weights for {first_few(report.not_loaded)}. Choose the "
             f"model= that it was trained as, and data with its {stored.class_count} classes."
         )
-    return model.eval(), classes, dataset, None
+    return model.eval(), classes, dataset, None, notes
 
 
 def _open_model(job: EvaluateJob, hardware: Hardware, given: Given) -> _Subject:
     if job.checkpoint:
-        model, classes, dataset, run_id = _from_checkpoint(job, Path(job.checkpoint).expanduser())
+        opened = _from_checkpoint(job, Path(job.checkpoint).expanduser())
     else:
-        model, classes, dataset, run_id = _from_weights(job, given)
+        opened = _from_weights(job, given)
+    model, classes, dataset, run_id, notes = opened
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
     labels = put_on_classes(dataset, task, classes, limit)
@@ -220,7 +239,7 @@ def _open_model(job: EvaluateJob, hardware: Hardware, given: Given) -> _Subject:
     if job.ipex:
         ipex.optimize(hardware, model.to(hardware.device))
     evaluator = task.evaluator(dataset.splits[job.split], limit, job.scorer)
-    return _Subject(task, dataset, evaluator, model, run_id, labels=labels)
+    return _Subject(task, dataset, evaluator, model, run_id, labels=labels, notes=notes)
 
 
 def _open_export(job: EvaluateJob, path: Path) -> _Subject:
@@ -230,6 +249,9 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     data = data_for_export(job.data, own)
     earlier = EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
     dataset = load_split(data, own.task, job.split, earlier)
+    if isinstance(engine, ExportEngine) and _may_raise_limits(job, dataset, own.counting):
+        make_room_in_export(dataset, engine)
+        own = engine.description
     labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)
     evaluator = own.task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
     return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device, labels)

@@ -83,7 +83,8 @@ def recipe_of(model_file: Path, data: DataSettings, trusted: bool) -> TrainJob:
         return parse_recipe_job(TrainJob, config | {"data": asdict(data), "resume": str(folder)})
 
 
-def _may_have_seen(earlier: EarlierRun, dataset: Dataset) -> bool:
+def may_have_seen(earlier: EarlierRun, dataset: Dataset) -> bool:
+    """Whether a run may have trained on images of the training split."""
     on_drawn_images = earlier.data.format == "synthetic"  # which are in no record
     if dataset.format == "synthetic":
         return on_drawn_images
@@ -121,7 +122,7 @@ def from_unseen_weights(
         gone = start != "torchvision" and "://" not in start and not Path(start).exists()
         if gone or start in passed:  # or it has been overwritten by a later run
             model = replace(model, weights=None).with_backbone(weights=None, norm="auto")
-        elif earlier and _may_have_seen(earlier, dataset):
+        elif earlier and may_have_seen(earlier, dataset):
             checkpoint = load_checkpoint(earlier.path)
             model = _started_like(model, checkpoint.model)
             lost_steps += checkpoint.global_step

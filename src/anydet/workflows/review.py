@@ -4,14 +4,16 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from anydet.bounds import at_least, between, positive
+from anydet.data.dataset import Dataset
 from anydet.display import Display
-from anydet.errors import UserError
+from anydet.errors import UserError, first_line
+from anydet.evaluation.reliability import UNPROVEN, Reliability
 from anydet.evaluation.suspects import Suspects
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import HardwareRequest
@@ -20,16 +22,18 @@ from anydet.results import Result
 from anydet.settings import parse_settings
 from anydet.storage.cache import cache_root
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
-from anydet.workflows.fold_recipes import from_unseen_weights, recipe_of
+from anydet.workflows.crowding import with_room_for
+from anydet.workflows.fold_recipes import from_unseen_weights, may_have_seen, recipe_of
 from anydet.workflows.folds import Folds, split_into_folds
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import load_split, put_on_classes, run_engine
-from anydet.workflows.stored_models import SplitJob, open_model
+from anydet.workflows.stored_models import SplitJob, StoredModel, engine_for, open_model
 
 _FOLDS = ".folds"  # in the output folder of a review whose folds have yet to finish
 _MEMORISED = (
-    "The model has trained on these labels, and may have learnt their errors. folds=3 trains three "
-    "more models, and asks each about the images that it has not seen."
+    "The model has trained on these labels, so its reliability is measured on the validation "
+    "images. To find the errors that it has learnt too, folds=3 trains three more models, and asks "
+    "each about the images that it has not seen."
 )
 
 
@@ -80,12 +84,33 @@ def _output_folder(job: ReviewJob, invocation: Invocation) -> Iterator[Path]:
                 raise
 
 
+def _ask(
+    model: StoredModel, dataset: Dataset, split: str, job: ReviewJob, display: Display
+) -> Suspects:
+    engine, notes = engine_for(model, dataset, job)
+    display.notes(notes)
+    evaluator = run_engine(engine, dataset, split, display).evaluator
+    return engine.description.task.find_suspects(evaluator.index, evaluator.outputs)
+
+
+def _on_unseen_images(model: StoredModel, job: ReviewJob, display: Display) -> Reliability:
+    """The model's reliability on the validation images that it has not trained on."""
+    data, task = replace(model.data, score_seen=False), model.engine.description.task
+    try:
+        unseen = load_split(data, task, "val", model.earlier)
+        return _ask(model, unseen, "val", job, display).reliability
+    except UserError as error:
+        display.notes([f"{first_line(error)}."])
+        return UNPROVEN
+
+
 def _summarise(display: Display, suspects: Suspects, labels: int, folder: Path) -> None:
     likely = Counter(each.kind for each in suspects if each.likely)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in likely.most_common())
+    agreement = suspects.reliability.agreement
     display.fields(
         {
-            "Agreement": f"{suspects.reliability.agreement:.0%} of the labels",
+            "Agreement": "unknown" if agreement is None else f"{agreement:.0%} of unseen labels",
             "Suspects": f"{len(suspects):,}, beside {labels:,} labels",
             "Likely": kinds or "none",
             "Outputs": f"{folder}; start with suspects.jpg" if suspects else folder,
@@ -115,6 +140,7 @@ def review(invocation: Invocation) -> Result:
         if recipe and job.folds:
             put_on_classes(dataset, own.task, own.classes, own.max_detections)
             recipe, notes = from_unseen_weights(recipe, model.path, dataset, job.fold_steps)
+            recipe = replace(recipe, model=with_room_for(dataset, recipe.model, ()))
             display.notes(notes)
             # Without output_dir, the same command gets another folder.
             store = folder / _FOLDS if job.output_dir else cache_root() / "folds"
@@ -124,11 +150,13 @@ def review(invocation: Invocation) -> Result:
                 job.accelerator, job.precision, owns_process=invocation.owns_process
             )
             outputs = launch(partial(folds.predict, display=display), request)
+            suspects = own.task.find_suspects(dataset.splits[job.split], outputs)
         else:
-            display.notes([_MEMORISED] if job.split == "train" else [])
-            outputs = run_engine(model.engine, dataset, job.split, display).evaluator.outputs
+            suspects = _ask(model, dataset, job.split, job, display)
         index = dataset.splits[job.split]
-        suspects = own.task.find_suspects(index, outputs)
+        if job.split == "train" and not folds and may_have_seen(model.earlier, dataset):
+            display.notes([_MEMORISED])
+            suspects = suspects.judged_by(_on_unseen_images(model, job, display), index)
         write_suspects(folder, index, suspects, dataset.kinship(job.split).paths, job.max_pictures)
         metrics = {
             "labels": len(index.labels),

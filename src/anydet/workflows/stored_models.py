@@ -1,17 +1,21 @@
 """Opening a run, a checkpoint or an export, and the data that it is to be shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from anydet.config.data import with_data_keys
 from anydet.config.keys import Job
+from anydet.data.dataset import Dataset
 from anydet.data.settings import DataSettings
 from anydet.data.splits.record import EarlierRun
-from anydet.deploy.runtime.engine import Engine
+from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
+from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.deploy.runtime.opening import is_export, open_engine
 from anydet.structures import Limits
+from anydet.weights.checkpoints import load_checkpoint
 from anydet.weights.folders import model_file
+from anydet.workflows.crowding import checkpoint_with_room, make_room_in_export
 from anydet.workflows.earlier_runs import parse_record
 
 
@@ -47,3 +51,15 @@ def open_model(place: str, job: SplitJob) -> StoredModel:
     return StoredModel(
         path, engine, EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
     )
+
+
+def engine_for(model: StoredModel, dataset: Dataset, job: SplitJob) -> tuple[Engine, list[str]]:
+    """The model's engine, with limits that hold the most crowded image; and a note on them."""
+    if isinstance(model.engine, ExportEngine):
+        make_room_in_export(dataset, model.engine)
+        return model.engine, []
+    checkpoint, raised = checkpoint_with_room(dataset, load_checkpoint(model.path))
+    if not raised:
+        return model.engine, []
+    checkpoint = replace(checkpoint, data=model.data)
+    return CheckpointEngine(checkpoint, job.accelerator.lower(), job.precision), raised

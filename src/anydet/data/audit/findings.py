@@ -86,11 +86,11 @@ class Problem(Enum):
     TINY_OBJECT = "objects under 8 pixels at the chosen size", "kept, but rarely found"
     PAST_DETECTION_LIMIT = (
         "images with more objects than model.max_detections, or than the model has queries",
-        "train raises the limit unless you give it; past it, objects are missed",
+        "the limit rises unless you give it; past it, objects are missed",
     )
     PAST_PROPOSAL_LIMIT = (
         "images with too many objects for their proposals",
-        "train raises their number unless you give it; past it, objects are missed",
+        "their number rises unless you give it; past it, objects are missed",
     )
 
     PARENT_CATEGORY = "unused parent categories", "dropped"
