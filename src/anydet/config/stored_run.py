@@ -56,6 +56,11 @@ def _read_overrides(folder: Path) -> list[str]:
     return yaml.safe_load(path.read_bytes()) if path.is_file() else []
 
 
+def keys_given_to(folder: Path) -> set[str]:
+    """The keys of the overrides that the run in `folder` has had so far."""
+    return set(map(key_of, _read_overrides(folder)))
+
+
 def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
     """Write `.hydra/overrides.yaml`. A resumed run's replace the earlier ones of the same keys."""
     every = [*_read_overrides(folder), *map(without_secrets, overrides)]

@@ -12,14 +12,15 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 from torch import Tensor
 
+from anydet.data.index import Index
 from anydet.errors import UserError, first_few
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.models.base import Model, ModelSettings
-from anydet.nested import flatten
+from anydet.nested import flatten, put
 from anydet.structures import LabelMap
 from anydet.training.learning_rate import FractionalSchedule
 from anydet.training.timeline import Timeline
-from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet.weights.checkpoints import Checkpoint, load_checkpoint, parse_model_settings
 
 if TYPE_CHECKING:
     from anydet.training.module import TrainingModule
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NEW_RUN = "To start a new run from its weights, use model.weights=CHECKPOINT."
+_LIMITS = "max_detections", "_proposals", "_candidates"  # how the keys of a model's limits end
 _PLAIN = (str, bytes, bool, int, float, type(None), torch.dtype)
 # The format has a place of its own for the state of these two callbacks.
 _OWN_PLACES = {"BestCheckpoint": "standing", "LossMonitor": "losses"}
@@ -117,19 +119,32 @@ def why_from_the_start(folder: str | None, resumed: Checkpoint | None) -> list[s
     return [f"{folder} has no checkpoint to resume from, so training starts from step 0."]
 
 
+def has_other_data(checkpoint: Checkpoint, train: Index, val: Index) -> bool:
+    """Whether the run's images or labels have changed since the checkpoint."""
+    stored, now = checkpoint.training or {}, {"fingerprint": train, "val_fingerprint": val}
+    return any(stored.get(key) not in (None, index.fingerprint()) for key, index in now.items())
+
+
 def restored_model(
     checkpoint: Checkpoint, settings: ModelSettings, classes: LabelMap, fixed_shapes: bool
 ) -> Model:
-    """The model with the weights that were training, rather than their average."""
-    before = dict(flatten(asdict(checkpoint.model), "model."))
-    now = flatten(asdict(settings), "model.")
-    changed = [key for key, value in now if value not in (before.get(key), "auto")]
+    """The model with the weights that were training, rather than their average.
+
+    It takes its limits from `settings`, as no weight depends on them.
+    """
+    values, changed = asdict(checkpoint.model), []
+    before = dict(flatten(values))
+    for key, value in flatten(asdict(settings)):
+        if key.endswith(_LIMITS) and key in before:
+            put(values, key, value)
+        elif value not in (before.get(key), "auto"):
+            changed.append(f"model.{key}")
     if classes.names != checkpoint.classes.names:
         changed.append("the data's classes")
     if changed:
         raise UserError(f"A resumed run cannot change {first_few(changed)}. {_NEW_RUN}")
     assert checkpoint.training
-    model = checkpoint.build_model(fixed_shapes)
+    model = replace(checkpoint, model=parse_model_settings(values)).build_model(fixed_shapes)
     if weights := checkpoint.training["weights"]:
         model.load_state_dict(weights)
     return model.train()

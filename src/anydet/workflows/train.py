@@ -12,8 +12,11 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 
 from anydet.config.data import check_size_keys
+from anydet.config.given import Given
 from anydet.config.schema import TrainJob, parse_recipe_job
-from anydet.config.stored_run import write_config
+from anydet.config.stored_run import keys_given_to, write_config
+from anydet.data.audit.matching import note_crowded_images
+from anydet.data.dataset import Dataset
 from anydet.data.settings import SPLITS
 from anydet.display import Display
 from anydet.hardware.distributed.launch import launch
@@ -37,6 +40,7 @@ from anydet.training.module import TrainingModule
 from anydet.training.resume import (
     RestoreCallbacks,
     checkpoint_to_resume,
+    has_other_data,
     last_checkpoint,
     position,
     why_from_the_start,
@@ -48,7 +52,7 @@ from anydet.workflows import preparation
 from anydet.workflows.additions import made, own_loggers
 from anydet.workflows.auto.choices import Choice
 from anydet.workflows.auto.settling import choose_settings
-from anydet.workflows.crowding import note_on_room
+from anydet.workflows.crowding import note_on_room, with_room_for
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits
@@ -92,6 +96,8 @@ def train_on(
         job, dataset = preparation.load_training_data(
             job, hardware, earlier, loaded, invocation.given
         )
+        if resumed and has_other_data(resumed, dataset.splits["train"], dataset.splits["val"]):
+            job = _with_room_on_resuming(job, dataset, invocation.given, ranks)
         size_notes += note_on_room(chosen, job.model)
         resumed = for_validation_on(resumed, dataset)
         (step, validated_step), budget, budget_notes = position(resumed), None, list[str]()
@@ -196,6 +202,14 @@ def _job_of_first_rank(job: TrainJob, ranks: Ranks) -> TrainJob:
         return job
     own = {key: getattr(job.data, key) for key in ("root", *SPLITS)}
     return replace(first, data=replace(first.data, **own)) if any(job.data.places) else first
+
+
+def _with_room_on_resuming(job: TrainJob, dataset: Dataset, given: Given, ranks: Ranks) -> TrainJob:
+    """The job with the limits that its images need, apart from those given now or earlier."""
+    earlier = ranks.on_rank_zero(lambda: keys_given_to(Path(job.resume or "")))
+    model = with_room_for(dataset, job.model, Given(given.names | earlier))
+    note_crowded_images(dataset, model.limits.max_detections, model.proposals)
+    return replace(job, model=model)
 
 
 def _reserve_folder(job: TrainJob, held: ExitStack) -> None:

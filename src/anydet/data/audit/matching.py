@@ -87,7 +87,7 @@ def match_to_model(
             findings.note_where(Problem.NO_MASK, ~index.has_mask & ~index.crowd, index.describe)
     if task.has_boxes:
         _note_tiny_objects(dataset)
-        _note_crowded_images(dataset, max_detections, proposals)
+        note_crowded_images(dataset, max_detections, proposals)
 
 
 def _note_tiny_objects(dataset: Dataset) -> None:
@@ -112,12 +112,15 @@ def _note_tiny_objects(dataset: Dataset) -> None:
         dataset.findings_of(split).advise(Problem.TINY_OBJECT, advice)
 
 
-def _note_crowded_images(dataset: Dataset, limit: int | None, proposals: int | None) -> None:
+def note_crowded_images(dataset: Dataset, limit: int | None, proposals: int | None) -> None:
+    """Note the images that exceed these limits, in place of any that exceeded earlier ones."""
     counts = {split: np.diff(index.object_offsets) for split, index in dataset.splits.items()}
     most = max(int(each.max(initial=0)) for each in counts.values())
     key = "model.max_detections" if "train" in dataset.splits else "max_detections"
     for split, index in dataset.splits.items():
         findings = dataset.findings_of(split)
+        findings.forget(Problem.PAST_DETECTION_LIMIT)
+        findings.forget(Problem.PAST_PROPOSAL_LIMIT)
         if limit:
             findings.note_where(Problem.PAST_DETECTION_LIMIT, counts[split] > limit, index.file)
             advice = f"the limit is {limit}, and the most crowded image needs {key}={most}"
