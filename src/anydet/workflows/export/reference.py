@@ -7,10 +7,19 @@ from anydet.deploy.export.padding import padding_hidden
 from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
 from anydet.deploy.runtime.engine import Engine
 from anydet.models.anchor_based import AnchorDetectorSettings
+from anydet.models.base import ModelSettings
+from anydet.models.detr_family.settings import DetrFamilySettings
 from anydet.models.layers.convolution import bake_convs
 from anydet.structures import Batch, Output
 from anydet.weights.checkpoints import Checkpoint
 from anydet.workflows.export.settings import ExportJob
+
+
+def _sees_padding(model: ModelSettings) -> bool:
+    """Whether the feature maps are known to span the canvas. A model may also cut the image out."""
+    if isinstance(model, DetrFamilySettings):
+        return not model.spec.stretches
+    return isinstance(model, AnchorDetectorSettings)
 
 
 class Reference(Engine):
@@ -37,9 +46,7 @@ class Reference(Engine):
             self.checkpoint.description, data=data, trained_on_canvas=rules.canvas == data.canvas
         )
         self.chose_canvas = bool(data.canvas) and not (job.data["canvas"] or rules.canvas)
-        # The DETR family masks its padding itself, or cuts it off.
-        sees_padding = isinstance(stored.model, AnchorDetectorSettings)
-        self.own_canvases = rules if self.chose_canvas and sees_padding else None
+        self.own_canvases = rules if self.chose_canvas and _sees_padding(stored.model) else None
 
     def predict(self, batch: Batch) -> Output:
         with padding_hidden(self.model, batch, self.own_canvases):
