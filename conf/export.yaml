@@ -14,6 +14,7 @@ max_detections: null            # these two replace the model's own
 score_threshold: null
 format: onnx                    # or openvino
 fixed_shapes: false             # run the mask head on every slot, for runtimes that need that
+real_images: true               # false reads no data, and checks the export on drawn shapes
 fp16: false                     # openvino: store the weights at half their size
 int8: false
 int8_max_drop: 0.02             # of AP or top-1; past it the export fails

@@ -174,10 +174,14 @@ def test_commands_stop_at_a_stored_address_and_fetch_a_given_one(cli, site):
     for command, key in (
         ("evaluate", "checkpoint={}"),
         ("review", "checkpoint={}"),
+        ("export", "checkpoint={}"),
         ("compare", "runs=[{0},{0}]"),
     ):
         error = cli.refused(command, [key.format(path.parent)])
         assert root in error and "data.root=" in error
+    assert "real_images=false" in cli.refused("export", [f"checkpoint={path}"])
+    export = cli.run("export", [f"checkpoint={path}"], "real_images=false tracking.enabled=false")
+    assert export.model.is_file() and not export.read("export.json")["real_images"]
     assert not requests
     assert cli.run("evaluate", "report=false", [f"checkpoint={path}", f"data.root={root}"]).metrics
 

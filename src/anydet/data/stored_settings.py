@@ -14,6 +14,10 @@ _MARK = "stored+"
 _ADDRESS = re.compile(r"(?!file://|stored\+).*(://|\$\{oc\.)", re.DOTALL)
 
 
+class NotGivenError(UserError):
+    """An address or a variable that only a model's file has named."""
+
+
 def unmarked(place: str) -> str:
     """A place as its file has it, for showing and comparing."""
     return place.removeprefix(_MARK)
@@ -45,7 +49,7 @@ def is_stored_address(place: str) -> bool:
 def check_given(key: str, place: object) -> None:
     """Refuse an address or a variable that only a model's file has named."""
     if isinstance(place, str) and is_stored_address(place):
-        raise UserError(
+        raise NotGivenError(
             f"The model's file names {without_credentials(unmarked(place))} as {key}, "
             "and anydet reads only the addresses and variables that you give.\n"
             f"If you trust it, give it as {key}=. Or give your own data as data.root=FOLDER."

@@ -7,6 +7,7 @@ from anydet.config.data import check_size_keys, names_data
 from anydet.data.audit.matching import match_to_model
 from anydet.data.dataset import Dataset, load_dataset
 from anydet.data.splits.record import EarlierRun
+from anydet.data.stored_settings import NotGivenError
 from anydet.deploy.export.check_images import check_images
 from anydet.deploy.runtime.description import Description
 from anydet.display import describe_classes
@@ -113,10 +114,14 @@ def _reachable_data(
     job: ExportJob, description: Description, earlier: EarlierRun
 ) -> tuple[Dataset | None, list[str]]:
     """A plain export does without the data of its training, if that has gone."""
+    if not job.real_images:
+        return None, []
     try:
         splits = ("train", "val") if job.int8 else ("val",)
         dataset = load_dataset(description.data, description.task, splits, earlier=earlier)
         match_to_model(dataset, description.task, description.classes, None)
+    except NotGivenError as error:
+        raise UserError(f"{error}\nreal_images=false exports without any data.") from error
     except UserError as error:
         if names_data(job.data):
             raise

@@ -18,6 +18,7 @@ class ExportJob(StoredModelJob):
 
     format: Literal["onnx", "openvino"] = "onnx"  # or openvino
     fixed_shapes: bool = False  # run the mask head on every slot, for runtimes that need that
+    real_images: bool = True  # false reads no data, and checks the export on drawn shapes
     fp16: bool = False  # openvino: store the weights at half their size
     int8: bool = False
     int8_max_drop: float = fraction(0.02)  # of AP or top-1; past it the export fails
@@ -32,6 +33,8 @@ class ExportJob(StoredModelJob):
             )
         if self.fp16 and (self.int8 or self.format != "openvino"):
             raise UserError("fp16=true needs format=openvino, and goes without int8=true.")
+        if self.int8 and not self.real_images:
+            raise UserError("int8=true calibrates on the training images. Drop real_images=false.")
         if self.onnx_provider and self.format != "onnx":
             raise UserError("onnx_provider is for format=onnx. Drop one of them.")
         if self.onnx_provider and self.onnx_provider.lower() != "auto":
