@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+import torch
 from support.batches import CLASSES, detection_batch, narrow_model
 from support.graph_stand_in import Graph, give_cpu_graphs
 from torch.testing import assert_close
@@ -32,8 +33,10 @@ def test_a_recurring_shape_is_replayed_for_any_thread(checkpoint, monkeypatch, c
     give_cpu_graphs(monkeypatch.setattr)
     engine = CheckpointEngine(checkpoint, "cpu", None)
     engine.model.fixed_shapes = static
+    with torch.inference_mode():
+        found = [engine.predict(photo) for photo in photos(3)]
     with ThreadPoolExecutor(2) as threads:
-        found = list(threads.map(engine.predict, photos(5)))
+        found += threads.map(engine.predict, photos(5)[3:])
     assert_close(found, [plain.predict(photo) for photo in photos(5)], atol=1e-4, rtol=1e-4)
     assert found[0].valid.any() and found[0].masks.shape == (2, 4, 28, 28)
     assert (Graph.captures, Graph.replays) == ((1, 4) if static else (0, 0)) and not caplog.text

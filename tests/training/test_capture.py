@@ -161,6 +161,13 @@ def test_a_deterministic_run_has_the_bits_of_an_eager_one_and_of_a_resumed_one(c
         assert_close(other.weights(), whole.weights(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
+def test_a_resumed_run_has_its_update_in_the_graph_too(cli):
+    run, witness = cli.train("classifier", USUAL, "trainer.max_steps=2"), Witness()
+    anydet.train([f"resume={run.folder}", "trainer.max_steps=6"], callbacks=[witness])
+    assert witness.module.captured.updates and witness.module.captured.replays == 2
+
+
 def reads_a_loss(model, loss):
     return loss * (2 if loss > 1 else 1)
 
@@ -281,8 +288,8 @@ def test_a_change_inside_an_attribute_of_a_users_module_is_seen_and_can_be_undon
 
 def test_values_that_are_not_finite_put_the_check_off():
     replayed = Replayed(lambda x: 1 / x, stand_in_graphs())
-    results = [float(replayed(torch.tensor(x))) for x in (1.0, 1.0, 0.0, 2.0, 4.0)]
-    assert results == [1, 1, torch.inf, 0.5, 0.25] and replayed.replays == 2
+    results = [float(replayed(torch.tensor(x))) for x in (1.0, 1.0, 0.0, 1.0, 1.0, 2.0, 4.0)]
+    assert results == [1, 1, torch.inf, 1, 1, 0.5, 0.25] and replayed.replays == 2
 
 
 @pytest.mark.slow
@@ -291,7 +298,7 @@ def test_with_the_kernels_a_default_step_is_one_graph_for_each_canvas(monkeypatc
     small = ["model.rpn.train_candidates=12", "model.box_head.samples=4"] * ("rcnn" in name)
     model, plain = narrow_model(name, *small), narrow_model(name, *small)
     model.fixed_shapes = name == "retinanet"  # or its box tower would take the CPU's own route
-    batches = [detection_batch(slots=8 << (n % 2 == 0), seed=n) for n in range(5)]
+    batches = [detection_batch(slots=8 << n % 3, seed=n) for n in range(5)]
     expected = [plain(batch) for batch in batches]
     sum(expected[-1].values()).backward()
 

@@ -87,7 +87,7 @@ class Graphs:
 
     @contextmanager
     def refusing_waits(self) -> Iterator[None]:
-        """Have an operator raise if its kernel waits for the device. Only CUDA and ROCm can."""
+        """Have an operator raise, in any thread, if it waits for the device. An XPU cannot."""
         if not hasattr(self._runtime, "set_sync_debug_mode"):
             yield
             return

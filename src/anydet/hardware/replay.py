@@ -74,6 +74,8 @@ class Replayed:
         self._function, self._graphs = function, graphs
         self._state, self._scratch = state, scratch
         self._recorded: dict[Hashable, _Graph] = {}
+        # The rejected ones too: dropping one graph frees the cuBLAS workspace that all of them use.
+        self._recordings: list[Recording] = []
         self._calls: Counter[Hashable] = Counter()
         self._largest_input = 0
         self.replays = 0
@@ -81,6 +83,7 @@ class Replayed:
     def forget(self) -> None:
         """Drop every graph, because what `function` does has changed."""
         self._recorded.clear()
+        self._recordings.clear()
         self._calls.clear()
 
     def eagerly(self, *inputs: Any) -> Any:
@@ -94,7 +97,7 @@ class Replayed:
         if key not in self._recorded:
             self._calls[key] += 1
             wait = _CALLS_BEFORE_OTHERS if self._recorded else _CALLS_BEFORE_FIRST
-            is_due = self._calls[key] > wait and len(self._recorded) < _MOST_GRAPHS
+            is_due = self._calls[key] > wait and len(self._recordings) < _MOST_GRAPHS
             size = sum(tensor.nbytes for tensor in _tensors(inputs))
             if is_due or self._recorded:
                 self._check_memory(max(1.0, size / self._largest_input))
@@ -118,7 +121,6 @@ class Replayed:
             contexts.enter_context(self._trial(self._copy_of_state()))
             contexts.enter_context(torch.compiler.set_stance("force_eager"))
             if watched:
-                contexts.enter_context(self._graphs.refusing_waits())
                 contexts.enter_context(RefuseHostWork(self._graphs.device))
             self.eagerly(*inputs)
 
@@ -154,12 +156,14 @@ class Replayed:
     def _record(self, key: Hashable, inputs: Any) -> bool:
         """Record and check a graph. False if values that are not finite leave the check open."""
         with self._as_not_captured("recording it failed"):
-            own, beside = _cloned(inputs), next(iter(self._recorded.values()), None)
-            with self._graphs.recording(beside.recording if beside else None) as recording:
+            own = _cloned(inputs)
+            with self._graphs.recording(next(iter(self._recordings), None)) as recording:
+                self._recordings.append(recording)
                 output = self._function(*own)
             graph = _Graph(recording, _tensors(own), output)
             errors = self._errors(graph, inputs)
         if not all(allowed.isfinite() for _, _, allowed in errors):
+            self._calls[key] = 0
             return False
         for name, error, allowed in errors:
             if not error <= allowed:

@@ -8,6 +8,8 @@ from anydet.errors import UserError, first_line
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 
+_MOST_CANVASES = 64  # that are compiled; torch's own limit is 8
+
 
 def _check_compiler(device: torch.device) -> None:
     """Meet a missing C++ compiler or Triton now, and not inside the first step."""
@@ -30,6 +32,8 @@ def compile_model(model: Model, hardware: Hardware, static: bool) -> None:
     if cause := hardware.backend.why_not_compiled(hardware.index):
         raise UserError(f"compile=true cannot be used: {cause}")
     _check_compiler(hardware.device)
+    if static:
+        torch._dynamo.config.recompile_limit = _MOST_CANVASES
     for part in model.compiled_parts():
         part.compile(dynamic=False if static else None)
 

@@ -54,11 +54,10 @@ class CheckpointEngine(Engine):
         )
 
     def _on_device(self, batch: Batch) -> Output:
-        with self._precision.forward_context():
+        with self._hardware.kernel_settings(), self._precision.forward_context():
             return self.model.predict(batch)
 
     def predict(self, batch: Batch) -> Output:
-        with self._hardware.kernel_settings():
-            output = self._run(move_data_to_device(batch, self._hardware.device))
+        output = self._run(move_data_to_device(batch, self._hardware.device))
         self._hardware.backend.finish_step()
         return move_data_to_device(output, "cpu")

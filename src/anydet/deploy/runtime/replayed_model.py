@@ -4,6 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 
+import torch
+
 from anydet.hardware.graphs import Graphs
 from anydet.hardware.host_work import NotCaptured
 from anydet.hardware.replay import Replayed
@@ -16,30 +18,28 @@ class ReplayedModel:
     """Gives what `predict` gives, from a graph for each shape that recurs and can be captured."""
 
     def __init__(self, predict: Callable[[Batch], Output], graphs: Graphs) -> None:
-        self._predict = predict
-        self.replayed: Replayed | None = Replayed(predict, graphs)
-        self._is_static: dict[int, bool] = {}  # by batch size: a large batch counts its masks
-        self._lock = (
-            threading.Lock()
-        )  # a graph has one set of inputs, for all of a server's threads
+        self._predict, self._replayed = predict, Replayed(predict, graphs)
+        self._has_graphs: dict[int, bool] = {}  # by batch size: a large batch counts its masks
+        self._lock = threading.Lock()  # a graph has one set of inputs for all threads
 
     def __call__(self, batch: Batch) -> Output:
-        with self._lock:
-            if self.replayed and self._reads_nothing_back(self.replayed, batch):
+        size = len(batch.images)
+        # Inputs that were made in inference mode could not be written to outside it.
+        with self._lock, torch.inference_mode(False), torch.no_grad():
+            if size not in self._has_graphs:
+                self._has_graphs[size] = self._reads_nothing_back(batch)
+            if self._has_graphs[size]:
                 try:
-                    return self.replayed(batch)
+                    return self._replayed(batch)
                 except NotCaptured as cause:
-                    log.warning(f"Prediction is not captured as a graph, and is slower: {cause}.")
-                    self.replayed = None
+                    log.warning(f"Batches of {size} get no graph, and so are slower: {cause}.")
+                    self._has_graphs[size] = False
             return self._predict(batch)
 
-    def _reads_nothing_back(self, replayed: Replayed, batch: Batch) -> bool:
-        size = len(batch.images)
-        if size not in self._is_static:
-            try:
-                replayed.rehearse(batch, watched=False)
-                replayed.rehearse(batch, watched=True)
-                self._is_static[size] = True
-            except NotCaptured:
-                self._is_static[size] = False
-        return self._is_static[size]
+    def _reads_nothing_back(self, batch: Batch) -> bool:
+        try:
+            self._replayed.rehearse(batch, watched=False)
+            self._replayed.rehearse(batch, watched=True)
+        except NotCaptured:
+            return False
+        return True

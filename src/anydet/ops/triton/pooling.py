@@ -31,6 +31,8 @@ def pool(
     down, across = 4 * (own // bins), 4 * (own // (bins * bins) * bins + own % bins)
     results = pooled + own[:, None] * CHANNELS + channels
     if BACKWARD:
+        # Four channels a thread, as the atomic sums take them, or each tap would change the layout.
+        results = tl.max_contiguous(results, [1, 4])
         total = tl.load(results, inside, 0.0).to(tl.float32)
         inside &= (tl.sum(tl.abs(total), 1) != 0)[:, None]  # padded RoIs have nothing to add
     else:

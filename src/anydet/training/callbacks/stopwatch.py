@@ -27,7 +27,7 @@ class Stopwatch(Callback):
         if self._done in self.timed:
             self.waited += perf_counter() - self._clock
 
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any) -> None:
         self.backend.synchronize(self.index)
         if self._done in self.timed:
             self.seconds.append(perf_counter() - self._clock)
@@ -35,7 +35,10 @@ class Stopwatch(Callback):
         if self._done == self.timed.start:
             self.backend.reset_peak_memory(self.index)
         if self._done == self.timed.stop:
-            self.peak_bytes = self.backend.memory(self.index).get("peak")
+            replayed = pl_module.captured and pl_module.captured.replays  # and allocated nothing
+            self.peak_bytes = self.backend.memory(self.index).get(
+                "reserved" if replayed else "peak"
+            )
             if self.trace:
                 self._tracing.enter_context(self.backend.tracing(self.trace))
         self._clock = perf_counter()

@@ -19,7 +19,9 @@ from anydet.errors import UserError
 from anydet.hardware.graphs import Graphs
 from anydet.hardware.host_work import NotCaptured
 from anydet.hardware.replay import Groups, Replayed
+from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.base import Model
+from anydet.ops.matching import has_matching_kernel
 from anydet.ops.precision import without_autocast
 from anydet.structures import Batch, DetectionBatch, Targets
 from anydet.training.capture.python_state import PythonState, hooks_of
@@ -68,6 +70,12 @@ def _with_slots(targets: Targets, slots: int) -> Targets:
     return Targets(*map(padded, targets))
 
 
+def _least_slots(model: Model, device: torch.device) -> int:
+    """Room for the objects of most datasets, where the matching kernel skips the empty slots."""
+    has_anchors = isinstance(model.settings, AnchorDetectorSettings)
+    return 128 if has_anchors and has_matching_kernel(device) else 0
+
+
 class CapturedStep:
     """Call `prepare` before each batch, and if it agrees, `run` in place of the model.
 
@@ -88,7 +96,7 @@ class CapturedStep:
         autocast: Callable[[], AbstractContextManager[Any]],
         required: bool = False,
     ) -> None:
-        self._model, self._update, self._device = model, update, graphs.device
+        self._model, self._update, self._graphs = model, update, graphs
         self._autocast, self._required = autocast, required
         self._replayed = Replayed(self._step, graphs, self._state, self._scratch)
         self._hooks = hooks_of(model)
@@ -96,7 +104,8 @@ class CapturedStep:
         self._python: PythonState | None = None
         self._parameters: dict[str, nn.Parameter] = {}
         self._gradients: dict[str, Tensor] = {}  # all the graphs write into these
-        self._slots = self._steps_unchanged = self._close_changes = 0
+        self._slots = _least_slots(model, graphs.device)
+        self._steps_unchanged = self._close_changes = 0
         self.is_on = self.updates = self._has_given_up = self._model_has_run = False
 
     @property
@@ -135,7 +144,7 @@ class CapturedStep:
         if self.updates:
             self._update.prepare(step)
         inputs = self._padded(batch), scale, clipping if self.updates else None
-        with without_autocast(self._device):
+        with without_autocast(self._graphs.device):
             try:
                 losses, reached = self._replayed(*inputs)
             except NotCaptured as cause:
@@ -224,12 +233,13 @@ class CapturedStep:
 
     def _rehearse(self, batch: Batch) -> None:
         """Look for what a replay would leave out, in two passes that leave no trace."""
-        inputs = batch, torch.ones((), device=self._device), None
+        inputs = batch, torch.ones((), device=self._graphs.device), None
         first = PythonState(self._model)
         try:
             self._replayed.rehearse(*inputs, watched=False)
             second, numbers = PythonState(self._model), random.getstate()
-            self._replayed.rehearse(*inputs, watched=True)
+            with self._graphs.refusing_waits():
+                self._replayed.rehearse(*inputs, watched=True)
             if second.has_other_objects():
                 raise NotCaptured("the model assigns to an attribute in each step")
             if random.getstate() != numbers:

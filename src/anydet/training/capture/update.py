@@ -25,7 +25,7 @@ class DeviceUpdate:
         self._model, self._optimizer, self._average = model, optimizer, average
         self._rates = [torch.zeros((), device=device) for _ in optimizer.param_groups]
         self._share = torch.zeros((), device=device)
-        self._first_options, self._first_state = self._options(), optimizer.state
+        self._first: tuple[object, list[dict[str, Any]]] | None = None  # the state and the options
 
     def _options(self) -> list[dict[str, Any]]:
         return [group | {"lr": None, "params": None} for group in self._optimizer.param_groups]
@@ -35,9 +35,11 @@ class DeviceUpdate:
         optimizer = self._optimizer
         is_fused = type(optimizer) in (SGD, AdamW) and optimizer.defaults["fused"]
         hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-        if not is_fused or hooked or optimizer.state is not self._first_state:
+        if not is_fused or hooked:
             return False
-        return self._options() == self._first_options
+        options = self._options()
+        self._first = self._first or (optimizer.state, options)  # only now has a resume loaded them
+        return optimizer.state is self._first[0] and options == self._first[1]
 
     def prepare(self, step: int) -> None:
         """Fill in the numbers of step number `step`, counted from 1."""
