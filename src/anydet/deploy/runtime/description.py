@@ -69,7 +69,7 @@ class Description(Settings):
         """Up to so many objects in one input, none is thought to have gone without a proposal."""
         capacity = self.capacity or max(self.max_detections or 0, _USUAL_CAPACITY)
         validated = min(self.counting.most_objects, capacity) if self.counting else 0
-        return max(_SMALLEST_CROWD, int(_SAFE_SHARE * capacity), validated)
+        return max(min(_SMALLEST_CROWD, capacity), int(_SAFE_SHARE * capacity), validated)
 
     @property
     def input_size(self) -> tuple[int, int]:
