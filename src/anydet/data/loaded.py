@@ -54,9 +54,9 @@ class Dataset:
 
     def keep_only(self, split: str) -> None:
         """Forget the other splits, and their findings."""
-        for other in self.splits.keys() - {split}:
-            del self.splits[other]
-            self._findings.pop(other, None)
+        for other in (self.splits.keys() | self.unusable.keys()) - {split}:
+            for by_split in (self.splits, self.unusable, self._findings):
+                by_split.pop(other, None)
 
     def notes(self) -> list[str]:
         """The findings, each once for all splits; and whether the scores can be trusted."""
