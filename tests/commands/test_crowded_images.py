@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from support.cli import tiny
-from support.datasets import write_coco
+from support.datasets import write_coco, write_image
 from support.released import unpacked
 
 from anydet.cli.main import run_command
@@ -42,6 +42,24 @@ def test_compare_review_and_evaluate_find_every_object(cli, models):
     keys = KEYS, "report=false tracking.enabled=false", [f"checkpoint={narrow}"]
     assert cli.run("evaluate", *keys).metrics["val/segm/AP"] == pytest.approx(scores["second"])
     assert cli.run("evaluate", *keys, "max_detections=1").metrics["val/segm/AP"] < 0.51
+
+
+def test_predict_counts_a_crowd_with_a_model_of_few_proposals(cli):
+    weights = unpacked("rectangles", cli.folder) / "best.ckpt"
+    content = torch.load(weights, weights_only=True)
+    content["model"]["max_detections"] = 100  # beside its 20 proposals
+    torch.save(content, weights)
+    boxes = [(32 * x + 6, 48 * y + 10, 16, 20) for x in range(8) for y in range(4)]
+    image = write_image(cli.folder / "crowd.png", (256, 192), boxes)
+    run = cli.predict(weights, image, "data.min_size=256 pictures=false")
+    assert (run.folder / "counts.csv").read_text("utf-8").splitlines()[1].split(",")[3] == "32"
+
+
+@pytest.mark.slow
+def test_an_export_gets_the_slots_that_its_validation_images_need(cli, models):
+    export = cli.run("export", [f"checkpoint={models[1]}"], "tracking.enabled=false")
+    report = export.read("export.json")
+    assert report["fp32"]["objects"] == report["checkpoint"]["objects"] >= 20  # in 12 images
 
 
 @pytest.mark.slow

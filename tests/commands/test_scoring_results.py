@@ -85,7 +85,11 @@ def test_all_objects_of_a_crowded_image_count(cli, labels):
     first = content["annotations"][0] | {"segmentation": []}
     boxes = [[n % 15 * 4, n // 15 * 4, 3, 3] for n in range(150)]
     content["annotations"] = [first | {"id": n, "bbox": box} for n, box in enumerate(boxes)]
-    assert ap(cli, labels, perfect(write_json(labels, content))) == pytest.approx(1)
+    results = perfect(write_json(labels, content))
+    assert ap(cli, labels, results) == pytest.approx(1)
+    # False detections with better scores take no place from the objects.
+    false = [results[0] | {"bbox": [50, 42, 3, 3], "score": 2}] * 30
+    assert ap(cli, labels, false + results) == pytest.approx(150 / 180, abs=1e-3)
 
 
 @pytest.mark.slow

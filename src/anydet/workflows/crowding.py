@@ -6,11 +6,14 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from anydet.config.data import names_data
+from anydet.config.keys import StoredModelJob
 from anydet.config.overrides import as_override
 from anydet.data.dataset import Dataset
 from anydet.data.transforms.tiles import areas_in_tiles
 from anydet.deploy.runtime.engine import ExportEngine
 from anydet.errors import UserError
+from anydet.evaluation.counting import CountRecord
 from anydet.models.base import ModelSettings
 from anydet.nested import flatten, put
 from anydet.structures import Limits
@@ -25,15 +28,15 @@ def detections_for(objects: int) -> int:
     return min(100 * math.ceil(1.25 * objects / 100), _MOST_DETECTIONS)
 
 
-def most_objects(dataset: Dataset) -> int:
+def _most_objects(dataset: Dataset) -> int:
     """The objects of the most crowded image, without crowd regions."""
     counts = (np.bincount(x.image_of_object[~x.crowd]) for x in dataset.splits.values())
     return max(int(each.max(initial=0)) for each in counts)
 
 
-def _limits_for(dataset: Dataset, limit: int | None) -> Limits:
+def limits_for(dataset: Dataset, limit: int | None) -> Limits:
     """A higher `max_detections`, if an image has more objects than `limit`."""
-    most = most_objects(dataset)
+    most = _most_objects(dataset)
     return Limits(None, detections_for(most) if most > (limit or most) else None)
 
 
@@ -51,7 +54,7 @@ def _changes(before: ModelSettings, after: ModelSettings) -> dict[str, int]:
 
 def with_room_for(dataset: Dataset, model: ModelSettings, given: Container[str]) -> ModelSettings:
     """The model with each limit raised that an image exceeds, unless its key is `given`."""
-    roomy = model.with_limits(_limits_for(dataset, model.limits.max_detections))
+    roomy = model.with_limits(limits_for(dataset, model.limits.max_detections))
     if roomy.limits == model.limits:  # it has no more queries
         roomy = model
     if model.capacity is not None and (objects := _in_one_input(dataset)) > model.capacity:
@@ -76,6 +79,12 @@ def note_on_room(before: ModelSettings, after: ModelSettings) -> list[str]:
     return [f"Raised for the most crowded image: {' '.join(keys)}"] if keys else []
 
 
+def may_raise_limits(job: StoredModelJob, dataset: Dataset, validated: CountRecord | None) -> bool:
+    """Not if one is given, nor on a model's own data as training knew it, which settled them."""
+    is_known = validated and _most_objects(dataset) <= validated.most_objects
+    return not job.max_detections and (names_data(job.data) or not is_known)
+
+
 def checkpoint_with_room(dataset: Dataset, checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:
     """The checkpoint with the limits that scoring it on `dataset` needs, and a note on them."""
     model = with_room_for(dataset, checkpoint.model, _ONLY_FOR_TRAINING)
@@ -85,7 +94,7 @@ def checkpoint_with_room(dataset: Dataset, checkpoint: Checkpoint) -> tuple[Chec
 def make_room_in_export(dataset: Dataset, engine: ExportEngine) -> None:
     """Raise the limit of all tiles together. The graph's own cannot rise, so a crowd is refused."""
     own = engine.description
-    limits = _limits_for(dataset, own.max_detections)
+    limits = limits_for(dataset, own.max_detections)
     if own.data.tile:
         engine.tighten(limits)
     elif limits.max_detections:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from anydet.config.data import check_size_keys, data_for, data_for_export, names_data, settle_data
+from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.given import Given
 from anydet.config.schema import EvaluateJob, parse_job
 from anydet.data.dataset import Dataset
@@ -18,7 +18,6 @@ from anydet.deploy.runtime.engine import ExportEngine
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.display import describe_classes
 from anydet.errors import UserError, first_few
-from anydet.evaluation.counting import CountRecord
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
@@ -36,7 +35,7 @@ from anydet.workflows import preparation
 from anydet.workflows.crowding import (
     checkpoint_with_room,
     make_room_in_export,
-    most_objects,
+    may_raise_limits,
     note_on_room,
     with_room_for,
 )
@@ -186,18 +185,12 @@ def _describe(split: str, dataset: Dataset, tags: dict[str, str]) -> dict[str, o
     }
 
 
-def _may_raise_limits(job: EvaluateJob, dataset: Dataset, validated: CountRecord | None) -> bool:
-    """Not if one is given, nor for its own data as training knew it, which has settled them."""
-    is_known = validated and most_objects(dataset) <= validated.most_objects
-    return not job.max_detections and (names_data(job.data) or not is_known)
-
-
 def _from_checkpoint(job: EvaluateJob, path: Path) -> _Opened:
     checkpoint = load_checkpoint(path).with_limits(job.limits)
     data = settle_data(data_for(job.data, checkpoint.data), checkpoint.task)
     dataset = load_split(data, checkpoint.task, job.split, run_of_checkpoint(checkpoint, path))
     checkpoint, notes = replace(checkpoint, data=data), list[str]()
-    if _may_raise_limits(job, dataset, checkpoint.counting):
+    if may_raise_limits(job, dataset, checkpoint.counting):
         checkpoint, notes = checkpoint_with_room(dataset, checkpoint)
     model = checkpoint.build_model(job.fixed_shapes)
     return model, checkpoint.classes, dataset, checkpoint.run_id, notes
@@ -210,7 +203,7 @@ def _from_weights(job: EvaluateJob, given: Given) -> _Opened:
     data = settle_data(values, task)
     dataset = load_split(data, task, job.split, earlier)
     chosen = settings
-    if _may_raise_limits(job, dataset, None):
+    if may_raise_limits(job, dataset, None):
         settings = with_room_for(dataset, settings, given)
     notes = note_on_room(chosen, settings)
     stored = read_stored_weights(settings)
@@ -249,7 +242,7 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     data = data_for_export(job.data, own)
     earlier = EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
     dataset = load_split(data, own.task, job.split, earlier)
-    if isinstance(engine, ExportEngine) and _may_raise_limits(job, dataset, own.counting):
+    if isinstance(engine, ExportEngine) and may_raise_limits(job, dataset, own.counting):
         make_room_in_export(dataset, engine)
         own = engine.description
     labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)

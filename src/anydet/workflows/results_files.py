@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from anydet.config.data import data_for, settle_data
 from anydet.config.schema import EvaluateJob
 from anydet.data.audit.findings import Problem
@@ -23,6 +21,7 @@ from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.structures import LabelMap
 from anydet.tasks import BOXES, CLASSES, Task
+from anydet.workflows.crowding import limits_for
 from anydet.workflows.earlier_runs import run_of_results
 from anydet.workflows.scoring import load_split
 
@@ -84,8 +83,7 @@ def _of_classifier(
 
 def _of_detector(job: EvaluateJob, results: list[Result], dataset: Dataset) -> DetectionEvaluator:
     index, masks = dataset.splits[job.split], any("segmentation" in each for each in results)
-    most = int(np.diff(index.object_offsets).max(initial=0))
-    limit = job.max_detections or max(_COCO_LIMIT, most)
+    limit = job.max_detections or limits_for(dataset, _COCO_LIMIT).max_detections or _COCO_LIMIT
     evaluator = DetectionEvaluator(index, masks, limit, job.scorer, has_images=False)
     evaluator.add_results(results)
     return evaluator

@@ -1,6 +1,7 @@
 """`anydet export`. The files stay in a scratch folder until they have been checked."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from anydet.config.data import check_size_keys, names_data
@@ -19,6 +20,7 @@ from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tracking.model_folder import save_mlflow_model
 from anydet.tracking.tracker import start_tracking
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet.workflows.crowding import checkpoint_with_room, may_raise_limits
 from anydet.workflows.earlier_runs import run_of_checkpoint
 from anydet.workflows.export.exporter import Exporter
 from anydet.workflows.export.reference import Reference
@@ -44,6 +46,10 @@ def export(invocation: Invocation) -> ExportResult:
     check_output_dir(job.output_dir, data.places)
     notes = check_size_keys(data, invocation.overrides)
     dataset, data_notes = _reachable_data(job, description, run_of_checkpoint(stored, path))
+    val = replace(dataset, splits={"val": dataset.splits["val"]}) if dataset else None
+    if val and may_raise_limits(job, val, stored.counting):
+        stored, raised = checkpoint_with_room(val, stored)
+        reference, notes = Reference(job, stored) if raised else reference, notes + raised
     images = check_images(dataset.splits["val"] if dataset else None, data)
     shape = [data.batch_size, *description.input_size, 3]
     classes = describe_classes(description.classes.names)
