@@ -38,6 +38,13 @@ def variable(monkeypatch):
 
 
 @pytest.fixture
+def tracking_uri(tmp_path):
+    """A store for each test, since some type the secret as part of an ordinary address."""
+    (tmp_path / "store").mkdir()
+    return f"sqlite:///{(tmp_path / 'store' / 'mlflow.db').as_posix()}"
+
+
+@pytest.fixture
 def site(tmp_path):
     """A server on loopback with a dataset at an address that holds the secret, and its requests."""
     make_archive(

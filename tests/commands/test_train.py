@@ -48,7 +48,9 @@ def test_a_real_process_prints_plain_lines_and_no_warnings(cli, monkeypatch):
     assert "starts from random weights" in run.text
     assert run.config["model"]["backbone"]["pretrained"] is False
     assert not any(text in run.text for text in ("Warning", "WARNING", "INFO", "\x1b", "\r"))
-    assert run.text.startswith("Device") and run.text.rstrip().endswith("work/mlflow.db")
+    *_, viewer, link = run.text.splitlines()
+    assert run.text.startswith("Device") and viewer.endswith("work/mlflow.db")
+    assert link.endswith("?workflowType=machine_learning")
     assert {path.name for path in cli.folder.iterdir()} <= {"run0", "mlflow.db", "mlruns", "empty"}
 
 

@@ -59,7 +59,7 @@ def quantize(
     graph: Any, geometry: set[str], index: Index, description: Description, images: int
 ) -> Any:
     """Quantise an ONNX or OpenVINO graph, except for the nodes named in `geometry`."""
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # its own call would silence shared handlers
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it seeks CUDA
     calibration = _Calibration(index, description, images)
     # Its progress bars have no switch.
