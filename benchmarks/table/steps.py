@@ -65,7 +65,7 @@ def step_rows(
     rounds: int,
     detectron2_python: Path | None,
 ) -> list[Row]:
-    keep_freed_memory(compact=True)  # as `train` does, and for both sides
+    keep_freed_memory(compact=hardware.precision == "fp32")  # as `train` does, for both sides
     (index, batch), (peer, own) = coco_batch(root, canvas), trained_pair(architecture, weights)
     inputs, rois = peer_inputs(index, batch), {}
     sides = [stepper(peer, inputs, hardware), stepper(own, (batch,), hardware)]

@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from anydet.hardware.backends.cpu import Cpu, WidenProducts
+from anydet.hardware.distributed import launch
 from anydet.hardware.selection import HardwareRequest, select_hardware
 
 
@@ -29,3 +30,12 @@ def test_emulated_bf16_equals_torchs_own_kernels():
         emulated = step()
     assert emulated[0].dtype == torch.bfloat16
     assert_close(emulated, step(), atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize(("precision", "compact"), [("fp32", True), ("bf16", False)])
+def test_only_a_float32_step_hands_large_blocks_back(monkeypatch, precision, compact):
+    calls = []
+    monkeypatch.setattr(launch, "keep_freed_memory", calls.append)
+    request = HardwareRequest("cpu", precision, owns_process=True, compact_heap=True)
+    launch.launch(lambda hardware: None, request)
+    assert calls == [compact]

@@ -59,7 +59,8 @@ def why_it_ended(process: str, exit_code: int) -> UserError:
 
 def _work_within_memory(work: Work[T], request: HardwareRequest, hardware: Hardware) -> T:
     if request.owns_process and hardware.backend.device_type == "cpu":
-        keep_freed_memory(request.compact_heap)
+        # A 16-bit step is smaller and shorter, so page faults would cost it more than they save.
+        keep_freed_memory(request.compact_heap and hardware.precision == "fp32")
     try:
         with hardware.kernel_settings():
             return work(hardware)
