@@ -69,7 +69,7 @@ def main() -> None:
         times = time_step(options, name, batch, compiled)
         measure = f"{NAMES[name]} step, batch {batch}{', compiled' * compiled}"
         row(measure, f"{times[OURS]}; torchvision {times[PEER]}")
-    print(f"\nOn {predictor.device}, this took {time.monotonic() - started:.0f} s.")
+    print(f"\nWith accelerator={accelerator}, this took {time.monotonic() - started:.0f} s.")
 
 
 if __name__ == "__main__":
