@@ -191,7 +191,7 @@ class Replayed:
             clear_scratch()
             graph.recording.replay(collectives=False)
             distances = {name: _distance(x, expected[name]) for name, x in changed().items()}
-            clear_scratch()
+            clear_scratch()  # so that its change is measured from zero
         errors = []
         for name, start in changed().items():
             allowed = _CHANGE_ERROR * _distance(start, expected[name]) + _ROUNDING * _norm(start)
