@@ -24,8 +24,8 @@ from table.throughput import bare_step_row, classifier_row, compile_row
 from table.time_to_ap import JOBS, time_to_ap_row
 from table.validation import validation_rows
 
+from anydet.base.process_state import ask_for_huge_pages
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
-from anydet.process_state import ask_for_huge_pages
 
 Part = tuple[str, Hardware, Callable[[], Row | list[Row]]]
 

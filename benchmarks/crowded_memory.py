@@ -14,13 +14,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from anydet.data.audit.findings import Findings
-from anydet.data.builder import IndexBuilder
-from anydet.data.loading.batches import DetectionBatches
-from anydet.data.loading.image_cache import ImageSource
-from anydet.data.loading.plans import BatchPlan
-from anydet.data.settings import NO_AUGMENTATION, DataSettings
-from anydet.data.sources.synthetic import synthetic_index
+from anydet.batches.loading.batches import DetectionBatches
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.loading.plans import BatchPlan
+from anydet.datasets.audit.findings import Findings
+from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings
+from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.models.registry import build_model, model_class
 from anydet.structures import DetectionBatch
 from anydet.training.freezing import frozen_parameters, set_trainable

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from table.detectors import CLASSES, coco_batch, own_model, peer_model
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.export import onnx_file, openvino_file
 from anydet.deploy.export.quantization import quantize
 from anydet.deploy.export.tracing import trace

@@ -24,9 +24,9 @@ import psutil
 from PIL import Image
 from pycocotools.coco import COCO
 
-from anydet.data.dataset import load_dataset
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import NO_AUGMENTATION, DataSettings
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings
 from anydet.tasks import BOXES, MASKS
 
 IMAGES, OBJECTS = 118_000, 860_000

@@ -12,9 +12,9 @@ from time import perf_counter
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.data.dataset import load_dataset
-from anydet.data.formats.coco_writing import object_mask
-from anydet.data.settings import DataSettings
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.formats.coco_writing import object_mask
+from anydet.datasets.settings import DataSettings
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.tasks import MASKS
 

@@ -29,9 +29,9 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets
 from torchvision.transforms import v2
 
-from anydet.data.dataset import load_dataset
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
 from anydet.tasks import MASKS
 
 MOSAICS = AugmentSettings(scales=(1.0,), scale_jitter=(0.7, 1.4), color_jitter=0.3, mosaic=0.6)

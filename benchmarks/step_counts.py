@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from anydet.data.transforms.patches import PATCH
+from anydet.batches.transforms.patches import PATCH
 from anydet.models.registry import build_model, model_class
 from anydet.structures import DetectionBatch, Targets
 from anydet.training.freezing import frozen_parameters, set_trainable

@@ -13,8 +13,8 @@ from collections import Counter
 from pathlib import Path
 
 from anydet.cli.main import run_command
-from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
-from anydet.tracking.run import TrackedRun
+from anydet.runlog.callbacks import ProgressPictures, TrackerLogger
+from anydet.runlog.run import TrackedRun
 from anydet.workflows import train
 from anydet.workflows.training_results import Closing
 

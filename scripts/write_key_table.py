@@ -13,8 +13,8 @@ from pathlib import Path
 
 import yaml
 
+from anydet.base.nested import flatten
 from anydet.config.compose import Composer
-from anydet.nested import flatten
 
 PAGE = Path(__file__).parents[1] / "docs" / "keys.md"
 TABLE = re.compile(r"(<!-- (.*) -->\n\|.*\n\|.*\n)((?:\|.*\n)+)")

@@ -16,12 +16,12 @@ from torchvision.models import detection
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from anydet.data.dataset import load_dataset
-from anydet.data.index import Index
-from anydet.data.loading.batches import DetectionBatches
-from anydet.data.loading.image_cache import ImageSource
-from anydet.data.loading.plans import BatchPlan
-from anydet.data.settings import NO_AUGMENTATION, DataSettings
+from anydet.batches.loading.batches import DetectionBatches
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.loading.plans import BatchPlan
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.index import Index
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.models.registry import build_model, model_class

@@ -5,9 +5,9 @@ from pathlib import Path
 import psutil
 import torch
 
+from anydet.base.process_state import ask_for_huge_pages
 from anydet.hardware.host_memory import keep_freed_memory, peak_resident_bytes
 from anydet.hardware.selection import HardwareRequest, select_hardware
-from anydet.process_state import ask_for_huge_pages
 from table import detectors
 from table.allocator import process_with_defaults
 from table.rows import Row

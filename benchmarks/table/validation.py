@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 from pycocotools.coco import COCO
 
-from anydet.data.dataset import load_dataset
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import DataSettings, SplitPaths
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.hardware.host_memory import keep_freed_memory
 from anydet.models.base import Model
 from anydet.tasks import MASKS

@@ -2,7 +2,7 @@
 batch_size: null  # per device; by default 2, or 16 for a classifier
 pixel_range: auto  # or [low, high]: what becomes black and white in images of over 8 bits
 
-# Generated from anydet.data.settings.DataSettings, without: synthetic download download_from
+# Generated from anydet.datasets.settings.DataSettings, without: synthetic download download_from
 min_size: 800                   # detectors: the short side
 max_size: null                  # the long side's limit; 5/3 of min_size
 canvas: null                    # [height, width], for one canvas instead of several

@@ -7,7 +7,7 @@ format: synthetic
 min_size: 128
 image_size: 64
 
-# Generated from anydet.data.settings.DataSettings, only: synthetic
+# Generated from anydet.datasets.settings.DataSettings, only: synthetic
 synthetic:
   train_images: 1000
   val_images: 100

@@ -5,14 +5,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from anydet.api import evaluate, export, train
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.results import EvaluateResult, ExportResult, TrainResult
 
 if TYPE_CHECKING:
-    from anydet.bounds import at_least, between, fraction, positive
-    from anydet.data.discovery.tree import Source, Tree
-    from anydet.data.formats import LabelFormat, Reading, register_format
-    from anydet.data.sources.torch_dataset import register_dataset
+    from anydet.base.bounds import at_least, between, fraction, positive
+    from anydet.datasets.discovery.tree import Source, Tree
+    from anydet.datasets.formats import LabelFormat, Reading, register_format
+    from anydet.datasets.sources.torch_dataset import register_dataset
     from anydet.deploy.runtime.prediction import Prediction
     from anydet.deploy.runtime.predictor import Predictor
     from anydet.models.base import ClassRows, DetectorSettings, Model, ModelContext, ModelSettings
@@ -65,10 +65,10 @@ _IMPORTED_AT_FIRST_USE = {
     "structures": ("ClassificationBatch", "DetectionBatch", "Detections", "Targets"),
     "ops.nms": ("best_detections",),
     "ops.counts": ("global_count",),
-    "bounds": ("at_least", "between", "fraction", "positive"),
-    "data.formats": ("LabelFormat", "Reading", "register_format"),
-    "data.discovery.tree": ("Source", "Tree"),
-    "data.sources.torch_dataset": ("register_dataset",),
+    "base.bounds": ("at_least", "between", "fraction", "positive"),
+    "datasets.formats": ("LabelFormat", "Reading", "register_format"),
+    "datasets.discovery.tree": ("Source", "Tree"),
+    "datasets.sources.torch_dataset": ("register_dataset",),
 }
 
 # These libraries read their switches on import, which may come through Lightning or timm.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from anydet.registry import everything_registered
+from anydet.base.registry import everything_registered
 from anydet.results import EvaluateResult, ExportResult, TrainResult
 
 if TYPE_CHECKING:
@@ -16,12 +16,12 @@ Overrides = Sequence[str] | Mapping[str, Any]
 def _run(command: str, given: Overrides, **objects: Any) -> Any:
     if isinstance(given, str):
         raise TypeError('overrides is a list or a dict, such as ["model=retinanet", "seed=1"]')
-    from anydet.process_state import process_state_restored
+    from anydet.base.process_state import process_state_restored
 
     with process_state_restored():  # around the imports too, which add filters for warnings
         from anydet.config.compose import Composer
         from anydet.config.overrides import overrides_from, prepare_override
-        from anydet.display import Display
+        from anydet.console.display import Display
         from anydet.workflows.invocation import Invocation, run_workflow
 
         arguments = overrides_from(given) if isinstance(given, Mapping) else given

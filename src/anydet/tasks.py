@@ -15,13 +15,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from anydet.data.index import Index
-from anydet.data.loading.batches import ClassificationBatches, DetectionBatches
-from anydet.data.loading.image_cache import ImageSource
-from anydet.data.settings import AugmentSettings, Preprocessing
-from anydet.data.transforms.canvases import Size, canvas_for
-from anydet.data.transforms.fitting import classification_batch, detection_batch
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.batches.loading.batches import ClassificationBatches, DetectionBatches
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.transforms.fitting import classification_batch, detection_batch
+from anydet.datasets.canvases import Size, canvas_for
+from anydet.datasets.index import Index
+from anydet.datasets.settings import AugmentSettings, Preprocessing
 from anydet.evaluation.classification import ClassificationEvaluator
 from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.detection import DetectionEvaluator

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.cli import MODELS, timed
 from support.datasets import write_coco
 
-from anydet.data.loading.batches import ClassificationBatches
+from anydet.batches.loading.batches import ClassificationBatches
 from anydet.models.heads.mask_head import MaskHead
 from anydet.training.callbacks import stopwatch
 from anydet.training.module import TrainingModule

@@ -9,9 +9,9 @@ from support.datasets import write_coco
 from support.released import unpacked
 from support.scenes import evaluator_of, index_of, result
 
-from anydet.data.dataset import Dataset
-from anydet.data.settings import DataSettings
-from anydet.display import Display
+from anydet.console.display import Display
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.settings import DataSettings
 from anydet.workflows.scoring import show_scores
 
 BOX, ELSEWHERE = (10, 10, 50, 50), (200, 200, 50, 50)

@@ -15,7 +15,7 @@ from support.photos import (
     write_photo_classes,
 )
 
-from anydet.data.splits.splitting import first_release_held_out
+from anydet.datasets.splits.splitting import first_release_held_out
 from anydet.training.module import TrainingModule
 
 UNTRACKED = "tracking.enabled=false"

@@ -7,8 +7,8 @@ from support.label_writers import Saver
 from support.label_writers.labelme import write_labelme
 from support.photos import write_photo_classes
 
-from anydet.data.loading import image_cache
-from anydet.data.settings import SplitPaths
+from anydet.batches.loading import image_cache
+from anydet.datasets.settings import SplitPaths
 from anydet.training.callbacks import monitor
 
 

@@ -17,10 +17,10 @@ from support.label_writers.via import write_via
 from torchvision.datasets import ImageFolder
 
 import anydet
-from anydet import settings
+from anydet.base import settings
 from anydet.cli.main import _COMMANDS
 from anydet.config.hydra_errors import CONF, known_keys
-from anydet.data.sources import SOURCES
+from anydet.datasets.sources import SOURCES
 from anydet.workflows.doctor import examine as doctor
 
 

@@ -16,7 +16,7 @@ from support.datasets import write_class_folders, write_coco, write_image
 from torch.utils.data._utils import signal_handling
 
 import anydet
-from anydet.tracking import delivery
+from anydet.runlog import delivery
 from anydet.workflows import train
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and names")

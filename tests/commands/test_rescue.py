@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils.data._utils import signal_handling
 
 import anydet
-from anydet.signals import stops_as_interrupts
+from anydet.base.signals import stops_as_interrupts
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="sends POSIX signals, and forks")
 

@@ -5,7 +5,7 @@ import torch
 from support.datasets import coco_content, load, write_json
 from support.released import unpacked
 
-from anydet.data.splits.record import SplitRecord
+from anydet.datasets.splits.record import SplitRecord
 
 # The stored weights find rectangles well, and tell their two classes apart poorly.
 KEYS = "data.class_map={dog:cat} accelerator=cpu precision=fp32 max_pictures=0"

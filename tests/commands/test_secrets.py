@@ -17,14 +17,14 @@ from support.datasets import write_coco
 from support.released import unpacked
 
 import anydet
+from anydet.base.errors import UserError
+from anydet.base.redaction import withhold, without_secrets
 from anydet.cli.main import run_command
 from anydet.config.compose import Composer
 from anydet.config.overrides import prepare_override
 from anydet.config.stored_run import read_config, with_environment, write_config
-from anydet.data.dataset import load_dataset
-from anydet.data.settings import DataSettings
-from anydet.errors import UserError
-from anydet.redaction import withhold, without_secrets
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import DataSettings
 from anydet.weights.checkpoints import load_checkpoint
 
 SECRET = "hunter2-f81d4fae"

@@ -13,7 +13,7 @@ from support.servers import free_port, wait_until
 from support.sweeps import assert_a_trial_stops_with_its_sweep
 
 from anydet.cli import worker
-from anydet.display import Display
+from anydet.console.display import Display
 from anydet.sweeps.ledger import Trial, opened_ledger
 from anydet.sweeps.ranking import summarise_sweep
 from anydet.sweeps.runner import SweepTrial

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "sigwaitinfo"), reason="need
 
 PARENT = """
 import multiprocessing, os, sys, time
-from anydet.signals import leave_signals_to_parent
+from anydet.base.signals import leave_signals_to_parent
 
 def work():
     leave_signals_to_parent(0)
@@ -66,9 +66,9 @@ def test_a_worker_ends_with_a_killed_parent(family):
 LOADING = """
 import multiprocessing, signal, subprocess, sys, time
 from anydet.tasks import CLASSES
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import DataSettings, SyntheticSettings
-from anydet.data.sources.synthetic import synthetic_index
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.settings import DataSettings, SyntheticSettings
+from anydet.datasets.sources.synthetic import synthetic_index
 
 if __name__ == "__main__":
     multiprocessing.set_start_method("forkserver")

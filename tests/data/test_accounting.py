@@ -8,9 +8,9 @@ from support.datasets import kinds, load, write_coco, write_json, write_voc_file
 from support.label_writers import WRITERS, Saver
 from support.photos import save_photo, write_photo_boxes, write_photo_classes
 
-from anydet.data.dataset import load_dataset, survey_dataset
-from anydet.data.settings import DataSettings, SplitPaths
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.datasets.dataset import load_dataset, survey_dataset
+from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.tasks import BOXES
 
 

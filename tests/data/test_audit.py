@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 from support.datasets import kinds, load, rectangle, write_coco, write_image, write_json
 
-from anydet.data import limits
-from anydet.data.audit.matching import match_to_model
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.datasets import limits
+from anydet.datasets.audit.matching import match_to_model
 from anydet.tasks import BOXES
 
 

@@ -9,10 +9,10 @@ from PIL import Image
 from support.datasets import kinds, load, write_coco
 
 import anydet
-from anydet.data.images import decode, read_image
-from anydet.data.settings import DataSettings
+from anydet.base.errors import UserError
+from anydet.datasets.images import decode, read_image
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.inputs import load_image
-from anydet.errors import UserError
 
 LAYOUTS = {
     "two": (2, {"photometric": "minisblack"}),

@@ -10,31 +10,31 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.datasets import coco_content, write_json
 
-from anydet.data.audit.findings import Findings
-from anydet.data.builder import IndexBuilder
-from anydet.data.dataset import load_dataset
-from anydet.data.images import as_pixels, decode
-from anydet.data.loading.batches import ClassificationBatches, DetectionBatches
-from anydet.data.loading.image_cache import ImageSource
-from anydet.data.loading.plans import (
+from anydet.batches.loading.batches import ClassificationBatches, DetectionBatches
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.loading.plans import (
     PADDING_ROW,
     BatchPlan,
     TrainingPlans,
     batches_per_epoch,
     evaluation_plans,
 )
-from anydet.data.run_lengths import compress, encode_window
-from anydet.data.settings import (
+from anydet.batches.transforms.fitting import fit_square
+from anydet.batches.transforms.placement import fitted_size, random_placement
+from anydet.datasets.audit.findings import Findings
+from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.canvases import canvas_for, resized
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.images import as_pixels, decode
+from anydet.datasets.run_lengths import compress, encode_window
+from anydet.datasets.settings import (
     NO_AUGMENTATION,
     AugmentSettings,
     DataSettings,
     Preprocessing,
     SyntheticSettings,
 )
-from anydet.data.sources.synthetic import synthetic_index
-from anydet.data.transforms.canvases import canvas_for, resized
-from anydet.data.transforms.fitting import fit_square
-from anydet.data.transforms.placement import fitted_size, random_placement
+from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.tasks import MASKS
 
 sides = st.integers(1, 6000)

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from support.datasets import load, write_class_folders, write_coco, write_image
 
-from anydet.data.audit import measuring
-from anydet.data.loading.loaders import Loaders
-from anydet.data.reading import split_reading
-from anydet.data.settings import NO_AUGMENTATION
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.audit import measuring
+from anydet.datasets.reading import split_reading
+from anydet.datasets.settings import NO_AUGMENTATION
 from anydet.tasks import task_named
 
 

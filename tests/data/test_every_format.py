@@ -8,11 +8,11 @@ import pytest
 from support.datasets import bitmap, kinds, load
 from support.label_writers import CLASS_WRITERS, WRITERS, Saver
 
-from anydet.data.loading.batches import DetectionBatches
-from anydet.data.loading.image_cache import ImageSource
-from anydet.data.loading.plans import BatchPlan
-from anydet.data.settings import NO_AUGMENTATION, Preprocessing
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.batches.loading.batches import DetectionBatches
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.loading.plans import BatchPlan
+from anydet.datasets.settings import NO_AUGMENTATION, Preprocessing
 from anydet.storage.files import IMAGE_SUFFIXES
 
 every_writer = pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__[6:])

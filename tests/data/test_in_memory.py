@@ -11,12 +11,12 @@ import torch
 from PIL import Image
 from support.datasets import load, write_class_folders, write_coco
 
-from anydet.data.loading import image_cache, in_memory, loaders
-from anydet.data.loading.image_cache import CachedImages, ImageSource
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import AugmentSettings
-from anydet.data.transforms import placement
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.batches.loading import image_cache, in_memory, loaders
+from anydet.batches.loading.image_cache import CachedImages, ImageSource
+from anydet.batches.loading.loaders import Loaders
+from anydet.batches.transforms import placement
+from anydet.datasets.settings import AugmentSettings
 from anydet.storage import shared_arrays
 from anydet.tasks import task_named
 

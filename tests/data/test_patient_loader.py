@@ -1,7 +1,7 @@
 from support.datasets import load, write_coco
 from torch.utils.data import DataLoader
 
-from anydet.data.loading.loaders import Loaders
+from anydet.batches.loading.loaders import Loaders
 from anydet.tasks import BOXES
 
 

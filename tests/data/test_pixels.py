@@ -12,8 +12,8 @@ from PIL import ExifTags, Image, ImageOps
 from support.datasets import kinds, load, write_coco, write_image
 
 import anydet
-from anydet.data.images import decode, read_image
-from anydet.data.loading.image_cache import CachedImages
+from anydet.batches.loading.image_cache import CachedImages
+from anydet.datasets.images import decode, read_image
 from anydet.deploy.runtime.inputs import load_image
 from anydet.weights.checkpoints import load_checkpoint
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional
 
-from anydet.data.audit.findings import Findings
-from anydet.data.builder import IndexBuilder
-from anydet.data.settings import AugmentSettings
-from anydet.data.transforms.colours import jitter_colours, recoloured
-from anydet.data.transforms.placement import random_placement
+from anydet.batches.transforms.colours import jitter_colours, recoloured
+from anydet.batches.transforms.placement import random_placement
+from anydet.datasets.audit.findings import Findings
+from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.settings import AugmentSettings
 
 
 @given(st.integers(0, 10_000), st.sampled_from([1, 2]), st.integers(24, 200), st.integers(24, 200))

@@ -11,8 +11,8 @@ import pytest
 from support.archives import zipped
 from support.datasets import load, write_coco, write_image
 
-from anydet import extras
-from anydet.errors import UserError
+from anydet.base import extras
+from anydet.base.errors import UserError
 from anydet.storage import archives, downloads
 from anydet.storage.buckets import open_bucket
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support.datasets import bitmap, kinds, load
 
-from anydet.data.dataset import survey_dataset
-from anydet.data.settings import DataSettings
+from anydet.datasets.dataset import survey_dataset
+from anydet.datasets.settings import DataSettings
 
 
 def count_in(root):

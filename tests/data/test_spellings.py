@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from support.datasets import kinds, load, write_image
 from support.readings import objects, write_text
 
-from anydet.data.reading.spellings import join_spellings
+from anydet.datasets.reading.spellings import join_spellings
 from anydet.structures import LabelMap
 
 WIDE = "".join(chr(ord(letter) + 0xFEE0) for letter in "bolt")

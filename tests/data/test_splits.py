@@ -12,15 +12,15 @@ from PIL import Image, ImageEnhance
 from support.datasets import kinds, load, write_image
 from support.photos import names_in, photo, save_photo, write_photo_classes
 
-from anydet.data.audit.findings import Findings
-from anydet.data.builder import IndexBuilder
-from anydet.data.dataset import load_dataset
-from anydet.data.settings import DataSettings
-from anydet.data.splits import near_duplicates
-from anydet.data.splits.kinship import Kinship, text_keys
-from anydet.data.splits.record import EarlierRun, SplitRecord
-from anydet.data.splits.splitting import choose_held_out
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.datasets.audit.findings import Findings
+from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits import near_duplicates
+from anydet.datasets.splits.kinship import Kinship, text_keys
+from anydet.datasets.splits.record import EarlierRun, SplitRecord
+from anydet.datasets.splits.splitting import choose_held_out
 from anydet.tasks import CLASSES
 
 

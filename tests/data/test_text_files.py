@@ -9,9 +9,10 @@ import zlib
 import pytest
 from support.datasets import write_image
 
-from anydet.data.builder import class_name
-from anydet.data.formats.parsing.label_maps import read_label_map
-from anydet.data.formats.parsing.text_files import (
+from anydet.base.errors import UserError
+from anydet.datasets.builder import class_name
+from anydet.datasets.formats.parsing.label_maps import read_label_map
+from anydet.datasets.formats.parsing.text_files import (
     located_errors,
     read_json,
     read_json_with_long_list,
@@ -19,7 +20,6 @@ from anydet.data.formats.parsing.text_files import (
     read_xml,
     read_yaml,
 )
-from anydet.errors import UserError
 from anydet.storage.archives import code_page_of_names, unpack
 from anydet.storage.text_encodings import decoding_as
 

@@ -10,11 +10,11 @@ from scipy import ndimage
 from support.datasets import load, write_json
 from support.scenes import index_of
 
-from anydet.data.loading import image_cache
-from anydet.data.loading.loaders import Loaders
-from anydet.data.loading.plans import batches_per_epoch, repeats_per_epoch
-from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.data.transforms.tiles import tiles_of
+from anydet.batches.loading import image_cache
+from anydet.batches.loading.loaders import Loaders
+from anydet.batches.loading.plans import batches_per_epoch, repeats_per_epoch
+from anydet.batches.transforms.tiles import tiles_of
+from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.by_tiles import TiledDetector
 from anydet.evaluation.pasting import mask_windows
 from anydet.structures import Detections

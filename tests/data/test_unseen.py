@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw
 from support.datasets import kinds, load, write_json
 from support.photos import names_in, photo, write_photo_classes
 
-from anydet.data.dataset import load_dataset, survey_dataset
-from anydet.data.settings import DataSettings
-from anydet.data.splits.record import EarlierRun, SplitRecord
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.datasets.dataset import load_dataset, survey_dataset
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.tasks import BOXES, CLASSES
 
 

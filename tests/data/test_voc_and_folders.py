@@ -3,8 +3,8 @@ import pytest
 from support import datasets
 from support.datasets import write_class_folders, write_image, write_voc_file
 
-from anydet.data.audit.matching import match_to_model
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.datasets.audit.matching import match_to_model
 from anydet.tasks import BOXES, CLASSES
 
 

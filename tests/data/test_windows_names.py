@@ -8,12 +8,13 @@ from PIL import Image
 from support.archives import zipped
 from support.datasets import load, write_class_folders, write_image
 
-from anydet.data.discovery import places, tree
+from anydet.base.errors import UserError
+from anydet.datasets.discovery import places, tree
 from anydet.deploy.outputs.pictures import Pictures
 from anydet.deploy.outputs.predicted import Predicted
 from anydet.deploy.runtime.frames import Frame
 from anydet.deploy.runtime.sources import find_images
-from anydet.errors import UserError
+from anydet.runlog.store import open_experiment
 from anydet.storage import (
     archives,
     atomic,
@@ -24,7 +25,6 @@ from anydet.storage import (
     remote_outputs,
 )
 from anydet.storage.outputs import check_output_dir
-from anydet.tracking.store import open_experiment
 
 FORBIDDEN = ["10:30.jpg", "why?.xml", 'a "b"/1.jpg', "etc./1.jpg", "cat /1.jpg", "aux/1.jpg"]
 FORBIDDEN += ["NUL.jpg", "com1.tar.json", "a|b.txt"]

@@ -9,7 +9,7 @@ import torch
 from support.cli import tiny
 from support.datasets import load, write_coco
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.hardware.backends.xpu import Xpu
 from anydet.hardware.distributed import cluster as membership
 from anydet.hardware.distributed.ranks import Ranks
@@ -41,7 +41,7 @@ def test_a_worker_maps_the_cached_index_instead_of_copying_it(tmp_path):
 def test_a_gpu_gets_workers_by_its_share_of_the_cores_whatever_the_threads(
     start, alone, monkeypatch
 ):
-    monkeypatch.setattr("anydet.data.loading.loaders.start_method", lambda: start)
+    monkeypatch.setattr("anydet.batches.loading.loaders.start_method", lambda: start)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(membership.os, "cpu_count", lambda: 16)
     monkeypatch.setattr(membership.os, "sched_getaffinity", lambda _: range(16), raising=False)

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage
 from support.batches import model_settings
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.deploy.runtime.inputs import fit

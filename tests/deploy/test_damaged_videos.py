@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from anydet.base.errors import UserError
 from anydet.deploy.runtime.frames import read_film
-from anydet.errors import UserError
 
 FRAMES = 40
 KINDS = {

@@ -16,7 +16,8 @@ import torch
 from onnx import helper, numpy_helper
 from support.datasets import write_image
 
-from anydet import Predictor, UserError, extras
+from anydet import Predictor, UserError
+from anydet.base import extras
 from anydet.deploy.export import tracing
 from anydet.deploy.runtime import onnx_providers, onnx_sessions
 from anydet.deploy.runtime.onnx_providers import PROVIDERS

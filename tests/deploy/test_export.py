@@ -12,8 +12,9 @@ from support.batches import MODEL_NAMES, narrow_model
 from support.cli import REPOSITORY, Run
 from support.datasets import write_image
 
-from anydet import Predictor, UserError, extras
-from anydet.data.settings import DataSettings
+from anydet import Predictor, UserError
+from anydet.base import extras
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.export import onnx_file, tracing
 from anydet.deploy.export.comparison import Comparison, _compare_detections
 from anydet.structures import Detections, LabelMap

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from support.batches import narrow_model
 
-from anydet.data.settings import Preprocessing
-from anydet.data.transforms.canvases import canvas_for, resized
+from anydet.datasets.canvases import canvas_for, resized
+from anydet.datasets.settings import Preprocessing
 from anydet.deploy.export.padding import own_canvases, padding_hidden
 from anydet.models.layers.convolution import bake_convs
 from anydet.tasks import BOXES

@@ -5,7 +5,7 @@ import openvino
 import pytest
 from openvino import opset13 as ops
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.export import openvino_file
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.openvino_engine import OpenVinoEngine

@@ -13,12 +13,12 @@ from pycocotools import mask as mask_codec
 from support.datasets import kinds, load, write_json
 from support.photos import names_in, photo, save_photo
 
-from anydet.data.settings import DataSettings, SplitPaths
+from anydet.base.errors import UserError
+from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.deploy.outputs.predicted import Predicted
 from anydet.deploy.outputs.prelabels import Prelabels
 from anydet.deploy.runtime.frames import Frame
 from anydet.deploy.runtime.inputs import load_image
-from anydet.errors import UserError
 from anydet.structures import LabelMap
 
 CLASSES = LabelMap(("nut", "bolt"), (1, 2))

@@ -9,7 +9,7 @@ from support.batches import CLASSES, detection_batch, narrow_model
 from support.graph_stand_in import Graph, give_cpu_graphs
 from torch.testing import assert_close
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
 from anydet.hardware.backends.cpu import Cpu
 from anydet.structures import LabelMap

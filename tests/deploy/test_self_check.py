@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import torch
 from PIL import Image
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.export.check_images import BLANK, with_grain
 from anydet.deploy.export.comparison import compare
 from anydet.structures import Detections

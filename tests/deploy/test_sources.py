@@ -13,7 +13,7 @@ from PIL import Image, TiffImagePlugin
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime import backlog, sources
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.inputs import fit

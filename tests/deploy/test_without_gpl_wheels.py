@@ -12,7 +12,7 @@ import sys
 sys.modules["av"] = sys.modules["pillow_heif"] = None  # importing them now fails
 
 import anydet.workflows.predict
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.sources import Source, find_images
 from anydet.structures import LabelMap

@@ -8,8 +8,8 @@ from PIL import Image
 from scipy import stats
 from support.scenes import evaluator_of, index_of, result
 
-from anydet.data.splits.kinship import Kinship
-from anydet.data.splits.near_duplicates import thumbnail
+from anydet.datasets.splits.kinship import Kinship
+from anydet.datasets.splits.near_duplicates import thumbnail
 from anydet.evaluation.comparison import FEWEST_IMAGES, paired_difference
 from anydet.evaluation.related_images import related_groups
 

@@ -3,8 +3,8 @@
 import torch
 from torch.overrides import TorchFunctionMode
 
-from anydet.data.settings import Preprocessing
-from anydet.data.transforms.tiles import tiles_of
+from anydet.batches.transforms.tiles import tiles_of
+from anydet.datasets.settings import Preprocessing
 from anydet.evaluation.by_tiles import TiledDetector
 from anydet.structures import Detections
 

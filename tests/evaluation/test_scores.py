@@ -13,8 +13,8 @@ from support.datasets import write_class_folders, write_coco, write_json, write_
 from torchmetrics.functional import classification
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from anydet.data.dataset import load_dataset
-from anydet.data.settings import DataSettings, SplitPaths
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.evaluation.classification import ClassificationEvaluator
 from anydet.evaluation.coco_results import at_original_size, image_results, read_results
 from anydet.evaluation.detection import DetectionEvaluator

@@ -13,8 +13,8 @@ from support.datasets import write_image
 from support.servers import wait_until
 from torch.testing import assert_close
 
-from anydet.data.formats import FORMATS
-from anydet.data.sources import SOURCES
+from anydet.datasets.formats import FORMATS
+from anydet.datasets.sources import SOURCES
 from anydet.models.registry import MODELS
 
 EXAMPLES = REPOSITORY / "examples"

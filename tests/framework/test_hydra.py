@@ -11,7 +11,7 @@ from support.datasets import write_coco
 import anydet
 from anydet.cli.main import run_command
 from anydet.config.hydra_errors import CONF
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.models.retinanet import RetinaNetSettings
 from anydet.storage.buckets import open_bucket
 

@@ -8,8 +8,8 @@ from support.cli import tiny
 from support.datasets import load, write_coco
 from torch.testing import assert_close
 
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import NO_AUGMENTATION
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.settings import NO_AUGMENTATION
 from anydet.tasks import BOXES, MASKS
 
 V2 = "torchvision.transforms.v2"

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.distributed.launch import OutOfMemory, launch, why_it_ended
 from anydet.hardware.selection import HardwareRequest
 from anydet.workflows.batch_search import completes

@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.ops.sampling import sample_balanced

@@ -13,14 +13,14 @@ from support import rocal_stand_in
 from support.cli import tiny
 from support.datasets import load, write_class_folders, write_coco, write_image, write_json
 
-from anydet.data.loading.loaders import Loaders
-from anydet.data.loading.rocal import loader as rocal_loader
-from anydet.data.loading.rocal.files import jpeg_files
-from anydet.data.loading.rocal.loader import RocalLoaders, why_rocal_missing
-from anydet.data.loading.rocal.pipeline import decoded
-from anydet.data.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
-from anydet.data.sources.synthetic import synthetic_index
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.batches.loading.loaders import Loaders
+from anydet.batches.loading.rocal import loader as rocal_loader
+from anydet.batches.loading.rocal.files import jpeg_files
+from anydet.batches.loading.rocal.loader import RocalLoaders, why_rocal_missing
+from anydet.batches.loading.rocal.pipeline import decoded
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
+from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.tasks import BOXES, MASKS
 from anydet.workflows.doctor import examine as doctor
 from anydet.workflows.doctor import rocal_check

@@ -14,7 +14,7 @@ from lightning.pytorch import Trainer
 from support.cli import tiny
 from support.simulated_xpu import declared_properties, mock_xpu
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware import machine
 from anydet.hardware.backends import xpu
 from anydet.hardware.backends.rocm import ROCmAccelerator

@@ -4,7 +4,7 @@ import torch
 from support.batches import batch_for, detection_batch, model_settings, narrow_model
 from torch.testing import assert_close
 
-from anydet.errors import UserError, is_out_of_memory
+from anydet.base.errors import UserError, is_out_of_memory
 from anydet.models.backbones.features import Backbone
 from anydet.models.backbones.timm_networks import create_network
 from anydet.models.layers.norms import BatchNorm, FrozenNorm, GroupNorm

@@ -25,8 +25,8 @@ from support.detr_family import (
 from support.host_traffic import host_traffic
 from torch.testing import assert_close
 
+from anydet.base.errors import UserError
 from anydet.deploy.runtime.prediction import Prediction
-from anydet.errors import UserError
 from anydet.hardware.backends.cpu import WidenProducts
 from anydet.models.registry import build_model
 from anydet.structures import LabelMap
@@ -283,7 +283,7 @@ def test_damaged_or_partial_weights_are_named(tmp_path):
 
 
 def test_without_transformers_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setattr("anydet.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("anydet.base.extras.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"anydet\[transformers\]"):
         resolve_settings(model_settings("dfine"), None)
 

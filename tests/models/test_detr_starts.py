@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from support.batches import detection_batch, model_settings
 from support.detr_family import FAMILIES, load, publish
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.models.detr_family import library
 from anydet.models.registry import build_model
 from anydet.structures import LabelMap

@@ -8,10 +8,10 @@ from pycocotools import mask as mask_codec
 from torch.testing import assert_close
 from torchvision.ops.poolers import LevelMapper
 
-from anydet.data.dataset import load_dataset
-from anydet.data.settings import DataSettings
-from anydet.data.transforms.canvases import resized
-from anydet.data.transforms.placement import Placement
+from anydet.batches.transforms.placement import Placement
+from anydet.datasets.canvases import resized
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import DataSettings
 from anydet.ops.feature_table import feature_table, neighbourhoods
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.packed_levels import pack_levels

@@ -4,8 +4,8 @@ import torch
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
+from anydet.batches.transforms.patches import PATCH
 from anydet.config.hydra_errors import CONF
-from anydet.data.transforms.patches import PATCH
 from anydet.models.registry import build_model
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
 from anydet.weights.checkpoints import parse_model_settings

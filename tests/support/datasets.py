@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as mask_codec
 
-from anydet.data.dataset import load_dataset
-from anydet.data.formats.coco_writing import object_mask
-from anydet.data.settings import DataSettings
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.formats.coco_writing import object_mask
+from anydet.datasets.settings import DataSettings
 from anydet.tasks import task_named
 
 

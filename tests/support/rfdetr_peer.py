@@ -8,7 +8,7 @@ from rfdetr import config
 from rfdetr.models.lwdetr import build_criterion_from_config, build_model_from_config
 from safetensors.torch import save_file
 
-from anydet.data.transforms.patches import PATCH
+from anydet.batches.transforms.patches import PATCH
 from anydet.models.detr_family import library
 from anydet.models.registry import build_model, model_class
 from anydet.ops.set_losses import relative_boxes

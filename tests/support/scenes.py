@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from anydet.data.dataset import load_dataset
-from anydet.data.settings import DataSettings, SplitPaths
+from anydet.datasets.dataset import load_dataset
+from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.tasks import BOXES
 from support.datasets import write_json

@@ -7,8 +7,8 @@ import pytest
 import torch
 from support.datasets import load, write_coco
 
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import AugmentSettings
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.settings import AugmentSettings
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.tasks import MASKS
 from anydet.training.callbacks import monitor

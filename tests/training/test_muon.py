@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import anydet
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.training.muon import AdamWWithMuon
 from anydet.training.optim import OptimizerSettings, build_optimizer
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.batches import batch_for
 
-from anydet.data.settings import DataSettings
+from anydet.datasets.settings import DataSettings
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.training.callbacks.checkpointing import LastCheckpoint
 from anydet.training.validation import ValidationModule

@@ -14,14 +14,14 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from anydet.base.errors import UserError
+from anydet.base.redaction import withhold, without_credentials
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
 from anydet.config.hydra_errors import CONF
 from anydet.config.interpolations import withheld_values
 from anydet.config.overrides import key_of, prepare_override, quoted
-from anydet.errors import UserError
-from anydet.redaction import withhold, without_credentials
-from anydet.tracking.provenance import COMMAND_LINE
+from anydet.runlog.provenance import COMMAND_LINE
 
 # Given here and not in `conf`, so that they also hold for a run's saved config.yaml.
 _WITHOUT_HYDRAS_FILES = {

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 
 import anydet
+from anydet.base.errors import suggestion
 from anydet.cli.mistakes import mistakes_reported
-from anydet.errors import suggestion
 
 _COMMANDS = {
     "train": "train a detector or a classifier",
@@ -30,11 +30,11 @@ def _usage() -> str:
 
 def run_command(name: str, arguments: Sequence[str]) -> None:
     """Run a command as if `arguments` had followed it on the command line."""
+    from anydet.base.process_state import ask_for_huge_pages
+    from anydet.base.signals import stops_as_interrupts
     from anydet.cli.hydra_app import run_arguments
-    from anydet.display import escape_what_cannot_be_printed
-    from anydet.process_state import ask_for_huge_pages
-    from anydet.signals import stops_as_interrupts
-    from anydet.terminal import lasting_output
+    from anydet.console.display import escape_what_cannot_be_printed
+    from anydet.console.terminal import lasting_output
 
     ask_for_huge_pages()
     escape_what_cannot_be_printed()

@@ -14,17 +14,17 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
+from anydet.base.errors import UserError
+from anydet.base.redaction import without_secrets
+from anydet.base.signals import stops_as_interrupts
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer
-from anydet.display import escape_what_cannot_be_printed
-from anydet.errors import UserError
+from anydet.console.display import escape_what_cannot_be_printed
+from anydet.console.terminal import lasting_output
 from anydet.hardware.distributed.cluster import find_cluster
 from anydet.hardware.selection import select_backend
-from anydet.redaction import without_secrets
-from anydet.signals import stops_as_interrupts
 from anydet.sweeps.pruning import Pruning
 from anydet.sweeps.stopping import SECONDS_TO_SAVE
-from anydet.terminal import lasting_output
 from anydet.workflows.invocation import Invocation, run_workflow
 
 

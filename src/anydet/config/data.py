@@ -5,14 +5,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from anydet.base.errors import UserError
+from anydet.base.settings import parse_settings
 from anydet.config.class_maps import parse_class_map
 from anydet.config.overrides import key_of
-from anydet.data.builder import class_name
-from anydet.data.settings import SPLITS, DataSettings
-from anydet.data.stored_settings import is_stored_address
+from anydet.datasets.builder import class_name
+from anydet.datasets.settings import SPLITS, DataSettings
+from anydet.datasets.stored_settings import is_stored_address
 from anydet.deploy.runtime.description import Description
-from anydet.errors import UserError
-from anydet.settings import parse_settings
 from anydet.tasks import Task
 
 _IN_THE_GRAPH = ("canvas", "image_size", "batch_size")

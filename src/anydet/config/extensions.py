@@ -8,8 +8,8 @@ from pathlib import Path
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from anydet.base.registry import import_modules
 from anydet.config.overrides import key_of
-from anydet.registry import import_modules
 
 _GROUPS = ("anydet.models", "anydet.formats", "anydet.datasets", "anydet.configs")
 

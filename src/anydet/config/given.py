@@ -9,9 +9,9 @@ from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.default_element import GroupDefault
 from omegaconf import OmegaConf
 
+from anydet.base.nested import flatten
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import key_of
-from anydet.nested import flatten
 
 
 @dataclass(frozen=True)

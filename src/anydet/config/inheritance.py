@@ -7,15 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from anydet.base.errors import UserError
+from anydet.base.nested import flatten, put
+from anydet.base.redaction import SECRET_NAME
 from anydet.config.data import data_for
 from anydet.config.given import Given
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import as_override
-from anydet.data.settings import Preprocessing
-from anydet.errors import UserError
+from anydet.datasets.settings import Preprocessing
 from anydet.models.registry import model_class
-from anydet.nested import flatten, put
-from anydet.redaction import SECRET_NAME
 from anydet.tasks import task_named
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from anydet.data.settings import SPLITS
-from anydet.nested import KeyPath, leaves
-from anydet.redaction import NOT_STORED, SECRET_NAME, Withheld
+from anydet.base.nested import KeyPath, leaves
+from anydet.base.redaction import NOT_STORED, SECRET_NAME, Withheld
+from anydet.datasets.settings import SPLITS
 
 _OPENING = re.compile(r"(\\*)\$\{")
 _VARIABLE = re.compile(r"""\$\{\s*oc\.env\s*:\s*['"]?([\w.-]+)""")

@@ -6,7 +6,7 @@ They are apart from `schema`, which imports Lightning.
 from dataclasses import dataclass, field
 from typing import Any
 
-from anydet.bounds import Settings, between, fraction
+from anydet.base.bounds import Settings, between, fraction
 from anydet.structures import Limits
 
 

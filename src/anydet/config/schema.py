@@ -7,17 +7,17 @@ torch.
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, Self, TypeVar
 
-from anydet.bounds import between, positive
+from anydet.base.bounds import between, positive
+from anydet.base.errors import UserError
+from anydet.base.settings import parse_settings
 from anydet.config.data import absolute, settle_data
 from anydet.config.keys import Job, StoredModelJob
-from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.errors import UserError
+from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.coco_scores import Scorer
 from anydet.hardware.selection import HardwareRequest
 from anydet.models.base import ModelSettings
-from anydet.settings import parse_settings
+from anydet.runlog.settings import SQLITE, TrackingSettings, resolve_uri
 from anydet.tasks import Task
-from anydet.tracking.settings import SQLITE, TrackingSettings, resolve_uri
 from anydet.training.freezing import FinetuneSettings
 from anydet.training.learning_rate import ScheduleSettings
 from anydet.training.optim import OptimizerSettings

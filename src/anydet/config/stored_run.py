@@ -9,6 +9,15 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from anydet.base.errors import UserError, first_few, first_line
+from anydet.base.nested import KeyPath, flatten, leaves, with_leaves_changed, with_texts_changed
+from anydet.base.redaction import (
+    NOT_STORED,
+    Withheld,
+    withheld_text,
+    without_credentials,
+    without_secrets,
+)
 from anydet.config.interpolations import (
     escaped,
     has_secret_name,
@@ -18,17 +27,8 @@ from anydet.config.interpolations import (
     withheld_values,
 )
 from anydet.config.overrides import key_of
-from anydet.errors import UserError, first_few, first_line
-from anydet.nested import KeyPath, flatten, leaves, with_leaves_changed, with_texts_changed
-from anydet.redaction import (
-    NOT_STORED,
-    Withheld,
-    withheld_text,
-    without_credentials,
-    without_secrets,
-)
+from anydet.runlog.settings import database_of
 from anydet.storage.outputs import HYDRA_FOLDER, write_output
-from anydet.tracking.settings import database_of
 
 Config = dict[str, Any]
 

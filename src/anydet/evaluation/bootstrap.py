@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anydet.data.index import Index
+from anydet.datasets.index import Index
 from anydet.evaluation.matches import Matches
 
 RESAMPLES = 1000

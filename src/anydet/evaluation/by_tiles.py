@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from anydet.data.settings import Preprocessing
-from anydet.data.transforms.canvases import Size
-from anydet.data.transforms.tiles import Tile, WholeImages, tile_batch, tiles_of
+from anydet.batches.transforms.tiles import Tile, WholeImages, tile_batch, tiles_of
+from anydet.datasets.canvases import Size
+from anydet.datasets.settings import Preprocessing
 from anydet.evaluation.seams import Sightings, join, resample
 from anydet.ops.precision import without_autocast
 from anydet.structures import DetectionBatch, Detections

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from anydet.data.loading.plans import PADDING_ROW
+from anydet.batches.loading.plans import PADDING_ROW
 from anydet.evaluation.bootstrap import Resampled, resampled_accuracy
 from anydet.evaluation.coco_results import Result, class_result
 from anydet.evaluation.coco_scores import Scores

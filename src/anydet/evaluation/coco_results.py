@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_codec
 
-from anydet.data.formats.coco import id_key, read_segmentation
-from anydet.data.formats.parsing.text_files import located_errors, read_json
-from anydet.data.index import Index
-from anydet.data.run_lengths import compress, encode_window
-from anydet.data.transforms.canvases import Size
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.datasets.canvases import Size
+from anydet.datasets.formats.coco import id_key, read_segmentation
+from anydet.datasets.formats.parsing.text_files import located_errors, read_json
+from anydet.datasets.index import Index
+from anydet.datasets.run_lengths import compress, encode_window
 from anydet.evaluation.pasting import mask_windows
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.structures import Detections, LabelMap

@@ -11,8 +11,8 @@ from pycocotools import mask as mask_codec
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from anydet.data.formats.coco_writing import object_mask
-from anydet.data.index import Index
+from anydet.datasets.formats.coco_writing import object_mask
+from anydet.datasets.index import Index
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.names import metric_safe
 

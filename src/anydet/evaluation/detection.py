@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from anydet.data.index import Index
-from anydet.data.loading.plans import PADDING_ROW
+from anydet.batches.loading.plans import PADDING_ROW
+from anydet.datasets.index import Index
 from anydet.evaluation.bootstrap import Resampled, resampled_ap
 from anydet.evaluation.coco_results import Result, at_original_size, image_results, with_user_ids
 from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise

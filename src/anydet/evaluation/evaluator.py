@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anydet.data.index import Index
-from anydet.data.splits.kinship import Kinship
+from anydet.datasets.index import Index
+from anydet.datasets.splits.kinship import Kinship
 from anydet.evaluation.bootstrap import Resampled, draw_weights, score_interval
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scores

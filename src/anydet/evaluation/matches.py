@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydet.data.index import Index
+from anydet.base.process_state import collector_paused
+from anydet.datasets.index import Index
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import make_scorer
-from anydet.process_state import collector_paused
 
 _IOUS = 10
 

@@ -5,7 +5,7 @@ from typing import Any
 import contourpy
 import numpy as np
 
-from anydet.data.run_lengths import decode_columns, parse_counts
+from anydet.datasets.run_lengths import decode_columns, parse_counts
 from anydet.evaluation.pasting import Window
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from anydet.data.splits.kinship import Kinship, first_rows
-from anydet.data.splits.near_duplicates import merged, scenes
+from anydet.datasets.splits.kinship import Kinship, first_rows
+from anydet.datasets.splits.near_duplicates import merged, scenes
 
 
 def related_groups(images: Kinship) -> np.ndarray:

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anydet.data.builder import class_name
-from anydet.data.formats.coco import id_key
-from anydet.data.index import Index
-from anydet.errors import first_few
+from anydet.base.errors import first_few
+from anydet.datasets.builder import class_name
+from anydet.datasets.formats.coco import id_key
+from anydet.datasets.index import Index
 from anydet.structures import LabelMap
 
 Entry = Mapping[str, Any]

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from anydet.data.index import Index
+from anydet.datasets.index import Index
 from anydet.evaluation.box_pairs import overlapping
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.reliability import Reliability, measure

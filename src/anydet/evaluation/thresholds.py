@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydet.data.index import Index
+from anydet.datasets.index import Index
 from anydet.evaluation.counting import (
     ALIKE_IOU,
     APART_IOU,

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
+from anydet.base.process_state import collector_paused
 from anydet.ops.recording import Recorder, reporting_to
-from anydet.process_state import collector_paused
 
 
 class Recording(Recorder):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from anydet.base.process_state import HUGE_PAGES
 from anydet.hardware.machine import system_text
-from anydet.process_state import HUGE_PAGES
 
 _MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = 1, -1, -3, -4  # glibc's numbers for these
 _LARGE_BLOCK, _USUAL_MMAP_MAX = 4 * 2**20, 65_536

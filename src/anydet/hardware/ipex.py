@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.selection import Hardware
 
 

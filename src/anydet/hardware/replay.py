@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from anydet.errors import first_line
+from anydet.base.errors import first_line
 from anydet.hardware.graphs import Graphs, Recording
 from anydet.hardware.host_work import NotCaptured, RefuseHostWork
 from anydet.ops.recording import Recorder, reporting_to

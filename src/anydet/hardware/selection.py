@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.backends.cpu import Cpu
 from anydet.hardware.backends.cuda import Cuda

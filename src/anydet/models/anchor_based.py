@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from anydet.bounds import between, fraction
+from anydet.base.bounds import between, fraction
 from anydet.models.backbones.timm_model import TimmModelSettings
 from anydet.models.base import DetectorSettings
 from anydet.ops.anchors import AnchorSettings

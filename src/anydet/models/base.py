@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from anydet.bounds import Settings, between, fraction, positive
+from anydet.base.bounds import Settings, between, fraction, positive
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.layers.convolution import bake_convs, use_fast_convs
 from anydet.models.layers.narrow_maps import widen_narrow_maps

@@ -7,8 +7,8 @@ from timm.models import group_parameters
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.bounds import between, fraction
-from anydet.errors import UserError
+from anydet.base.bounds import between, fraction
+from anydet.base.errors import UserError
 from anydet.models.backbones.probing import WrongSize, probe
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.backbones.timm_model import TimmModel, TimmModelSettings

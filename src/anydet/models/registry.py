@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from anydet.base.registry import Registry
 from anydet.models.base import Model, ModelContext, ModelSettings
-from anydet.registry import Registry
 
 M = TypeVar("M", bound=type[Model])
 

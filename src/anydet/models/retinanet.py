@@ -10,8 +10,8 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from anydet.bounds import at_least, between, fraction, positive
-from anydet.errors import UserError
+from anydet.base.bounds import at_least, between, fraction, positive
+from anydet.base.errors import UserError
 from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.backbones.features import Backbone
 from anydet.models.backbones.timm_model import TimmModel

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from anydet.bounds import Settings, between, positive
-from anydet.errors import UserError
+from anydet.base.bounds import Settings, between, positive
+from anydet.base.errors import UserError
 from anydet.ops.recording import device_constant
 
 Shape = tuple[int, int]

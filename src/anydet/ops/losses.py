@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from anydet.bounds import Settings, at_least, positive
+from anydet.base.bounds import Settings, at_least, positive
 from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
 from anydet.ops.devices import is_eager_cpu, split_alike
 from anydet.ops.slots import zero_padding

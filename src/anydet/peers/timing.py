@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anydet.errors import is_out_of_memory
+from anydet.base.errors import is_out_of_memory
 from anydet.hardware.graphs import graphs_on
 from anydet.models.base import Model
 from anydet.peers.pairs import Inputs, Pair

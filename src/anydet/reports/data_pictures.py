@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from anydet.data.audit.matching import sides_at_model_size
-from anydet.data.formats.coco_writing import object_mask
-from anydet.data.images import read_image
-from anydet.data.index import Index
-from anydet.data.run_lengths import compress, encode_window
-from anydet.data.settings import Preprocessing
+from anydet.datasets.audit.matching import sides_at_model_size
+from anydet.datasets.formats.coco_writing import object_mask
+from anydet.datasets.images import read_image
+from anydet.datasets.index import Index
+from anydet.datasets.run_lengths import compress, encode_window
+from anydet.datasets.settings import Preprocessing
 from anydet.reports.drawing import TILE, Mark, draw
 from anydet.reports.files import figure, shortened, write_csv
 from anydet.structures import Batch, ClassificationBatch

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anydet.data.index import Index
+from anydet.datasets.index import Index
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.error_analysis import Analysis, analyse

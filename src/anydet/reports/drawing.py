@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from anydet.data.transforms.canvases import Size, scaled
+from anydet.datasets.canvases import Size, scaled
 from anydet.evaluation.outlines import mask_window
 from anydet.reports.files import shortened
 from anydet.reports.fonts import font_for

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from anydet.data.images import read_image
-from anydet.data.index import Index
+from anydet.datasets.images import read_image
+from anydet.datasets.index import Index
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.matches import match
 from anydet.reports.data_pictures import truth_picture

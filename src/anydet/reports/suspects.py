@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anydet.data.images import read_image
-from anydet.data.index import Index
+from anydet.datasets.images import read_image
+from anydet.datasets.index import Index
 from anydet.evaluation.suspects import Suspect
 from anydet.reports.drawing import TILE, Mark, draw, sheet
 from anydet.reports.files import shortened, write_csv

@@ -6,8 +6,8 @@ import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
 
-from anydet.errors import UserError, first_line
-from anydet.meter import Meter, side_console
+from anydet.base.errors import UserError, first_line
+from anydet.console.meter import Meter, side_console
 from anydet.storage.file_names import local_paths
 from anydet.storage.text_encodings import (
     EAST_ASIAN,

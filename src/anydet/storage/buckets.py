@@ -10,9 +10,9 @@ from typing import Any
 
 import fsspec
 
-from anydet.errors import UserError, first_line
-from anydet.extras import require
-from anydet.meter import Meter, side_console
+from anydet.base.errors import UserError, first_line
+from anydet.base.extras import require
+from anydet.console.meter import Meter, side_console
 from anydet.storage.archives import safe_parts
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry

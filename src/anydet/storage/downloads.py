@@ -7,8 +7,8 @@ from pathlib import Path
 
 import requests
 
-from anydet.errors import UserError, first_line
-from anydet.meter import Meter, side_console
+from anydet.base.errors import UserError, first_line
+from anydet.console.meter import Meter, side_console
 from anydet.storage.archives import unpack
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.storage.files import is_hidden, is_image_or_labels
 from anydet.storage.path_lengths import (
     ROOM_IN_A_FOLDER,

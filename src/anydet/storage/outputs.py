@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.storage.atomic import PARTIAL, write_text
 from anydet.storage.path_lengths import check_length
 

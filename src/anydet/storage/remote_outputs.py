@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from anydet.errors import UserError, first_line
+from anydet.base.errors import UserError, first_line
 from anydet.storage.archives import safe_parts
 from anydet.storage.atomic import PARTIAL
 from anydet.storage.buckets import bucket_errors, is_bucket, open_bucket

@@ -10,9 +10,9 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from anydet.errors import UserError
-from anydet.extras import require
-from anydet.instantiation import instantiate
+from anydet.base.errors import UserError
+from anydet.base.extras import require
+from anydet.base.instantiation import instantiate
 from anydet.sweeps.ledger import Trial, opened_ledger
 
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from rich.table import Table
 
-from anydet.display import Display
-from anydet.errors import UserError, first_few
+from anydet.base.errors import UserError, first_few
+from anydet.console.display import Display
 from anydet.reports.files import figure, shortened, write_csv
+from anydet.runlog.provenance import provenance
+from anydet.runlog.run import TrackedRun
+from anydet.runlog.settings import TrackingSettings
 from anydet.sweeps.ledger import Trial, opened_ledger
 from anydet.sweeps.seed_groups import SeedGroup, group_seeds
-from anydet.tracking.provenance import provenance
-from anydet.tracking.run import TrackedRun
-from anydet.tracking.settings import TrackingSettings
 
 _DRAWN_TRIALS = 40
 

@@ -17,22 +17,22 @@ from typing import Any
 from filelock import FileLock
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from anydet.base.redaction import without_credentials, without_secrets
+from anydet.base.settings import parse_settings
+from anydet.base.signals import signals_passed_to
 from anydet.config.compose import Composer
 from anydet.config.hydra_errors import known_keys
 from anydet.config.overrides import key_of
-from anydet.display import Display, escape_what_cannot_be_printed
-from anydet.redaction import without_credentials, without_secrets
-from anydet.settings import parse_settings
-from anydet.signals import signals_passed_to
+from anydet.console.display import Display, escape_what_cannot_be_printed
+from anydet.runlog.provenance import SWEEP_RUN, provenance
+from anydet.runlog.run import TrackedRun
+from anydet.runlog.settings import TrackingSettings, resolve_uri
+from anydet.runlog.store import open_experiment
 from anydet.storage.cache import short_hash
 from anydet.storage.outputs import HYDRA_FOLDER, check_output_dir, lock_folder
 from anydet.sweeps.ledger import LEDGER, Ledger, Trial, opened_ledger
 from anydet.sweeps.ranking import summarise_sweep
 from anydet.sweeps.stopping import INTERRUPTED, TRIAL_MODULE, trials_stopped_first
-from anydet.tracking.provenance import SWEEP_RUN, provenance
-from anydet.tracking.run import TrackedRun
-from anydet.tracking.settings import TrackingSettings, resolve_uri
-from anydet.tracking.store import open_experiment
 from anydet.workflows.invocation import is_remote
 
 

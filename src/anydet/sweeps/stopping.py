@@ -10,7 +10,7 @@ from multiprocessing import resource_tracker
 
 import psutil
 
-from anydet.signals import handlers_restored
+from anydet.base.signals import handlers_restored
 
 TRIAL_MODULE = "anydet.cli.worker"
 INTERRUPTED = "Interrupted. The same command goes on with this sweep."

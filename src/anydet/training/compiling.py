@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from anydet.errors import UserError, first_line
+from anydet.base.errors import UserError, first_line
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 

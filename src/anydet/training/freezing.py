@@ -5,8 +5,8 @@ from typing import Literal
 
 from torch import nn
 
-from anydet.bounds import Settings, at_least, fraction
-from anydet.errors import UserError
+from anydet.base.bounds import Settings, at_least, fraction
+from anydet.base.errors import UserError
 from anydet.models.base import Model
 
 

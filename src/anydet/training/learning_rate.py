@@ -7,9 +7,9 @@ from typing import Any, Literal
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from anydet.bounds import Settings, between, fraction, positive
-from anydet.errors import UserError
-from anydet.instantiation import TARGET, call, instantiate, locate, takes
+from anydet.base.bounds import Settings, between, fraction, positive
+from anydet.base.errors import UserError
+from anydet.base.instantiation import TARGET, call, instantiate, locate, takes
 from anydet.training.optim import OptimizerSettings
 from anydet.training.timeline import Timeline
 

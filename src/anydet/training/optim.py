@@ -10,9 +10,9 @@ from timm.optim import param_groups_layer_decay, param_groups_weight_decay
 from torch import nn
 from torch.optim import Optimizer
 
-from anydet.bounds import Settings, at_least, between, positive
-from anydet.errors import UserError, suggestion
-from anydet.instantiation import TARGET, call, instantiate, locate, takes
+from anydet.base.bounds import Settings, at_least, between, positive
+from anydet.base.errors import UserError, suggestion
+from anydet.base.instantiation import TARGET, call, instantiate, locate, takes
 from anydet.models.base import Model
 from anydet.training.muon import AdamWWithMuon, muon_weights
 

@@ -12,11 +12,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 from torch import Tensor
 
-from anydet.data.index import Index
-from anydet.errors import UserError, first_few
+from anydet.base.errors import UserError, first_few
+from anydet.base.nested import flatten, put
+from anydet.datasets.index import Index
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.models.base import Model, ModelSettings
-from anydet.nested import flatten, put
 from anydet.structures import LabelMap
 from anydet.training.learning_rate import FractionalSchedule
 from anydet.training.timeline import Timeline

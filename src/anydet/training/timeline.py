@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from anydet.bounds import Settings, at_least, positive
-from anydet.errors import UserError
+from anydet.base.bounds import Settings, at_least, positive
+from anydet.base.errors import UserError
 
 _DEFAULT_EPOCHS = 12
 _MIN_DEFAULT_STEPS = 500

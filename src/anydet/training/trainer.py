@@ -18,13 +18,13 @@ from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import DDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 
-from anydet.errors import UserError, suggestion
+from anydet.base.errors import UserError, suggestion
+from anydet.base.instantiation import instantiate
+from anydet.base.signals import handlers_restored
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.backends.tpu import without_lightnings_tpu_probe
 from anydet.hardware.distributed.ddp import own_buffers
 from anydet.hardware.selection import Hardware
-from anydet.instantiation import instantiate
-from anydet.signals import handlers_restored
 from anydet.training.timeline import TrainerSettings
 
 # Trainer arguments that our own keys decide, or that one stream of batches has no use for.

@@ -9,8 +9,8 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import LightningModule
 
-from anydet.data.settings import DataSettings
-from anydet.data.transforms.tiles import WholeImages
+from anydet.batches.transforms.tiles import WholeImages
+from anydet.datasets.settings import DataSettings
 from anydet.evaluation.by_tiles import TiledDetector
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 import anydet
-from anydet.data.settings import DataSettings
-from anydet.data.stored_settings import as_received, storable
-from anydet.data.transforms.canvases import round_up
-from anydet.errors import UserError, first_line
+from anydet.base.errors import UserError, first_line
+from anydet.base.redaction import redacted
+from anydet.base.settings import parse_settings
+from anydet.datasets.canvases import round_up
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.stored_settings import as_received, storable
 from anydet.evaluation.counting import CountRecord
 from anydet.models.base import Model, ModelSettings
 from anydet.models.registry import MODELS, build_model, model_class
-from anydet.redaction import redacted
-from anydet.settings import parse_settings
 from anydet.storage.atomic import replacing
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named

@@ -9,8 +9,8 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor
 
-from anydet.data.settings import Preprocessing
-from anydet.errors import UserError, first_few
+from anydet.base.errors import UserError, first_few
+from anydet.datasets.settings import Preprocessing
 from anydet.models.backbones.timm_model import BODY
 from anydet.models.backbones.timm_networks import PretrainedUnavailable, hub_repository
 from anydet.models.base import Model, ModelSettings

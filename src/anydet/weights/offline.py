@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
-from anydet.errors import UserError, first_line
+from anydet.base.errors import UserError, first_line
 
 _PATCHING = threading.RLock()
 

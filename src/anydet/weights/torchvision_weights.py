@@ -10,7 +10,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 from torchvision.models import detection
 
-from anydet.errors import UserError, first_line
+from anydet.base.errors import UserError, first_line
 from anydet.models.base import ModelSettings
 from anydet.models.heads.box_head import BINS
 from anydet.structures import LabelMap

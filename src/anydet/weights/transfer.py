@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from anydet.errors import UserError, first_few
+from anydet.base.errors import UserError, first_few
 from anydet.models.backbones.timm_networks import plain_name
 from anydet.models.base import ClassRows, Model
 

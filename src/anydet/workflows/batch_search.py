@@ -4,7 +4,7 @@ import multiprocessing
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.distributed.launch import OutOfMemory, why_it_ended
 
 

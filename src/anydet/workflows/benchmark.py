@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from anydet.base.errors import UserError
+from anydet.batches.loading.largest_batch import largest_batch
 from anydet.config.data import check_size_keys
 from anydet.config.schema import BenchmarkJob, parse_recipe_job
-from anydet.data.dataset import Dataset
-from anydet.data.loading.largest_batch import largest_batch
-from anydet.errors import UserError
+from anydet.datasets.dataset import Dataset
 from anydet.hardware.distributed.cluster import find_cluster
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.host_memory import limit_to_available

@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 from rich.table import Table
 
-from anydet.data.dataset import Dataset
-from anydet.data.splits.record import SplitRecord
-from anydet.display import Display
-from anydet.errors import UserError, first_few, first_line
+from anydet.base.errors import UserError, first_few, first_line
+from anydet.base.settings import parse_settings
+from anydet.console.display import Display
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.splits.record import SplitRecord
 from anydet.evaluation.comparison import FEWEST_IMAGES, Difference, paired_difference
 from anydet.evaluation.evaluator import Evaluator
 from anydet.reports.files import write_csv
 from anydet.results import Result
-from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task
 from anydet.workflows.invocation import Invocation

@@ -6,16 +6,16 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from anydet.base.errors import UserError
+from anydet.base.nested import flatten, put
+from anydet.batches.transforms.tiles import areas_in_tiles
 from anydet.config.data import names_data
 from anydet.config.keys import StoredModelJob
 from anydet.config.overrides import as_override
-from anydet.data.dataset import Dataset
-from anydet.data.transforms.tiles import areas_in_tiles
+from anydet.datasets.dataset import Dataset
 from anydet.deploy.runtime.engine import ExportEngine
-from anydet.errors import UserError
 from anydet.evaluation.counting import CountRecord
 from anydet.models.base import ModelSettings
-from anydet.nested import flatten, put
 from anydet.structures import Limits
 from anydet.weights.checkpoints import Checkpoint, parse_model_settings
 

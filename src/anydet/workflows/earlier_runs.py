@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from anydet.data.dataset import Dataset
-from anydet.data.settings import DataSettings
-from anydet.data.splits.record import EarlierRun, SplitRecord
-from anydet.errors import UserError
+from anydet.base.errors import UserError
+from anydet.base.settings import parse_settings
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.models.base import ModelSettings
-from anydet.settings import parse_settings
 from anydet.storage.outputs import write_json
 from anydet.structures import LabelMap
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint

@@ -8,26 +8,26 @@ from pathlib import Path
 
 from torch import Tensor
 
+from anydet.base.errors import UserError, first_few
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.given import Given
 from anydet.config.schema import EvaluateJob, parse_job
-from anydet.data.dataset import Dataset
-from anydet.data.formats.findings import code_pages_read
-from anydet.data.splits.record import EarlierRun
+from anydet.console.display import describe_classes
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.formats.findings import code_pages_read
+from anydet.datasets.splits.record import EarlierRun
 from anydet.deploy.runtime.engine import ExportEngine
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
-from anydet.display import describe_classes
-from anydet.errors import UserError, first_few
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import Model
 from anydet.results import EvaluateResult
+from anydet.runlog.tracker import check_store, start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.structures import LabelMap
 from anydet.tasks import Task
-from anydet.tracking.tracker import check_store, start_tracking
 from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights

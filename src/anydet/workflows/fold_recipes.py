@@ -9,14 +9,14 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
+from anydet.base.errors import UserError, first_line
+from anydet.base.instantiation import TARGET
 from anydet.config.interpolations import is_interpolation
 from anydet.config.schema import RecipeJob, TrainJob, parse_recipe_job
 from anydet.config.stored_run import read_config, with_environment
-from anydet.data.dataset import Dataset
-from anydet.data.settings import DataSettings
-from anydet.data.splits.record import EarlierRun
-from anydet.errors import UserError, first_line
-from anydet.instantiation import TARGET
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import EarlierRun
 from anydet.models.base import ModelSettings
 from anydet.training.timeline import TrainerSettings
 from anydet.weights.checkpoints import load_checkpoint

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 import anydet
+from anydet.base.errors import UserError
 from anydet.config.schema import TrainJob
-from anydet.data.audit.findings import Findings
-from anydet.data.dataset import Dataset
-from anydet.data.splits.splitting import choose_held_out
-from anydet.display import Display
-from anydet.errors import UserError
+from anydet.console.display import Display
+from anydet.datasets.audit.findings import Findings
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.splits.splitting import choose_held_out
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.storage.atomic import replacing

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from anydet.process_state import collector_paused
+from anydet.base.process_state import collector_paused
 
 _MODULES = {"doctor": "doctor.examine", "export": "export.command"}  # where the names differ
 

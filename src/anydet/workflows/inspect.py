@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from anydet.bounds import between
+from anydet.base.bounds import between
+from anydet.base.errors import UserError
+from anydet.base.settings import parse_settings
+from anydet.batches.loading.loaders import Loaders
 from anydet.config.data import check_size_keys, settle_data
 from anydet.config.keys import Job
-from anydet.data.audit.findings import Problem
-from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, survey_dataset
-from anydet.data.formats.coco_writing import coco_content
-from anydet.data.formats.findings import code_pages_read
-from anydet.data.index import Index
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import AugmentSettings
-from anydet.display import describe_classes
-from anydet.errors import UserError
+from anydet.console.display import describe_classes
+from anydet.datasets.audit.findings import Problem
+from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.dataset import Dataset, survey_dataset
+from anydet.datasets.formats.coco_writing import coco_content
+from anydet.datasets.formats.findings import code_pages_read
+from anydet.datasets.index import Index
+from anydet.datasets.settings import AugmentSettings
 from anydet.models.base import DetectorSettings
 from anydet.reports import data_pictures
 from anydet.reports.drawing import sheet
 from anydet.results import Result
-from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task, task_for_labels
 from anydet.weights.checkpoints import parse_model_settings, task_of

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from anydet.base.errors import UserError
+from anydet.base.process_state import process_state_restored, quiet_libraries
+from anydet.base.redaction import Withheld, withhold
+from anydet.base.registry import Registered, import_modules, register_again
+from anydet.base.signals import stops_as_interrupts
 from anydet.config.compose import Composer
 from anydet.config.given import Given
 from anydet.config.stored_run import resumed_config, with_environment, write_config, write_overrides
-from anydet.display import Display
-from anydet.errors import UserError
-from anydet.process_state import process_state_restored, quiet_libraries
-from anydet.redaction import Withheld, withhold
-from anydet.registry import Registered, import_modules, register_again
-from anydet.signals import stops_as_interrupts
+from anydet.console.display import Display
+from anydet.console.terminal import lasting_output
 from anydet.storage.outputs import claimed_folder, full_disk_reported
-from anydet.terminal import lasting_output
 from anydet.workflows.importing import import_workflow
 from anydet.workflows.named_models import with_inherited_settings, with_model_files
 

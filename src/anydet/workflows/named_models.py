@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from anydet.base.errors import UserError
 from anydet.config.compose import Composer
 from anydet.config.given import Given
-from anydet.errors import UserError
 from anydet.weights.folders import find_model, is_export, model_file
 
 Config = dict[str, Any]

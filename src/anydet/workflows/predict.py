@@ -7,12 +7,15 @@ from itertools import compress
 from pathlib import Path
 from typing import Literal
 
-from anydet.bounds import fraction
+from anydet.base.bounds import fraction
+from anydet.base.errors import UserError, first_few
+from anydet.base.settings import parse_settings
 from anydet.config.data import (
     check_size_keys,
     with_data_keys,
 )
 from anydet.config.keys import StoredModelJob
+from anydet.console.display import Display, describe_classes
 from anydet.deploy.outputs.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
@@ -22,11 +25,8 @@ from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.deploy.runtime.predictor import batch_size_of, predict_images
 from anydet.deploy.runtime.sources import Source, find_images
-from anydet.display import Display, describe_classes
-from anydet.errors import UserError, first_few
 from anydet.evaluation.counting import USUAL_THRESHOLD
 from anydet.results import Result
-from anydet.settings import parse_settings
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.structures import Limits
 from anydet.workflows.invocation import Invocation

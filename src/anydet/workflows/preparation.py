@@ -8,21 +8,21 @@ from typing import TypeVar
 import psutil
 import torch
 
+from anydet.base.errors import UserError
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.loading.loaders import Loaders
+from anydet.batches.loading.plans import BatchPlan, batches_per_epoch
+from anydet.batches.loading.rocal.loader import RocalLoaders, why_rocal_missing
+from anydet.batches.transforms.tiles import has_large_objects
 from anydet.config.schema import DeviceJob, RecipeJob
-from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
-from anydet.data.formats.findings import code_pages_read
-from anydet.data.loading.image_cache import ImageSource
-from anydet.data.loading.loaders import Loaders
-from anydet.data.loading.plans import BatchPlan, batches_per_epoch
-from anydet.data.loading.rocal.loader import RocalLoaders, why_rocal_missing
-from anydet.data.reading.class_mapping import mapped_classes
-from anydet.data.settings import AugmentSettings, DataSettings
-from anydet.data.splits.record import EarlierRun
-from anydet.data.transforms.canvases import shared_canvas
-from anydet.data.transforms.tiles import has_large_objects
-from anydet.display import describe_classes
-from anydet.errors import UserError
+from anydet.console.display import describe_classes
+from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.canvases import shared_canvas
+from anydet.datasets.dataset import Dataset, load_dataset, renaming_of_model
+from anydet.datasets.formats.findings import code_pages_read
+from anydet.datasets.reading.class_mapping import mapped_classes
+from anydet.datasets.settings import AugmentSettings, DataSettings
+from anydet.datasets.splits.record import EarlierRun
 from anydet.evaluation.coco_scores import Scorer
 from anydet.hardware.distributed.cluster import cores_of_rank
 from anydet.hardware.distributed.ranks import Ranks

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from anydet.base.errors import UserError, first_few
 from anydet.config.data import data_for, settle_data
 from anydet.config.schema import EvaluateJob
-from anydet.data.audit.findings import Problem
-from anydet.data.dataset import Dataset
-from anydet.data.formats.parsing.text_files import located_errors
-from anydet.data.reading.class_mapping import with_ids_of
-from anydet.data.splits.record import EarlierRun
-from anydet.errors import UserError, first_few
+from anydet.datasets.audit.findings import Problem
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet.datasets.reading.class_mapping import with_ids_of
+from anydet.datasets.splits.record import EarlierRun
 from anydet.evaluation.classification import ClassificationEvaluator
 from anydet.evaluation.coco_results import Result, read_entries, read_results
 from anydet.evaluation.detection import DetectionEvaluator

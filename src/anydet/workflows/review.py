@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from anydet.bounds import at_least, between, positive
-from anydet.data.dataset import Dataset
-from anydet.display import Display
-from anydet.errors import UserError, first_line
+from anydet.base.bounds import at_least, between, positive
+from anydet.base.errors import UserError, first_line
+from anydet.base.settings import parse_settings
+from anydet.console.display import Display
+from anydet.datasets.dataset import Dataset
 from anydet.evaluation.reliability import UNPROVEN, Reliability
 from anydet.evaluation.suspects import Suspects
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import HardwareRequest
 from anydet.reports.suspects import write_suspects
 from anydet.results import Result
-from anydet.settings import parse_settings
 from anydet.storage.cache import cache_root
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.workflows.crowding import with_room_for

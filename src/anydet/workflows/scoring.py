@@ -7,23 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, load_dataset, renaming_of_model
-from anydet.data.loading.loaders import Loaders
-from anydet.data.reading.class_mapping import mapped_classes
-from anydet.data.settings import DataSettings
-from anydet.data.splits.record import EarlierRun
+from anydet.batches.loading.loaders import Loaders
+from anydet.console.display import Display
+from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.dataset import Dataset, load_dataset, renaming_of_model
+from anydet.datasets.reading.class_mapping import mapped_classes
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import EarlierRun
 from anydet.deploy.runtime.engine import Engine
-from anydet.display import Display
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.merged_classes import relabelled
 from anydet.evaluation.names import metric_safe
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
+from anydet.runlog.tracker import Tracker
 from anydet.structures import LabelMap
 from anydet.tasks import Task
-from anydet.tracking.tracker import Tracker
 from anydet.training.callbacks.progress import ValidationProgress
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainer import build_trainer, lightning_errors

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from anydet.config.data import with_data_keys
 from anydet.config.keys import Job
-from anydet.data.dataset import Dataset
-from anydet.data.settings import DataSettings
-from anydet.data.splits.record import EarlierRun
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import EarlierRun
 from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.deploy.runtime.opening import is_export, open_engine

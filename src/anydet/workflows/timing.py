@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from anydet.batches.transforms.tiles import tiles_of
 from anydet.config.overrides import key_of
 from anydet.config.schema import RecipeJob, TrainJob
-from anydet.data.dataset import Dataset
-from anydet.data.index import Index
-from anydet.data.transforms.tiles import tiles_of
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.index import Index
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.callbacks.budget import Budget

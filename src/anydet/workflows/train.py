@@ -11,23 +11,23 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 
+from anydet.base.redaction import redacted
 from anydet.config.data import check_size_keys
 from anydet.config.given import Given
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.config.stored_run import keys_given_to, write_config
-from anydet.data.audit.matching import note_crowded_images
-from anydet.data.dataset import Dataset
-from anydet.data.settings import SPLITS
-from anydet.display import Display
+from anydet.console.display import Display
+from anydet.datasets.audit.matching import note_crowded_images
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.settings import SPLITS
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.redaction import redacted
 from anydet.results import TrainResult
+from anydet.runlog.callbacks import ProgressPictures, TrackerLogger
+from anydet.runlog.provenance import in_sweep
+from anydet.runlog.tracker import Tracker, check_store, start_tracking
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
-from anydet.tracking.callbacks import ProgressPictures, TrackerLogger
-from anydet.tracking.provenance import in_sweep
-from anydet.tracking.tracker import Tracker, check_store, start_tracking
 from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
 from anydet.training.callbacks.budget import FitToBudget
 from anydet.training.callbacks.checkpointing import LastCheckpoint

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from anydet.batches.loading.loaders import Loaders
 from anydet.config.schema import TrainJob
-from anydet.data.dataset import Dataset
-from anydet.data.loading.loaders import Loaders
-from anydet.data.splits.kinship import Kinship
-from anydet.display import Display
+from anydet.console.display import Display
+from anydet.datasets.dataset import Dataset
+from anydet.datasets.splits.kinship import Kinship
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.counting import CountRule
 from anydet.evaluation.names import metric_safe
@@ -18,9 +18,9 @@ from anydet.evaluation.thresholds import OperatingPoint, precision_and_recall
 from anydet.hardware.selection import Hardware
 from anydet.reports.curves import write_curves
 from anydet.results import TrainResult
+from anydet.runlog.model_folder import save_mlflow_model
+from anydet.runlog.tracker import Tracker
 from anydet.storage.outputs import write_json
-from anydet.tracking.model_folder import save_mlflow_model
-from anydet.tracking.tracker import Tracker
 from anydet.training.callbacks.best import BestCheckpoint
 from anydet.training.history import History
 from anydet.training.validation import ValidationModule

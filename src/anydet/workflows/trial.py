@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import Callback
 
+from anydet.batches.loading.loaders import Loaders
 from anydet.config.schema import RecipeJob
-from anydet.data.dataset import Dataset
-from anydet.data.loading.loaders import Loaders
+from anydet.datasets.dataset import Dataset
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.structures import Batch

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageOps
 
-from anydet.data.index import Index
-from anydet.data.settings import DataSettings, SyntheticSettings
-from anydet.data.sources.synthetic import synthetic_index
-from anydet.data.transforms.tiles import typical_input
+from anydet.batches.transforms.tiles import typical_input
+from anydet.datasets.index import Index
+from anydet.datasets.settings import DataSettings, SyntheticSettings
+from anydet.datasets.sources.synthetic import synthetic_index
 
 BLANK = "blank"
 _FURTHER_IMAGES = 4

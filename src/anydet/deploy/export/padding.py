@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from anydet.data.settings import Preprocessing
-from anydet.data.transforms.canvases import Size, landscape_canvases
+from anydet.datasets.canvases import Size, landscape_canvases
+from anydet.datasets.settings import Preprocessing
 from anydet.structures import Batch, DetectionBatch
 
 _STRIDES = tuple(2**level for level in range(9))

@@ -13,8 +13,8 @@ from typing import Any
 import nncf
 import numpy as np
 
-from anydet.data.index import Index
-from anydet.data.transforms.tiles import typical_input
+from anydet.batches.transforms.tiles import typical_input
+from anydet.datasets.index import Index
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Arrays, graph_inputs
 

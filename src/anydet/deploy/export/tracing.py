@@ -11,10 +11,10 @@ from onnxscript import opset18
 from PIL import Image
 from torch import Tensor, nn
 
-from anydet.data.settings import Preprocessing
+from anydet.base.errors import UserError, first_line
+from anydet.datasets.settings import Preprocessing
 from anydet.deploy.export.padding import padding_hidden
 from anydet.deploy.runtime.description import Description
-from anydet.errors import UserError, first_line
 from anydet.models.base import Model
 from anydet.tasks import Task
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from anydet.data.splits.near_duplicates import scenes
+from anydet.datasets.splits.near_duplicates import scenes
 from anydet.evaluation.coco_results import Result
 
 

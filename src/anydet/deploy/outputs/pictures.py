@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
+from anydet.base.errors import UserError, first_line
 from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.runtime.backlog import Backlog
-from anydet.errors import UserError, first_line
 from anydet.evaluation.coco_results import Result
 from anydet.reports.drawing import Mark, draw, scored_name
 from anydet.storage.atomic import replacing

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from anydet.data.transforms.canvases import Size
+from anydet.datasets.canvases import Size
 from anydet.deploy.runtime.frames import Frame
 from anydet.evaluation.coco_results import Result
 

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as mask_codec
 
-from anydet.data.bands import stored_values
-from anydet.data.formats.yolo.project import is_name_file
-from anydet.data.index import digest_of
-from anydet.data.splits import drafts
-from anydet.data.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
+from anydet.datasets.bands import stored_values
+from anydet.datasets.formats.yolo.project import is_name_file
+from anydet.datasets.index import digest_of
+from anydet.datasets.splits import drafts
+from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
 from anydet.deploy.outputs.label_files import WRITERS, Labelled, Shape
 from anydet.deploy.outputs.label_order import labelling_order, uncertainty
 from anydet.deploy.outputs.pictures import free_path

@@ -13,8 +13,8 @@ from itertools import chain
 import torch
 from PIL import Image
 
-from anydet.data.transforms.canvases import Size, round_up, scaled
-from anydet.data.transforms.tiles import Tile, tiles_of
+from anydet.batches.transforms.tiles import Tile, tiles_of
+from anydet.datasets.canvases import Size, round_up, scaled
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.evaluation.by_tiles import TiledDetector
 from anydet.evaluation.counting import USUAL_THRESHOLD, CountRule

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 import anydet
-from anydet.bounds import Settings
-from anydet.data.settings import DataSettings
-from anydet.data.stored_settings import storable
-from anydet.errors import UserError
+from anydet.base.bounds import Settings
+from anydet.base.errors import UserError
+from anydet.base.settings import parse_settings
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.stored_settings import storable
 from anydet.evaluation.counting import USUAL_THRESHOLD, CountRecord, CountRule
-from anydet.settings import parse_settings
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
 

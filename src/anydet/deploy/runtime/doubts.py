@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from anydet.data.transforms.canvases import Size, resized
+from anydet.datasets.canvases import Size, resized
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 
 _FAR_MORE = 2, 10  # the factor and the number of objects that make an image unlike any validated

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from anydet.base.errors import UserError
 from anydet.deploy.runtime.description import Description
-from anydet.errors import UserError
 from anydet.structures import Batch, Limits, Output
 
 Arrays = dict[str, np.ndarray]

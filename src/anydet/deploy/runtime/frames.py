@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 from PIL import Image
 
-from anydet.data.images import DECODE_ERRORS, why_unreadable
-from anydet.data.settings import DataSettings
+from anydet.base.errors import UserError, first_few
+from anydet.datasets.images import DECODE_ERRORS, why_unreadable
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.inputs import load_image
 from anydet.deploy.runtime.pages import PAGE_ERRORS, has_several_pages, page_numbers
 from anydet.deploy.runtime.video_damage import USUAL_RATE
 from anydet.deploy.runtime.videos import VIDEO_SUFFIXES, video_frames
-from anydet.errors import UserError, first_few
 from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from anydet.data.bands import Bands, chosen_values
-from anydet.data.deep_pixels import PixelRange, as_8_bits
-from anydet.data.images import DECODE_ERRORS, decode, why_unreadable
-from anydet.data.settings import DataSettings
-from anydet.data.transforms.canvases import Size
+from anydet.base.errors import UserError
+from anydet.datasets.bands import Bands, chosen_values
+from anydet.datasets.canvases import Size
+from anydet.datasets.deep_pixels import PixelRange, as_8_bits
+from anydet.datasets.images import DECODE_ERRORS, decode, why_unreadable
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.pages import has_several_pages
-from anydet.errors import UserError
 from anydet.tasks import Tensors
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anydet.data.transforms.canvases import Size
+from anydet.datasets.canvases import Size
 from anydet.evaluation.coco_results import class_result, image_results
 from anydet.evaluation.counting import USUAL_THRESHOLD, CountRule
 from anydet.evaluation.pasting import mask_windows

@@ -8,7 +8,7 @@ from typing import Literal
 
 import torch
 
-from anydet.data.transforms.canvases import Size
+from anydet.datasets.canvases import Size
 from anydet.deploy.runtime.crowds import CrowdCounter
 from anydet.deploy.runtime.doubts import out_of_room, unlike_validation
 from anydet.deploy.runtime.engine import Engine, ExportEngine

@@ -8,13 +8,13 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from anydet.data.discovery.tree import Tree
-from anydet.data.settings import DataSettings
+from anydet.base.errors import UserError, first_few
+from anydet.datasets.discovery.tree import Tree
+from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.backlog import Backlog
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.frames import Frame, contents_of, read_film, read_pages
 from anydet.deploy.runtime.inputs import Fitted, fit, load_image
-from anydet.errors import UserError, first_few
 from anydet.reports.drawing import shrunk
 from anydet.storage.files import LABEL_SUFFIXES, is_hidden, suffix_of
 from anydet.storage.path_lengths import check_length

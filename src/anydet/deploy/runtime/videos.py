@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
+from anydet.base.errors import UserError, first_line
 from anydet.deploy.runtime.video_damage import CheckedDecoder, noting_losses
-from anydet.errors import UserError, first_line
 from anydet.storage.files import suffix_of
 
 if TYPE_CHECKING:

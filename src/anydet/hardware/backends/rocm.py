@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 
-from anydet.errors import first_line
+from anydet.base.errors import first_line
 from anydet.hardware.backends.base import Backend, Flag
 from anydet.hardware.backends.cuda import tf32_flags
 from anydet.hardware.machine import (

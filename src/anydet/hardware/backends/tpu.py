@@ -25,7 +25,7 @@ from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from torch import distributed
 
-from anydet.errors import UserError, first_line
+from anydet.base.errors import UserError, first_line
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.distributed.ranks import Ranks, T

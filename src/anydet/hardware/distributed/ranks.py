@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import distributed
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.models.backbones.probing import WrongSize, probe
 from anydet.models.backbones.timm_networks import (
     PixelNormalizer,

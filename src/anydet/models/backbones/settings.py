@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from anydet.bounds import Settings
+from anydet.base.bounds import Settings
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from anydet.errors import UserError, first_line, suggestion
+from anydet.base.errors import UserError, first_line, suggestion
 from anydet.models.layers.norms import FrozenNorm, Norm, fold, make_norm
 
 

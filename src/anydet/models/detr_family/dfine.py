@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from anydet.bounds import positive
-from anydet.errors import UserError
+from anydet.base.bounds import positive
+from anydet.base.errors import UserError
 from anydet.models.base import ModelContext, ModelSettings
 from anydet.models.detr_family.base import QueryDetector
 from anydet.models.detr_family.detr import label_lists

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 import torch
 from torch import Tensor
 
-from anydet.errors import UserError, first_line
-from anydet.extras import require
+from anydet.base.errors import UserError, first_line
+from anydet.base.extras import require
 
 HUB = "hf://"
 Config = dict[str, Any]

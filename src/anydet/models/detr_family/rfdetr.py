@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from anydet.bounds import positive
-from anydet.errors import UserError
+from anydet.base.bounds import positive
+from anydet.base.errors import UserError
 from anydet.models.base import ModelContext
 from anydet.models.detr_family.base import QueryDetector
 from anydet.models.detr_family.library import Config

@@ -8,7 +8,7 @@ from timm.layers import resample_abs_pos_embed, resample_patch_embed
 from torch import Tensor
 from torch.nn import functional
 
-from anydet.errors import UserError, first_few
+from anydet.base.errors import UserError, first_few
 from anydet.models.detr_family import library
 from anydet.ops.precision import without_autocast
 

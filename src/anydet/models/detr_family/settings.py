@@ -8,8 +8,8 @@ from typing import Any, Self
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from anydet.bounds import between
-from anydet.errors import UserError, first_line, suggestion
+from anydet.base.bounds import between
+from anydet.base.errors import UserError, first_line, suggestion
 from anydet.models.base import DetectorSettings, ModelSettings, PublishedWeights
 from anydet.models.detr_family import library
 from anydet.models.detr_family.library import Config

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.bounds import Settings, between, fraction
+from anydet.base.bounds import Settings, between, fraction
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides, pairwise_iou
 from anydet.ops.counts import global_count

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from anydet.bounds import Settings, between, positive
+from anydet.base.bounds import Settings, between, positive
 from anydet.models.heads.box_head import TrainingRois
 from anydet.models.layers.norms import ConvBlock, ConvTower, Norm
 from anydet.ops.counts import global_count

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.bounds import Settings, between, fraction, positive
-from anydet.errors import UserError
+from anydet.base.bounds import Settings, between, fraction, positive
+from anydet.base.errors import UserError
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
 from anydet.ops.cpu.products import linear

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import torch
 
-from anydet.errors import first_line
+from anydet.base.errors import first_line
 from anydet.ops.precision import without_autocast
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint as CheckpointCallback
 
-from anydet.signals import StopRequest
+from anydet.base.signals import StopRequest
 from anydet.training.callbacks.monitor import LossMonitor, diverged
 from anydet.training.module import TrainingModule
 from anydet.training.resume import last_checkpoint

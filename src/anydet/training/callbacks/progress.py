@@ -4,8 +4,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from anydet.display import Display
-from anydet.meter import Meter
+from anydet.console.display import Display
+from anydet.console.meter import Meter
 from anydet.training.callbacks.monitor import LossMonitor
 
 

@@ -12,7 +12,7 @@ from filelock import FileLock
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint as CheckpointCallback
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.dead_workers import WorkerDied, death_of_a_worker
 from anydet.training.module import TrainingModule
 from anydet.training.resume import last_checkpoint

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.errors import UserError
+from anydet.base.errors import UserError
 from anydet.hardware.graphs import Graphs
 from anydet.hardware.host_work import NotCaptured
 from anydet.hardware.replay import Groups, Replayed

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+from anydet.base.nested import flatten, put
 from anydet.config.compose import Composer
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import key_of
 from anydet.config.schema import TrainJob, parse_recipe_job
-from anydet.nested import flatten, put
 
 
 class Choice(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anydet.config.schema import TrainJob
-from anydet.data.index import Index
+from anydet.datasets.index import Index
 from anydet.workflows.auto.lengths import images_per_step
 from anydet.workflows.trial import Trial
 

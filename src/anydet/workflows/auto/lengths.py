@@ -2,9 +2,9 @@
 
 import math
 
+from anydet.batches.loading.plans import repeats_per_epoch
 from anydet.config.schema import TrainJob
-from anydet.data.index import Index
-from anydet.data.loading.plans import repeats_per_epoch
+from anydet.datasets.index import Index
 from anydet.workflows.auto.choices import Choices
 
 # Epochs, and the fewest images.

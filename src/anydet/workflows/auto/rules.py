@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from anydet.data.audit.matching import sides_at_model_size
-from anydet.data.index import Index
-from anydet.data.loading.plans import repeats_per_epoch
-from anydet.data.settings import Preprocessing
-from anydet.data.transforms.tiles import areas_in_tiles, has_large_objects
+from anydet.batches.loading.plans import repeats_per_epoch
+from anydet.batches.transforms.tiles import areas_in_tiles, has_large_objects
+from anydet.datasets.audit.matching import sides_at_model_size
+from anydet.datasets.index import Index
+from anydet.datasets.settings import Preprocessing
 from anydet.workflows.auto.choices import Choices
 from anydet.workflows.crowding import detections_for
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from anydet.config.schema import TrainJob
-from anydet.data.dataset import Dataset
+from anydet.datasets.dataset import Dataset
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.workflows.auto import rules

@@ -4,11 +4,11 @@ import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from anydet.base.errors import UserError
 from anydet.config.schema import TrainJob
-from anydet.data.dataset import Dataset, load_dataset
-from anydet.data.index import Index
-from anydet.data.settings import DataSettings
-from anydet.errors import UserError
+from anydet.datasets.dataset import Dataset, load_dataset
+from anydet.datasets.index import Index
+from anydet.datasets.settings import DataSettings
 from anydet.hardware.selection import Hardware
 from anydet.workflows import preparation
 from anydet.workflows.auto import rules

@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from anydet.bounds import Settings, at_least, between
+from anydet.base.bounds import Settings, at_least, between
+from anydet.base.errors import UserError, first_line
+from anydet.base.settings import parse_settings
+from anydet.batches.loading.rocal.loader import why_rocal_missing
 from anydet.config.keys import Job
-from anydet.data.loading.rocal.loader import why_rocal_missing
-from anydet.data.transforms.canvases import round_up
-from anydet.errors import UserError, first_line
+from anydet.datasets.canvases import round_up
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.ipex import why_ipex_missing
 from anydet.hardware.machine import torch_build
@@ -27,9 +28,8 @@ from anydet.ops.triton.checks import GPU_TYPES
 from anydet.peers.pairs import make_pair, random_inputs
 from anydet.peers.timing import StepTimer, describe_times
 from anydet.results import Result
-from anydet.settings import parse_settings
+from anydet.runlog.provenance import library_versions
 from anydet.storage.outputs import check_output_dir
-from anydet.tracking.provenance import library_versions
 from anydet.workflows.doctor import rocal_check
 from anydet.workflows.doctor.jobs import OptimizerKind, check_ranks, check_training
 from anydet.workflows.doctor.operators import compare_with_cpu

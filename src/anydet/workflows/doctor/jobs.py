@@ -11,12 +11,12 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor, distributed
 
 from anydet.config.schema import TrainJob
-from anydet.data.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
-from anydet.display import Display
+from anydet.console.display import Display
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
 from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.peers.comparison import relative_error
-from anydet.tracking.settings import TrackingSettings
+from anydet.runlog.settings import TrackingSettings
 from anydet.training.learning_rate import ScheduleSettings
 from anydet.training.module import TrainingModule
 from anydet.training.optim import OptimizerSettings

@@ -10,10 +10,10 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.data.loading.loaders import Loaders
-from anydet.data.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
-from anydet.data.sources.synthetic import synthetic_index
-from anydet.errors import first_line
+from anydet.base.errors import first_line
+from anydet.batches.loading.loaders import Loaders
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
+from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.hardware.selection import Hardware
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.classifier import ClassifierSettings

@@ -4,8 +4,8 @@ import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
-from anydet.display import Display
-from anydet.errors import first_line
+from anydet.base.errors import first_line
+from anydet.console.display import Display
 
 T = TypeVar("T")
 

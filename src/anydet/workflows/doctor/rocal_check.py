@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from anydet.data.loading.loaders import Loaders
-from anydet.data.loading.rocal.loader import RocalLoaders
-from anydet.data.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
-from anydet.data.sources.synthetic import synthetic_index
+from anydet.batches.loading.loaders import Loaders
+from anydet.batches.loading.rocal.loader import RocalLoaders
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
+from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.tasks import BOXES
 
 LIMIT = 4.0  # grey levels; decoders and filters differ by one or two

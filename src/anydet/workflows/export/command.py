@@ -4,21 +4,21 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from anydet.base.errors import UserError, first_line
+from anydet.base.extras import require_for_exports
+from anydet.base.settings import parse_settings
 from anydet.config.data import check_size_keys, names_data
-from anydet.data.audit.matching import match_to_model
-from anydet.data.dataset import Dataset, load_dataset
-from anydet.data.splits.record import EarlierRun
-from anydet.data.stored_settings import NotGivenError
+from anydet.console.display import describe_classes
+from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.dataset import Dataset, load_dataset
+from anydet.datasets.splits.record import EarlierRun
+from anydet.datasets.stored_settings import NotGivenError
 from anydet.deploy.export.check_images import check_images
 from anydet.deploy.runtime.description import Description
-from anydet.display import describe_classes
-from anydet.errors import UserError, first_line
-from anydet.extras import require_for_exports
 from anydet.results import ExportResult
-from anydet.settings import parse_settings
+from anydet.runlog.model_folder import save_mlflow_model
+from anydet.runlog.tracker import start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.tracking.model_folder import save_mlflow_model
-from anydet.tracking.tracker import start_tracking
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet.workflows.crowding import checkpoint_with_room, may_raise_limits
 from anydet.workflows.earlier_runs import run_of_checkpoint

@@ -9,13 +9,13 @@ from typing import Any
 
 from PIL import Image
 
-from anydet.data.dataset import Dataset
+from anydet.base.errors import UserError
+from anydet.console.display import Display
+from anydet.datasets.dataset import Dataset
 from anydet.deploy.export.comparison import Comparison, compare
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.opening import open_export
-from anydet.display import Display
-from anydet.errors import UserError
 from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
 from anydet.workflows.export.validation import Validated, sample_of, validated

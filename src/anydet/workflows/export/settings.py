@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from anydet.bounds import fraction, positive
+from anydet.base.bounds import fraction, positive
+from anydet.base.errors import UserError
 from anydet.config.keys import StoredModelJob
 from anydet.deploy.runtime.onnx_providers import provider_named
 from anydet.deploy.runtime.opening import is_export
-from anydet.errors import UserError
-from anydet.tracking.settings import TrackingSettings
+from anydet.runlog.settings import TrackingSettings
 
 
 @dataclass(frozen=True, kw_only=True)

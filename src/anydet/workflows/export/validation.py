@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anydet.data.dataset import Dataset
+from anydet.console.display import Display
+from anydet.datasets.dataset import Dataset
 from anydet.deploy.runtime.engine import Engine
-from anydet.display import Display
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.counting import CountRule
 from anydet.workflows.scoring import run_engine

@@ -1,0 +1,1 @@
+"""What every other package needs: errors, typed settings, registries and signals."""

@@ -1,0 +1,1 @@
+"""From a dataset's index to padded tensors: transforms and loading."""

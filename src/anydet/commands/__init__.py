@@ -1,1 +1,0 @@
-"""The first release's name for `anydet.cli`."""

@@ -1,0 +1,56 @@
+"""An index as COCO JSON."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as mask_codec
+
+from anydet.datasets.index import Index
+from anydet.datasets.run_lengths import compress
+
+
+def object_mask(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any] | None:
+    """An object's mask as COCO's run lengths, over its whole image."""
+    if len(runs := index.run_lengths(item)):
+        return compress(runs, size)
+    if (parts := index.polygons(item)) and min(size) > 0:
+        return mask_codec.merge(mask_codec.frPyObjects([part.ravel() for part in parts], *size))
+    return None
+
+
+def _annotation(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any]:
+    box, area = index.boxes[item], float(index.areas[item])
+    corners = np.concatenate((box[:2], box[:2] + box[2:]))
+    if ((inside := corners.clip(0, size[::-1] * 2)) != corners).any():
+        box = np.concatenate((inside[:2], inside[2:] - inside[:2]))
+    segmentation: Any = [part.ravel().tolist() for part in index.polygons(item)]
+    if len(runs := index.run_lengths(item)):
+        segmentation = compress(runs, size)
+    if not np.isfinite(area):
+        mask = object_mask(index, item, size)
+        area = float(mask_codec.area(mask) if mask else box[2] * box[3])
+    return {
+        "id": item + 1,
+        "category_id": index.classes.ids[index.labels[item]],
+        "bbox": box.tolist(),
+        "area": area,
+        "iscrowd": int(index.crowd[item]),
+        "segmentation": segmentation,
+    }
+
+
+def coco_content(index: Index, file_name: Callable[[str], str]) -> dict[str, Any]:
+    """Boxes are clipped. Images are numbered anew unless all their ids are distinct integers."""
+    ids = [index.image_id(row) for row in range(len(index))]
+    if len({i for i in ids if isinstance(i, int)}) < len(ids):
+        ids = list(range(1, len(ids) + 1))
+    images, annotations = [], []
+    for row, image_id in enumerate(ids):
+        size, name = index.size(row), file_name(index.file(row))
+        images.append({"id": image_id, "file_name": name, "height": size[0], "width": size[1]})
+        for item in index.objects(row).tolist():
+            annotations.append({"image_id": image_id, **_annotation(index, item, size)})
+    classes = zip(index.classes.ids, index.classes.names, strict=True)
+    categories = [{"id": category, "name": name} for category, name in classes]
+    return {"info": {}, "categories": categories, "images": images, "annotations": annotations}

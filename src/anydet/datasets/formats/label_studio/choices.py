@@ -1,0 +1,46 @@
+"""Label Studio's own JSON for classification, where a choice is the class of a whole image."""
+
+from anydet.base.errors import first_few
+from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.formats import LabelFormat, Reading, register_format
+from anydet.datasets.formats.findings import Quirk
+from anydet.datasets.formats.label_studio.tasks import annotated_tasks, exports
+from anydet.datasets.formats.parsing.text_files import located_errors
+
+
+def discover(tree: Tree) -> list[Source]:
+    """The Label Studio exports of a dataset that have choices, and no regions."""
+    return exports(tree, of_choices=True)
+
+
+def read(source: Source, reading: Reading) -> None:
+    """Add the image of each task, with its choice. `data.class_attribute` picks one question."""
+    builder, question = reading.builder, reading.settings.class_attribute
+    for task, file in annotated_tasks(source, reading):
+        with located_errors(task.path) as place:
+            place.now, place.route = f"task {task.id}", task.route
+            answers = {
+                result.get("from_name"): result["value"]["choices"]
+                for result in task.results or ()
+                if result.get("value", {}).get("choices")
+                and question in (None, result.get("from_name"))
+            }
+            classes = [choice for choices in answers.values() for choice in choices]
+            if len(answers) > 1:
+                raise ValueError(
+                    f"it answers {first_few(list(answers))}: set data.class_attribute to one"
+                )
+            if len(classes) > 1:
+                raise ValueError(
+                    f"it has the classes {first_few(classes)}, and a classifier learns one"
+                )
+            if classes:
+                row = builder.add_image(task.id if isinstance(task.id, int) else str(task.id), file)
+                builder.add_object(row, builder.add_class(classes[0]), classes[0])
+            else:
+                builder.findings.note(Quirk.NO_CLASS, file)
+
+
+LABEL_STUDIO_CHOICES = register_format(
+    LabelFormat("label_studio_choices", discover, read, has_boxes=False, single_file=True)
+)

@@ -1,0 +1,91 @@
+"""What surrounds YOLO label files: the dataset's YAML, darknet's obj.data, and image lists."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from anydet.datasets.discovery.image_finder import shared_start
+from anydet.datasets.discovery.tree import Tree, split_named
+from anydet.datasets.formats.parsing.sniffing import CLASS_LISTS
+from anydet.datasets.formats.parsing.text_files import read_start, read_text, read_yaml
+from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
+
+
+def path_parts(text: str) -> list[str]:
+    """The folders and the name of a path from any system, in lower case."""
+    return [part for part in text.replace("\\", "/").casefold().split("/") if part.strip(". ")]
+
+
+def dataset_files(tree: Tree) -> list[Path]:
+    """The YAML files that describe a dataset."""
+    paths = tree.files(".yaml", ".yml")
+    return [
+        p
+        for p in paths
+        if re.search(r"""(?m)(^|[\r{,])\s*["']?(names|nc)["']?\s*:""", read_start(p))
+    ]
+
+
+def shared_depth(path: Path, labels: Path) -> int:
+    """How many folders a file's path has in common with a folder of labels."""
+    return shared_start(path.parent.parts, labels.parts)
+
+
+def nearest(candidates: list[Path], labels: Path) -> Path | None:
+    """The file that is nearest to a folder of labels."""
+
+    def nearness(path: Path) -> tuple[object, ...]:
+        is_usual = path.stem.lower() in ("data", "dataset")
+        return shared_depth(path, labels), -len(path.parts), is_usual
+
+    return max(candidates, key=nearness, default=None)
+
+
+def read_dataset_file(path: Path) -> dict[str, Any]:
+    """A dataset's YAML. Only its text is read; `download` never runs."""
+    return content if isinstance(content := read_yaml(path), dict) else {}
+
+
+def dataset_keys(tree: Tree, labels: Path) -> dict[str, Any]:
+    """The content of the YAML that describes `labels`, if there is one."""
+    return read_dataset_file(path) if (path := nearest(dataset_files(tree), labels)) else {}
+
+
+def darknet_lists(tree: Tree, labels: Path) -> dict[str, str]:
+    """The list of images that darknet's obj.data gives each split, as it is written."""
+    key = re.compile(r"(?m)(?:^|\r)[ \t]*(train|valid|test)[ \t]*=[ \t]*([^\r\n#]*[^\s#])")
+    path = nearest([p for p in tree.files(".data") if key.search(read_start(p))], labels)
+    lists: dict[str, str] = {}
+    for name, place in key.findall(read_text(path)) if path else ():
+        lists["val" if name == "valid" else name] = place
+    # People without a validation set name the training list again.
+    return {s: p for s, p in lists.items() if s == "train" or p != lists.get("train")}
+
+
+def is_name_file(name: str) -> bool:
+    """Whether a file of this name lists classes."""
+    return name.lower() in CLASS_LISTS or suffix_of(name) in (".names", ".labels")
+
+
+def listed_images(path: Path) -> list[str]:
+    """The paths in a list of images, each once."""
+    return list(dict.fromkeys(filter(None, map(str.strip, read_text(path).splitlines()))))
+
+
+def is_image_list(path: Path) -> bool:
+    """Whether a text file lists images, and not objects."""
+    lines = read_start(path).strip().splitlines()
+    return bool(lines) and suffix_of(lines[0].strip()) in IMAGE_SUFFIXES
+
+
+def split_places(tree: Tree, labels: Path) -> dict[str, list[str]]:
+    """The folders or lists that the YAML gives each split, as they are written."""
+    return {
+        split: [
+            place
+            for place in (value if isinstance(value, list) else [value])
+            if isinstance(place, str)
+        ]
+        for key, value in dataset_keys(tree, labels).items()
+        if isinstance(key, str) and key.isalpha() and (split := split_named(key))
+    }

@@ -1,0 +1,184 @@
+"""One split of a dataset, in a few flat arrays.
+
+A Python object per annotation would be copied page by page into every loader worker, because
+reading an object writes its reference count. Arrays stay shared.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from anydet.datasets.ragged import Ragged, for_pickling, offsets_of, spans
+from anydet.structures import LabelMap
+
+SHAPE_TOLERANCE = 0.02  # of the logarithm of width over height
+
+
+def digest_of(data: bytes) -> int:
+    """The hash of an image's bytes, as `Index.digests` has it."""
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+
+
+def open_file(index: "Index", row: int) -> Image.Image:
+    """Open an image that is a file of its own.
+
+    Raises ValueError if its proportions have changed since the audit, as its labels would not fit.
+    """
+    image = Image.open(index.file(row))
+    if not index.digests[row]:  # the audit is yet to come
+        return image
+    (width, height), (old_height, old_width) = image.size, index.size(row)
+
+    def fits() -> bool:
+        return abs(math.log(height * old_width / (width * old_height))) <= SHAPE_TOLERANCE
+
+    # Pillow gives a TIFF's upright size, and decodes a whole PNG to find its EXIF data.
+    if image.format != "TIFF" and not (image.format == "PNG" and fits()):
+        turn = image.getexif().get(ExifTags.Base.Orientation)
+        if index.upright[row] and turn in (5, 6, 7, 8):
+            width, height = height, width
+    if not fits():
+        image.close()
+        raise ValueError(
+            f"it has been replaced by an image of {width} x {height}, and its labels are for "
+            f"{old_width} x {old_height}"
+        )
+    return image
+
+
+@dataclass(frozen=True)
+class Index:
+    """N images and O objects. A classifier's image has one object, without a box.
+
+    Coordinates are as the label files give them, in float64, so that scores equal those that
+    other tools compute from the same files.
+    """
+
+    classes: LabelMap
+    image_ids: Ragged  # N texts: each id as JSON, so that 7 and "7" stay as they were
+    files: Ragged  # N texts
+    sizes: np.ndarray  # [N, 2] height and width of the frame that the labels are in; 0 if unknown
+    upright: np.ndarray  # [N] bool: that frame is the image after its EXIF rotation
+    digests: np.ndarray  # [N] int64, of each image's bytes; 0 if it has not been read
+    thumbnails: np.ndarray  # [N, T] uint8, to find near-duplicates by; T is 0 if none was read
+    value_ranges: np.ndarray  # [N, 2] low and high of an image of more than 8 bits, or else NaN
+    object_offsets: np.ndarray  # [N + 1]
+    shape_rows: np.ndarray  # [O] each object's row in the four `Ragged`s below
+    labels: np.ndarray  # [O]
+    boxes: np.ndarray  # [O, 4] x, y, width, height
+    areas: np.ndarray  # [O]; NaN where the file gives none
+    crowd: np.ndarray  # [O] bool: not trained on, and scored as COCO scores crowds
+    difficult: np.ndarray  # [O] bool: trained on, and neither rewarded nor punished in scores
+    object_ids: Ragged  # texts, for messages
+    vertices: Ragged  # x, y, x, y, ... of all the parts of a polygon
+    part_lengths: Ragged  # the count of coordinates in each part
+    runs: Ragged  # column-major run lengths, starting with background
+    has_boxes: bool = True
+    has_own_ids: bool = True  # the category ids are the files', and not our numbering
+    pixel_range: tuple[float, float] | None = None  # the one scale of those images
+    bands: tuple[int, ...] | None = None  # data.bands
+    open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: for_pickling(value) for name, value in vars(self).items()}
+
+    def file(self, row: int) -> str:
+        """An image's path."""
+        return self.files.text(row)
+
+    def all_files(self) -> list[str]:
+        """Every image's path."""
+        data, ends = self.files.values.tobytes(), pairwise(self.files.offsets.tolist())
+        return [data[start:end].decode("utf-8", "surrogatepass") for start, end in ends]
+
+    def image_id(self, row: int) -> int | str:
+        """An image's id in the user's labels."""
+        return json.loads(self.image_ids.text(row))
+
+    def size(self, row: int) -> tuple[int, int]:
+        """An image's height and width."""
+        return int(self.sizes[row, 0]), int(self.sizes[row, 1])
+
+    def objects(self, row: int) -> np.ndarray:
+        """The numbers of an image's objects."""
+        return np.arange(self.object_offsets[row], self.object_offsets[row + 1])
+
+    def polygons(self, item: int) -> list[np.ndarray]:
+        """The parts of an object's polygon, each [vertices, 2]."""
+        row = self.shape_rows[item]
+        lengths = self.part_lengths.row(row)
+        parts = np.split(self.vertices.row(row), np.cumsum(lengths)[:-1]) if len(lengths) else []
+        return [part.reshape(-1, 2) for part in parts]
+
+    def run_lengths(self, item: int) -> np.ndarray:
+        """An object's mask as run lengths; empty if it has polygons, or no mask."""
+        return self.runs.row(self.shape_rows[item])
+
+    def describe(self, item: int) -> str:
+        """Name an object the way its user can find it."""
+        row = int(np.searchsorted(self.object_offsets, item, side="right")) - 1
+        return f"{self.file(row)} (annotation {self.object_ids.text(self.shape_rows[item])})"
+
+    @property
+    def image_of_object(self) -> np.ndarray:
+        """The row of each object's image."""
+        return np.repeat(np.arange(len(self)), np.diff(self.object_offsets))
+
+    @property
+    def has_mask(self) -> np.ndarray:
+        """[O] bool."""
+        return (self.vertices.lengths + self.runs.lengths)[self.shape_rows] > 0
+
+    @property
+    def used_classes(self) -> set[str]:
+        """The names of the classes that have objects."""
+        counts = np.bincount(self.labels, minlength=len(self.classes))
+        return {name for name, count in zip(self.classes.names, counts, strict=True) if count}
+
+    def fingerprint(self) -> str:
+        """Changes with the images' content and the labels, and not with the dataset's place."""
+        digest = hashlib.sha256(json.dumps(self.classes.names).encode())
+        per_object = self.labels, self.boxes, self.crowd, self.vertices.values, self.runs.values
+        for values in (self.digests, self.sizes, self.object_offsets, *per_object):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:16]
+
+    def with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
+        """The index of these objects alone, which `offsets` divides among the images."""
+        # The shapes are most of the memory, so they stay where they are.
+        names = ("shape_rows", "labels", "boxes", "areas", "crowd", "difficult")
+        return replace(self, object_offsets=offsets, **{n: getattr(self, n)[items] for n in names})
+
+    def select_images(self, rows: np.ndarray) -> "Index":
+        """The index of these images alone."""
+        return replace(
+            self.with_objects(*spans(self.object_offsets, rows)),
+            image_ids=self.image_ids.select(rows),
+            files=self.files.select(rows),
+            sizes=self.sizes[rows],
+            upright=self.upright[rows],
+            digests=self.digests[rows],
+            thumbnails=self.thumbnails[rows],
+            value_ranges=self.value_ranges[rows],
+        )
+
+    def select_objects(self, keep: np.ndarray) -> "Index":
+        """Keep the objects where `keep` [O] is true, and every image."""
+        counts = np.bincount(self.image_of_object[keep], minlength=len(self))
+        return self.with_objects(np.flatnonzero(keep), offsets_of(counts))
+
+    def relabelled(self, classes: LabelMap) -> "Index":
+        """Match classes by name. Objects of a class that `classes` lacks are left out."""
+        new = {name: label for label, name in enumerate(classes.names)}
+        table = np.array([new.get(name, -1) for name in self.classes.names], np.int64)
+        labels = table[self.labels]
+        return replace(self, classes=classes, labels=labels).select_objects(labels >= 0)

@@ -1,0 +1,12 @@
+"""Data that comes from code instead of label files."""
+
+from collections.abc import Callable
+
+from anydet.base.registry import Registry
+from anydet.datasets.index import Index
+from anydet.datasets.settings import DataSettings
+
+# Takes the settings, a split and whether the model classifies. None means that it lacks the split.
+IndexSource = Callable[[DataSettings, str, bool], Index | None]
+
+SOURCES = Registry[IndexSource]("data.format", "anydet.datasets", (f"{__name__}.synthetic",))

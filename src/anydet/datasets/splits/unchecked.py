@@ -1,0 +1,125 @@
+"""Keeping the pre-labels that nobody has changed or checked from being taken for the truth."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from anydet.datasets.audit.findings import Problem
+from anydet.datasets.builder import class_name
+from anydet.datasets.formats.parsing.tables import read_table
+from anydet.datasets.index import Index
+from anydet.datasets.loaded import Dataset
+from anydet.datasets.splits import drafts
+from anydet.datasets.splits.drafts import Draft, DraftImage
+from anydet.datasets.splits.kinship import Kinship, photo_of
+
+_KEPT = 0.02  # pixels; the formats keep two decimals
+_REDRAWN = 1.5  # pixels, for an outline that a tool has turned into a mask or a box
+_NOT_TICKED = ("", "0", "no", "n", "false")
+
+
+def _compared(index: Index, row: int, written: DraftImage) -> Iterator[tuple[bool, bool]]:
+    """For each object: whether it is as written, and whether no person could have drawn it so."""
+    names = np.array([class_name(each.name) for each in written.objects])
+    size = np.tile(index.size(row)[::-1], 2)
+    scale = np.where(size, np.tile((written.width, written.height), 2) / size.clip(min=1), 1)
+    corners = np.array([each.corners or (0, 0, 0, 0) for each in written.objects])
+    areas = np.array([each.outline_area for each in written.objects], float)
+    for item in index.objects(row).tolist():
+        same = names == index.classes.names[index.labels[item]]
+        if not index.has_boxes:
+            yield bool(same.any()), False
+            continue
+        parts, (start, sides) = index.polygons(item), index.boxes[item].reshape(2, 2)
+        points = np.concatenate(parts) if parts else np.stack((start, start + sides))
+        whole = bool((abs(points - points.round()) < _KEPT).all())
+        own = np.concatenate((points.min(0), points.max(0))) * scale
+        slack = (0.999 if whole else _KEPT) * scale.max()  # some tools keep whole pixels only
+        distances = abs(corners - own).max(1)
+        if parts:
+            length = sum(np.linalg.norm(p - np.roll(p, 1, 0), axis=1).sum() for p in parts)
+            change = abs(areas - drafts.outline_area(parts) * scale[:2].prod())
+            same &= (distances <= slack) & ~(change > slack * length / 2)
+        else:
+            same &= distances <= np.where(np.isnan(areas), slack, _REDRAWN)
+        yield bool(same.any()), not whole and bool((distances[same] <= _KEPT * scale.max()).any())
+
+
+def _ticked(draft: Draft) -> set[str]:
+    """The images that a person has marked as checked in label_next.csv."""
+    path = Path(draft.folder).with_name(drafts.LIST_NAME)
+    if not path.is_file():
+        return set()
+    table = read_table(path)
+    name, mark = table.column(["filename"]), table.column([drafts.CHECKED_COLUMN])
+    rows = (row for row in table.rows if row.cell(mark).casefold() not in _NOT_TICKED)
+    return {row.cell(name).lstrip("'") for row in rows}  # which keeps a name from being a formula
+
+
+def _unchanged(images: Kinship, draft: Draft, lies_here: bool) -> dict[int, DraftImage]:
+    """The rows whose labels are as `draft` has them, each with its entry.
+
+    A person may well agree with a model on a class, or that an image is empty. So outside the
+    draft's folder, that counts only beside an outline that is the model's to the last decimal.
+    """
+    index, entries = images.index, defaultdict[int | str, list[DraftImage]](list)
+    for entry in draft.images:
+        entries[entry.digest].append(entry)
+        entries[photo_of(entry.name.rpartition("/")[2])].append(entry)
+    inside, outside, proven = {}, {}, False
+    for row, (digest, name) in enumerate(zip(index.digests.tolist(), images.names, strict=True)):
+        for entry in entries.get(digest) or entries.get(photo_of(name)) or []:
+            if len(entry.objects) != len(index.objects(row)):
+                continue
+            compared = list(_compared(index, row, entry))
+            proven = proven or any(is_proof for _, is_proof in compared)
+            if not all(same for same, _ in compared):
+                continue
+            if lies_here and (file := Path(index.file(row))).is_relative_to(draft.folder):
+                if row not in inside or file == Path(draft.folder, "images", entry.name):
+                    inside[row] = entry
+            elif compared or digest == entry.digest:
+                outside[row] = entry
+    return (outside if proven else {}) | inside
+
+
+def unchecked_images(dataset: Dataset, split: str) -> np.ndarray:
+    """[N] bool: a model wrote the image's labels, and nobody has changed or confirmed them."""
+    images = dataset.kinship(split)
+    files = images.index.all_files()
+    read_as = "train" if dataset.held_out and split == "val" else split
+    flagged = set(dataset.findings_of(read_as).model_labelled)
+    unchecked = np.array([file in flagged for file in files], bool)
+    checked = np.zeros(len(files), bool)
+    here = list(drafts.drafts_around(map(Path, set(map(os.path.dirname, files)))))
+    for number, draft in enumerate(chain(here, drafts.drafts_in_cache())):
+        if unchanged := _unchanged(images, draft, number < len(here)):
+            ticked = _ticked(draft)
+            for row, entry in unchanged.items():
+                checked[row] |= entry.name.lstrip("'") in ticked
+                # Label Studio exports only what a person has submitted, and so confirmed.
+                unchecked[row] |= draft.tool != "label_studio"
+    return unchecked & ~checked
+
+
+def leave_out_unchecked(dataset: Dataset, split: str) -> np.ndarray:
+    """Take such images out of a split. Returns [N] bool for those that stay, for training alone."""
+    index, unchecked = dataset.splits[split], unchecked_images(dataset, split)
+    trains = split == "train" and dataset.settings.train_on_prelabels
+    problem = Problem.TRAINED_PRELABELS if trains else Problem.UNCHECKED_PRELABELS
+    dataset.findings_of(split).note_where(problem, unchecked, index.file)
+    if trains or not unchecked.any():
+        return unchecked
+    if unchecked.all():
+        dataset.unusable[split] = (
+            f"All {len(index):,} {split} images have pre-labels that nobody has changed or "
+            f"checked, such as {index.file(0)}.\nCorrect them, or mark the right ones in the "
+            f"column {drafts.CHECKED_COLUMN} of {drafts.LIST_NAME}."
+        )
+        return unchecked
+    dataset.splits[split] = index.select_images(np.flatnonzero(~unchecked))
+    return unchecked[~unchecked]

@@ -1,0 +1,82 @@
+"""A checkpoint or an export as an MLflow model."""
+
+import shutil
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+import anydet
+from anydet.base.process_state import quiet_libraries
+from anydet.models.registry import model_class
+from anydet.structures import LabelMap
+from anydet.tasks import Task
+
+_RUNTIMES = {".onnx": "onnxruntime", ".xml": "openvino"}
+_WITH_GPL_CODE = ("av", "pillow-heif")  # in their wheels; only videos and HEIC files need them
+
+
+def _requirements(file: Path, architecture: str) -> list[str]:
+    """The installed versions of what anydet needs, and of what this file does."""
+    needed = (Requirement(line) for line in metadata.requires("anydet") or ())
+    names = [each.name for each in needed if not each.marker and each.name not in _WITH_GPL_CODE]
+    if runtime := _RUNTIMES.get(file.suffix):
+        names += metadata.packages_distributions()[runtime][:1]
+    elif (module := model_class(architecture).__module__).startswith("anydet.models.detr_family"):
+        names.append("transformers")
+    elif not module.startswith("anydet."):  # a user's own model, if a package brings it
+        names += metadata.packages_distributions().get(module.partition(".")[0], [])
+    return [f"{name}=={Version(metadata.version(name)).public}" for name in names]
+
+
+def save_mlflow_model(
+    file: Path, task: Task, classes: LabelMap, folder: Path, architecture: str = ""
+) -> Path:
+    """Write a checkpoint or an export as a model, with anydet's source and no pickled code."""
+    from mlflow import pyfunc  # takes seconds
+    from mlflow.models import ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
+    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Object, Property, Schema
+
+    quiet_libraries()  # importing MLflow has just set its own level
+    numbered = {isinstance(category, int) for category in classes.ids}
+    id_type = (
+        AnyType() if len(numbered) > 1 else DataType.long if True in numbered else DataType.string
+    )
+    fields: dict[str, Any] = {
+        "category_id": id_type,
+        "category_name": DataType.string,
+        "score": DataType.double,
+    }
+    if not task.has_boxes:
+        best = [Property("name", DataType.string), Property("score", DataType.double)]
+        fields["top"] = Array(Object(best))
+    else:
+        fields["bbox"] = Array(DataType.double)
+    if task.has_masks:
+        runs = [Property("size", Array(DataType.long)), Property("counts", DataType.string)]
+        fields["segmentation"] = Object(runs)
+    entries = Array(Object([Property(name, kind) for name, kind in fields.items()]))
+    options = [
+        ParamSpec("score_threshold", DataType.double, 0.0),
+        ParamSpec("class_thresholds", DataType.boolean, False),
+    ]
+    # MLflow decodes base64 for a binary column in one form of request only, and refuses the other.
+    images, predictions = ColSpec(AnyType(), "image"), ColSpec(entries, "predictions")
+    signature = ModelSignature(Schema([images]), Schema([predictions]), ParamSchema(options))
+    shutil.rmtree(folder, ignore_errors=True)  # that of the run before it was extended
+    with warnings.catch_warnings(action="ignore"):
+        pyfunc.save_model(
+            str(folder),
+            loader_module="anydet.deploy.mlflow_model",
+            data_path=str(file),
+            signature=signature,
+            code_paths=[str(Path(anydet.__file__).parent)],
+            pip_requirements=_requirements(file, architecture),
+        )
+    if file.suffix == ".xml":
+        shutil.copy(file.with_suffix(".bin"), folder / "data")
+    return folder
