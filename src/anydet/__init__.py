@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from anydet.api import evaluate, export, train
-from anydet.base.errors import UserError
 from anydet.results import EvaluateResult, ExportResult, TrainResult
+from anydet_runtime.errors import UserError
 
 if TYPE_CHECKING:
     from anydet.base.bounds import at_least, between, fraction, positive

@@ -15,7 +15,6 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from anydet.base.errors import UserError
 from anydet.batches.loading.batches import ClassificationBatches, DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.transforms.fitting import classification_batch, detection_batch
@@ -31,6 +30,7 @@ from anydet.reports import classification, detection
 from anydet.reports.drawing import sheet
 from anydet.reports.side_by_side import class_sheet
 from anydet.structures import Batch, ClassificationBatch, DetectionBatch, Detections, Limits, Output
+from anydet_runtime.errors import UserError
 
 Tensors = dict[str, Tensor]
 

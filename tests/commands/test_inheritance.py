@@ -10,12 +10,12 @@ from support.datasets import write_coco
 from support.released import unpacked
 
 import anydet
-from anydet.base.errors import UserError
 from anydet.cli.main import run_command
 from anydet.config.compose import Composer
 from anydet.config.overrides import prepare_override
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.workflows.named_models import with_inherited_settings, with_model_files
+from anydet_runtime.errors import UserError
 
 PLAIN = "accelerator=cpu precision=fp32 report=false trainer.max_steps=1 data.num_workers=0"
 

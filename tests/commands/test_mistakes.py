@@ -8,9 +8,9 @@ import torch
 from support.cli import Run, tiny
 from support.datasets import write_coco, write_json
 
-from anydet.base.errors import UserError
 from anydet.cli.main import run_command
 from anydet.training.module import TrainingModule
+from anydet_runtime.errors import UserError
 
 
 @pytest.mark.parametrize(

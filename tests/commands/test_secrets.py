@@ -17,7 +17,6 @@ from support.datasets import write_coco
 from support.released import unpacked
 
 import anydet
-from anydet.base.errors import UserError
 from anydet.base.redaction import withhold, without_secrets
 from anydet.cli.main import run_command
 from anydet.config.compose import Composer
@@ -26,6 +25,7 @@ from anydet.config.stored_run import read_config, with_environment, write_config
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.settings import DataSettings
 from anydet.weights.checkpoints import load_checkpoint
+from anydet_runtime.errors import UserError
 
 SECRET = "hunter2-f81d4fae"
 

@@ -8,10 +8,10 @@ from support.datasets import kinds, load, write_coco, write_json, write_voc_file
 from support.label_writers import WRITERS, Saver
 from support.photos import save_photo, write_photo_boxes, write_photo_classes
 
-from anydet.base.errors import UserError
 from anydet.datasets.dataset import load_dataset, survey_dataset
 from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.tasks import BOXES
+from anydet_runtime.errors import UserError
 
 
 def survey(root, **keys):

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 from support.datasets import kinds, load, rectangle, write_coco, write_image, write_json
 
-from anydet.base.errors import UserError
 from anydet.datasets import limits
 from anydet.datasets.audit.matching import match_to_model
 from anydet.tasks import BOXES
+from anydet_runtime.errors import UserError
 
 
 def test_a_few_lost_images_are_reported_and_more_stop_the_run(tmp_path):

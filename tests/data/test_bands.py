@@ -9,10 +9,11 @@ from PIL import Image
 from support.datasets import kinds, load, write_coco
 
 import anydet
-from anydet.base.errors import UserError
-from anydet.datasets.images import decode, read_image
+from anydet.datasets.images import read_image
 from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime.inputs import load_image
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.loading import load_image
+from anydet_runtime.inputs.photos import decode
 
 LAYOUTS = {
     "two": (2, {"photometric": "minisblack"}),
@@ -51,9 +52,9 @@ def test_any_number_and_layout_of_bands(layout, planar, dtype, caplog):
     default = [0, 1, 2] if count > 2 else [0] * 3
     for bands, places in ((None, default), ((count, 1, 2), [-1, 0, 1]), ((2,), [1] * 3)):
         settings = DataSettings(bands=bands, pixel_range=(0, 255))
-        image = load_image(data, settings)
+        image = load_image(data, *settings.pixel_values)
         assert np.array_equal(image, values[..., places])
-        assert np.array_equal(load_image(image, settings), image)
+        assert np.array_equal(load_image(image, *settings.pixel_values), image)
     assert not caplog.records
 
 

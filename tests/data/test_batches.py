@@ -25,7 +25,7 @@ from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.canvases import canvas_for, resized
 from anydet.datasets.dataset import load_dataset
-from anydet.datasets.images import as_pixels, decode
+from anydet.datasets.images import as_pixels
 from anydet.datasets.run_lengths import compress, encode_window
 from anydet.datasets.settings import (
     NO_AUGMENTATION,
@@ -36,6 +36,7 @@ from anydet.datasets.settings import (
 )
 from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.tasks import MASKS
+from anydet_runtime.inputs.photos import decode
 
 sides = st.integers(1, 6000)
 

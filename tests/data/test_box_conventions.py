@@ -5,7 +5,7 @@ import pytest
 from support.datasets import load, rectangle, write_image, write_json, write_voc_file
 from support.readings import objects, train, write_text
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 BOXES = [(2 + 5 * n, 30 - 3 * n, 16, 14) for n in range(10)]
 EXPECTED = [("bolt", *box) for box in BOXES]

@@ -11,13 +11,13 @@ from pycocotools.coco import COCO
 from support import datasets
 from support.datasets import coco_content, rectangle, write_coco, write_image, write_json
 
-from anydet.base.errors import UserError
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.formats import coco
 from anydet.datasets.images import as_pixels, read_image
 from anydet.datasets.run_lengths import compress, decode_columns, encode_window, parse_counts
 from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.tasks import MASKS
+from anydet_runtime.errors import UserError
 
 
 def load(root, splits=("train", "val"), **settings):

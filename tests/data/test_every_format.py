@@ -8,12 +8,12 @@ import pytest
 from support.datasets import bitmap, kinds, load
 from support.label_writers import CLASS_WRITERS, WRITERS, Saver
 
-from anydet.base.errors import UserError
 from anydet.batches.loading.batches import DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
 from anydet.datasets.settings import NO_AUGMENTATION, Preprocessing
-from anydet.storage.files import IMAGE_SUFFIXES
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES
 
 every_writer = pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__[6:])
 every_class_writer = pytest.mark.parametrize("write", CLASS_WRITERS, ids=CLASS_WRITERS.values())

@@ -19,9 +19,9 @@ from support.datasets import (
 )
 from support.label_writers import encoded, framed, record
 
-from anydet.base.errors import UserError
 from anydet.datasets.images import read_image
 from anydet.datasets.settings import SplitPaths
+from anydet_runtime.errors import UserError
 
 
 def train(root, **keys):

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 from support.datasets import load, write_class_folders, write_coco
 
-from anydet.base.errors import UserError
 from anydet.batches.loading import image_cache, in_memory, loaders
 from anydet.batches.loading.image_cache import CachedImages, ImageSource
 from anydet.batches.loading.loaders import Loaders
@@ -19,6 +18,7 @@ from anydet.batches.transforms import placement
 from anydet.datasets.settings import AugmentSettings
 from anydet.storage import shared_arrays
 from anydet.tasks import task_named
+from anydet_runtime.errors import UserError
 
 VARIED = AugmentSettings(
     vflip=0.5, color_jitter=0.3, scales=(0.8, 1.0), scale_jitter=(0.7, 1.2), rot90=0.5, mosaic=0.6

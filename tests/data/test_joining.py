@@ -11,13 +11,13 @@ from support.datasets import bitmap, kinds, load, rectangle, write_json, write_v
 from support.label_writers import WRITERS, Saver
 from support.photos import save_photo, write_photo_boxes, write_photo_classes
 
-from anydet.base.errors import UserError
 from anydet.config.data import data_for, settle_data
 from anydet.config.overrides import overrides_from, prepare_override
 from anydet.datasets.images import read_image
 from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.evaluation.merged_classes import relabelled
 from anydet.structures import Detections
+from anydet_runtime.errors import UserError
 
 
 def joined(root, *places, images=None, **keys):

@@ -6,7 +6,7 @@ from PIL import Image
 from support.datasets import kinds, load, write_image, write_json
 from support.readings import objects, train, write_text
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 BOXES = [(4, 4, 16, 12), (20, 4, 16, 12), (44, 28, 16, 16)]  # the first two touch
 BLACK, WHITE, RED, GREEN, BLUE = (0, 0, 0), (255,) * 3, (128, 0, 0), (0, 128, 0), (0, 0, 255)

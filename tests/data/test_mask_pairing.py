@@ -6,7 +6,7 @@ from PIL import Image
 from support.datasets import load, write_image
 from support.readings import objects, train, write_text
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 SPOTS = [(4, 4, 10, 8), (24, 4, 10, 8), (44, 4, 10, 8), (4, 30, 10, 8)]
 

@@ -13,9 +13,10 @@ from support.datasets import kinds, load, write_coco, write_image
 
 import anydet
 from anydet.batches.loading.image_cache import CachedImages
-from anydet.datasets.images import decode, read_image
-from anydet.deploy.runtime.inputs import load_image
+from anydet.datasets.images import read_image
 from anydet.weights.checkpoints import load_checkpoint
+from anydet_runtime.inputs.loading import load_image
+from anydet_runtime.inputs.photos import decode
 
 
 def tiff(values, **options):
@@ -90,7 +91,7 @@ def test_a_model_keeps_its_scale_and_an_older_one_scales_each_image(cli, tmp_pat
 
     del (content := run.checkpoint())["data"]["pixel_range"]
     torch.save(content, older := tmp_path / "older.ckpt")
-    ground = np.asarray(load_image(photo, load_checkpoint(older).data))[0, 0, 0]
+    ground = np.asarray(load_image(photo, *load_checkpoint(older).data.pixel_values))[0, 0, 0]
     assert ground == round(900 * 255 / 1023)
     scored = cli.run("evaluate", [f"checkpoint={older}"], "report=false")
     assert scored.config["data"]["pixel_range"] is None

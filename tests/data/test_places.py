@@ -12,9 +12,9 @@ from support.archives import zipped
 from support.datasets import load, write_coco, write_image
 
 from anydet.base import extras
-from anydet.base.errors import UserError
 from anydet.storage import archives, downloads
 from anydet.storage.buckets import open_bucket
+from anydet_runtime.errors import UserError
 
 
 def files_of(folder, root=None):

@@ -4,8 +4,8 @@ import pytest
 from support.datasets import kinds, load, write_image, write_voc_file
 from support.readings import objects, train, write_text
 
-from anydet.base.errors import UserError
 from anydet.datasets.settings import SplitPaths
+from anydet_runtime.errors import UserError
 
 TEXTS = {
     "kitti": "bolt 0 0 0 8 6 24 18 0 0 0 0 0 0 0",

@@ -12,7 +12,6 @@ from PIL import Image, ImageEnhance
 from support.datasets import kinds, load, write_image
 from support.photos import names_in, photo, save_photo, write_photo_classes
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.dataset import load_dataset
@@ -22,6 +21,7 @@ from anydet.datasets.splits.kinship import Kinship, text_keys
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.datasets.splits.splitting import choose_held_out
 from anydet.tasks import CLASSES
+from anydet_runtime.errors import UserError
 
 
 def held_out(classes, seed=0, share=0.2, earlier=None, group_by=None):

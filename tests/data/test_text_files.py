@@ -9,7 +9,6 @@ import zlib
 import pytest
 from support.datasets import write_image
 
-from anydet.base.errors import UserError
 from anydet.datasets.builder import class_name
 from anydet.datasets.formats.parsing.label_maps import read_label_map
 from anydet.datasets.formats.parsing.text_files import (
@@ -22,6 +21,7 @@ from anydet.datasets.formats.parsing.text_files import (
 )
 from anydet.storage.archives import code_page_of_names, unpack
 from anydet.storage.text_encodings import decoding_as
+from anydet_runtime.errors import UserError
 
 FOREIGN = [
     ("gbk", ["螺栓", "垫圈"]),

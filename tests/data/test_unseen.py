@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw
 from support.datasets import kinds, load, write_json
 from support.photos import names_in, photo, write_photo_classes
 
-from anydet.base.errors import UserError
 from anydet.datasets.dataset import load_dataset, survey_dataset
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.tasks import BOXES, CLASSES
+from anydet_runtime.errors import UserError
 
 
 def run_on(dataset, record=None):

@@ -8,12 +8,9 @@ from PIL import Image
 from support.archives import zipped
 from support.datasets import load, write_class_folders, write_image
 
-from anydet.base.errors import UserError
-from anydet.datasets.discovery import places, tree
+from anydet.datasets.discovery import places
 from anydet.deploy.outputs.pictures import Pictures
 from anydet.deploy.outputs.predicted import Predicted
-from anydet.deploy.runtime.frames import Frame
-from anydet.deploy.runtime.sources import find_images
 from anydet.runlog.store import open_experiment
 from anydet.storage import (
     archives,
@@ -21,10 +18,13 @@ from anydet.storage import (
     buckets,
     downloads,
     file_names,
-    path_lengths,
     remote_outputs,
 )
 from anydet.storage.outputs import check_output_dir
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs import finding, path_lengths
+from anydet_runtime.inputs.finding import find_images
+from anydet_runtime.inputs.frames import Frame
 
 FORBIDDEN = ["10:30.jpg", "why?.xml", 'a "b"/1.jpg', "etc./1.jpg", "cat /1.jpg", "aux/1.jpg"]
 FORBIDDEN += ["NUL.jpg", "com1.tar.json", "a|b.txt"]
@@ -38,7 +38,7 @@ def save_picture(picture, path):
 @pytest.fixture
 def windows(monkeypatch):
     monkeypatch.setattr(file_names, "_WINDOWS", True)
-    for module in (path_lengths, tree):
+    for module in (path_lengths, finding):
         monkeypatch.setattr(module, "paths_are_limited", lambda: True)
 
 

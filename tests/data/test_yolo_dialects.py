@@ -6,7 +6,7 @@ import pytest
 from support.datasets import kinds, load, write_image, write_json
 from support.readings import objects, train, write_text
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 BOX, BOX_READ = "0 0.5 0.5 0.25 0.5", (24, 12, 16, 24)
 OUTLINE = "0 0.375 0.25 0.625 0.25 0.625 0.75 0.375 0.75"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from anydet.base.errors import UserError
-from anydet.deploy.runtime.frames import read_film
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.frames import read_film
 
 FRAMES = 40
 KINDS = {

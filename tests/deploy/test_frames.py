@@ -8,9 +8,9 @@ import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
 from PIL import Image, ImageDraw, ImageOps
 
-from anydet.base.errors import UserError
-from anydet.deploy.runtime.frames import read_film
-from anydet.deploy.runtime.sources import find_images
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.finding import find_images
+from anydet_runtime.inputs.frames import read_film
 
 RED_IN_BT2020 = np.array([0.6274, 0.0691, 0.0164])  # BT.709's red in linear light, from BT.2087
 

@@ -7,8 +7,8 @@ from PIL import Image
 
 from anydet.deploy.outputs.pictures import Pictures
 from anydet.deploy.outputs.predicted import Predicted
-from anydet.deploy.runtime.frames import Frame
 from anydet.reports.drawing import Mark, class_colour, draw
+from anydet_runtime.inputs.frames import Frame
 
 NAMES = ("nut", "bolt", "washer")
 

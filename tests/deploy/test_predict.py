@@ -10,8 +10,8 @@ from pycocotools import mask as mask_codec
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.deploy.runtime import backlog
 from anydet.deploy.runtime import sources as source_files
+from anydet_runtime.inputs import backlog
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 

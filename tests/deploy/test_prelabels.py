@@ -13,13 +13,13 @@ from pycocotools import mask as mask_codec
 from support.datasets import kinds, load, write_json
 from support.photos import names_in, photo, save_photo
 
-from anydet.base.errors import UserError
-from anydet.datasets.settings import DataSettings, SplitPaths
+from anydet.datasets.settings import SplitPaths
 from anydet.deploy.outputs.predicted import Predicted
 from anydet.deploy.outputs.prelabels import Prelabels
-from anydet.deploy.runtime.frames import Frame
-from anydet.deploy.runtime.inputs import load_image
 from anydet.structures import LabelMap
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.frames import Frame
+from anydet_runtime.inputs.loading import load_image
 
 CLASSES = LabelMap(("nut", "bolt"), (1, 2))
 TOOLS = "coco", "yolo", "labelme", "cvat", "label_studio"
@@ -50,7 +50,7 @@ def prelabel(folder, tool, answers):
     thresholds = dict.fromkeys(CLASSES.names, 0.5)
     writer = Prelabels(folder / "draft", folder / "new", tool, CLASSES, thresholds)
     for name, results in answers.items():
-        frame = Frame(load_image(folder / "new" / name, DataSettings()))
+        frame = Frame(load_image(folder / "new" / name))
         writer.add(Predicted(name, frame, results, [x for x in results if x["score"] >= 0.5]))
     writer.close()
     return folder / "draft/labels"
@@ -214,5 +214,5 @@ def test_copies_are_upright_files_that_a_browser_shows(tmp_path):
         with Image.open(images / name) as copy:
             assert copy.format == ("JPEG" if name.endswith("jpg") else "PNG")
             assert not copy.getexif().get(ExifTags.Base.Orientation)
-            assert np.array_equal(copy, load_image(new / source, DataSettings()))
+            assert np.array_equal(copy, load_image(new / source))
     assert (images / "c.jpg").read_bytes() == (new / "c.jpg").read_bytes()

@@ -14,11 +14,13 @@ from support.datasets import write_image
 
 from anydet import Predictor, UserError
 from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime import backlog, sources
+from anydet.deploy.runtime import sources
 from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.inputs import fit
-from anydet.deploy.runtime.sources import Source, find_images
+from anydet.deploy.runtime.sources import Source
 from anydet.structures import LabelMap
+from anydet_runtime.inputs import backlog
+from anydet_runtime.inputs.finding import find_images
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 CLASSIFIER = Description("classes", LabelMap(("a", "b"), (0, 1)), DataSettings(image_size=32))

@@ -14,7 +14,8 @@ sys.modules["av"] = sys.modules["pillow_heif"] = None  # importing them now fail
 import anydet.workflows.predict
 from anydet.datasets.settings import DataSettings
 from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.sources import Source, find_images
+from anydet.deploy.runtime.sources import Source
+from anydet_runtime.inputs.finding import find_images
 from anydet.structures import LabelMap
 
 source = Source(*find_images(sys.argv[1]))

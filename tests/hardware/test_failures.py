@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 import torch
 
-from anydet.base.errors import UserError
 from anydet.hardware.distributed.launch import OutOfMemory, launch, why_it_ended
 from anydet.hardware.selection import HardwareRequest
 from anydet.workflows.batch_search import completes
+from anydet_runtime.errors import UserError
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 

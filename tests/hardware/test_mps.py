@@ -13,12 +13,12 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from anydet.base.errors import UserError
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.ops.sampling import sample_balanced
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainer import build_trainer
+from anydet_runtime.errors import UserError
 
 needs_recent_torch = pytest.mark.skipif(
     torch.__version__ < "2.10", reason="accelerator=mps refuses this torch"

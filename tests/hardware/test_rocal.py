@@ -13,7 +13,6 @@ from support import rocal_stand_in
 from support.cli import tiny
 from support.datasets import load, write_class_folders, write_coco, write_image, write_json
 
-from anydet.base.errors import UserError
 from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.rocal import loader as rocal_loader
 from anydet.batches.loading.rocal.files import jpeg_files
@@ -24,6 +23,7 @@ from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.tasks import BOXES, MASKS
 from anydet.workflows.doctor import examine as doctor
 from anydet.workflows.doctor import rocal_check
+from anydet_runtime.errors import UserError
 
 FLIPS = replace(NO_AUGMENTATION, hflip=0.5, vflip=0.5)
 

@@ -14,7 +14,6 @@ from lightning.pytorch import Trainer
 from support.cli import tiny
 from support.simulated_xpu import declared_properties, mock_xpu
 
-from anydet.base.errors import UserError
 from anydet.hardware import machine
 from anydet.hardware.backends import xpu
 from anydet.hardware.backends.rocm import ROCmAccelerator
@@ -27,6 +26,7 @@ from anydet.models.classifier import Classifier
 from anydet.training.module import why_not_fused
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainer import build_trainer
+from anydet_runtime.errors import UserError
 
 REAL_CUDA = dict(vars(torch.cuda))
 SECOND_OF_TWO = Cluster("torchrun", 1, 2, 1, 2, "127.0.0.1", 1)

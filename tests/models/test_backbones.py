@@ -4,13 +4,13 @@ import torch
 from support.batches import batch_for, detection_batch, model_settings, narrow_model
 from torch.testing import assert_close
 
-from anydet.base.errors import UserError, is_out_of_memory
 from anydet.models.backbones.features import Backbone
 from anydet.models.backbones.timm_networks import create_network
 from anydet.models.layers.norms import BatchNorm, FrozenNorm, GroupNorm
 from anydet.models.registry import build_model
 from anydet.training.freezing import frozen_parameters, set_trainable
 from anydet.weights.transfer import load_backbone
+from anydet_runtime.errors import UserError, is_out_of_memory
 
 FAMILIES = [
     "resnet101",

@@ -25,7 +25,6 @@ from support.detr_family import (
 from support.host_traffic import host_traffic
 from torch.testing import assert_close
 
-from anydet.base.errors import UserError
 from anydet.deploy.runtime.prediction import Prediction
 from anydet.hardware.backends.cpu import WidenProducts
 from anydet.models.registry import build_model
@@ -34,6 +33,7 @@ from anydet.training.averaging import WeightAverage
 from anydet.training.optim import OptimizerSettings, build_optimizer
 from anydet.weights.checkpoints import parse_model_settings
 from anydet.weights.initial import resolve_settings
+from anydet_runtime.errors import UserError
 
 
 @pytest.fixture(scope="module")

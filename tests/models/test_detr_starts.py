@@ -10,11 +10,11 @@ from huggingface_hub import constants
 from support.batches import detection_batch, model_settings
 from support.detr_family import FAMILIES, load, publish
 
-from anydet.base.errors import UserError
 from anydet.models.detr_family import library
 from anydet.models.registry import build_model
 from anydet.structures import LabelMap
 from anydet.weights.initial import resolve_settings
+from anydet_runtime.errors import UserError
 
 SLOW = ("rt_detr_v2", "deformable_detr", "dab-detr", "rf_detr")
 

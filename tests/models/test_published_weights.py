@@ -14,9 +14,9 @@ from support.oracles import image_list, lively_oracle, oracle_overrides
 from torch.testing import assert_close
 from torchvision.models.detection._utils import overwrite_eps
 
-from anydet.base.errors import UserError
 from anydet.weights import torchvision_weights
 from anydet.weights.initial import initial_model, read_stored_weights
+from anydet_runtime.errors import UserError
 
 
 def as_first_published(key):

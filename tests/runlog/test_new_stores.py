@@ -17,10 +17,10 @@ from sqlalchemy import create_engine
 from support.cli import tiny
 from support.servers import wait_until
 
-from anydet.base.errors import UserError
 from anydet.runlog import sqlite_store
 from anydet.runlog.settings import resolve_uri, sqlite_uri
 from anydet.runlog.store import open_experiment
+from anydet_runtime.errors import UserError
 
 
 @pytest.fixture(scope="module")

@@ -17,11 +17,11 @@ from mlflow.utils.validation import _validate_tag
 from support.mlflow_mock import EXPERIMENT, RUN, mock_store, refusal
 from support.servers import wait_until
 
-from anydet.base.errors import UserError
 from anydet.runlog import backlog, delivery, store
 from anydet.runlog.keys import with_safe_keys
 from anydet.runlog.run import TrackedRun
 from anydet.runlog.settings import TrackingSettings
+from anydet_runtime.errors import UserError
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from torch import nn
 from torch.testing import assert_close
 
 import anydet
-from anydet.base.errors import UserError
 from anydet.training.muon import AdamWWithMuon
 from anydet.training.optim import OptimizerSettings, build_optimizer
+from anydet_runtime.errors import UserError
 
 
 @pytest.mark.parametrize("shape", [(64, 96), (96, 64), (64, 32, 3, 3)])

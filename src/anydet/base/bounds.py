@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass, field, fields
 from typing import TypeVar
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from anydet.base.errors import UserError, first_line, suggestion
 from anydet.base.registry import search_working_folder
+from anydet_runtime.errors import UserError, first_line, suggestion
 
 TARGET = "_target_"
 

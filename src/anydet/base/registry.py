@@ -10,7 +10,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from anydet.base.errors import UserError, first_line, suggestion
+from anydet_runtime.errors import UserError, first_line, suggestion
 
 T = TypeVar("T")
 Registered = dict[str, dict[str, Any]]  # by the group of entry points, then by name

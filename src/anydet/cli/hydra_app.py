@@ -14,7 +14,6 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from anydet.base.errors import UserError
 from anydet.base.redaction import withhold, without_credentials
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
@@ -22,6 +21,7 @@ from anydet.config.hydra_errors import CONF
 from anydet.config.interpolations import withheld_values
 from anydet.config.overrides import key_of, prepare_override, quoted
 from anydet.runlog.provenance import COMMAND_LINE
+from anydet_runtime.errors import UserError
 
 # Given here and not in `conf`, so that they also hold for a run's saved config.yaml.
 _WITHOUT_HYDRAS_FILES = {

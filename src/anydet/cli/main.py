@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 
 import anydet
-from anydet.base.errors import suggestion
 from anydet.cli.mistakes import mistakes_reported
+from anydet_runtime.errors import suggestion
 
 _COMMANDS = {
     "train": "train a detector or a classifier",

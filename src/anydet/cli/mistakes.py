@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from anydet.base.errors import UserError
 from anydet.base.redaction import without_secrets
+from anydet_runtime.errors import UserError
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
-from anydet.base.errors import UserError
 from anydet.base.redaction import without_secrets
 from anydet.base.signals import stops_as_interrupts
 from anydet.cli.mistakes import mistakes_reported
@@ -26,6 +25,7 @@ from anydet.hardware.selection import select_backend
 from anydet.sweeps.pruning import Pruning
 from anydet.sweeps.stopping import SECONDS_TO_SAVE
 from anydet.workflows.invocation import Invocation, run_workflow
+from anydet_runtime.errors import UserError
 
 
 def _interrupt_on_windows() -> None:

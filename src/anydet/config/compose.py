@@ -21,12 +21,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from anydet.base.errors import UserError
 from anydet.base.redaction import Withheld
 from anydet.config.extensions import load_extensions, offer_registered_models
 from anydet.config.given import Given, RecordingLoader
 from anydet.config.hydra_errors import CONF, explain
 from anydet.config.interpolations import withheld_values
+from anydet_runtime.errors import UserError
 
 T = TypeVar("T")
 

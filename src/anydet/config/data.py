@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from anydet.base.errors import UserError
 from anydet.base.settings import parse_settings
 from anydet.config.class_maps import parse_class_map
 from anydet.config.overrides import key_of
@@ -14,6 +13,7 @@ from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.stored_settings import is_stored_address
 from anydet.deploy.runtime.description import Description
 from anydet.tasks import Task
+from anydet_runtime.errors import UserError
 
 _IN_THE_GRAPH = ("canvas", "image_size", "batch_size")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 from hydra.errors import MissingConfigException, OverrideParseException
 
-from anydet.base.errors import first_line, suggestion
 from anydet.base.nested import flatten
+from anydet_runtime.errors import first_line, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel; beside `src` in a checkout.

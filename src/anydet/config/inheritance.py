@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.base.nested import flatten, put
 from anydet.base.redaction import SECRET_NAME
 from anydet.config.data import data_for
@@ -18,6 +17,7 @@ from anydet.datasets.settings import Preprocessing
 from anydet.models.registry import model_class
 from anydet.tasks import task_named
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet_runtime.errors import UserError
 
 Config = dict[str, Any]
 Compose = Callable[[str], Config]  # the command's config with this choice of model=

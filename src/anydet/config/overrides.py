@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from anydet.base.errors import UserError
 from anydet.base.nested import flatten
 from anydet.config.class_maps import QUOTED, class_map_as_text
 from anydet.config.interpolations import escaped
+from anydet_runtime.errors import UserError
 
 # Hydra's grammar refuses brackets, accents and "=", and reads 2024 as a number.
 _TEXT_KEYS = re.compile(

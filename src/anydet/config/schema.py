@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, Self, TypeVar
 
 from anydet.base.bounds import between, positive
-from anydet.base.errors import UserError
 from anydet.base.settings import parse_settings
 from anydet.config.data import absolute, settle_data
 from anydet.config.keys import Job, StoredModelJob
@@ -25,6 +24,7 @@ from anydet.training.timeline import TrainerSettings
 from anydet.training.trainer import check_trainer_arguments
 from anydet.weights.checkpoints import parse_model_settings, task_of
 from anydet.weights.initial import resolve_settings
+from anydet_runtime.errors import UserError
 
 Section = dict[str, Any]
 

@@ -9,7 +9,6 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from anydet.base.errors import UserError, first_few, first_line
 from anydet.base.nested import KeyPath, flatten, leaves, with_leaves_changed, with_texts_changed
 from anydet.base.redaction import (
     NOT_STORED,
@@ -29,6 +28,7 @@ from anydet.config.interpolations import (
 from anydet.config.overrides import key_of
 from anydet.runlog.settings import database_of
 from anydet.storage.outputs import HYDRA_FOLDER, write_output
+from anydet_runtime.errors import UserError, first_few, first_line
 
 Config = dict[str, Any]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.table import Table
 
-from anydet.base.errors import first_few
 from anydet.base.redaction import without_secrets
 from anydet.console.meter import Meter, plain_console
+from anydet_runtime.errors import first_few
 
 _LOG_FORMAT = "[%(asctime)s][%(name)s][%(levelname)s] %(message)s"
 

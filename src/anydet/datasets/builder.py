@@ -15,11 +15,12 @@ from pycocotools import mask as mask_codec
 
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.index import Index
-from anydet.datasets.limits import MAX_OBJECTS, MAX_VERTICES, check_pixels
+from anydet.datasets.limits import MAX_OBJECTS, MAX_VERTICES
 from anydet.datasets.ragged import Ragged, offsets_of
 from anydet.datasets.run_lengths import compress
 from anydet.datasets.shapes import extent
 from anydet.structures import LabelMap
+from anydet_runtime.inputs.limits import check_pixels
 
 Id = TypeVar("Id", bound=int | str)
 

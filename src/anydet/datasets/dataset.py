@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anydet.base.errors import UserError, first_few, suggestion
 from anydet.base.nested import flatten
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.audit.objects import audit_objects
 from anydet.datasets.audit.splits import compare_classes
-from anydet.datasets.deep_pixels import shared_range
 from anydet.datasets.index import Index
 from anydet.datasets.loaded import Dataset as Dataset
 from anydet.datasets.reading.class_mapping import (
@@ -31,6 +29,8 @@ from anydet.datasets.splits.validation import check_group_by, hold_out
 from anydet.datasets.stored_settings import check_given
 from anydet.storage.text_encodings import decoding_as
 from anydet.structures import LabelMap
+from anydet_runtime.errors import UserError, first_few, suggestion
+from anydet_runtime.inputs.deep_pixels import shared_range
 
 if TYPE_CHECKING:
     from anydet.tasks import Task

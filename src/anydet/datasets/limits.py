@@ -1,6 +1,5 @@
-"""The sizes past which input is refused at once. docs/data.md lists them."""
+"""The sizes past which labels are refused at once. docs/data.md lists them."""
 
-MAX_PIXELS = 250_000_000  # of an image or a mask
 MAX_OBJECTS = 20_000  # of an image
 MAX_VERTICES = 100_000  # of an object
 MAX_COORDINATE = 1e6
@@ -8,9 +7,3 @@ MAX_JSON_BYTES = 4 * 2**30
 MAX_TEXT_BYTES = 2**30  # XML and plain text
 MAX_YAML_BYTES = 2**22
 MAX_RECORD_BYTES = 2**29
-
-
-def check_pixels(height: int, width: int) -> None:
-    """Raise ValueError for an image that is too large."""
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from anydet.base.bounds import Settings, at_least, between, fraction
-from anydet.base.errors import UserError
 from anydet.datasets.limits import MAX_OBJECTS
+from anydet_runtime.errors import UserError
 
 SPLITS = ("train", "val", "test")
 _MAX_CANVAS_PIXELS = 8192 * 16384  # the most that min_size and max_size can ask for
@@ -137,6 +137,11 @@ class DataSettings(Preprocessing):
     def places(self) -> list[str | None]:
         """The folders that no output may be written to."""
         return [self.root, *(path for split in SPLITS for path in self.paths(split).image_places)]
+
+    @property
+    def pixel_values(self) -> tuple[tuple[float, float] | None, tuple[int, ...] | None]:
+        """The range and the bands with which a trained model's images are read."""
+        return None if self.pixel_range == "auto" else self.pixel_range, self.bands
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -4,10 +4,10 @@ import re
 from dataclasses import asdict, replace
 from typing import Any
 
-from anydet.base.errors import UserError
 from anydet.base.nested import with_texts_changed
 from anydet.base.redaction import NOT_STORED, redacted, without_credentials
 from anydet.datasets.settings import SPLITS, DataSettings, SplitPaths
+from anydet_runtime.errors import UserError
 
 # No client knows this scheme, so a stored address is never fetched, whichever code is given it.
 _MARK = "stored+"

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_codec
 
-from anydet.base.errors import UserError
 from anydet.datasets.canvases import Size
 from anydet.datasets.formats.coco import id_key, read_segmentation
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
@@ -22,6 +21,7 @@ from anydet.datasets.run_lengths import compress, encode_window
 from anydet.evaluation.pasting import mask_windows
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.structures import Detections, LabelMap
+from anydet_runtime.errors import UserError
 
 Result = dict[str, Any]
 

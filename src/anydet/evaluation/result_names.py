@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anydet.base.errors import first_few
 from anydet.datasets.builder import class_name
 from anydet.datasets.formats.coco import id_key
 from anydet.datasets.index import Index
 from anydet.structures import LabelMap
+from anydet_runtime.errors import first_few
 
 Entry = Mapping[str, Any]
 _Parts = tuple[str, ...]

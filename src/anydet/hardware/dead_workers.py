@@ -3,7 +3,7 @@
 import re
 import traceback
 
-from anydet.base.errors import UserError, first_line
+from anydet_runtime.errors import UserError, first_line
 
 _HUNG_UP = EOFError, ConnectionError, FileNotFoundError
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anydet.base.errors import UserError
 from anydet.hardware.selection import Hardware
+from anydet_runtime.errors import UserError
 
 
 def _minor(version: str) -> list[str]:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from anydet.base.errors import first_line
 from anydet.hardware.graphs import Graphs, Recording
 from anydet.hardware.host_work import NotCaptured, RefuseHostWork
 from anydet.ops.recording import Recorder, reporting_to
+from anydet_runtime.errors import first_line
 
 Groups = dict[str, list[Tensor]]
 

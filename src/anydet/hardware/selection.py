@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import torch
 
-from anydet.base.errors import UserError
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.backends.cpu import Cpu
 from anydet.hardware.backends.cuda import Cuda
@@ -16,6 +15,7 @@ from anydet.hardware.backends.tpu import Tpu
 from anydet.hardware.backends.xpu import Xpu
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.precision import PrecisionName
+from anydet_runtime.errors import UserError
 
 _MOST_DEVICES = 256
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anydet.base.bounds import between, fraction
-from anydet.base.errors import UserError
 from anydet.models.backbones.probing import WrongSize, probe
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.backbones.timm_model import TimmModel, TimmModelSettings
@@ -21,6 +20,7 @@ from anydet.models.backbones.timm_networks import (
 from anydet.models.base import ClassRows, ModelContext
 from anydet.models.registry import register_model
 from anydet.structures import ClassificationBatch
+from anydet_runtime.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from anydet.base.bounds import at_least, between, fraction, positive
-from anydet.base.errors import UserError
 from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.backbones.features import Backbone
 from anydet.models.backbones.timm_model import TimmModel
@@ -29,6 +28,7 @@ from anydet.ops.matching import has_matching_kernel, match_boxes
 from anydet.ops.mirroring import with_mirror_images
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import DetectionBatch, Detections
+from anydet_runtime.errors import UserError
 
 _PRIOR = 0.01  # every class's first score, so that the background does not swamp the first steps
 _CANDIDATES_PER_OBJECT = 10  # many anchors fire on one object

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from anydet.base.bounds import Settings, between, positive
-from anydet.base.errors import UserError
 from anydet.ops.recording import device_constant
+from anydet_runtime.errors import UserError
 
 Shape = tuple[int, int]
 

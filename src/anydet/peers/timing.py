@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anydet.base.errors import is_out_of_memory
 from anydet.hardware.graphs import graphs_on
 from anydet.models.base import Model
 from anydet.peers.pairs import Inputs, Pair
@@ -18,6 +17,7 @@ from anydet.structures import DetectionBatch
 from anydet.training.capture.step import CapturedStep
 from anydet.training.capture.update import DeviceUpdate
 from anydet.training.clipping import Clipping
+from anydet_runtime.errors import is_out_of_memory
 
 PEER, OURS = "torchvision", "anydet"
 

@@ -11,11 +11,11 @@ import psutil
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
-from anydet.base.errors import first_line
 from anydet.hardware.selection import Hardware
 from anydet.runlog.tracker import Tracker
 from anydet.training.history import History
 from anydet.training.module import TrainingModule
+from anydet_runtime.errors import first_line
 
 log = logging.getLogger(__name__)
 

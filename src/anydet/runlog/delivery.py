@@ -6,12 +6,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from anydet.base.errors import UserError, first_few, first_line
 from anydet.base.redaction import without_secrets
 from anydet.runlog import backlog
 from anydet.runlog.answers import within
 from anydet.runlog.journal import Journal
 from anydet.runlog.sender import Sender, Status
+from anydet_runtime.errors import UserError, first_few, first_line
 
 log = logging.getLogger(__name__)
 

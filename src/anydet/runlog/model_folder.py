@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import anydet
+import anydet_runtime
 from anydet.base.process_state import quiet_libraries
 from anydet.models.registry import model_class
 from anydet.structures import LabelMap
@@ -74,7 +75,7 @@ def save_mlflow_model(
             loader_module="anydet.deploy.mlflow_model",
             data_path=str(file),
             signature=signature,
-            code_paths=[str(Path(anydet.__file__).parent)],
+            code_paths=[str(Path(each.__path__[0])) for each in (anydet, anydet_runtime)],
             pip_requirements=_requirements(file, architecture),
         )
     if file.suffix == ".xml":

@@ -11,13 +11,13 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
-from anydet.base.errors import first_line
 from anydet.base.redaction import without_secrets
 from anydet.runlog.answers import is_final, is_refusal
 from anydet.runlog.journal import Event, Journal
 from anydet.runlog.links import run_link
 from anydet.runlog.store import open_experiment
 from anydet.runlog.uploader import Uploader
+from anydet_runtime.errors import first_line
 
 Item = TypeVar("Item", Metric, Param, RunTag)
 Status = tuple[str, int]  # MLflow's name for how a run has ended, and when, in milliseconds

@@ -5,14 +5,14 @@ import os
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.extras import require
 from anydet.base.process_state import quiet_libraries
 from anydet.base.redaction import without_credentials
 from anydet.runlog.answers import within
 from anydet.runlog.settings import database_of, is_databricks, is_server
 from anydet.runlog.sqlite_store import make_store, point_artifacts_to
-from anydet.storage.path_lengths import check_length
+from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.inputs.path_lengths import check_length
 
 _BESIDE = "anydet.artifacts_beside_store"
 _SECONDS_FOR_FIRST_CONTACT = 30

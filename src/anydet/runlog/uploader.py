@@ -11,10 +11,10 @@ from mlflow import MlflowClient
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 from PIL import Image
 
-from anydet.base.errors import first_line
 from anydet.base.redaction import without_secrets
 from anydet.runlog.journal import Event, Journal
 from anydet.runlog.logged_models import send_model
+from anydet_runtime.errors import first_line
 
 _KINDS = {"artifact", "picture", "table", "model"}
 

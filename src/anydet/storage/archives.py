@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
 
-from anydet.base.errors import UserError, first_line
 from anydet.console.meter import Meter, side_console
 from anydet.storage.file_names import local_paths
 from anydet.storage.text_encodings import (
@@ -15,6 +14,7 @@ from anydet.storage.text_encodings import (
     guessed_code_pages,
     wrong_encoding,
 )
+from anydet_runtime.errors import UserError, first_line
 
 MAX_ARCHIVE_RATIO = 200  # of unpacked to packed size, for contents past 1 GiB
 # Windows writes names in its region's DOS code page, and macOS in UTF-8, without saying so.

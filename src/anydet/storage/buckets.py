@@ -10,13 +10,13 @@ from typing import Any
 
 import fsspec
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.extras import require
 from anydet.console.meter import Meter, side_console
 from anydet.storage.archives import safe_parts
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry
 from anydet.storage.file_names import local_name, local_paths
+from anydet_runtime.errors import UserError, first_line
 
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 _VERSION_FIELDS = "size", "ETag", "generation", "md5Hash"

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 
 def short_hash(*values: object) -> str:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import requests
 
-from anydet.base.errors import UserError, first_line
 from anydet.console.meter import Meter, side_console
 from anydet.storage.archives import unpack
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry
-from anydet.storage.path_lengths import SHORTER_DATA_FOLDER, check_length
+from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.inputs.path_lengths import SHORTER_DATA_FOLDER, check_length
 
 _ATTEMPTS = 4  # in a row that bring nothing new
 

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from anydet.base.errors import UserError
-from anydet.storage.files import is_hidden, is_image_or_labels
-from anydet.storage.path_lengths import (
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import is_hidden, is_image_or_labels
+from anydet_runtime.inputs.path_lengths import (
     ROOM_IN_A_FOLDER,
     SHORTER_DATA_FOLDER,
     check_length,

@@ -12,9 +12,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from anydet.base.errors import UserError
 from anydet.storage.atomic import PARTIAL, write_text
-from anydet.storage.path_lengths import check_length
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.path_lengths import check_length
 
 HYDRA_FOLDER = ".hydra"  # a run's overrides; in a sweep, the launchers' own files
 JOURNAL_FOLDER = ".tracking"

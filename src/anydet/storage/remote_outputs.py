@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from anydet.base.errors import UserError, first_line
 from anydet.storage.archives import safe_parts
 from anydet.storage.atomic import PARTIAL
 from anydet.storage.buckets import bucket_errors, is_bucket, open_bucket
 from anydet.storage.cache import cache_root, short_hash
 from anydet.storage.file_names import local_name
-from anydet.storage.files import file_stamp
 from anydet.storage.outputs import in_use, lock_folder
+from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.inputs.file_kinds import file_stamp
 
 log = logging.getLogger(__name__)
 

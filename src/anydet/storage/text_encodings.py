@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 import chardet
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 EAST_ASIAN = ("gb18030", "big5hkscs", "cp932", "cp949")

@@ -10,10 +10,10 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from anydet.base.errors import UserError
 from anydet.base.extras import require
 from anydet.base.instantiation import instantiate
 from anydet.sweeps.ledger import Trial, opened_ledger
+from anydet_runtime.errors import UserError
 
 
 class Pruning(Callback):

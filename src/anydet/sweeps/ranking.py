@@ -4,7 +4,6 @@ from pathlib import Path
 
 from rich.table import Table
 
-from anydet.base.errors import UserError, first_few
 from anydet.console.display import Display
 from anydet.reports.files import figure, shortened, write_csv
 from anydet.runlog.provenance import provenance
@@ -12,6 +11,7 @@ from anydet.runlog.run import TrackedRun
 from anydet.runlog.settings import TrackingSettings
 from anydet.sweeps.ledger import Trial, opened_ledger
 from anydet.sweeps.seed_groups import SeedGroup, group_seeds
+from anydet_runtime.errors import UserError, first_few
 
 _DRAWN_TRIALS = 40
 

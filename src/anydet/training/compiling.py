@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from anydet.base.errors import UserError, first_line
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
+from anydet_runtime.errors import UserError, first_line
 
 _MOST_CANVASES = 64  # that are compiled; torch's own limit is 8
 

@@ -6,8 +6,8 @@ from typing import Literal
 from torch import nn
 
 from anydet.base.bounds import Settings, at_least, fraction
-from anydet.base.errors import UserError
 from anydet.models.base import Model
+from anydet_runtime.errors import UserError
 
 
 @dataclass(frozen=True)

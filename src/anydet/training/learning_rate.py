@@ -8,10 +8,10 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from anydet.base.bounds import Settings, between, fraction, positive
-from anydet.base.errors import UserError
 from anydet.base.instantiation import TARGET, call, instantiate, locate, takes
 from anydet.training.optim import OptimizerSettings
 from anydet.training.timeline import Timeline
+from anydet_runtime.errors import UserError
 
 
 @dataclass(frozen=True)

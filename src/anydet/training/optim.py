@@ -11,10 +11,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from anydet.base.bounds import Settings, at_least, between, positive
-from anydet.base.errors import UserError, suggestion
 from anydet.base.instantiation import TARGET, call, instantiate, locate, takes
 from anydet.models.base import Model
 from anydet.training.muon import AdamWWithMuon, muon_weights
+from anydet_runtime.errors import UserError, suggestion
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_few
 from anydet.base.nested import flatten, put
 from anydet.datasets.index import Index
 from anydet.hardware.distributed.ranks import Ranks
@@ -21,6 +20,7 @@ from anydet.structures import LabelMap
 from anydet.training.learning_rate import FractionalSchedule
 from anydet.training.timeline import Timeline
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint, parse_model_settings
+from anydet_runtime.errors import UserError, first_few
 
 if TYPE_CHECKING:
     from anydet.training.module import TrainingModule

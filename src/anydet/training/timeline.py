@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anydet.base.bounds import Settings, at_least, positive
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 _DEFAULT_EPOCHS = 12
 _MIN_DEFAULT_STEPS = 500

@@ -18,7 +18,6 @@ from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import DDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 
-from anydet.base.errors import UserError, suggestion
 from anydet.base.instantiation import instantiate
 from anydet.base.signals import handlers_restored
 from anydet.hardware.backends.base import Backend
@@ -26,6 +25,7 @@ from anydet.hardware.backends.tpu import without_lightnings_tpu_probe
 from anydet.hardware.distributed.ddp import own_buffers
 from anydet.hardware.selection import Hardware
 from anydet.training.timeline import TrainerSettings
+from anydet_runtime.errors import UserError, suggestion
 
 # Trainer arguments that our own keys decide, or that one stream of batches has no use for.
 _REPLACED = {

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 import anydet
-from anydet.base.errors import UserError, first_line
 from anydet.base.redaction import redacted
 from anydet.base.settings import parse_settings
 from anydet.datasets.canvases import round_up
@@ -25,6 +24,7 @@ from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
 from anydet.weights.folders import is_export
 from anydet.weights.offline import offline
+from anydet_runtime.errors import UserError, first_line
 
 FORMAT_VERSION = 1
 _MOST_CAPACITY = 5000  # objects of one input; each costs several proposals

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 # A run that was stopped before its first validation has only its last checkpoint.
 _CHECKPOINTS = ("checkpoints/best.ckpt", "checkpoints/last.ckpt", "best.ckpt", "last.ckpt")

@@ -9,7 +9,6 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.settings import Preprocessing
 from anydet.models.backbones.timm_model import BODY
 from anydet.models.backbones.timm_networks import PretrainedUnavailable, hub_repository
@@ -20,6 +19,7 @@ from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file
 from anydet.weights.offline import offline
 from anydet.weights.transfer import State, TransferReport, load_backbone, transfer_weights
+from anydet_runtime.errors import UserError, first_few
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
-from anydet.base.errors import UserError, first_line
+from anydet_runtime.errors import UserError, first_line
 
 _PATCHING = threading.RLock()
 

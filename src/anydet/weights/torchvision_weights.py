@@ -10,11 +10,11 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 from torchvision.models import detection
 
-from anydet.base.errors import UserError, first_line
 from anydet.models.base import ModelSettings
 from anydet.models.heads.box_head import BINS
 from anydet.structures import LabelMap
 from anydet.weights.transfer import State
+from anydet_runtime.errors import UserError, first_line
 
 MIRROR_VARIABLE = "ANYDET_TORCHVISION_URL"
 

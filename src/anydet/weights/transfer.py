@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_few
 from anydet.models.backbones.timm_networks import plain_name
 from anydet.models.base import ClassRows, Model
+from anydet_runtime.errors import UserError, first_few
 
 State = Mapping[str, Tensor]
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from anydet.base.errors import UserError
 from anydet.base.instantiation import TARGET, instantiate
 from anydet.base.nested import with_texts_changed
 from anydet.config.compose import OUTPUT_DIR
+from anydet_runtime.errors import UserError
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import multiprocessing
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from anydet.base.errors import UserError
 from anydet.hardware.distributed.launch import OutOfMemory, why_it_ended
+from anydet_runtime.errors import UserError
 
 
 def _run_and_report(trial: Callable[[], object], report: Connection) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.batches.loading.largest_batch import largest_batch
 from anydet.config.data import check_size_keys
 from anydet.config.schema import BenchmarkJob, parse_recipe_job
@@ -29,6 +28,7 @@ from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
 from anydet.workflows.batch_search import completes, largest_that_fits
 from anydet.workflows.invocation import Invocation
+from anydet_runtime.errors import UserError
 
 _PERCENTILES = (50, 90, 99)
 _SPEED = "benchmark/images_per_second"

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from rich.table import Table
 
-from anydet.base.errors import UserError, first_few, first_line
 from anydet.base.settings import parse_settings
 from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
@@ -21,6 +20,7 @@ from anydet.tasks import Task
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import load_split, run_engine
 from anydet.workflows.stored_models import SplitJob, StoredModel, engine_for, open_model
+from anydet_runtime.errors import UserError, first_few, first_line
 
 _DRAWN_IMAGES, _SHOWN_CLASSES = 8, 20
 _VERDICTS = {

@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.base.nested import flatten, put
 from anydet.batches.transforms.tiles import areas_in_tiles
 from anydet.config.data import names_data
@@ -18,6 +17,7 @@ from anydet.evaluation.counting import CountRecord
 from anydet.models.base import ModelSettings
 from anydet.structures import Limits
 from anydet.weights.checkpoints import Checkpoint, parse_model_settings
+from anydet_runtime.errors import UserError
 
 _MOST_DETECTIONS = 100_000
 _ONLY_FOR_TRAINING = "model.rpn.train_candidates", "model.rpn.train_proposals"

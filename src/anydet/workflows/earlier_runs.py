@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from anydet.base.errors import UserError
 from anydet.base.settings import parse_settings
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.settings import DataSettings
@@ -14,6 +13,7 @@ from anydet.models.base import ModelSettings
 from anydet.storage.outputs import write_json
 from anydet.structures import LabelMap
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet_runtime.errors import UserError
 
 _SPLIT_FILE = "split.json"
 

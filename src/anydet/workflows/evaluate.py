@@ -8,7 +8,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_few
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.given import Given
 from anydet.config.schema import EvaluateJob, parse_job
@@ -58,6 +57,7 @@ from anydet.workflows.scoring import (
     show_scores,
     validate,
 )
+from anydet_runtime.errors import UserError, first_few
 
 _Opened = tuple[Model, LabelMap, Dataset, str | None, list[str]]  # with its MLflow run, and notes
 

@@ -9,7 +9,6 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.instantiation import TARGET
 from anydet.config.interpolations import is_interpolation
 from anydet.config.schema import RecipeJob, TrainJob, parse_recipe_job
@@ -22,6 +21,7 @@ from anydet.training.timeline import TrainerSettings
 from anydet.weights.checkpoints import load_checkpoint
 from anydet.weights.offline import offline
 from anydet.workflows.earlier_runs import run_of_weights
+from anydet_runtime.errors import UserError, first_line
 
 _TRUST = "If you trust whoever made this run, add trust_run=true."
 _UNUSED = {"imports", "ddp", "output_dir", "data"}

@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 import anydet
-from anydet.base.errors import UserError
 from anydet.config.schema import TrainJob
 from anydet.console.display import Display
 from anydet.datasets.audit.findings import Findings
@@ -25,6 +24,7 @@ from anydet.training.loops import TimelineLoop
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
 from anydet.workflows.fold_recipes import cached_weights_only
+from anydet_runtime.errors import UserError
 
 
 def split_into_folds(dataset: Dataset, count: int) -> list[np.ndarray]:

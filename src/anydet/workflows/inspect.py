@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from anydet.base.bounds import between
-from anydet.base.errors import UserError
 from anydet.base.settings import parse_settings
 from anydet.batches.loading.loaders import Loaders
 from anydet.config.data import check_size_keys, settle_data
@@ -30,6 +29,7 @@ from anydet.tasks import Task, task_for_labels
 from anydet.weights.checkpoints import parse_model_settings, task_of
 from anydet.workflows.earlier_runs import run_of_weights, write_split
 from anydet.workflows.invocation import Invocation
+from anydet_runtime.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from anydet.base.errors import UserError
 from anydet.base.process_state import process_state_restored, quiet_libraries
 from anydet.base.redaction import Withheld, withhold
 from anydet.base.registry import Registered, import_modules, register_again
@@ -21,6 +20,7 @@ from anydet.console.terminal import lasting_output
 from anydet.storage.outputs import claimed_folder, full_disk_reported
 from anydet.workflows.importing import import_workflow
 from anydet.workflows.named_models import with_inherited_settings, with_model_files
+from anydet_runtime.errors import UserError
 
 
 @dataclass

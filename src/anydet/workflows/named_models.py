@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from anydet.base.errors import UserError
 from anydet.config.compose import Composer
 from anydet.config.given import Given
 from anydet.weights.folders import find_model, is_export, model_file
+from anydet_runtime.errors import UserError
 
 Config = dict[str, Any]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from anydet.base.bounds import fraction
-from anydet.base.errors import UserError, first_few
 from anydet.base.settings import parse_settings
 from anydet.config.data import (
     check_size_keys,
@@ -24,12 +23,14 @@ from anydet.deploy.runtime.description import Description
 from anydet.deploy.runtime.engine import Engine
 from anydet.deploy.runtime.opening import device_for, is_export, open_engine
 from anydet.deploy.runtime.predictor import batch_size_of, predict_images
-from anydet.deploy.runtime.sources import Source, find_images
+from anydet.deploy.runtime.sources import Source
 from anydet.evaluation.counting import USUAL_THRESHOLD
 from anydet.results import Result
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.structures import Limits
 from anydet.workflows.invocation import Invocation
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.inputs.finding import find_images
 
 Tool = Literal["coco", "yolo", "labelme", "cvat", "label_studio"]
 

@@ -8,7 +8,6 @@ from typing import TypeVar
 import psutil
 import torch
 
-from anydet.base.errors import UserError
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.plans import BatchPlan, batches_per_epoch
@@ -40,6 +39,7 @@ from anydet.weights.checkpoints import Checkpoint, parse_model_settings, storabl
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows.crowding import with_room_for
 from anydet.workflows.earlier_runs import run_of_weights
+from anydet_runtime.errors import UserError
 
 J = TypeVar("J", bound=DeviceJob)
 R = TypeVar("R", bound=RecipeJob)

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import UserError, first_few
 from anydet.config.data import data_for, settle_data
 from anydet.config.schema import EvaluateJob
 from anydet.datasets.audit.findings import Problem
@@ -24,6 +23,7 @@ from anydet.tasks import BOXES, CLASSES, Task
 from anydet.workflows.crowding import limits_for
 from anydet.workflows.earlier_runs import run_of_results
 from anydet.workflows.scoring import load_split
+from anydet_runtime.errors import UserError, first_few
 
 _COCO_LIMIT = 100  # the detections of an image that count, unless its labels are more
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal
 
 from anydet.base.bounds import at_least, between, positive
-from anydet.base.errors import UserError, first_line
 from anydet.base.settings import parse_settings
 from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
@@ -28,6 +27,7 @@ from anydet.workflows.folds import Folds, split_into_folds
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import load_split, put_on_classes, run_engine
 from anydet.workflows.stored_models import SplitJob, StoredModel, engine_for, open_model
+from anydet_runtime.errors import UserError, first_line
 
 _FOLDS = ".folds"  # in the output folder of a review whose folds have yet to finish
 _MEMORISED = (

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils.data import get_worker_info
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 _ALIGNMENT = 64  # bytes
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from anydet.base.errors import UserError
 from anydet.base.signals import leave_signals_to_parent, start_fork_server, start_method
 from anydet.batches.loading.handover import in_one_block
 from anydet.batches.loading.image_cache import CachedImages, ImageSource
@@ -16,6 +15,7 @@ from anydet.batches.loading.plans import Progress, TrainingPlans, evaluation_pla
 from anydet.datasets.index import Index
 from anydet.datasets.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
 from anydet.structures import Batch
+from anydet_runtime.errors import UserError
 
 if TYPE_CHECKING:
     from anydet.tasks import Task

@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.instantiation import instantiate
 from anydet.batches.transforms.patches import PATCH
 from anydet.batches.transforms.placement import PlacedObject
 from anydet.batches.transforms.seeding import all_seeded
 from anydet.datasets.canvases import Size, scaled
 from anydet.datasets.images import resize
+from anydet_runtime.errors import UserError, first_line
 
 _KEY = "augment.transforms"
 _MASK, _BOX_ONLY = 1, 2  # a bitmap's value tells whether its object has a mask of its own

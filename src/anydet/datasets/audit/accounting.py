@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import first_few
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.discovery.image_finder import shared_start, stem_of
 from anydet.datasets.discovery.layout import Layout, Located
@@ -19,7 +18,8 @@ from anydet.datasets.discovery.tree import Tree, split_named, split_of, words_of
 from anydet.datasets.formats.parsing.records import PLACE
 from anydet.datasets.formats.parsing.split_lists import split_of_list
 from anydet.datasets.settings import SPLITS
-from anydet.storage.files import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
+from anydet_runtime.errors import first_few
+from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
 
 # Files that describe labels, and hold none: class lists, projects' settings, prose.
 _SIDE_FILE = re.compile(

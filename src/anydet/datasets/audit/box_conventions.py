@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.index import Index
+from anydet_runtime.errors import UserError
 
 _MEANINGS = {
     "xywh": "[x, y, width, height]",

@@ -7,9 +7,9 @@ import numpy as np
 
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.measuring import Measures
-from anydet.datasets.bands import default_bands
-from anydet.datasets.images import NOT_FOUND
 from anydet.datasets.index import SHAPE_TOLERANCE, Index
+from anydet_runtime.inputs.bands import default_bands
+from anydet_runtime.inputs.photos import NOT_FOUND
 
 
 class BandNote(Enum):

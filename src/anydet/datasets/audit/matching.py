@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.canvases import resized
 from anydet.datasets.dataset import Dataset
@@ -14,6 +13,7 @@ from anydet.datasets.index import Index
 from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.datasets.settings import Preprocessing
 from anydet.structures import LabelMap
+from anydet_runtime.errors import UserError, first_few
 
 if TYPE_CHECKING:
     from anydet.tasks import Task

@@ -9,14 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from anydet.console.meter import Meter, side_console
-from anydet.datasets.bands import chosen_values, stored_values
-from anydet.datasets.deep_pixels import as_8_bits, value_range
 from anydet.datasets.formats.parsing.records import PLACE
-from anydet.datasets.images import DECODE_ERRORS, has_further_pages, orientation, why_unreadable
 from anydet.datasets.index import Index, digest_of
-from anydet.datasets.limits import check_pixels
 from anydet.datasets.splits.near_duplicates import DRAFT_SIZE, THUMBNAIL_BYTES, thumbnail
-from anydet.storage.files import file_stamp
+from anydet_runtime.inputs.bands import chosen_values, stored_values
+from anydet_runtime.inputs.deep_pixels import as_8_bits, value_range
+from anydet_runtime.inputs.file_kinds import file_stamp
+from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.inputs.photos import (
+    DECODE_ERRORS,
+    has_further_pages,
+    orientation,
+    why_unreadable,
+)
 
 _NUMBERS = "key", "height", "width", "orientation", "digest", "has_pages", "bands"
 _ROW = np.dtype(

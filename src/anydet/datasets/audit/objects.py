@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.box_conventions import as_xywh, better_format, in_pixels, unclear_boxes
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_COORDINATE
 from anydet.datasets.run_lengths import compress
 from anydet.datasets.settings import DataSettings
+from anydet_runtime.errors import UserError
 
 
 def _check_vertices(index: Index) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from anydet.base.errors import first_few
 from anydet.datasets.audit.findings import LOST_IMAGES, LOST_OBJECTS, Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
+from anydet_runtime.errors import first_few
 
 _FEW_OBJECTS = 5  # stray clicks, which are a large share only of a very small set
 

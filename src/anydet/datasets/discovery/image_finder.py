@@ -14,12 +14,12 @@ from urllib.parse import unquote, urlsplit
 
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.tree import Tree, split_of
-from anydet.datasets.images import DECODE_ERRORS, orientation
-from anydet.storage.files import IMAGE_SUFFIXES
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES
+from anydet_runtime.inputs.photos import DECODE_ERRORS, orientation
 
 _NOT_PHOTOS = re.compile("mask|label|segmentation|annotation|thumb|visuali[sz]", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile("[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name

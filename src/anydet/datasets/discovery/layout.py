@@ -7,7 +7,6 @@ from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.discovery.places import local_tree
 from anydet.datasets.discovery.tree import Source, Tree, source_of
 from anydet.datasets.formats import FORMATS, LabelFormat, all_formats, tfrecord
@@ -23,7 +22,8 @@ from anydet.datasets.formats.yolo import reader as yolo
 from anydet.datasets.formats.yolo.reader import YOLO
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES
-from anydet.storage.files import RECORDS
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.inputs.file_kinds import RECORDS
 
 _LABEL_FOLDERS = ("annotations", "annotation", "labels", "masks", "imagesets", "main")
 

@@ -9,7 +9,6 @@ from urllib.request import url2pathname
 
 import requests
 
-from anydet.base.errors import UserError
 from anydet.base.redaction import without_credentials
 from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.stored_settings import check_given
@@ -17,8 +16,9 @@ from anydet.storage import archives, buckets, downloads
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry, short_hash
 from anydet.storage.file_names import local_name
-from anydet.storage.files import file_stamp
-from anydet.storage.path_lengths import SHORTER_DATA_FOLDER, check_length
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import file_stamp
+from anydet_runtime.inputs.path_lengths import SHORTER_DATA_FOLDER, check_length
 
 log = logging.getLogger(__name__)
 

@@ -6,22 +6,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from anydet.storage.files import (
+from anydet_runtime.inputs.file_kinds import (
     IMAGE_SUFFIXES,
     LABEL_SUFFIXES,
     file_stamp,
-    is_hidden,
-    is_image_or_labels,
     suffix_of,
 )
-from anydet.storage.path_lengths import SHORTER_DATA_FOLDER, check_length, paths_are_limited
+from anydet_runtime.inputs.finding import walk
 
-_OUR_OUTPUTS = {"metrics.json", "audit.json", "export.json"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset", "eval"), "val"),
@@ -43,15 +39,6 @@ def split_named(name: str) -> str | None:
 def split_of(relative: PurePath) -> str | None:
     """Return the split that the innermost part of a path names."""
     return next(filter(None, map(split_named, reversed(relative.parts))), None)
-
-
-def _check_lengths(folder: Path, subfolders: Iterable[str], files: Iterable[str]) -> None:
-    """A walk would pass over such a folder in silence, and such labels would count as absent."""
-    if paths_are_limited():
-        for name in subfolders:
-            check_length(folder / name, SHORTER_DATA_FOLDER, room=len(r"\*.*"))
-        for name in files:
-            check_length(folder / name, SHORTER_DATA_FOLDER)
 
 
 class Source(NamedTuple):
@@ -82,24 +69,7 @@ class Tree:
         """The sorted file names of each folder. A Path per file would be slow for large sets."""
         if self.root.is_file():
             return {self.root.parent: [self.root.name]}
-        folders = {}
-        ancestry: dict[Path, tuple[Path, ...]] = {}
-        for name, subfolders, files in os.walk(self.root, followlinks=True):
-            folder = Path(name)
-            if self.pattern:
-                matches = sorted(file for file in files if fnmatchcase(file, self.pattern))
-                _check_lengths(folder, (), matches)
-                return {folder: matches}
-            above, real = ancestry.get(folder.parent, ()), folder.resolve()
-            is_run = "config.yaml" in files and not _OUR_OUTPUTS.isdisjoint(files)
-            if real in above or (is_run and above):  # a link that leads back up, or our outputs
-                subfolders.clear()
-                continue
-            ancestry[folder] = (*above, real)
-            subfolders[:] = sorted(s for s in subfolders if not is_hidden(s))
-            folders[folder] = sorted(file for file in files if file[0] != ".")
-            _check_lengths(folder, subfolders, filter(is_image_or_labels, folders[folder]))
-        return folders
+        return walk(self.root, self.pattern)
 
     @cached_property
     def _kinds(self) -> dict[str, dict[Path, list[str]]]:

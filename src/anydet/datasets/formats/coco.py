@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.tree import Source, Tree
@@ -28,6 +27,7 @@ from anydet.datasets.formats.parsing.text_files import (
 from anydet.datasets.formats.parsing.upright_labels import labelled_upright
 from anydet.datasets.run_lengths import parse_counts
 from anydet.datasets.shapes import turned_box
+from anydet_runtime.errors import UserError
 
 _CHUNK = 2000
 _KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
@@ -10,6 +9,7 @@ from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.tables import Row, Table, is_image_name, is_number, number
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet_runtime.errors import UserError, first_few
 
 _CORNERS = (
     ("xmin", "x1", "minx", "left", "xtl"),

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.discovery.image_finder import ImageFinder, stem_of
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import LabelFormat, Reading, folders, register_format
@@ -15,6 +14,7 @@ from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.tables import Row, Table, column_key, is_image_name
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet_runtime.errors import UserError, first_few
 
 _YES = re.compile(r"1([.,]0*)?|true|yes", re.IGNORECASE)
 _NO = re.compile(r"(0([.,]0*)?|false|no)?", re.IGNORECASE)

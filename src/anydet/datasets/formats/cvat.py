@@ -23,8 +23,8 @@ from anydet.datasets.formats.parsing.text_files import (
     read_text,
     read_xml,
 )
-from anydet.datasets.limits import check_pixels
 from anydet.datasets.shapes import Parts, ellipse, rectangle
+from anydet_runtime.inputs.limits import check_pixels
 
 _MAX_FRAMES = 2_000_000  # of a video, which is 18 hours at 30 a second
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import class_name
 from anydet.datasets.discovery.tree import Source, Tree
@@ -22,7 +21,8 @@ from anydet.datasets.formats.parsing.text_files import located_errors, read_json
 from anydet.datasets.index import Index, open_file
 from anydet.datasets.shapes import Parts, ellipse, extent
 from anydet.datasets.splits.drafts import LABELME_STAMP, labelme_stamp
-from anydet.storage.files import suffix_of
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import suffix_of
 
 # The picture may come first, and fill all of the file's start.
 _KEYS = re.compile(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:')

@@ -11,8 +11,8 @@ from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.embedded_masks import png_mask
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
-from anydet.datasets.limits import MAX_PIXELS
 from anydet.datasets.shapes import Parts, extent
+from anydet_runtime.inputs.limits import MAX_PIXELS
 
 _OBJECT = re.compile(r'"classTitle"\s*:')
 _NO_OBJECTS = re.compile(r'"objects"\s*:\s*\[\s*\]')

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.tree import Source, Tree
@@ -19,12 +18,13 @@ from anydet.datasets.formats.coco import id_key
 from anydet.datasets.formats.parsing.label_maps import read_label_map
 from anydet.datasets.formats.parsing.records import Features, open_record, read_records
 from anydet.datasets.formats.parsing.text_files import located_errors
-from anydet.datasets.images import DECODE_ERRORS, why_unreadable
 from anydet.datasets.index import Index
-from anydet.datasets.limits import check_pixels
 from anydet.datasets.ragged import Ragged
 from anydet.datasets.run_lengths import encode_window
-from anydet.storage.files import RECORDS
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.inputs.file_kinds import RECORDS
+from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.inputs.photos import DECODE_ERRORS, why_unreadable
 
 
 def discover(tree: Tree) -> list[Source]:

@@ -16,6 +16,7 @@ from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, map_array
 from anydet.storage.cache import CacheUnusable, cache_entry, short_hash
 from anydet.structures import LabelMap
+from anydet_runtime import inputs
 
 Audited = tuple[Index, Findings]
 
@@ -23,9 +24,8 @@ Audited = tuple[Index, Findings]
 @cache
 def _code_stamp() -> str:
     """Another version of the readers may read the same files differently."""
-    return short_hash(
-        *(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    )
+    files = [*Path(__file__).parents[1].rglob("*.py"), *Path(inputs.__path__[0]).glob("*.py")]
+    return short_hash(*(path.read_bytes() for path in sorted(files)))
 
 
 def _save(folder: Path, index: Index, findings: Findings) -> None:

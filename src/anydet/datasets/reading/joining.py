@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.formats.parsing.records import PLACE
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, offsets_of
 from anydet.datasets.reading.class_mapping import with_classes_mapped
 from anydet.structures import LabelMap
+from anydet_runtime.errors import UserError
 
 Opener = Callable[[Index, int], Image.Image]
 

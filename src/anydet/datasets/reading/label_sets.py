@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anydet.base.errors import UserError, first_few, first_line
 from anydet.datasets.audit.accounting import Accounts, Read, note_passed_over
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.splits import reasons_to_stop
@@ -20,6 +19,7 @@ from anydet.datasets.reading.split_reading import read_split
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.stored_settings import unmarked
 from anydet.storage.downloads import download_coco
+from anydet_runtime.errors import UserError, first_few, first_line
 
 if TYPE_CHECKING:
     from anydet.tasks import Task

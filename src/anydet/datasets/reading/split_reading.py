@@ -4,7 +4,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from anydet.base.errors import UserError
 from anydet.base.process_state import collector_paused
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.images import audit_images
@@ -19,8 +18,9 @@ from anydet.datasets.index import Index
 from anydet.datasets.reading.index_cache import Audited, cached_index
 from anydet.datasets.settings import DataSettings
 from anydet.storage.archives import code_page_of_names
-from anydet.storage.files import file_stamp
 from anydet.storage.text_encodings import guessed_code_pages
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import file_stamp
 
 _KEYS_THAT_MATTER = (
     "exif",

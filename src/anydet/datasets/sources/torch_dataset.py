@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.base.instantiation import call
 from anydet.console.meter import Meter, side_console
 from anydet.datasets.audit.findings import Findings
@@ -20,6 +19,7 @@ from anydet.datasets.run_lengths import encode_window
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.sources import SOURCES
 from anydet.datasets.splits.near_duplicates import thumbnail
+from anydet_runtime.errors import UserError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.storage.atomic import write_text
 from anydet.storage.cache import cache_root, short_hash
+from anydet_runtime.errors import UserError
 
 _FILE_NAME, _IN_CACHE = ".prelabels", "prelabels"
 LIST_NAME, CHECKED_COLUMN = "label_next.csv", "checked"  # beside the pre-labels' folder

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.splits.kinship import Kinship, first_rows, text_keys
 from anydet.datasets.splits.near_duplicates import merged, unite_near_duplicates
+from anydet_runtime.errors import UserError
 
 _FEW_GROUPS = 32  # up to here chance is too coarse, so each class gives exactly its share
 

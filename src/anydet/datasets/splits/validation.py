@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.index import Index
 from anydet.datasets.loaded import Dataset
 from anydet.datasets.reading.class_mapping import with_classes_chosen
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.splits.splitting import choose_held_out, first_release_held_out
+from anydet_runtime.errors import UserError
 
 
 def _trained_on(earlier: EarlierRun, index: Index) -> bool:

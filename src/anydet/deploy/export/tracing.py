@@ -11,12 +11,12 @@ from onnxscript import opset18
 from PIL import Image
 from torch import Tensor, nn
 
-from anydet.base.errors import UserError, first_line
 from anydet.datasets.settings import Preprocessing
 from anydet.deploy.export.padding import padding_hidden
 from anydet.deploy.runtime.description import Description
 from anydet.models.base import Model
 from anydet.tasks import Task
+from anydet_runtime.errors import UserError, first_line
 
 op: Any = opset18  # its annotations describe ONNX types, not the tracer's values
 

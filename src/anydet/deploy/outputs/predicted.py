@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from anydet.datasets.canvases import Size
-from anydet.deploy.runtime.frames import Frame
 from anydet.evaluation.coco_results import Result
+from anydet_runtime.inputs.frames import Frame
 
 
 class Predicted(NamedTuple):

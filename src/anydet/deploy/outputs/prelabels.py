@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as mask_codec
 
-from anydet.datasets.bands import stored_values
 from anydet.datasets.formats.yolo.project import is_name_file
 from anydet.datasets.index import digest_of
 from anydet.datasets.splits import drafts
@@ -20,8 +19,9 @@ from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.evaluation.coco_results import Result
 from anydet.evaluation.outlines import polygons_of
 from anydet.reports.files import write_csv
-from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
 from anydet.structures import LabelMap
+from anydet_runtime.inputs.bands import stored_values
+from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
 
 FOR_CLASSIFIERS = ("labelme", "label_studio")
 _JPEG = ".jpg", ".jpeg"

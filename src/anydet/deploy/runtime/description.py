@@ -7,13 +7,13 @@ from typing import Literal
 
 import anydet
 from anydet.base.bounds import Settings
-from anydet.base.errors import UserError
 from anydet.base.settings import parse_settings
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.stored_settings import storable
 from anydet.evaluation.counting import USUAL_THRESHOLD, CountRecord, CountRule
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
+from anydet_runtime.errors import UserError
 
 FORMAT_VERSION = 1
 METADATA_KEY = "anydet"

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from anydet.base.errors import UserError
 from anydet.deploy.runtime.description import Description
 from anydet.structures import Batch, Limits, Output
+from anydet_runtime.errors import UserError
 
 Arrays = dict[str, np.ndarray]
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import onnxruntime
 
-from anydet.base.errors import UserError, first_line
 from anydet.deploy.runtime.description import METADATA_KEY, parse_description
 from anydet.deploy.runtime.engine import Arrays, ExportEngine
 from anydet.deploy.runtime.geometry import FP16_TOO_NARROW
@@ -25,6 +24,7 @@ from anydet.deploy.runtime.onnx_sessions import (
     node_counts,
     provider_session,
 )
+from anydet_runtime.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 

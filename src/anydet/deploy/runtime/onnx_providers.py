@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from anydet.base.errors import UserError, suggestion
+from anydet_runtime.errors import UserError, suggestion
 
 
 @dataclass(frozen=True)

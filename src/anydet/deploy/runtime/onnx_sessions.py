@@ -13,8 +13,8 @@ from pathlib import Path
 import onnxruntime
 import torch
 
-from anydet.base.errors import UserError, first_line
 from anydet.deploy.runtime.onnx_providers import COREML, CPU, CUDA, DIRECTML, TENSORRT, Provider
+from anydet_runtime.errors import UserError, first_line
 
 onnxruntime.disable_telemetry_events()  # Windows builds do not read the variable
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from anydet.base.errors import UserError
 from anydet.base.extras import require_for_exports
 from anydet.base.process_state import collector_paused
 from anydet.datasets.stored_settings import as_received
 from anydet.deploy.runtime.engine import Engine, ExportEngine
 from anydet.structures import Limits
 from anydet.weights.folders import is_export as is_export
+from anydet_runtime.errors import UserError
 
 
 def device_for(

@@ -8,11 +8,11 @@ from typing import Any
 import openvino
 import torch
 
-from anydet.base.errors import UserError
 from anydet.deploy.runtime.description import METADATA_KEY, parse_description
 from anydet.deploy.runtime.engine import Arrays, ExportEngine
 from anydet.deploy.runtime.geometry import FP16_TOO_NARROW, Node, geometry_nodes
 from anydet.deploy.runtime.openvino_precision import with_float32_layers
+from anydet_runtime.errors import UserError
 
 _PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
 

@@ -12,12 +12,13 @@ from anydet.datasets.canvases import Size
 from anydet.deploy.runtime.crowds import CrowdCounter
 from anydet.deploy.runtime.doubts import out_of_room, unlike_validation
 from anydet.deploy.runtime.engine import Engine, ExportEngine
-from anydet.deploy.runtime.inputs import Fitted, ImageInput, fit, load_image
+from anydet.deploy.runtime.inputs import Fitted, fit
 from anydet.deploy.runtime.opening import open_engine
 from anydet.deploy.runtime.prediction import Prediction
 from anydet.evaluation.coco_results import at_original_size
 from anydet.structures import Batch, DetectionBatch, Detections, Limits
 from anydet.weights.folders import model_file
+from anydet_runtime.inputs.loading import ImageInput, load_image
 
 _CPU_BATCH = 8  # a larger one takes more memory there, and is no faster
 _LOWEST_DEFAULT_LIMIT = 100  # a model with a lower max_detections has it from its user
@@ -139,7 +140,7 @@ class Predictor:
         if isinstance(images, str | bytes):
             raise TypeError("predict_many takes several images; predict takes one")
         own = self._engine.description
-        loaded = (fit(load_image(image, own.data), own) for image in images)
+        loaded = (fit(load_image(image, *own.data.pixel_values), own) for image in images)
         while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
             for each in predict_images(self._engine, batch, self._limits):
                 yield each.objects() if self._objects_only else each

@@ -1,73 +1,28 @@
-"""The image and video files that `source=` names."""
+"""Reading the files to predict on, beside the model."""
 
-import glob
-import os
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from anydet.base.errors import UserError, first_few
-from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime.backlog import Backlog
 from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.frames import Frame, contents_of, read_film, read_pages
-from anydet.deploy.runtime.inputs import Fitted, fit, load_image
+from anydet.deploy.runtime.inputs import Fitted, fit
 from anydet.reports.drawing import shrunk
-from anydet.storage.files import LABEL_SUFFIXES, is_hidden, suffix_of
-from anydet.storage.path_lengths import check_length
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.inputs.backlog import Backlog
+from anydet_runtime.inputs.finding import is_text
+from anydet_runtime.inputs.frames import Frame, contents_of, read_film, read_pages
+from anydet_runtime.inputs.loading import load_image
 
 Input = tuple[
     str, Frame, Fitted
 ]  # a file's name, one of its images, and that as the model takes it
 
-_TEXT_SUFFIXES = LABEL_SUFFIXES | {".md", ".html", ".log", ".ini", ".xmp", ".aae", ".srt"}
 _DECODING_PIXELS = 26_000_000  # Pillow takes four bytes for each, and eight while it turns a photo
 _BATCH_PIXELS = 12_000_000
 _ACCELERATOR_ROOM = 4  # times those, to keep it busy
-
-
-def _is_text(name: str) -> bool:
-    return suffix_of(name) in _TEXT_SUFFIXES
-
-
-def _closed_subfolders(folder: Path) -> list[Path]:
-    """A walk passes over these in silence."""
-    with os.scandir(folder) as entries:
-        subfolders = [Path(each) for each in entries if each.is_dir() and not is_hidden(each.name)]
-    return [each for each in subfolders if not os.access(each, os.R_OK | os.X_OK)]
-
-
-def _files_under(root: Path) -> list[Path]:
-    files = []
-    for folder, names in Tree(root).folders.items():
-        files += [*(folder / name for name in names), *_closed_subfolders(folder)]
-    return files
-
-
-def find_images(source: str) -> tuple[Path, list[str]]:
-    """Return a folder, and the sorted paths within it. `source` is a file, a folder or a glob."""
-    path = Path(os.path.normpath(Path(source).expanduser().absolute()))
-    if path.is_file():
-        root, files = path.parent, [path]
-    elif path.is_dir():
-        root, files = path, _files_under(path)
-    else:
-        # What exists is taken as it is spelled, so a folder's name may hold brackets.
-        root = next(parent for parent in path.parents if parent.is_dir())
-        pattern = str(path.relative_to(root))
-        if not any(character in pattern for character in "*?["):
-            raise UserError(f"source={source} does not exist. Give a file, a folder or a glob.")
-        matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-        files = [file for file in matches if not file.is_dir()]
-        for file in files:
-            check_length(file, "Move the images to a shorter folder")
-    if all(_is_text(file.name) for file in files):
-        raise UserError(f"source={source} holds no images. Check the path.")
-    names = (str(file.relative_to(root)).replace(os.sep, "/") for file in files)
-    return root, sorted(names)
 
 
 def _batch(inputs: Iterator[Input], size: int, most_pixels: int) -> list[Input]:
@@ -90,8 +45,8 @@ class Source:
     """
 
     def __init__(self, root: Path, names: list[str]) -> None:
-        self.root, self.names = root, [name for name in names if not _is_text(name)]
-        self._texts = [name for name in names if _is_text(name)]
+        self.root, self.names = root, [name for name in names if not is_text(name)]
+        self._texts = [name for name in names if is_text(name)]
         self.done, self.unreadable = 0, dict[str, str]()
 
     def describe(self) -> str:
@@ -110,7 +65,9 @@ class Source:
                 if kind == "photo":
                     yield name, path, pixels
                 else:
-                    for frame in read_pages(path, data) if kind == "pages" else read_film(path):
+                    for frame in (
+                        read_pages(path, *data.pixel_values) if kind == "pages" else read_film(path)
+                    ):
                         yield name, frame, frame.image.width * frame.image.height
             except UserError as error:
                 self.unreadable[name] = str(error)
@@ -120,7 +77,11 @@ class Source:
         self, name: str, place: Frame | Path, model: Description, kept_side: int | None
     ) -> Input | None:
         try:
-            frame = Frame(load_image(place, model.data)) if isinstance(place, Path) else place
+            frame = (
+                Frame(load_image(place, *model.data.pixel_values))
+                if isinstance(place, Path)
+                else place
+            )
         except UserError as error:
             self.unreadable[name] = str(error)
             return None

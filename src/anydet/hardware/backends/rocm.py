@@ -8,7 +8,6 @@ from typing import Literal
 import torch
 from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 
-from anydet.base.errors import first_line
 from anydet.hardware.backends.base import Backend, Flag
 from anydet.hardware.backends.cuda import tf32_flags
 from anydet.hardware.machine import (
@@ -19,6 +18,7 @@ from anydet.hardware.machine import (
     torch_build,
     torch_requirements,
 )
+from anydet_runtime.errors import first_line
 
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _CDNA = ("gfx908", "gfx90a", "gfx94", "gfx95")  # Instinct cards

@@ -25,11 +25,11 @@ from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from torch import distributed
 
-from anydet.base.errors import UserError, first_line
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.distributed.cluster import Cluster
 from anydet.hardware.distributed.ranks import Ranks, T
 from anydet.hardware.precision import AutocastPrecision, PrecisionName, UpdateAfterBackward
+from anydet_runtime.errors import UserError, first_line
 
 _THREADS = threading.Lock()
 _INSTALL = 'It needs torch 2.9, so use an environment of its own:\n  pip install ".[tpu]"'

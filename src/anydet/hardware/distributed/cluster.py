@@ -11,7 +11,7 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 # Rank, rank count, local rank and local count: for Open MPI, and for MPICH and Intel MPI.
 _MPI_VARIABLES = (

@@ -20,7 +20,6 @@ import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from torch import distributed, multiprocessing
 
-from anydet.base.errors import UserError, first_line, is_out_of_memory
 from anydet.base.signals import signals_passed_to, stops_as_interrupts
 from anydet.console.terminal import lasting_output
 from anydet.hardware.dead_workers import death_of_a_worker
@@ -33,6 +32,7 @@ from anydet.hardware.distributed.cluster import (
 )
 from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
+from anydet_runtime.errors import UserError, first_line, is_out_of_memory
 
 T = TypeVar("T")
 Work = Callable[[Hardware], T]

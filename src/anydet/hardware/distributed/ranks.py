@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import distributed
 
-from anydet.base.errors import UserError
+from anydet_runtime.errors import UserError
 
 T = TypeVar("T")
 

@@ -2,7 +2,6 @@
 
 from torch import Tensor, nn
 
-from anydet.base.errors import UserError
 from anydet.models.backbones.probing import WrongSize, probe
 from anydet.models.backbones.timm_networks import (
     PixelNormalizer,
@@ -11,6 +10,7 @@ from anydet.models.backbones.timm_networks import (
     replace_norms,
 )
 from anydet.models.layers.norms import Norm
+from anydet_runtime.errors import UserError
 
 # Transformers are built for one input size unless told otherwise.
 _ANY_SIZE = {"strict_img_size": False, "always_partition": True, "dynamic_img_size": True}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anydet.base.errors import first_line, is_out_of_memory
+from anydet_runtime.errors import first_line, is_out_of_memory
 
 
 class WrongSize(Exception):

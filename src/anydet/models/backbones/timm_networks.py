@@ -7,8 +7,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from anydet.base.errors import UserError, first_line, suggestion
 from anydet.models.layers.norms import FrozenNorm, Norm, fold, make_norm
+from anydet_runtime.errors import UserError, first_line, suggestion
 
 
 class PretrainedUnavailable(UserError):

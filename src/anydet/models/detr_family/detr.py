@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from anydet.base.bounds import positive
-from anydet.base.errors import UserError
 from anydet.models.base import ModelContext
 from anydet.models.detr_family.base import QueryDetector
 from anydet.models.detr_family.library import Config
@@ -18,6 +17,7 @@ from anydet.ops.counts import global_count
 from anydet.ops.precision import call_in_float32
 from anydet.ops.set_losses import relative_boxes
 from anydet.structures import DetectionBatch, Detections
+from anydet_runtime.errors import UserError
 
 _CLASS_NAMES = {
     "conditional_detr": "ConditionalDetrForObjectDetection",

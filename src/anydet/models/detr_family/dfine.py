@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from anydet.base.bounds import positive
-from anydet.base.errors import UserError
 from anydet.models.base import ModelContext, ModelSettings
 from anydet.models.detr_family.base import QueryDetector
 from anydet.models.detr_family.detr import label_lists
@@ -19,6 +18,7 @@ from anydet.models.registry import register_model
 from anydet.ops.precision import without_autocast
 from anydet.ops.set_losses import relative_boxes
 from anydet.structures import DetectionBatch, Detections
+from anydet_runtime.errors import UserError
 
 
 def _hgnet(stem: int, width: int, middle: int, blocks: int, layers: int, levels: int) -> Config:

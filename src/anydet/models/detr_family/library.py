@@ -13,8 +13,8 @@ from urllib.parse import unquote
 import torch
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.extras import require
+from anydet_runtime.errors import UserError, first_line
 
 HUB = "hf://"
 Config = dict[str, Any]

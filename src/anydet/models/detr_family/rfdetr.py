@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from anydet.base.bounds import positive
-from anydet.base.errors import UserError
 from anydet.models.base import ModelContext
 from anydet.models.detr_family.base import QueryDetector
 from anydet.models.detr_family.library import Config
@@ -27,6 +26,7 @@ from anydet.ops.set_losses import (
 )
 from anydet.ops.slots import take
 from anydet.structures import DetectionBatch, Detections
+from anydet_runtime.errors import UserError
 
 # The authors' learning rates, over that of the heads.
 _DECODER_LR, _BACKBONE_LR, _LAYER_DECAY = 0.7, 1.5 * 0.7**2, 0.8

@@ -8,9 +8,9 @@ from timm.layers import resample_abs_pos_embed, resample_patch_embed
 from torch import Tensor
 from torch.nn import functional
 
-from anydet.base.errors import UserError, first_few
 from anydet.models.detr_family import library
 from anydet.ops.precision import without_autocast
+from anydet_runtime.errors import UserError, first_few
 
 DINOV2 = "hf://facebook/dinov2-small"
 _PATCHES, _POSITIONS = (

@@ -9,11 +9,11 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from anydet.base.bounds import between
-from anydet.base.errors import UserError, first_line, suggestion
 from anydet.models.base import DetectorSettings, ModelSettings, PublishedWeights
 from anydet.models.detr_family import library
 from anydet.models.detr_family.library import Config
 from anydet.structures import Limits
+from anydet_runtime.errors import UserError, first_line, suggestion
 
 # D-FINE's and RT-DETR's files spell six of COCO's 80 classes as Pascal VOC does.
 _COCO_SPELLINGS = {

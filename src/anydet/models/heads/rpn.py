@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anydet.base.bounds import Settings, between, fraction, positive
-from anydet.base.errors import UserError
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
 from anydet.ops.cpu.products import linear
@@ -24,6 +23,7 @@ from anydet.ops.ranking import stable_top
 from anydet.ops.sampling import sample_balanced
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import Targets
+from anydet_runtime.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 import torch
 
-from anydet.base.errors import first_line
 from anydet.ops.precision import without_autocast
+from anydet_runtime.errors import first_line
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from anydet.base.errors import UserError, first_few
 from anydet.batches.loading.loaders import PatientLoader
 from anydet.datasets.index import Index
 from anydet.training.device_time import device_clock
 from anydet.training.module import TrainingModule
+from anydet_runtime.errors import UserError, first_few
 
 
 class Diverged(UserError):

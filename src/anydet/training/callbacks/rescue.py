@@ -12,11 +12,11 @@ from filelock import FileLock
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint as CheckpointCallback
 
-from anydet.base.errors import UserError
 from anydet.hardware.dead_workers import WorkerDied, death_of_a_worker
 from anydet.training.module import TrainingModule
 from anydet.training.resume import last_checkpoint
 from anydet.weights.checkpoints import save_checkpoint
+from anydet_runtime.errors import UserError
 
 
 class SaveOnLostData(CheckpointCallback):

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.base.errors import UserError
 from anydet.hardware.graphs import Graphs
 from anydet.hardware.host_work import NotCaptured
 from anydet.hardware.replay import Groups, Replayed
@@ -27,6 +26,7 @@ from anydet.structures import Batch, DetectionBatch, Targets
 from anydet.training.capture.python_state import PythonState, hooks_of
 from anydet.training.capture.update import DeviceUpdate
 from anydet.training.clipping import Clipping
+from anydet_runtime.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.config.schema import TrainJob
 from anydet.datasets.dataset import Dataset, load_dataset
 from anydet.datasets.index import Index
@@ -15,6 +14,7 @@ from anydet.workflows.auto import rules
 from anydet.workflows.auto.choices import Choice, Choices
 from anydet.workflows.earlier_runs import run_of_weights
 from anydet.workflows.invocation import Invocation
+from anydet_runtime.errors import UserError
 
 
 class Size(NamedTuple):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import get_args
 
 from anydet.base.bounds import Settings, at_least, between
-from anydet.base.errors import UserError, first_line
 from anydet.base.settings import parse_settings
 from anydet.batches.loading.rocal.loader import why_rocal_missing
 from anydet.config.keys import Job
@@ -35,6 +34,7 @@ from anydet.workflows.doctor.jobs import OptimizerKind, check_ranks, check_train
 from anydet.workflows.doctor.operators import compare_with_cpu
 from anydet.workflows.doctor.report import Report
 from anydet.workflows.invocation import Invocation
+from anydet_runtime.errors import UserError, first_line
 
 _PRECISIONS: tuple[PrecisionName, ...] = get_args(PrecisionName)
 _KERNELS = {"NMS": has_nms_kernel, "matching": has_matching_kernel, "RoIAlign": has_pooling_kernel}

@@ -10,7 +10,6 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.base.errors import first_line
 from anydet.batches.loading.loaders import Loaders
 from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
 from anydet.datasets.sources.synthetic import synthetic_index
@@ -32,6 +31,7 @@ from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
 from anydet.peers.comparison import Comparison, relative_error
 from anydet.tasks import task_named
+from anydet_runtime.errors import first_line
 
 _BACKBONE = BackboneSettings("resnet10t", pretrained=False, norm="group")
 SMALL_MASK_RCNN = MaskRcnnSettings(

@@ -4,8 +4,8 @@ import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
-from anydet.base.errors import first_line
 from anydet.console.display import Display
+from anydet_runtime.errors import first_line
 
 T = TypeVar("T")
 

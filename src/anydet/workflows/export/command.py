@@ -4,7 +4,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.extras import require_for_exports
 from anydet.base.settings import parse_settings
 from anydet.config.data import check_size_keys, names_data
@@ -27,6 +26,7 @@ from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits, model_figures
+from anydet_runtime.errors import UserError, first_line
 
 _UNVERIFIED = (
     "This export is NOT verified: no detections were compared, or for INT8 none was right. Train "

@@ -9,7 +9,6 @@ from typing import Any
 
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
 from anydet.deploy.export.comparison import Comparison, compare
@@ -19,6 +18,7 @@ from anydet.deploy.runtime.opening import open_export
 from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
 from anydet.workflows.export.validation import Validated, sample_of, validated
+from anydet_runtime.errors import UserError
 
 
 def _describe(result: Comparison, description: Description) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from anydet.base.bounds import fraction, positive
-from anydet.base.errors import UserError
 from anydet.config.keys import StoredModelJob
 from anydet.deploy.runtime.onnx_providers import provider_named
 from anydet.deploy.runtime.opening import is_export
 from anydet.runlog.settings import TrackingSettings
+from anydet_runtime.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)

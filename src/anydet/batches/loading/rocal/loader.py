@@ -19,7 +19,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from anydet.base.errors import UserError, first_line
 from anydet.base.signals import leave_signals_to_parent
 from anydet.batches.loading.handover import in_one_block
 from anydet.batches.loading.image_cache import ImageSource
@@ -33,6 +32,7 @@ from anydet.datasets.canvases import Size
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, Preprocessing
 from anydet.structures import Batch
+from anydet_runtime.errors import UserError, first_line
 
 _IMAGES_PER_PIPELINE = 10_000  # each needs a link, and replacing a pipeline takes a second
 

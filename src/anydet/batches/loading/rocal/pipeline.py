@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.batches.loading.rocal.files import JpegFiles
 from anydet.datasets.canvases import scaled
 from anydet.datasets.images import read_image
+from anydet_runtime.errors import UserError
 
 
 def _write_links(files: JpegFiles, rows: list[int], folder: Path) -> None:

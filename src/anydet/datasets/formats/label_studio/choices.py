@@ -1,11 +1,11 @@
 """Label Studio's own JSON for classification, where a choice is the class of a whole image."""
 
-from anydet.base.errors import first_few
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.label_studio.tasks import annotated_tasks, exports
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet_runtime.errors import first_few
 
 
 def discover(tree: Tree) -> list[Source]:

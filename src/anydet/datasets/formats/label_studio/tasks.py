@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import Reading
@@ -15,6 +14,7 @@ from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.parsing.sniffing import with_damaged, written_starts
 from anydet.datasets.formats.parsing.tables import is_image_name
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
+from anydet_runtime.errors import UserError
 
 # What a region's value has, whatever tag drew it.
 SHAPE_KEYS = frozenset(("x", "points", "rle", "imageDataURL", "sequence", "vertices"))

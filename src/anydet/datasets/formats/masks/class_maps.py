@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.formats import Reading
 from anydet.datasets.formats.findings import Quirk
@@ -14,6 +13,7 @@ from anydet.datasets.formats.masks.files import MaskFile, Role
 from anydet.datasets.formats.masks.legends import Legend, find_legend
 from anydet.datasets.formats.masks.meaning import values_are_classes
 from anydet.datasets.formats.masks.pixels import Pixels, object_ids, read_pixels
+from anydet_runtime.errors import UserError
 
 SAMPLE = 50  # of the masks, to judge them by
 

@@ -6,12 +6,12 @@ from enum import Enum
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.datasets.discovery.image_finder import stem_of
 from anydet.datasets.discovery.tree import Tree, split_named, split_of
 from anydet.datasets.formats.masks.pairing import similar_names
 from anydet.datasets.formats.masks.pixels import is_flat
 from anydet.datasets.formats.masks.unnamed import LOSSLESS, look_like_masks, unnamed_masks
+from anydet_runtime.errors import UserError
 
 _WORDS = "mask|label|annotation|annot|anno|ann|instance|segmentation|semantic|seg|gt|ground.?truth"
 _JOINED = r"(train|val|valid|test)(annot|annotation|label|mask|gt)s?"  # as in trainannot

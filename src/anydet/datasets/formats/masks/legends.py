@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.formats.masks.pixels import Pixels, packed
 from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.text_files import MALFORMED, numbered_lines, read_json
 from anydet.datasets.formats.yolo.project import nearest
+from anydet_runtime.errors import UserError
 
 _FILE_NAME = re.compile(
     r"_?(label_?map|(class|label)_?(names?|colou?rs?|dict|map(ping)?)|classes|labels|id2label"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.formats.masks.pixels import object_ids
+from anydet_runtime.errors import UserError
 
 _MOST_CLASSES = 64  # in one map
 _FEWEST_MAPS = 3  # that show a habit, and not chance

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from anydet.base.errors import UserError
-from anydet.datasets.images import DECODE_ERRORS, why_unreadable
-from anydet.datasets.limits import MAX_OBJECTS, check_pixels
+from anydet.datasets.limits import MAX_OBJECTS
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.inputs.photos import DECODE_ERRORS, why_unreadable
 
 _WHITE = 0xFFFFFF
 

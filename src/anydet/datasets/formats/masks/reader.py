@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.image_finder import ImageFinder
@@ -27,6 +26,7 @@ from anydet.datasets.formats.masks.pixels import find_background, is_flat, objec
 from anydet.datasets.formats.parsing.split_lists import listed_sources
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.run_lengths import runs_by_value
+from anydet_runtime.errors import UserError
 
 
 def _folder_of_masks(tree: Tree) -> dict[Path, MaskFile]:

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.datasets.discovery.image_finder import stem_of
 from anydet.datasets.formats.masks.pairing import similar_names
 from anydet.datasets.formats.masks.pixels import read_pixels
-from anydet.datasets.images import DECODE_ERRORS
-from anydet.storage.files import file_stamp, suffix_of
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.file_kinds import file_stamp, suffix_of
+from anydet_runtime.inputs.photos import DECODE_ERRORS
 
 LOSSLESS = (".png", ".bmp", ".tif", ".tiff", ".gif")
 

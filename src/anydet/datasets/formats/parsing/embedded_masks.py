@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
-from anydet.datasets.images import DECODE_ERRORS, why_unreadable
-from anydet.datasets.limits import check_pixels
+from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.inputs.photos import DECODE_ERRORS, why_unreadable
 
 
 def png_mask(data: bytes) -> np.ndarray:

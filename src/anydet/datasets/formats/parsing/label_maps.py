@@ -6,9 +6,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, text_format
 
-from anydet.base.errors import UserError, first_line
 from anydet.datasets.formats.parsing.records import message_class
 from anydet.datasets.formats.parsing.text_files import read_text
+from anydet_runtime.errors import UserError, first_line
 
 
 @cache

@@ -16,9 +16,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from anydet.base.errors import UserError
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_RECORD_BYTES
+from anydet_runtime.errors import UserError
 
 Features = Mapping[str, Sequence[Any]]
 PLACE = ", record at byte "

@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import UserError, first_few
 from anydet.datasets.discovery.tree import Source, Tree, split_named
 from anydet.datasets.formats.parsing.text_files import read_start, read_text
-from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
 
 # Column names, as `column_key` gives them, with the likeliest first.
 FILE_COLUMNS = (

@@ -13,9 +13,9 @@ import msgspec
 import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
-from anydet.base.errors import UserError
 from anydet.datasets.limits import MAX_JSON_BYTES, MAX_TEXT_BYTES, MAX_YAML_BYTES
 from anydet.storage.text_encodings import encoding_of, wrong_encoding
+from anydet_runtime.errors import UserError
 
 START_BYTES = 2**16
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from PIL import Image
 
 from anydet.datasets.canvases import Size
-from anydet.datasets.images import DECODE_ERRORS, orientation
+from anydet_runtime.inputs.photos import DECODE_ERRORS, orientation
 
 Id = TypeVar("Id")
 

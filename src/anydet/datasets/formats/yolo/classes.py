@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.formats.parsing.text_files import (
     MALFORMED,
@@ -17,6 +16,7 @@ from anydet.datasets.formats.parsing.text_files import (
 )
 from anydet.datasets.formats.yolo import project as yolo_project
 from anydet.datasets.formats.yolo.lines import START
+from anydet_runtime.errors import UserError
 
 
 class ClassList(NamedTuple):

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.datasets.formats.parsing.text_files import numbered_lines
+from anydet_runtime.errors import UserError
 
 START = re.compile(r"\A(#.*\s+)*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*){4}")  # of a label file
 

@@ -8,7 +8,7 @@ from anydet.datasets.discovery.image_finder import shared_start
 from anydet.datasets.discovery.tree import Tree, split_named
 from anydet.datasets.formats.parsing.sniffing import CLASS_LISTS
 from anydet.datasets.formats.parsing.text_files import read_start, read_text, read_yaml
-from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
+from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
 
 
 def path_parts(text: str) -> list[str]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.base.errors import UserError
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.image_finder import shared_start, stem_of
@@ -27,6 +26,7 @@ from anydet.datasets.formats.yolo.lines import (
 )
 from anydet.datasets.formats.yolo.negatives import negatives
 from anydet.datasets.formats.yolo.project import is_image_list, path_parts
+from anydet_runtime.errors import UserError
 
 
 def _label_files(tree: Tree) -> list[Path]:

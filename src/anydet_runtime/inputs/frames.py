@@ -7,14 +7,15 @@ from typing import Literal, NamedTuple
 
 from PIL import Image
 
-from anydet.base.errors import UserError, first_few
-from anydet.datasets.images import DECODE_ERRORS, why_unreadable
-from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime.inputs import load_image
-from anydet.deploy.runtime.pages import PAGE_ERRORS, has_several_pages, page_numbers
-from anydet.deploy.runtime.video_damage import USUAL_RATE
-from anydet.deploy.runtime.videos import VIDEO_SUFFIXES, video_frames
-from anydet.storage.files import IMAGE_SUFFIXES, suffix_of
+from ..errors import UserError, first_few
+from .bands import Bands
+from .deep_pixels import PixelRange
+from .file_kinds import IMAGE_SUFFIXES, suffix_of
+from .loading import load_image
+from .pages import PAGE_ERRORS, has_several_pages, page_numbers
+from .photos import DECODE_ERRORS, why_unreadable
+from .video_damage import USUAL_RATE
+from .videos import VIDEO_SUFFIXES, video_frames
 
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 # Not TIFF: a camera raw file or a microscope's slide is one too, and may start with its thumbnail.
@@ -69,7 +70,7 @@ def _animation_frames(path: Path) -> Iterator[Frame]:
     with _opened(path) as animation:
         time = 0.0
         for number in page_numbers(animation):
-            yield Frame(load_image(animation.convert("RGBA"), DataSettings()), number, time)
+            yield Frame(load_image(animation.convert("RGBA")), number, time)
             time += animation.info.get("duration", 0) / 1000 or 1 / USUAL_RATE
 
 
@@ -80,13 +81,13 @@ def read_film(path: Path) -> Iterator[Frame]:
     return (Frame(*each) for each in video_frames(path))
 
 
-def read_pages(path: Path, data: DataSettings) -> Iterator[Frame]:
+def read_pages(path: Path, pixel_range: PixelRange | None, bands: Bands | None) -> Iterator[Frame]:
     """Yield a stack's pages. Then raise UserError if any were left out."""
     damaged = []
     with _opened(path) as stack:
         for number in page_numbers(stack):
             try:
-                page = load_image(stack, data)
+                page = load_image(stack, pixel_range, bands)
             except UserError:
                 damaged.append(str(number))
             else:

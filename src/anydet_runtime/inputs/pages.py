@@ -8,7 +8,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
-from anydet.datasets.images import DECODE_ERRORS, has_further_pages
+from .photos import DECODE_ERRORS, has_further_pages
 
 PAGE_ERRORS = (*DECODE_ERRORS, TypeError, IndexError, KeyError)  # from seeking in a damaged file
 _PREVIEW_OR_MASK = 0b101  # bits of a TIFF's NewSubfileType

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from anydet.base.errors import UserError, first_line
-from anydet.deploy.runtime.video_damage import CheckedDecoder, noting_losses
-from anydet.storage.files import suffix_of
+from ..errors import UserError, first_line
+from .file_kinds import suffix_of
+from .video_damage import CheckedDecoder, noting_losses
 
 if TYPE_CHECKING:
     from fractions import Fraction

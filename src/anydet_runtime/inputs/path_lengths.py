@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from anydet.base.errors import UserError
+from ..errors import UserError
 
 _LONGEST = 259  # MAX_PATH, less its final NUL
 _SETTINGS = r"SYSTEM\CurrentControlSet\Control\FileSystem"

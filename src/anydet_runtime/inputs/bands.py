@@ -13,7 +13,7 @@ from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
-from anydet.datasets.limits import MAX_PIXELS
+from .limits import MAX_PIXELS
 
 Bands = tuple[int, ...]  # counted from 1: red, green and blue, or one for grey
 

@@ -1,0 +1,1 @@
+"""Run an exported anydet model with NumPy, Pillow and its engine, and without torch."""

@@ -1,0 +1,1 @@
+"""From files to upright RGB images: photos, deep pixels, stacks and videos."""
