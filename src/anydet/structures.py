@@ -11,11 +11,13 @@ Shape letters, used in every docstring of the project:
 
 Boxes are float32 (x1, y1, x2, y2) in canvas pixels. Labels run from 0 to K - 1; background is
 never a label. A slot whose `valid` is false is padding, and holds zeros.
+
+Fields go by name, never by position. `ops.slots` selects, pads and joins whichever are present.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -87,8 +89,7 @@ class Detections(NamedTuple):
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
         """These detections with `change` applied to each field that is present."""
-        present = {name: field for name, field in self._asdict().items() if field is not None}
-        return Detections(**{name: change(field) for name, field in present.items()})
+        return Detections(**{name: change(field) for name, field in slotted(self).items()})
 
     def of_image(self, n: int) -> "Detections":
         """The detections of one image, with fields of [D, ...]."""
@@ -100,6 +101,13 @@ class Detections(NamedTuple):
 
 
 Output = Detections | Tensor  # what a model predicts; a classifier gives probabilities [B, K]
+Objects = TypeVar("Objects", Targets, Detections)
+
+
+def slotted(objects: Objects) -> dict[str, Tensor]:
+    """The fields that are present and have a slot for each object, by name."""
+    fields = objects._asdict().items()
+    return {name: field for name, field in fields if field is not None and name != "seeds"}
 
 
 class Limits(NamedTuple):

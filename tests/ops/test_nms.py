@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.batches import random_boxes
 
+from anydet.ops.mirroring import from_both_views, in_both_views
 from anydet.ops.nms import _suppress_in_one_call, _suppress_padded, best_detections, nms
+from anydet.ops.slots import select, with_slots
 from anydet.ops.soft_nms import with_decayed_scores
 from anydet.ops.voting import with_voted_boxes
-from anydet.structures import Detections
+from anydet.structures import Detections, Targets
 
 ROUTES = {
     "kernel": lambda *arguments: nms(*arguments, fixed_shapes=False),
@@ -57,6 +59,43 @@ def test_detections_equal_per_class_suppression(fixed_shapes, seed, count):
         for actual, field in zip(found[:3], fields, strict=True):
             assert torch.equal(actual[n, : len(kept)], field[kept])
             assert not actual[n, len(kept) :].any()
+
+
+def candidates_with_masks(count):
+    """Each mask is filled with a number that can also be read from its label."""
+    scores, labels = torch.rand(2, count), torch.randint(3, (2, count))
+    masks = (labels + 1.0)[..., None, None].expand(-1, -1, 3, 3)
+    return Detections(random_boxes(2, count), scores, labels, scores > 0.3, masks, 2 * masks)
+
+
+@pytest.mark.parametrize("fixed_shapes", [False, True])
+def test_every_field_stays_with_its_detection(fixed_shapes):
+    candidates = candidates_with_masks(30)
+    best = best_detections(candidates, 0.5, 40, fixed_shapes)
+    for found in (best, with_voted_boxes(best, candidates), with_decayed_scores(best, 0.3, 30)):
+        expected = ((found.labels + 1.0) * found.valid)[..., None, None].expand(-1, -1, 3, 3)
+        assert found.valid.any()
+        assert torch.equal(found.masks, expected)
+        assert torch.equal(found.image_masks, 2 * expected)
+
+
+def test_the_masks_of_a_mirrored_view_are_turned_back_with_its_boxes():
+    own = candidates_with_masks(5)._replace(masks=torch.rand(2, 5, 3, 3), image_masks=None)
+    sizes = torch.full((4, 2), 512)
+    joined = from_both_views(in_both_views(own, sizes), sizes)
+    assert torch.equal(joined.masks, own.masks.repeat(1, 2, 1, 1))
+    torch.testing.assert_close(joined.boxes, own.boxes.repeat(1, 2, 1))
+    assert torch.equal(in_both_views(own, sizes).masks[2:], own.masks.flip(-1))
+
+
+def test_a_selection_of_targets_keeps_the_seeds_of_their_images():
+    labels, valid = torch.tensor([[4, 5, 6]]), torch.ones(1, 3, dtype=torch.bool)
+    patches = labels.byte()[..., None, None]
+    targets = Targets(random_boxes(1, 3), labels, valid, torch.tensor([9]), patches, valid)
+    chosen = select(with_slots(targets, 4), torch.tensor([[2, 0]]), torch.tensor([[True, False]]))
+    assert chosen.labels.tolist() == chosen.masks.flatten(1).tolist() == [[6, 0]]
+    assert chosen.has_mask.tolist() == [[True, False]]
+    assert chosen.seeds.tolist() == [9]
 
 
 def test_voting_moves_a_box_towards_the_candidates_of_its_class_that_agree_with_it():

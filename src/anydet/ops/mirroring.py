@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from anydet.ops.slots import concatenate
 from anydet.structures import DetectionBatch, Detections
 
 
@@ -17,9 +18,13 @@ def with_mirror_images(batch: DetectionBatch) -> DetectionBatch:
 
 
 def _mirrored(found: Detections, sizes: Tensor) -> Detections:
-    """Mirror the boxes of `found` [B, N] in images of `sizes` [B, 2]."""
+    """Mirror `found` [B, N] in images of `sizes` [B, 2]."""
     width, (x1, y1, x2, y2) = sizes[:, 1:].float(), found.boxes.unbind(-1)
-    return found._replace(boxes=torch.stack((width - x2, y1, width - x1, y2), -1))
+    return found._replace(
+        boxes=torch.stack((width - x2, y1, width - x1, y2), -1),
+        masks=None if found.masks is None else found.masks.flip(-1),
+        image_masks=None if found.image_masks is None else found.image_masks.flip(-1),
+    )
 
 
 def from_both_views(candidates: Detections, sizes: Tensor) -> Detections:
@@ -27,13 +32,12 @@ def from_both_views(candidates: Detections, sizes: Tensor) -> Detections:
     count = len(sizes) // 2
     own = candidates.map(lambda field: field[:count])
     other = _mirrored(candidates.map(lambda field: field[count:]), sizes[:count])
-    return Detections(*(torch.cat(pair, 1) for pair in zip(own[:4], other[:4], strict=True)))
+    return concatenate((own, other), 1)
 
 
 def in_both_views(found: Detections, sizes: Tensor) -> Detections:
     """`found` [B, D] and `sizes` [2B, 2] -> [2B, D]."""
-    other = _mirrored(found, sizes[: len(found.valid)])
-    return Detections(*(torch.cat(pair) for pair in zip(found[:4], other[:4], strict=True)))
+    return concatenate((found, _mirrored(found, sizes[: len(found.valid)])), 0)
 
 
 def mean_of_views(masks: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torchvision
 from torch import Tensor
 
 from anydet.ops.boxes import pairwise_iou
-from anydet.ops.slots import take, zero_padding
+from anydet.ops.slots import select, take, zero_padding
 from anydet.ops.triton.checks import kernel_check, trial_boxes
 from anydet.ops.triton.operators import suppress
 from anydet.structures import Detections
@@ -111,16 +111,17 @@ def _suppress_in_tiles(boxes: Tensor, valid: Tensor, threshold: float) -> Tensor
 def best_detections(
     candidates: Detections, threshold: float, limit: int, fixed_shapes: bool
 ) -> Detections:
-    """Suppress unsorted `candidates` [B, N] within each class, and keep the best `limit`."""
+    """Suppress unsorted `candidates` [B, N] within each class, and keep the best `limit`.
+
+    Every field that the candidates have, such as masks, stays with its detection.
+    """
     if torch.compiler.is_exporting():
         pick = _pick_padded
     elif has_nms_kernel(candidates.boxes.device):
         pick = _pick_with_triton
     else:
         pick = _pick_one_by_one if fixed_shapes else _pick_image_by_image
-    indices, valid = pick(candidates, threshold, limit)
-    boxes, scores, labels = (zero_padding(take(field, indices), valid) for field in candidates[:3])
-    return Detections(boxes, scores, labels, valid)
+    return select(candidates, *pick(candidates, threshold, limit))
 
 
 def _pick_with_triton(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
@@ -132,7 +133,8 @@ def _pick_with_triton(found: Detections, threshold: float, limit: int) -> tuple[
 
 def _pick_image_by_image(found: Detections, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
     indices = found.labels.new_full((len(found.labels), limit), -1)
-    for image, (boxes, scores, labels, valid) in enumerate(zip(*found[:4], strict=True)):
+    images = zip(found.boxes, found.scores, found.labels, found.valid, strict=True)
+    for image, (boxes, scores, labels, valid) in enumerate(images):
         slots = valid.nonzero()[:, 0]
         slots = slots[scores[slots].argsort(descending=True, stable=True)]
         rank = -torch.arange(len(slots), device=slots.device).float()  # ties break as below

@@ -1,7 +1,12 @@
 """Moving values between the slots of a padded batch."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from anydet.structures import Detections, Objects, slotted
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:
@@ -14,6 +19,36 @@ def take(values: Tensor, indices: Tensor) -> Tensor:
 def zero_padding(values: Tensor, valid: Tensor) -> Tensor:
     """Zero the slots of `values` [..., *] where `valid` [...] is false, even if they hold NaN."""
     return values.masked_fill(~valid.reshape(*valid.shape, *[1] * (values.ndim - valid.ndim)), 0)
+
+
+def keep(objects: Objects, valid: Tensor) -> Objects:
+    """`objects` [B, N], of which only the slots that are `valid` [B, N] remain; the rest are 0."""
+    return _refilled(objects, valid, lambda field: zero_padding(field, valid))
+
+
+def select(objects: Objects, indices: Tensor, valid: Tensor) -> Objects:
+    """The slots `indices` [B, n] of each field of `objects` [B, N], where `valid` [B, n]."""
+    return _refilled(objects, valid, lambda field: zero_padding(take(field, indices), valid))
+
+
+def with_slots(objects: Objects, slots: int) -> Objects:
+    """Pad each field of `objects` [B, N] to [B, slots]."""
+
+    def padded(field: Tensor) -> Tensor:
+        return functional.pad(field, (0, 0) * (field.ndim - 2) + (0, slots - field.shape[1]))
+
+    return _refilled(objects, padded(objects.valid), padded)
+
+
+def _refilled(objects: Objects, valid: Tensor, change: Callable[[Tensor], Tensor]) -> Objects:
+    fields = {name: change(field) for name, field in slotted(objects).items() if name != "valid"}
+    return objects._replace(valid=valid, **fields)
+
+
+def concatenate(parts: Sequence[Detections], dim: int) -> Detections:
+    """Join each field of `parts` [B, N]: their images if `dim` is 0, or their slots if it is 1."""
+    names = slotted(parts[0])
+    return Detections(**{name: torch.cat([getattr(x, name) for x in parts], dim) for name in names})
 
 
 def occupied_slots(valid: Tensor, fixed_shapes: bool) -> Tensor:

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from anydet.ops.boxes import pairwise_iou
 from anydet.ops.ranking import stable_top
-from anydet.ops.slots import take, zero_padding
+from anydet.ops.slots import select, take
 from anydet.structures import Detections
 
 _SIGMA = 0.5  # the paper's
@@ -21,8 +21,6 @@ def with_decayed_scores(found: Detections, threshold: float, candidates: int) ->
     slots, ranks = found.valid.shape[1], torch.arange(labels.shape[1], device=labels.device)
     rivals = (ranks[:, None] < ranks) & (labels[:, :, None] == labels[:, None])
     overlap = functional.pad((pairwise_iou(boxes, boxes) * rivals).amax(1), (0, slots - len(ranks)))
-    scores, order = stable_top(found.scores * torch.exp(-overlap.square() / _SIGMA), slots)
-    valid = take(found.valid, order) & (scores > threshold)
-    fields = take(found.boxes, order), scores, take(found.labels, order)
-    boxes, scores, labels = (zero_padding(field, valid) for field in fields)
-    return Detections(boxes, scores, labels, valid)
+    decayed = found._replace(scores=found.scores * torch.exp(-overlap.square() / _SIGMA))
+    scores, order = stable_top(decayed.scores, slots)
+    return select(decayed, order, take(found.valid, order) & (scores > threshold))

@@ -10,7 +10,8 @@ _NO_VOTE_BELOW = 0.6  # IoU; a vote grows from 0 there, so that rounding cannot 
 
 def with_voted_boxes(found: Detections, candidates: Detections) -> Detections:
     """Move each of `found` [B, D] to the mean of the `candidates` [B, N] that agree with it."""
-    boxes, scores = (zero_padding(field, candidates.valid) for field in candidates[:2])
+    boxes = zero_padding(candidates.boxes, candidates.valid)
+    scores = zero_padding(candidates.scores, candidates.valid)
     same_class = found.labels[:, :, None] == candidates.labels[:, None]
     agreement = (pairwise_iou(found.boxes, boxes) - _NO_VOTE_BELOW).clamp(min=0)
     votes = agreement * same_class * scores[:, None]

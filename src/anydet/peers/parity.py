@@ -25,15 +25,13 @@ def _share_unmatched(pair: Pair, inputs: Inputs) -> float:
     matched = []
     for n, on_device in enumerate(theirs):
         expected = {name: values.cpu() for name, values in on_device.items()}
-        found = ours.of_image(n)
-        boxes, scores, labels = (field.cpu() for field in found[:3])
+        found = ours.of_image(n).map(torch.Tensor.cpu)
+        boxes, scores, labels = found.boxes, found.scores, found.labels
         apart = (expected["boxes"][:, None] - boxes).abs().amax(2)
         apart, nearest = apart.masked_fill(expected["labels"][:, None] != labels + 1, 1e9).min(1)
         alike = (apart < 0.05) & ((scores[nearest] - expected["scores"]).abs() < 1e-3)
         if found.masks is not None:
-            masks = paste_masks_in_image(
-                found.masks.cpu()[nearest, None], expected["boxes"], TEST_CANVAS
-            )
+            masks = paste_masks_in_image(found.masks[nearest, None], expected["boxes"], TEST_CANVAS)
             alike &= (masks - expected["masks"]).abs().amax((1, 2, 3)) < 1e-2
         matched.append(alike)
     return 1 - float(torch.cat(matched).float().mean())

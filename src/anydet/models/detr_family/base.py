@@ -17,7 +17,7 @@ from anydet.models.detr_family.settings import DetrFamilySettings
 from anydet.ops.precision import keep_in_float32
 from anydet.ops.ranking import stable_top
 from anydet.ops.set_losses import corners
-from anydet.ops.slots import take, zero_padding
+from anydet.ops.slots import keep, take
 from anydet.ops.stretching import stretch
 from anydet.structures import DetectionBatch, Detections
 
@@ -116,8 +116,7 @@ class QueryDetector(Model):
             scores, queries, labels = best.sigmoid(), places // self.classes, places % self.classes
         boxes = corners(take(boxes.float(), queries)) * sizes.flip(1).repeat(1, 2)[:, None]
         valid = scores > self.settings.score_threshold
-        boxes, scores, labels = (zero_padding(field, valid) for field in (boxes, scores, labels))
-        return Detections(boxes, scores, labels, valid), queries
+        return keep(Detections(boxes, scores, labels, valid), valid), queries
 
     def prepare_for_export(self, fixed_shapes: bool) -> None:
         """transformers asserts on tensors, for which ONNX has no operator."""

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from anydet.hardware.graphs import Graphs
 from anydet.hardware.host_work import NotCaptured
@@ -22,7 +21,8 @@ from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.base import Model
 from anydet.ops.matching import has_matching_kernel
 from anydet.ops.precision import without_autocast
-from anydet.structures import Batch, DetectionBatch, Targets
+from anydet.ops.slots import with_slots
+from anydet.structures import Batch, DetectionBatch
 from anydet.training.capture.python_state import PythonState, hooks_of
 from anydet.training.capture.update import DeviceUpdate
 from anydet.training.clipping import Clipping
@@ -57,17 +57,6 @@ class _KnownGradients(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, None, *torch._foreach_mul(context.gradients, gradient / context.scale)
-
-
-def _with_slots(targets: Targets, slots: int) -> Targets:
-    """`targets` [B, G] -> [B, slots]."""
-
-    def padded(field: Any) -> Any:
-        if field is None or field.ndim == 1:
-            return field
-        return functional.pad(field, (0, 0) * (field.ndim - 2) + (0, slots - field.shape[1]))
-
-    return Targets(*map(padded, targets))
 
 
 def _least_slots(model: Model, device: torch.device) -> int:
@@ -204,7 +193,7 @@ class CapturedStep:
         assert batch.targets is not None
         slots = batch.targets.valid.shape[1]
         if slots < self._slots:
-            return batch._replace(targets=_with_slots(batch.targets, self._slots))
+            return batch._replace(targets=with_slots(batch.targets, self._slots))
         if slots > self._slots:
             self._slots = slots
             self._replayed.forget()
