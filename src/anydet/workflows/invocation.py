@@ -155,7 +155,7 @@ def run_workflow(
         if config.get("resume"):  # unless resume=auto has found no run
             config, stored = with_environment(config, Path(config["resume"]))
             withheld = [*withheld, *stored]
-        module = import_workflow(command, config, invocation.owns_process)
+        module = import_workflow(command, invocation.owns_process)
         call = replace(invocation, config=config, given=given, withheld=withheld).on_rank(0)
         config, keys, more = with_inherited_settings(config, overrides, given, composer)
         call = replace(call, config=config, inherited=keys, notes=[*call.notes, *notes, *more])
