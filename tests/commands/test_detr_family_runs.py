@@ -79,7 +79,9 @@ def test_an_image_with_more_objects_than_queries_gets_a_finding(cli):
 
 
 def test_what_cannot_work_is_refused(cli, monkeypatch):
-    assert "hf://OWNER/NAME is for" in cli.refused("train", FEW_IMAGES, "model.weights=hf://a/b")
+    assert "cannot start from hf://a/b" in cli.refused(
+        "train", FEW_IMAGES, "model.weights=hf://a/b"
+    )
     monkeypatch.setattr(Cpu, "compiles_per_shape", True)
     assert "reads tensors on the host" in cli.refused("train", tiny(cli, "rf_detr"))
 

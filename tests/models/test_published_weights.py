@@ -65,7 +65,7 @@ def test_download_cache_old_names_and_zero_epsilon(publish, name):
     settings = model_settings(name, "model.weights=torchvision", *oracle_overrides(name))
     stored = read_stored_weights(settings)
     served.unlink()
-    assert torchvision_weights.fetch_coco_weights(settings) == stored.path
+    assert torchvision_weights.fetch_coco_weights(name) == stored.path
     model, report = initial_model(settings, stored.classes, stored, 224, False)
     assert not report.not_loaded and not report.unused
     found, expected = (

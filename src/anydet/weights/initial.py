@@ -64,6 +64,20 @@ def resolve_settings(settings: ModelSettings, min_size: object) -> ModelSettings
         return settings.resolved(chosen, lambda: _read(path).settings)
 
 
+def _file_of(settings: ModelSettings, weights: str) -> Path:
+    scheme = torchvision_weights.SCHEME
+    if weights == "torchvision":
+        return torchvision_weights.fetch_coco_weights(torchvision_weights.name_for(settings))
+    if weights.startswith(scheme) and settings.timm_backbone:
+        return torchvision_weights.fetch_coco_weights(weights.removeprefix(scheme))
+    if "://" in weights:
+        raise UserError(
+            f"model={settings.architecture} cannot start from {weights}. Drop model=, and the "
+            "weights bring their own."
+        )
+    return Path(weights)
+
+
 def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
     """Read `model.weights`, or else `model.backbone.weights`."""
     backbone_file = settings.timm_backbone.weights if settings.timm_backbone else None
@@ -75,13 +89,7 @@ def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
         state, count, names = theirs
         classes = LabelMap(names, tuple(range(count))) if names else None
         return StoredWeights(settings.weights, state, count, classes, None, bool(names))
-    if "://" in settings.weights:
-        raise UserError(
-            f"model={settings.architecture} cannot start from {settings.weights}. Give a local "
-            "file; hf://OWNER/NAME is for model=rfdetr, rfdetr_seg, dfine and detr."
-        )
-    published = settings.weights == "torchvision"
-    path = torchvision_weights.fetch_coco_weights(settings) if published else Path(settings.weights)
+    path = _file_of(settings, settings.weights)
     stored = _read(path)
     if stored.settings or not settings.timm_backbone:  # other models take a plain state dict
         return stored

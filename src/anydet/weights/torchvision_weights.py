@@ -16,6 +16,7 @@ from anydet.structures import LabelMap
 from anydet.weights.transfer import State
 from anydet_runtime.errors import UserError, first_line
 
+SCHEME = "torchvision://"
 MIRROR_VARIABLE = "ANYDET_TORCHVISION_URL"
 
 _PUBLISHED = {
@@ -73,16 +74,30 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def fetch_coco_weights(settings: ModelSettings) -> Path:
-    """Return the published file for this model from torch's cache, downloading it if needed."""
+def check_name(name: str) -> None:
+    """Refuse a model that torchvision has published no COCO weights for."""
+    if name not in _PUBLISHED:
+        raise UserError(
+            f"{SCHEME}{name} does not exist. Choose {SCHEME} with {', '.join(_PUBLISHED)}."
+        )
+
+
+def name_for(settings: ModelSettings) -> str:
+    """The published model that has the architecture of these settings."""
     backbone = settings.timm_backbone
-    version = "_v2" if getattr(settings, "head_norm", None) else ""
-    url = _PUBLISHED.get(settings.architecture + version)
-    if not (url and backbone and backbone.name.partition(".")[0] == "resnet50"):
+    name = settings.architecture + ("_v2" if getattr(settings, "head_norm", None) else "")
+    if not (name in _PUBLISHED and backbone and backbone.name.partition(".")[0] == "resnet50"):
         raise UserError(
             "model.weights=torchvision exists for the ResNet-50 detectors only. Choose "
             f"model={', '.join(_PUBLISHED)}, with its own backbone."
         )
+    return name
+
+
+def fetch_coco_weights(name: str) -> Path:
+    """Return a published model's file from torch's cache, downloading it if needed."""
+    check_name(name)
+    url = _PUBLISHED[name]
     path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
     if path.is_file() and _sha256(path).startswith(_hash_prefix(url)):
         return path

@@ -165,9 +165,16 @@ def read_image_processor(source: str) -> Any | None:
         raise UserError(f"{path} cannot be read: {first_line(error)}.") from error
 
 
+def weights_file(source: str) -> Path:
+    """A published model's file of tensors. Its config is fetched too, and first, being small."""
+    read_config(source)
+    _find(source, _PROCESSOR_FILES)
+    return _required(source, *_WEIGHT_FILES)
+
+
 def read_weights(source: str, class_name: str) -> tuple[dict[str, Tensor], list[str]]:
     """A published model's tensors, under the names that `class_name` has, and its class names."""
-    values, path = read_config(source), _required(source, *_WEIGHT_FILES)
+    values, path = read_config(source), weights_file(source)
     names = values.get("id2label") or {}
     config = make_config(values, len(names) or values.get("num_labels", 2))
     kind = getattr(import_transformers(), class_name)

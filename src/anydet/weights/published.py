@@ -1,0 +1,123 @@
+"""Detectors that others have trained and published, and their conversion to checkpoints.
+
+A published model is converted once, into the cache. Every command then opens an ordinary file.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import anydet
+from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import SplitRecord
+from anydet.models.base import ModelSettings
+from anydet.models.detr_family import library
+from anydet.storage.cache import cache_entry
+from anydet.structures import LabelMap
+from anydet.weights import torchvision_weights
+from anydet.weights.checkpoints import Checkpoint, parse_model_settings, save_checkpoint
+from anydet.weights.initial import initial_model, read_stored_weights, resolve_settings
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.inputs.file_kinds import file_stamp
+
+# COCO's ids have gaps, and a network with a row for each id has never trained those rows.
+_UNUSED_CLASS = re.compile(r"(N/A|unused)( \d+)?")
+
+
+@dataclass(frozen=True)
+class Published:
+    """A published model. Its preprocessing and its classes are those of its `checkpoint_file`."""
+
+    address: str  # hf://OWNER/NAME[@REVISION], torchvision://MODEL, or a folder from transformers
+    model: str  # the choice of model=
+    licence: str
+    changes: dict[str, Any] = field(default_factory=dict, hash=False)  # that `model` makes
+
+    @property
+    def architecture(self) -> str:
+        """The name of the model's class."""
+        return self.model.removesuffix("_v2")
+
+    def settings(self) -> ModelSettings:
+        """The `model.*` keys, with the network and the preprocessing that it was published with."""
+        values = self.changes | {"architecture": self.architecture, "weights": self.address}
+        return resolve_settings(parse_model_settings(values), None)
+
+    def fetch(self) -> Path:
+        """The publisher's file of weights, which is downloaded unless it is in their cache."""
+        if self.address.startswith(torchvision_weights.SCHEME):
+            return torchvision_weights.fetch_coco_weights(self.model)
+        return library.weights_file(self.address)
+
+    def checkpoint_file(self) -> Path:
+        """This model as a checkpoint in the cache."""
+        weights = self.fetch()
+        files = [weights, *sorted(weights.parent.glob("*config.json"))]
+        stamps = [file_stamp(str(file)) for file in files]
+        with cache_entry("published", self.address, stamps, anydet.__version__) as folder:
+            name = re.sub(r"[^\w.-]", "_", Path(self.address).name)
+            if not (path := folder / f"{name}.ckpt").is_file():
+                save_checkpoint(self._converted(), path)
+        return path
+
+    def _converted(self) -> Checkpoint:
+        settings = self.settings().settled(1)
+        stored = read_stored_weights(settings)
+        assert stored
+        numbers = tuple(range(stored.class_count))
+        listed = stored.classes or LabelMap(tuple(f"class {n}" for n in numbers), numbers)
+        used = [n for n in numbers if not _UNUSED_CLASS.fullmatch(listed.names[n])]
+        classes = LabelMap(tuple(listed.names[n] for n in used), tuple(listed.ids[n] for n in used))
+        data = DataSettings(**settings.preprocessing)
+        model, report = initial_model(settings, classes, stored, data.image_size, False)
+        if report and report.not_loaded:
+            raise UserError(
+                f"{self.address} has no weights for {first_few(report.not_loaded)}, so it cannot "
+                "predict. It can start a training, as model.weights."
+            )
+        unseen = SplitRecord.empty().to_text()
+        state = model.state_dict()
+        return Checkpoint(settings, classes, data, state, split=unseen, model_name=self.model)
+
+
+_APACHE, _BSD = "Apache-2.0", "BSD-3-Clause"
+_RCNN_V2 = {"head_norm": "auto", "rpn": {"convs": 2}, "box_head": {"convs": 4, "hidden_layers": 1}}
+_RETINANET_V2 = {
+    "extra_levels_from": "backbone",
+    "head_norm": "group",
+    "box_loss": {"kind": "giou"},
+}
+
+# All have learnt COCO.
+PUBLISHED = (
+    Published("hf://facebook/detr-resnet-50", "detr", _APACHE),
+    Published("hf://Roboflow/rf-detr-nano", "rfdetr", _APACHE),
+    Published("hf://Roboflow/rf-detr-small", "rfdetr", _APACHE),
+    Published("hf://Roboflow/rf-detr-seg-nano", "rfdetr_seg", _APACHE),
+    Published("hf://Roboflow/rf-detr-seg-small", "rfdetr_seg", _APACHE),
+    Published("hf://ustc-community/dfine-nano-coco", "dfine", _APACHE),
+    Published("torchvision://fasterrcnn", "fasterrcnn", _BSD),
+    Published("torchvision://fasterrcnn_v2", "fasterrcnn_v2", _BSD, _RCNN_V2),
+    Published("torchvision://maskrcnn", "maskrcnn", _BSD),
+    Published("torchvision://maskrcnn_v2", "maskrcnn_v2", _BSD, _RCNN_V2),
+    Published("torchvision://retinanet", "retinanet", _BSD),
+    Published("torchvision://retinanet_v2", "retinanet_v2", _BSD, _RETINANET_V2),
+)
+
+
+def _model_for(config: dict[str, Any]) -> str:
+    """The choice of `model=` for a config of transformers."""
+    if config["model_type"] == "rf_detr":
+        return "rfdetr_seg" if "Segmentation" in str(config.get("architectures")) else "rfdetr"
+    return "dfine" if config["model_type"] == "d_fine" else "detr"
+
+
+def published(address: str) -> Published:
+    """The record of the model at `address`. One that is not listed is known by its config."""
+    if address.startswith(torchvision_weights.SCHEME):
+        torchvision_weights.check_name(address.removeprefix(torchvision_weights.SCHEME))
+    for listed in PUBLISHED:
+        if listed.address == address.partition("@")[0]:
+            return replace(listed, address=address)
+    return Published(address, _model_for(library.read_config(address)), "see its model card")
