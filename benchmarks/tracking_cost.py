@@ -15,8 +15,8 @@ from pathlib import Path
 from anydet.cli.main import run_command
 from anydet.runlog.callbacks import ProgressPictures, TrackerLogger
 from anydet.runlog.run import TrackedRun
-from anydet.workflows import train
-from anydet.workflows.training_results import Closing
+from anydet.workflows.train import command as train
+from anydet.workflows.train.closing import Closing
 
 SECONDS: Counter[str] = Counter()
 

@@ -7,7 +7,7 @@ defaults:
   - precision: auto
   - _self_
 
-# Generated from anydet.workflows.review.ReviewJob, without: data accelerator precision
+# Generated from anydet.workflows.review.command.ReviewJob, without: data accelerator precision
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, formats or datasets
 checkpoint: null                # a checkpoint, an export, or the folder of either

@@ -16,10 +16,10 @@ from anydet.config.compose import Composer
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.training.callbacks import budget
 from anydet.training.module import TrainingModule
-from anydet.workflows import timing
-from anydet.workflows.auto import rules
-from anydet.workflows.auto.choices import Choices
-from anydet.workflows.trial import Trial
+from anydet.workflows.train import timing
+from anydet.workflows.train.auto import rules
+from anydet.workflows.train.auto.choices import Choices
+from anydet.workflows.train.trial import Trial
 
 QUICK = (
     f"experiment=auto {UNTRAINED} accelerator=cpu precision=fp32 report=false trainer.max_steps=2"
@@ -188,7 +188,8 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(TrainingModule, "training_step", taking_time)
     monkeypatch.setattr(budget, "time", SimpleNamespace(time=lambda: now[0]))
-    monkeypatch.setattr("anydet.workflows.train.time_job", lambda *_: timing.Speed(0.8, 30.0, 1))
+    speed = timing.Speed(0.8, 30.0, 1)
+    monkeypatch.setattr("anydet.workflows.train.command.time_job", lambda *_: speed)
     return now
 
 

@@ -22,11 +22,12 @@ from anydet.models.backbones.timm_networks import PretrainedUnavailable
 from anydet.training.callbacks import budget
 from anydet.training.loops import TimelineLoop
 from anydet.training.timeline import Timeline
-from anydet.workflows import preparation, timing, trial
-from anydet.workflows.auto import choices, situation, spending
-from anydet.workflows.auto.settling import choose_settings
+from anydet.workflows import preparation
 from anydet.workflows.invocation import Invocation
-from anydet.workflows.trial import Trial
+from anydet.workflows.train import timing, trial
+from anydet.workflows.train.auto import choices, situation, spending
+from anydet.workflows.train.auto.settling import choose_settings
+from anydet.workflows.train.trial import Trial
 
 COMPOSED = cache(choices._composed)  # which would be half of each test's time
 

@@ -11,8 +11,8 @@ from anydet.batches.loading.batches import ClassificationBatches
 from anydet.models.heads.mask_head import MaskHead
 from anydet.training.callbacks import stopwatch
 from anydet.training.module import TrainingModule
-from anydet.workflows import benchmark
-from anydet.workflows.batch_search import largest_that_fits
+from anydet.workflows.benchmark import command as benchmark
+from anydet.workflows.benchmark.batch_search import largest_that_fits
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -94,7 +94,7 @@ def test_a_signal_saves_the_step_that_it_falls_in(cli, name, keys):
 # Forks once the imports are done, so that twenty starts do not pay for them twenty times.
 RESTARTER = """
 import os, sys
-import anydet.config.compose, anydet.workflows.train, anydet.cli.main as main
+import anydet.config.compose, anydet.workflows.train.command, anydet.cli.main as main
 import mlflow.store.tracking.sqlalchemy_store, torch._dynamo
 while sys.stdin.readline():
     if not (child := os.fork()):

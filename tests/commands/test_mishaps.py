@@ -17,7 +17,7 @@ from torch.utils.data._utils import signal_handling
 
 import anydet
 from anydet.runlog import delivery
-from anydet.workflows import train
+from anydet.workflows.train import command as train
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and names")
 

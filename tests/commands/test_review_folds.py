@@ -13,7 +13,7 @@ from PIL import Image
 from support.cli import Cli
 
 from anydet.workflows import preparation
-from anydet.workflows.folds import Folds
+from anydet.workflows.review.folds import Folds
 
 TRAINING = "data=custom tracking.enabled=false"
 FOLDS = "folds=2 fold_steps=1 accelerator=cpu precision=fp32 max_pictures=0"

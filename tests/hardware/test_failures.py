@@ -10,7 +10,7 @@ import torch
 
 from anydet.hardware.distributed.launch import OutOfMemory, launch, why_it_ended
 from anydet.hardware.selection import HardwareRequest
-from anydet.workflows.batch_search import completes
+from anydet.workflows.benchmark.batch_search import completes
 from anydet_runtime.errors import UserError
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

@@ -9,7 +9,8 @@ from types import ModuleType
 
 from anydet.base.process_state import collector_paused
 
-_MODULES = {"doctor": "doctor.examine", "export": "export.command"}  # where the names differ
+_PACKAGES = "benchmark", "export", "review", "train"  # the commands that have several files
+_MODULES = {"doctor": "doctor.examine", **{name: f"{name}.command" for name in _PACKAGES}}
 
 
 @contextmanager

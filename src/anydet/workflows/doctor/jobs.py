@@ -25,7 +25,7 @@ from anydet.training.timeline import TrainerSettings
 from anydet.weights.checkpoints import load_checkpoint
 from anydet.workflows.doctor.operators import SMALL_MASK_RCNN
 from anydet.workflows.invocation import Invocation
-from anydet.workflows.train import train_on
+from anydet.workflows.train.command import train_on
 
 OptimizerKind = Literal["sgd", "adamw"]
 

@@ -5,7 +5,7 @@ import math
 from anydet.batches.loading.plans import repeats_per_epoch
 from anydet.config.schema import TrainJob
 from anydet.datasets.index import Index
-from anydet.workflows.auto.choices import Choices
+from anydet.workflows.train.auto.choices import Choices
 
 # Epochs, and the fewest images.
 SHORT = 12, 3000

@@ -6,13 +6,13 @@ from anydet.config.schema import TrainJob
 from anydet.datasets.dataset import Dataset
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.workflows.auto import rules
-from anydet.workflows.auto.choices import Choice
-from anydet.workflows.auto.lengths import images_per_epoch
-from anydet.workflows.auto.situation import survey
-from anydet.workflows.auto.spending import spend_by_fixed_costs, spend_by_forecast
 from anydet.workflows.invocation import Invocation
-from anydet.workflows.timing import Speed, speed_of
+from anydet.workflows.train.auto import rules
+from anydet.workflows.train.auto.choices import Choice
+from anydet.workflows.train.auto.lengths import images_per_epoch
+from anydet.workflows.train.auto.situation import survey
+from anydet.workflows.train.auto.spending import spend_by_fixed_costs, spend_by_forecast
+from anydet.workflows.train.timing import Speed, speed_of
 
 
 class Settled(NamedTuple):

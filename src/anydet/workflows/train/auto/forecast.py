@@ -10,8 +10,8 @@ import numpy as np
 
 from anydet.config.schema import TrainJob
 from anydet.datasets.index import Index
-from anydet.workflows.auto.lengths import images_per_step
-from anydet.workflows.trial import Trial
+from anydet.workflows.train.auto.lengths import images_per_step
+from anydet.workflows.train.trial import Trial
 
 _LARGER_NETWORK = 3.0  # the work of a ResNet-50's model on a pixel, beside a ResNet-18's
 _MOST_MEMORY = 0.6  # the rest is for larger canvases, crowded images and validation

@@ -23,7 +23,7 @@ from anydet.training.callbacks.progress import TrainingProgress
 from anydet.training.loops import TimelineLoop
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
-from anydet.workflows.fold_recipes import cached_weights_only
+from anydet.workflows.review.recipes import cached_weights_only
 from anydet_runtime.errors import UserError
 
 

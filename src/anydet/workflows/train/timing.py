@@ -13,7 +13,7 @@ from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.callbacks.budget import Budget
 from anydet.workflows.invocation import Invocation
-from anydet.workflows.trial import Trial, take_trial
+from anydet.workflows.train.trial import Trial, take_trial
 
 _VALIDATION_SHARE, _MOST_VALIDATIONS = 0.05, 10  # of a budget; in it
 _FEWEST_STEPS = 10

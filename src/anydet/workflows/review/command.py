@@ -22,9 +22,9 @@ from anydet.results import Result
 from anydet.storage.cache import cache_root
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.workflows.crowding import with_room_for
-from anydet.workflows.fold_recipes import from_unseen_weights, may_have_seen, recipe_of
-from anydet.workflows.folds import Folds, split_into_folds
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.review.folds import Folds, split_into_folds
+from anydet.workflows.review.recipes import from_unseen_weights, may_have_seen, recipe_of
 from anydet.workflows.scoring import load_split, put_on_classes, run_engine
 from anydet.workflows.stored_models import SplitJob, StoredModel, engine_for, open_model
 from anydet_runtime.errors import UserError, first_line

@@ -26,7 +26,7 @@ from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
-from anydet.workflows.batch_search import completes, largest_that_fits
+from anydet.workflows.benchmark.batch_search import completes, largest_that_fits
 from anydet.workflows.invocation import Invocation
 from anydet_runtime.errors import UserError
 

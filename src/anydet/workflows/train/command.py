@@ -49,15 +49,15 @@ from anydet.training.standing import for_validation_on
 from anydet.training.timeline import Timeline
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.workflows import preparation
-from anydet.workflows.additions import made, own_loggers
-from anydet.workflows.auto.choices import Choice
-from anydet.workflows.auto.settling import choose_settings
 from anydet.workflows.crowding import note_on_room, with_room_for
 from anydet.workflows.earlier_runs import run_of_checkpoint, write_split
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits
-from anydet.workflows.timing import fit_to_budget, time_job, with_budget_first
-from anydet.workflows.training_results import Closing
+from anydet.workflows.train.additions import made, own_loggers
+from anydet.workflows.train.auto.choices import Choice
+from anydet.workflows.train.auto.settling import choose_settings
+from anydet.workflows.train.closing import Closing
+from anydet.workflows.train.timing import fit_to_budget, time_job, with_budget_first
 
 
 def train(

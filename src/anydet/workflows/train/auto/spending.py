@@ -9,10 +9,10 @@ from typing import NamedTuple
 from anydet.config.schema import TrainJob
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.models.backbones.timm_networks import PretrainedUnavailable, create_network
-from anydet.workflows.auto import rules
-from anydet.workflows.auto.choices import Choices
-from anydet.workflows.auto.forecast import Forecast
-from anydet.workflows.auto.lengths import (
+from anydet.workflows.train.auto import rules
+from anydet.workflows.train.auto.choices import Choices
+from anydet.workflows.train.auto.forecast import Forecast
+from anydet.workflows.train.auto.lengths import (
     ENOUGH,
     SHORT,
     choose_length,
@@ -21,9 +21,9 @@ from anydet.workflows.auto.lengths import (
     images_per_epoch,
     images_per_step,
 )
-from anydet.workflows.auto.situation import DETAILED, LARGEST, SMALLEST, USUAL, Situation
-from anydet.workflows.timing import time_job
-from anydet.workflows.trial import take_trial
+from anydet.workflows.train.auto.situation import DETAILED, LARGEST, SMALLEST, USUAL, Situation
+from anydet.workflows.train.timing import time_job
+from anydet.workflows.train.trial import take_trial
 
 _COSTS = {LARGEST: 12.0, USUAL: 2.0}  # of an image on a CPU, roughly, beside the smallest size's
 _SPARE_SECONDS = 300.0  # that a GPU without a budget may take for a larger or a longer run

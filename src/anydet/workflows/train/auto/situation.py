@@ -10,10 +10,10 @@ from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
 from anydet.hardware.selection import Hardware
 from anydet.workflows import preparation
-from anydet.workflows.auto import rules
-from anydet.workflows.auto.choices import Choice, Choices
 from anydet.workflows.earlier_runs import run_of_weights
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.train.auto import rules
+from anydet.workflows.train.auto.choices import Choice, Choices
 from anydet_runtime.errors import UserError
 
 

@@ -1,0 +1,1 @@
+"""`anydet review`, and the folds that it may train."""

@@ -1,0 +1,1 @@
+"""`anydet train`: settle a plan, build the run from it, and train."""
