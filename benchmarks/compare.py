@@ -1,9 +1,13 @@
-"""Measure anydet beside its peers, and print the table of docs/benchmarks.md.
+"""Measure anydet beside its peers, and print a table.
 
 python benchmarks/compare.py DATA results
 
 Each finished part is kept in the folder `results`, so the same command goes on after a stop.
 Delete a part's file to measure it again.
+
+`--detectron2 ENVIRONMENT/bin/python` adds a second peer. This makes its environment:
+
+    micromamba create -p ENVIRONMENT -c conda-forge "detectron2=*=cpu*"
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 python benchmarks/gpu_table.py DATA
 
+The steps are in bf16 at 800 x 1344, with the same random weights and every mask slot full. To try
+it without a GPU, add `--device cpu --batches 1 2 --canvas 160 192 --rounds 1 --steps 4`.
+
 The rows go to standard output as they are measured, and the commands' own output to standard error.
 """
 

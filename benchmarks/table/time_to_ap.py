@@ -1,4 +1,9 @@
-"""The time to the AP that stock torchvision has after 300 steps. Each run has one thread."""
+"""The time to the AP that stock torchvision has after 300 steps. Each run has one thread.
+
+The peer's time is its processor time. anydet's is the wall time from its start to the first
+validation that reaches the peer's median AP. anydet trains its small models, so this compares two
+sets of defaults, and not one model under two trainers.
+"""
 
 import json
 import os
