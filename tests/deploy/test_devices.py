@@ -21,7 +21,7 @@ from anydet.base import extras
 from anydet.deploy.export import tracing
 from anydet.deploy.runtime import onnx_providers, onnx_sessions
 from anydet.deploy.runtime.onnx_providers import PROVIDERS
-from anydet.ops.nms import padded_nms
+from anydet.ops.export.kernels import padded_nms
 
 RealSession = onnxruntime.InferenceSession
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

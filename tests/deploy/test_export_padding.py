@@ -11,7 +11,7 @@ from support.batches import narrow_model
 from anydet.datasets.canvases import canvas_for, resized
 from anydet.datasets.settings import Preprocessing
 from anydet.deploy.export.padding import own_canvases, padding_hidden
-from anydet.models.layers.convolution import bake_convs
+from anydet.ops.install import bake_convs
 from anydet.tasks import BOXES
 
 

@@ -6,8 +6,8 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
 
-from anydet.models.heads import mask_head
 from anydet.models.layers.norms import FrozenNorm, fold
+from anydet.ops.cpu import kernels
 from anydet.ops.feature_table import feature_table
 
 
@@ -44,6 +44,6 @@ def test_the_mask_head_learns_the_same_without_keeping_its_enlarged_maps(monkeyp
         logits.square().sum().backward()
         results.append(gradients(head))
         kept.append((14 * 14 * 16, 4 * 16) in shapes)  # the 2 x 2 pixels of each cell of 16 RoIs
-        monkeypatch.setattr(mask_head, "checkpoint", lambda run, *inputs, **_: run(*inputs))
+        monkeypatch.setattr(kernels, "checkpoint", lambda run, *inputs, **_: run(*inputs))
     assert kept == [False, True]
     assert_close(*results)

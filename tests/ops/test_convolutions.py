@@ -10,12 +10,17 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-from anydet.models import retinanet
-from anydet.models.layers import convolution
-from anydet.models.layers.convolution import bake_convs, use_fast_convs
-from anydet.ops.cpu import products, unfolded_gradient, winograd, winograd_tiles
+from anydet.ops.cpu import (
+    convolution,
+    kernels,
+    products,
+    unfolded_gradient,
+    winograd,
+    winograd_tiles,
+)
 from anydet.ops.cpu.sparse_tower import sparse_tower
 from anydet.ops.feature_table import feature_table
+from anydet.ops.install import bake_convs, install_kernels
 
 
 def with_tiles(side, gapless, x, weight, bias):
@@ -84,7 +89,7 @@ def test_wide_layers_need_under_half_the_work_and_keep_their_values(batch, side)
     torch.manual_seed(0)
     layer, x = nn.Conv2d(128, 128, 3, padding=1), torch.rand(batch, 128, side, side)
     outputs, work = [], []
-    for change in (use_fast_convs, bake_convs):
+    for change in (install_kernels, bake_convs):
         change(layer)
         with FlopCounterMode(display=False) as counter:
             outputs.append(layer(x).detach())
@@ -99,7 +104,7 @@ def test_with_intels_avx512_a_small_layer_takes_winograd_only_to_learn(monkeypat
     torch.manual_seed(0)
     layer, x = nn.Conv2d(64, 64, 3, padding=1).requires_grad_(learns), torch.rand(2, 64, 16, 21)
     expected = layer(x).detach()
-    use_fast_convs(layer)
+    install_kernels(layer)
     with FlopCounterMode(display=False) as counter:
         assert relative_error(layer(x).detach(), expected) < 5e-6
     assert (torch.ops.aten.bmm in counter.get_flop_counts()["Global"]) == learns
@@ -109,7 +114,7 @@ def test_with_intels_avx512_a_small_layer_takes_winograd_only_to_learn(monkeypat
 def test_with_avx2_a_wide_layer_on_a_small_map_takes_winograd_only_to_predict(monkeypatch, learns):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     layer, x = nn.Conv2d(512, 512, 3, padding=1).requires_grad_(learns), torch.rand(2, 512, 16, 21)
-    use_fast_convs(layer)
+    install_kernels(layer)
     with FlopCounterMode(display=False) as counter:
         layer(x)
     assert (torch.ops.aten.bmm in counter.get_flop_counts()["Global"]) != learns
@@ -222,7 +227,7 @@ def test_retinanet_learns_the_same_through_its_sparse_tower(monkeypatch):
     results = []
     monkeypatch.setattr("anydet.ops.cpu.sparse_tower._LARGEST_SHARE", 1)
     for tower in (sparse_tower, lambda *_: None):
-        monkeypatch.setattr(retinanet, "sparse_tower", tower)
+        monkeypatch.setattr(kernels, "sparse_tower", tower)
         losses = (model := narrow_model("retinanet"))(detection_batch())
         losses["box"].backward()
         results.append((losses, gradients(model)))

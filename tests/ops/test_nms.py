@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.batches import random_boxes
 
 from anydet.ops.mirroring import from_both_views, in_both_views
-from anydet.ops.nms import _suppress_in_one_call, _suppress_padded, best_detections, nms
+from anydet.ops.nms import best_detections, nms, survivors
 from anydet.ops.slots import select, with_slots
 from anydet.ops.soft_nms import with_decayed_scores
 from anydet.ops.voting import with_voted_boxes
@@ -16,8 +16,8 @@ from anydet.structures import Detections, Targets
 
 ROUTES = {
     "kernel": lambda *arguments: nms(*arguments, fixed_shapes=False),
-    "one kernel call": _suppress_in_one_call,
-    "export": _suppress_padded,
+    "one kernel call": lambda *arguments: survivors.plain(*arguments, fixed_shapes=False),
+    "export": lambda *arguments: survivors.kernels["export"](*arguments, fixed_shapes=False),
     "tiles": lambda *arguments: nms(*arguments, fixed_shapes=True),
 }
 

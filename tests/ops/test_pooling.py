@@ -12,9 +12,9 @@ from anydet.batches.transforms.placement import Placement
 from anydet.datasets.canvases import resized
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.settings import DataSettings
+from anydet.ops.export.packed_levels import pack_levels, pool_packed
 from anydet.ops.feature_table import feature_table, neighbourhoods
 from anydet.ops.mask_targets import crop_mask_targets
-from anydet.ops.packed_levels import pack_levels
 from anydet.ops.roi_align import roi_align
 from anydet.tasks import MASKS
 
@@ -110,5 +110,6 @@ def test_an_exports_mosaic_pools_as_the_table_does(seed, aligned, bins):
     start, sides = torch.rand(80, 2) * 700 - 30, 2 ** (torch.rand(80, 2) * 12 - 1)
     start[:20], sides[20:30] = torch.tensor([640, 512]) - torch.rand(20, 2) * 6, 700
     boxes = torch.cat((start, start + sides), 1).clamp(min=0).minimum(torch.tensor([640, 512] * 2))
-    tables, images = (pack_levels(levels), feature_table(levels)), torch.randint(2, (80,))
-    assert_close(*(roi_align(t, boxes, images, bins, aligned) for t in tables), atol=2e-4, rtol=0)
+    rois = boxes, torch.randint(2, (80,)), bins, aligned
+    expected = roi_align(feature_table(levels), *rois)
+    assert_close(pool_packed(pack_levels(levels), *rois), expected, atol=2e-4, rtol=0)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from anydet.ops.ranking import _from_unstable_tops, stable_top
+from anydet.ops.ranking import stable_top
 
 
 @given(
@@ -11,4 +11,4 @@ from anydet.ops.ranking import _from_unstable_tops, stable_top
 )
 def test_the_exported_top_breaks_ties_as_a_stable_sort_does(row, data):
     values, count = torch.tensor([row, row[::-1]]), data.draw(st.integers(1, len(row)))
-    assert_close(_from_unstable_tops(values, count), stable_top(values, count))
+    assert_close(stable_top.kernels["export"](values, count), stable_top(values, count))

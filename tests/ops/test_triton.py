@@ -15,18 +15,17 @@ from support.kernels import use_kernels_on_cpu
 from torch.testing import assert_close
 from torchvision.models.detection._utils import Matcher
 
-from anydet.ops import bins, matching
-from anydet.ops import nms as suppression
 from anydet.ops.feature_table import feature_table
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import best_detections, nms
-from anydet.ops.roi_align import _pyramid_level, roi_align
+from anydet.ops.roi_align import pyramid_slot, roi_align
 from anydet.ops.triton import checks, operators
+from anydet.ops.triton.kernels import has_matching_kernel, has_nms_kernel, has_pooling_kernel
 from anydet.structures import Detections
 
 CPU = torch.device("cpu")
 SEEDS = st.integers(0, 10_000)
-CHECKS = suppression.has_nms_kernel, matching.has_matching_kernel, bins.has_pooling_kernel
+CHECKS = has_nms_kernel, has_matching_kernel, has_pooling_kernel
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -109,7 +108,7 @@ def test_roi_align_and_its_gradient_are_torchvisions(seed, aligned, side, channe
     levels = [torch.randn(2, channels, 96 >> n, 128 >> n, requires_grad=True) for n in range(4)]
     boxes = random_boxes(5, extent=700) - 100
     boxes[0], images = 0, torch.randint(2, (5,))
-    rois, slots = torch.cat((images[:, None], boxes), 1), _pyramid_level(boxes).long() - 2
+    rois, slots = torch.cat((images[:, None], boxes), 1), pyramid_slot(boxes)
     by_level = [
         torchvision.ops.roi_align(level, rois, side, 2.0 ** -(n + 2), 2, aligned)
         for n, level in enumerate(levels)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from anydet.ops.cpu.weighted_rows import weighted_rows
+from anydet.ops.bins import weighted_rows
 
 
 @given(st.integers(1, 40), st.integers(0, 30), st.integers(1, 16), st.booleans())

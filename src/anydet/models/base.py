@@ -5,13 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-import torch
 from torch import Tensor, nn
 
 from anydet.base.bounds import Settings, between, fraction, positive
 from anydet.models.backbones.settings import BackboneSettings
-from anydet.models.layers.convolution import bake_convs, use_fast_convs
-from anydet.models.layers.narrow_maps import widen_narrow_maps
+from anydet.ops.install import bake_convs
 from anydet.structures import Limits
 
 
@@ -195,9 +193,7 @@ class Model(nn.Module, ABC):
     def prepare_for_export(self, fixed_shapes: bool) -> None:
         """Change this copy of the model, which trains no more, into the form that is traced."""
         bake_convs(self)
+        self.fixed_shapes = fixed_shapes
 
     def use_fast_kernels(self) -> None:
-        """Move to channels-last, and to the convolutions that are fastest on a CPU."""
-        use_fast_convs(self)
-        widen_narrow_maps(self)
-        self.to(memory_format=torch.channels_last)
+        """Swap kernels into the layers, once all are built. By default they stay as written."""

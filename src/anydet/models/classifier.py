@@ -77,7 +77,6 @@ class Classifier(TimmModel):
     def __init__(self, settings: ClassifierSettings, context: ModelContext) -> None:
         super().__init__(settings, context)
         self.backbone = ClassifierNetwork(settings, context)
-        self.use_fast_kernels()
 
     def forward(self, batch: ClassificationBatch) -> dict[str, Tensor]:
         assert batch.targets is not None

@@ -16,11 +16,10 @@ from anydet.models.layers.fpn import Fpn
 from anydet.models.layers.norms import Norm, suitable_norm
 from anydet.models.registry import register_model
 from anydet.ops.anchors import anchors_for
-from anydet.ops.feature_table import feature_table
+from anydet.ops.feature_table import FeatureTable, feature_table
+from anydet.ops.install import has_static_heads
 from anydet.ops.mirroring import with_mirror_images
-from anydet.ops.nms import best_detections, has_nms_kernel
-from anydet.ops.packed_levels import pack_levels
-from anydet.ops.roi_align import Features
+from anydet.ops.nms import best_detections
 from anydet.structures import DetectionBatch, Detections, Targets
 
 _FIRST_PASS_THRESHOLD = 0.05
@@ -81,7 +80,6 @@ class FasterRcnn(TimmModel):
         self.pyramid = Fpn(self.backbone.channels, channels, norm, 1, "subsampling")
         self.rpn = Rpn(channels, settings.anchors.per_cell, settings.rpn, settings.box_loss)
         self._build_roi_heads(context.classes, norm)
-        self.use_fast_kernels()
 
     def _build_roi_heads(self, classes: int, norm: Norm | None) -> None:
         own = self.settings
@@ -102,7 +100,7 @@ class FasterRcnn(TimmModel):
         return rpn_losses | self._roi_losses(table, rois, targets)
 
     def _roi_losses(
-        self, features: Features, rois: TrainingRois, targets: Targets
+        self, features: FeatureTable, rois: TrainingRois, targets: Targets
     ) -> dict[str, Tensor]:
         return self.box_head.losses(features, rois, targets)
 
@@ -111,14 +109,13 @@ class FasterRcnn(TimmModel):
         if self.settings.test_flip:
             batch = with_mirror_images(batch)
         levels = self.pyramid(self.backbone(batch.images, batch.sizes))
-        exporting = torch.compiler.is_exporting()
-        features = pack_levels(levels[:-1]) if exporting else feature_table(levels)
+        features = feature_table(levels)
         anchors = anchors_for(self.settings.anchors, batch.images.shape[2:], levels)
         proposals, valid = self.rpn(levels, anchors, batch.sizes, self.fixed_shapes)
         return self._roi_detections(features, proposals, valid, batch.sizes)
 
     def _refined(
-        self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
+        self, features: FeatureTable, proposals: Tensor, valid: Tensor, sizes: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The box head's best boxes, as better proposals: [B, R, 4] and [B, R] -> half as many.
 
@@ -132,7 +129,7 @@ class FasterRcnn(TimmModel):
         return best.boxes, best.valid
 
     def _roi_detections(
-        self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
+        self, features: FeatureTable, proposals: Tensor, valid: Tensor, sizes: Tensor
     ) -> Detections:
         own = self.settings
         if own.box_head.second_pass:
@@ -142,15 +139,8 @@ class FasterRcnn(TimmModel):
         )
         return own.detections_from(candidates, sizes, self.fixed_shapes)
 
-    def prepare_for_export(self, fixed_shapes: bool) -> None:
-        """Without `fixed_shapes`, a mask head runs on the detections alone, not on each slot."""
-        super().prepare_for_export(fixed_shapes)
-        self.fixed_shapes = fixed_shapes
-
     def compiled_parts(self) -> list[nn.Module]:
-        if has_nms_kernel(self.box_head.classes.weight.device):  # the heads' shapes are then static
-            return list(self.children())
-        return [self.backbone, self.pyramid]
+        return list(self.children()) if has_static_heads(self) else [self.backbone, self.pyramid]
 
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()

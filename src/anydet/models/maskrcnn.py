@@ -10,8 +10,8 @@ from anydet.models.heads.box_head import TrainingRois
 from anydet.models.heads.mask_head import MaskHead, MaskHeadSettings
 from anydet.models.layers.norms import Norm
 from anydet.models.registry import register_model
+from anydet.ops.feature_table import FeatureTable
 from anydet.ops.mirroring import in_both_views, mean_of_views
-from anydet.ops.roi_align import Features
 from anydet.structures import Detections, Targets
 
 
@@ -41,7 +41,7 @@ class MaskRcnn(FasterRcnn):
         self.mask_head = MaskHead(own.channels, classes, own.mask_head, norm, own.aligned_rois)
 
     def _roi_losses(
-        self, features: Features, rois: TrainingRois, targets: Targets
+        self, features: FeatureTable, rois: TrainingRois, targets: Targets
     ) -> dict[str, Tensor]:
         leading = TrainingRois(*(x[:, : self.settings.mask_slots] for x in rois))
         return {
@@ -50,7 +50,7 @@ class MaskRcnn(FasterRcnn):
         }
 
     def _roi_detections(
-        self, features: Features, proposals: Tensor, valid: Tensor, sizes: Tensor
+        self, features: FeatureTable, proposals: Tensor, valid: Tensor, sizes: Tensor
     ) -> Detections:
         found = super()._roi_detections(features, proposals, valid, sizes)
         if self.settings.test_flip:

@@ -51,4 +51,6 @@ def build_model(
 ) -> Model:
     """A model with fresh heads. The other arguments are those of `ModelContext`."""
     context = ModelContext(classes, image_size, fixed_shapes, download)
-    return model_class(settings.architecture)(settings, context)
+    model = model_class(settings.architecture)(settings, context)
+    model.use_fast_kernels()
+    return model

@@ -21,10 +21,11 @@ from anydet.models.registry import register_model
 from anydet.ops.anchors import AnchorSettings, anchors_for
 from anydet.ops.boxes import clip_boxes, decode_boxes
 from anydet.ops.counts import global_count
-from anydet.ops.cpu.sparse_tower import sparse_tower
-from anydet.ops.devices import is_eager_cpu
+from anydet.ops.heads import outputs_at
+from anydet.ops.install import has_static_heads
+from anydet.ops.layers import is_plainly
 from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
-from anydet.ops.matching import has_matching_kernel, match_boxes
+from anydet.ops.matching import match_boxes
 from anydet.ops.mirroring import with_mirror_images
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import DetectionBatch, Detections
@@ -87,6 +88,13 @@ class DenseHead(nn.Module):
         values = self.output(self.tower(level)).permute(0, 2, 3, 1)
         return values.reshape(len(level), -1, self.width)
 
+    def stacked_layers(self) -> list[nn.Module]:
+        """What `forward` runs, with ReLUs between. Empty if a subclass has changed that."""
+        unchanged = type(self).forward is DenseHead.forward and is_plainly(self, type(self))
+        if unchanged and is_plainly(self.tower, ConvTower):
+            return [*self.tower.layers(), self.output]
+        return []
+
 
 @register_model("retinanet")
 class RetinaNet(TimmModel):
@@ -115,7 +123,6 @@ class RetinaNet(TimmModel):
         self.box_head = DenseHead(*head, width=4, bias=0.0)
         if settings.loss_normalizer == "running":
             self.register_buffer("running_positives", torch.tensor(100.0))
-        self.use_fast_kernels()
 
     def _normalizer(self, positives: Tensor) -> Tensor:
         """What each image's loss is divided by, given which anchors are positive, [B, A]."""
@@ -125,18 +132,6 @@ class RetinaNet(TimmModel):
         if self.settings.loss_normalizer == "batch":
             return total
         return self.running_positives.lerp_(total, 0.1).clone()
-
-    def _training_deltas(self, levels: list[Tensor], positives: Tensor) -> Tensor:
-        """Deltas [B, A, 4], right at least for `positives` [B, A], which alone have a loss."""
-        head, per_level = self.box_head, None
-        # A norm reads every cell. An accelerator would wait for the count of cells at each layer.
-        if is_eager_cpu(positives) and not (self.fixed_shapes or self.settings.head_norm):
-            cells = positives.unflatten(1, (-1, self.settings.anchors.per_cell)).any(2)
-            wanted = cells.split([level.shape[2] * level.shape[3] for level in levels], 1)
-            convs = [module for module in head.modules() if isinstance(module, nn.Conv2d)]
-            per_level = sparse_tower(levels, wanted, convs)
-        per_level = per_level or [head(level) for level in levels]
-        return torch.cat([deltas.reshape(len(deltas), -1, 4) for deltas in per_level], 1)
 
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         settings, targets = self.settings, batch.targets
@@ -152,7 +147,7 @@ class RetinaNet(TimmModel):
         )
         classes = zero_padding(classes, matches.positive | matches.negative)
         # Last, so that the backward pass frees the box tower before it makes the logits' gradient.
-        deltas = self._training_deltas(levels, matches.positive)
+        deltas = outputs_at(levels, self.box_head, matches.positive, self.fixed_shapes)
         boxes = box_loss(deltas, anchors, objects, matches.positive, settings.box_loss)
         normalizer = self._normalizer(matches.positive)
         return {
@@ -182,9 +177,7 @@ class RetinaNet(TimmModel):
         return settings.detections_from(candidates, batch.sizes, self.fixed_shapes)
 
     def compiled_parts(self) -> list[nn.Module]:
-        if has_matching_kernel(self.class_head.output.weight.device):
-            return [self]
-        return [self.backbone, self.pyramid]
+        return [self] if has_static_heads(self) else [self.backbone, self.pyramid]
 
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()

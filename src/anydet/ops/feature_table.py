@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from anydet.ops.bins import pools_with_kernel
+from anydet.ops.dispatch import Op
 from anydet.ops.recording import device_constant
 
 
@@ -24,15 +24,18 @@ def cell_rows(level: Tensor) -> Tensor:
     return level.permute(0, 2, 3, 1).flatten(0, 2)
 
 
-def feature_table(levels: list[Tensor]) -> FeatureTable:
-    """Flatten `levels` [B, C, h, w].
-
-    Many gradients add up in each row. So rows are float32, unless a kernel does those sums.
-    """
+def flatten_levels(levels: list[Tensor]) -> FeatureTable:
+    """The table of `levels` [B, C, h, w], in their own float type."""
     rows = torch.cat([cell_rows(level) for level in levels])
     shapes = tuple((level.shape[0], level.shape[2], level.shape[3]) for level in levels)
-    layout = _layout(shapes, rows.device)
-    return FeatureTable(rows if pools_with_kernel(rows) else rows.float(), *layout)
+    return FeatureTable(rows, *_layout(shapes, rows.device))
+
+
+@Op
+def feature_table(levels: list[Tensor]) -> FeatureTable:
+    """What `roi_align` reads. It is float32, because many gradients add up in each row."""
+    table = flatten_levels(levels)
+    return table._replace(rows=table.rows.float())
 
 
 @device_constant

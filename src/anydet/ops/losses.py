@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from anydet.base.bounds import Settings, at_least, positive
 from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
-from anydet.ops.devices import is_eager_cpu, split_alike
+from anydet.ops.dispatch import Op, split_alike
 from anydet.ops.slots import zero_padding
 
 # Logits that the focal loss takes at once: what a CPU's cache holds, and 200 MB on an accelerator.
@@ -52,23 +52,21 @@ def box_loss(
     return settings.weight * zero_padding(loss, positives)
 
 
-def _softplus(logits: Tensor) -> Tensor:
-    """log(1 + exp(logits)), within 1e-7. A CPU's own kernel takes up to four times as long."""
-    if not is_eager_cpu(logits) or torch.is_grad_enabled():
-        return functional.softplus(logits)
-    # Past the limit, the logarithm rounds to the logit itself.
-    return logits.clamp(max=20).exp_().add_(1).log_().clamp_(min=logits)
+@Op
+def softplus(logits: Tensor) -> Tensor:
+    """log(1 + exp(logits))."""
+    return functional.softplus(logits)
 
 
 def _if_absent(logits: Tensor, gamma: float) -> Tensor:
     """The cross-entropy of a class that is not there, times sigmoid(logits) ** gamma."""
-    cross_entropy = _softplus(logits)
+    cross_entropy = softplus(logits)
     return cross_entropy * torch.exp(gamma * (logits - cross_entropy))
 
 
 def _slope_if_absent(logits: Tensor, gamma: float) -> Tensor:
     """The derivative of `_if_absent`."""
-    cross_entropy, chance = _softplus(logits), logits.sigmoid()
+    cross_entropy, chance = softplus(logits), logits.sigmoid()
     slope = chance.addcmul_(1 - chance, cross_entropy, value=gamma)
     return slope.mul_(cross_entropy.sub_(logits).mul_(-gamma).exp_())
 

@@ -1,9 +1,9 @@
 """Cropping RoI mask targets out of small box-relative patches."""
 
-from contextlib import nullcontext
-
 import torch
 from torch import Tensor
+
+from anydet.ops.precision import without_autocast
 
 
 def _coverage(roi: Tensor, box: Tensor, bins: int, pixels: int) -> Tensor:
@@ -24,9 +24,7 @@ def crop_mask_targets(patches: Tensor, boxes: Tensor, rois: Tensor, bins: int) -
     the crop is two small matrix products.
     """
     pixels = patches.shape[-1]
-    device = rois.device.type
-    autocasts = torch.amp.is_autocast_available(device)
-    with torch.autocast(device, enabled=False) if autocasts else nullcontext():
+    with without_autocast(rois.device):
         across = _coverage(rois[:, 0::2], boxes[:, 0::2], bins, pixels)
         down = _coverage(rois[:, 1::2], boxes[:, 1::2], bins, pixels)
         return (down @ patches.float() @ across.transpose(1, 2) / 255).clamp(max=1)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from anydet.ops.boxes import pairwise_iou
-from anydet.ops.triton.checks import kernel_check, trial_boxes
-from anydet.ops.triton.operators import best_overlaps
+from anydet.ops.dispatch import Op
 
 # Overlaps held at once, where a crowded image's whole matrix would take a gigabyte. A CPU takes
 # 16 MB for the batch. An accelerator takes 32 MB an image, so a larger batch adds no launches.
@@ -37,15 +36,16 @@ def match_boxes(
     With `keep_best`, the candidates that overlap an object most are positive however low that
     overlap is, so that every object has one.
     """
-    overlaps = best_overlaps if has_matching_kernel(objects.device) else _plain_best_overlaps
-    best_iou, best_slot, rescued = overlaps(objects, valid, candidates, keep_best)
+    best_iou, best_slot, rescued = best_overlaps(objects, valid, candidates, keep_best)
     positive = (best_iou >= positive_from) | rescued
     return Matches(best_slot, positive, (best_iou < negative_below) & ~positive)
 
 
-def _plain_best_overlaps(
+@Op
+def best_overlaps(
     objects: Tensor, valid: Tensor, candidates: Tensor, keep_best: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """Three [B, N]: each candidate's best IoU, that object's slot, and if `keep_best` keeps it."""
     batch, count = objects.shape[0], candidates.shape[1]
     best_iou = objects.new_zeros(batch, count)
     best_slot = torch.zeros_like(best_iou, dtype=torch.int64)
@@ -63,13 +63,3 @@ def _plain_best_overlaps(
             peak = iou.amax(2, keepdim=True)
             rescued |= (iou == peak.masked_fill(peak == 0, -1)).any(1)
     return best_iou, best_slot, rescued
-
-
-@kernel_check("matching")
-def has_matching_kernel(device: torch.device) -> bool:
-    """Whether the kernel gives the plain matches on `device`."""
-    inputs = trial_boxes(2, 16), torch.arange(16) < torch.tensor([[11], [0]]), trial_boxes(1, 1500)
-    objects, valid, candidates = (each.to(device) for each in inputs)
-    found = best_overlaps(objects, valid, candidates, True)
-    expected = _plain_best_overlaps(inputs[0], inputs[1], inputs[2], True)
-    return all(torch.allclose(a.cpu(), b) for a, b in zip(found, expected, strict=True))

@@ -1,7 +1,6 @@
 """RoIAlign over all pyramid levels at once.
 
-An output bin is the mean of 2 x 2 bilinear samples, which is a weighted sum of 16 table rows. An
-export uses the standard operator instead, on the levels packed into one map.
+An output bin is the mean of 2 x 2 bilinear samples, which is a weighted sum of 16 table rows.
 """
 
 import torch
@@ -9,19 +8,20 @@ from torch import Tensor
 
 from anydet.ops.bins import Taps, sum_bins
 from anydet.ops.boxes import box_area
+from anydet.ops.dispatch import Op
 from anydet.ops.feature_table import FeatureTable
-from anydet.ops.packed_levels import PackedLevels, pool_packed
-
-Features = FeatureTable | PackedLevels
 
 _SAMPLES = 2  # per bin and axis
-_FINEST, _COARSEST = 2, 5  # the levels that are pooled; the table starts at the finest
+FINEST, COARSEST = 2, 5  # the levels that are pooled; the table starts at the finest
 
 
-def _pyramid_level(boxes: Tensor) -> Tensor:
-    """A 224-pixel box goes to level 4, and each doubling moves it one level (FPN, equation 1)."""
+def pyramid_slot(boxes: Tensor) -> Tensor:
+    """The level [R] that pools each of `boxes` [R, 4], counted from the finest.
+
+    A 224-pixel box goes to level 4, and each doubling moves it one level (FPN, equation 1).
+    """
     level = torch.floor(4 + torch.log2(box_area(boxes).sqrt() / 224) + 1e-6)
-    return level.clamp(_FINEST, _COARSEST)
+    return level.clamp(FINEST, COARSEST).long() - FINEST
 
 
 def _taps(start: Tensor, side: Tensor, cells: Tensor, bins: int) -> tuple[Tensor, Tensor]:
@@ -38,15 +38,16 @@ def _taps(start: Tensor, side: Tensor, cells: Tensor, bins: int) -> tuple[Tensor
     return indices.view(-1, bins, 2 * _SAMPLES), weights.view(-1, bins, 2 * _SAMPLES)
 
 
-def roi_align(table: Features, boxes: Tensor, images: Tensor, bins: int, aligned: bool) -> Tensor:
+@Op
+def roi_align(
+    table: FeatureTable, boxes: Tensor, images: Tensor, bins: int, aligned: bool
+) -> Tensor:
     """Pool finite `boxes` [R, 4] of `images` [R] into [R, C, bins, bins].
 
     `aligned` removes the half-cell offset that torchvision's weights were trained with.
     """
-    slot = _pyramid_level(boxes).long() - _FINEST
-    if isinstance(table, PackedLevels):
-        return pool_packed(table, boxes / 2**_FINEST, slot, images, bins, aligned)
-    scaled = boxes * (table.scales[slot] / 2**_FINEST)[:, None] - (0.5 if aligned else 0.0)
+    slot = pyramid_slot(boxes)
+    scaled = boxes * (table.scales[slot] / 2**FINEST)[:, None] - (0.5 if aligned else 0.0)
     sides = scaled[:, 2:] - scaled[:, :2]
     if not aligned:
         sides = sides.clamp(min=1)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from anydet.ops.dispatch import Op
+
 _RANGE = 2**32
 
 
@@ -27,6 +29,7 @@ def _scramble(values: Tensor) -> Tensor:
     return values ^ (values >> 15)
 
 
+@Op
 def sample_balanced(
     positive: Tensor, negative: Tensor, seeds: Tensor, count: int, max_positive: int
 ) -> Samples:
@@ -34,11 +37,6 @@ def sample_balanced(
 
     `positive` and `negative` are disjoint [B, N] masks, `seeds` is [B], and n is min(count, N).
     """
-    if positive.device.type == "mps":  # several of its int64 kernels keep only 24 or 32 bits
-        drawn_on_host = sample_balanced(
-            positive.cpu(), negative.cpu(), seeds.cpu(), count, max_positive
-        )
-        return Samples(*(field.to(positive.device) for field in drawn_on_host))
     total = positive.shape[1]
     positions = _scramble(torch.arange(total, device=positive.device))
     keys = _scramble(positions ^ _scramble(seeds)[:, None])
@@ -47,3 +45,12 @@ def sample_balanced(
     priority = torch.where(chosen, keys + _RANGE, keys.masked_fill(~negative, -1))
     top, indices = priority.topk(min(count, total))
     return Samples(indices, top >= _RANGE, top >= 0)
+
+
+@sample_balanced.kernel("mps")
+def _on_host(
+    positive: Tensor, negative: Tensor, seeds: Tensor, count: int, max_positive: int
+) -> Samples:
+    """Several of Apple's int64 kernels keep only 24 or 32 bits."""
+    drawn = sample_balanced(positive.cpu(), negative.cpu(), seeds.cpu(), count, max_positive)
+    return Samples(*(field.to(positive.device) for field in drawn))

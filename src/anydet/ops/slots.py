@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from anydet.ops.dispatch import Op
 from anydet.structures import Detections, Objects, slotted
 
 
@@ -51,21 +52,16 @@ def concatenate(parts: Sequence[Detections], dim: int) -> Detections:
     return Detections(**{name: torch.cat([getattr(x, name) for x in parts], dim) for name in names})
 
 
-def occupied_slots(valid: Tensor, fixed_shapes: bool) -> Tensor:
+@Op
+def occupied_slots(valid: Tensor, fixed_shapes: bool, training: bool = False) -> Tensor:
     """Return flat indices [R] that cover every true slot of `valid` [B, N].
 
     With `fixed_shapes`, R is B * N. Otherwise one host read shrinks R to the true count, rounded
-    up so that kernels see few shapes. R is never 0, so that every parameter
-    downstream gets a gradient.
+    up so that kernels see few shapes. R is never 0, so that every parameter downstream gets a
+    gradient. While `training`, a device that has no other wait for its host does without this one.
     """
-    every = torch.arange(valid.numel(), device=valid.device)
     if fixed_shapes:
-        return every
-    if torch.compiler.is_exporting():
-        # Never fewer than two, because the tracer treats a size of one as a case of its own.
-        slots = (valid.flatten() | (every < 2)).nonzero()[:, 0]
-        torch._check(slots.shape[0] >= min(2, len(every)))
-        return slots
+        return torch.arange(valid.numel(), device=valid.device)
     order = torch.argsort((~valid).flatten().to(torch.uint8), stable=True)
     count = max(int(valid.sum()), 1)
     # A CPU pays for each slot; an accelerator searches for kernels at each new count.

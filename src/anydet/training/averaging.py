@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from anydet.models.base import Model
-from anydet.ops.devices import is_traced
+from anydet.ops.dispatch import is_traced
 
 
 def _floating(model: Model) -> list[Tensor]:

@@ -10,6 +10,7 @@ from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.backbones.timm_networks import outline_of, plain_name
 from anydet.models.base import Model, ModelSettings
 from anydet.models.layers.norms import Norm, suitable_norm
+from anydet.ops.install import install_kernels
 
 BODY = "backbone.body."  # where the timm network's tensors are in a state dict
 
@@ -54,6 +55,10 @@ class TimmModel(Model):
     """A model whose timm network is `backbone.body`. timm says how to optimise that part."""
 
     settings: TimmModelSettings
+
+    def use_fast_kernels(self) -> None:
+        # Only the heads' hidden layers are large enough matrix products to gain.
+        install_kernels(self, plain_linears=("backbone", *self.class_layers()))
 
     def _body_names(self) -> dict[str, str]:
         """Our name of each parameter of the network, by its `plain_name`."""

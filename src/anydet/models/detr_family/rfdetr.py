@@ -16,6 +16,7 @@ from anydet.models.detr_family.settings import DetrFamilySettings, NetworkSpec
 from anydet.models.registry import register_model
 from anydet.ops.counts import global_count
 from anydet.ops.hungarian import Matches, hungarian_matches
+from anydet.ops.layers import attention_kind
 from anydet.ops.ranking import stable_top
 from anydet.ops.set_losses import (
     box_losses,
@@ -183,15 +184,10 @@ class RfDetr(QueryDetector):
         rows = embedding.weight.unflatten(0, (self.detector.model.group_detr, -1))
         return rows[: self.groups, : self.queries].flatten(0, 1)[None]
 
-    def _choose_attention(self, device: torch.device) -> None:
-        """In 16 bits, a CPU trains plain attention two or three times as fast as the fused one."""
-        plain = self.training and device.type == "cpu" and torch.is_autocast_enabled("cpu")
-        self.network.config._attn_implementation = "eager" if plain else "sdpa"
-
     def run(self, batch: DetectionBatch) -> tuple[list[Layer], Tensor]:
         """The last decoder layer, in training the others and the proposals; and the feature map."""
         model = self.detector.model
-        self._choose_attention(batch.images.device)
+        self.network.config._attn_implementation = attention_kind(batch.images, self.training)
         features = model.backbone.projector(self.backbone()(self.pixels(batch)).feature_maps)
         count, _, height, width = features.shape
         tokens = features.flatten(2).mT.float()

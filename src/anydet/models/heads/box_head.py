@@ -12,11 +12,11 @@ from anydet.base.bounds import Settings, between, fraction
 from anydet.models.layers.norms import ConvTower, Norm
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides, pairwise_iou
 from anydet.ops.counts import global_count
-from anydet.ops.cpu.products import linear
-from anydet.ops.devices import parts_for_cpu
+from anydet.ops.feature_table import FeatureTable
+from anydet.ops.heads import roi_by_roi
 from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
-from anydet.ops.roi_align import Features, roi_align
+from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import Detections, Targets
@@ -81,16 +81,19 @@ class BoxHead(nn.Module):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
 
-    def forward(self, table: Features, rois: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, table: FeatureTable, rois: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         """`rois` [B, R, 4] and `valid` [B, R] -> logits [B, R, K + 1], deltas [B, R, K + 1, 4]."""
+        logits, deltas = roi_by_roi(rois, valid, partial(self._outputs, table))
+        return logits, deltas
+
+    def _outputs(self, table: FeatureTable, rois: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         batch, count = valid.shape
         images = torch.arange(batch * count, device=rois.device) // count
         x = roi_align(table, rois.flatten(0, 1), images, BINS, self.aligned)
         # Flattening in memory order spares a transposed copy in each direction.
         x = self.tower(x, valid.flatten()).permute(0, 2, 3, 1).flatten(1)
         for layer in self.hidden:
-            assert isinstance(layer, nn.Linear)
-            x = linear(x, layer.weight, layer.bias).relu_()
+            x = layer(x).relu_()
         logits = self.classes(x).float().view(batch, count, -1)
         return logits, self.deltas(x).view(batch, count, -1, 4)
 
@@ -111,7 +114,9 @@ class BoxHead(nn.Module):
         objects = take(matches.objects, samples.indices)
         return TrainingRois(take(boxes, samples.indices), objects, samples.positive, samples.valid)
 
-    def losses(self, table: Features, rois: TrainingRois, targets: Targets) -> dict[str, Tensor]:
+    def losses(
+        self, table: FeatureTable, rois: TrainingRois, targets: Targets
+    ) -> dict[str, Tensor]:
         """The class loss and the box loss of the sampled RoIs."""
         logits, deltas = self(table, rois.boxes, rois.valid)
         outputs = (take(targets.labels, rois.objects) + 1) * rois.positive
@@ -134,11 +139,10 @@ class BoxHead(nn.Module):
         }
 
     def candidates(
-        self, table: Features, rois: Tensor, valid: Tensor, sizes: Tensor, threshold: float
+        self, table: FeatureTable, rois: Tensor, valid: Tensor, sizes: Tensor, threshold: float
     ) -> Detections:
         """Score `rois` [B, R, 4]; a candidate is valid if its score is above `threshold`."""
-        parts = [self(table, *part) for part in parts_for_cpu(512, rois, valid, dim=1)]
-        logits, deltas = (torch.cat(field, 1) for field in zip(*parts, strict=True))
+        logits, deltas = self(table, rois, valid)
         scores = logits.softmax(-1)[..., 1:]
         # Scores sum to 1, so fewer than 1 / threshold classes of a RoI can pass.
         per_roi = min(scores.shape[-1], int(1 / max(threshold, 1e-6)))

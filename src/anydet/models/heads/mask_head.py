@@ -1,32 +1,24 @@
-"""The mask branch. It computes one class per RoI.
-
-It runs on the occupied slots alone, unless counting those would be a GPU's only wait for its host.
-"""
+"""The mask branch. It computes one class per RoI, on the occupied slots."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from anydet.base.bounds import Settings, between, positive
 from anydet.models.heads.box_head import TrainingRois
 from anydet.models.layers.norms import ConvBlock, ConvTower, Norm
 from anydet.ops.counts import global_count
-from anydet.ops.cpu.products import linear
-from anydet.ops.devices import is_eager_cpu, split_alike
-from anydet.ops.feature_table import cell_rows
+from anydet.ops.feature_table import FeatureTable
+from anydet.ops.heads import upsampled_logits
 from anydet.ops.mask_targets import crop_mask_targets
-from anydet.ops.nms import has_nms_kernel
-from anydet.ops.roi_align import Features, roi_align
+from anydet.ops.roi_align import roi_align
 from anydet.ops.slots import occupied_slots, take, zero_padding
 from anydet.structures import Detections, Targets
 
 _BINS = 14
 _SIDE = 2 * _BINS
-_MOST_SLOTS_UNCOUNTED = 1024  # in prediction; more empty slots would cost more than a wait
 _RANDOM_SHARE = 0.3  # of the usual initial weights, beside the identity
 
 
@@ -77,46 +69,20 @@ class MaskHead(nn.Module):
         nn.init.normal_(self.classes.weight, std=0.5 / channels**0.5)
 
     def forward(
-        self, table: Features, rois: Tensor, images: Tensor, labels: Tensor, valid: Tensor
+        self, table: FeatureTable, rois: Tensor, images: Tensor, labels: Tensor, valid: Tensor
     ) -> Tensor:
         """`rois` [R, 4] with their `images`, `labels` and `valid`, all [R] -> logits [R, M, M]."""
         x = self.tower(roi_align(table, rois, images, _BINS, self.aligned), valid)
-        if not is_eager_cpu(x):
-            pixels = self.upsample(x).relu_().permute(0, 2, 3, 1).flatten(1, 2)
-            weights = self.classes.weight.index_select(0, labels)[..., None]
-            logits = torch.bmm(pixels, weights).view(-1, _SIDE, _SIDE)
-        else:
-            logits = self._logits_on_cpu(x, labels)
+        logits = upsampled_logits(x, self.upsample, self.classes.weight, labels)
         return logits.float() + self.classes.bias.gather(0, labels)[:, None, None]
 
-    def _logits_on_cpu(self, x: Tensor, labels: Tensor) -> Tensor:
-        """`x` [R, C, 14, 14] -> [R, M, M], without the classes' biases.
-
-        The upsampling's windows do not overlap, so it is a linear layer that gives each cell's
-        2 x 2 pixels. A CPU runs that faster than a transposed convolution.
-        """
-        assert self.upsample.bias is not None
-        weight, bias = self.upsample.weight.permute(2, 3, 1, 0).flatten(0, 2), self.upsample.bias
-
-        def logits(maps: Tensor, labels: Tensor) -> Tensor:
-            pixels = linear(cell_rows(maps), weight, bias.repeat(4)).relu_()
-            classes = self.classes.weight.index_select(0, labels)[:, None]
-            return torch.bmm(classes, pixels.view(len(maps), -1, len(bias)).mT)
-
-        parts = split_alike(16, x, labels)
-        if len(parts) > 1 and x.requires_grad:
-            # The enlarged maps are as big as all the tower's together, so they are computed again.
-            logits = partial(checkpoint, logits, use_reentrant=False, preserve_rng_state=False)
-        cells = torch.cat([logits(*part) for part in parts]).view(-1, _BINS, _BINS, 2, 2)
-        return cells.transpose(2, 3).reshape(-1, _SIDE, _SIDE)
-
     def loss(
-        self, table: Features, rois: TrainingRois, targets: Targets, fixed_shapes: bool
+        self, table: FeatureTable, rois: TrainingRois, targets: Targets, fixed_shapes: bool
     ) -> Tensor:
         """The cross-entropy of the masks of the positive RoIs."""
         assert targets.masks is not None and targets.has_mask is not None
         wanted = rois.positive & take(targets.has_mask, rois.objects)
-        slots = occupied_slots(wanted, fixed_shapes or has_nms_kernel(wanted.device))
+        slots = occupied_slots(wanted, fixed_shapes, training=True)
         images = slots // wanted.shape[1]
         boxes, objects, valid = (x.flatten(0, 1)[slots] for x in (rois.boxes, rois.objects, wanted))
         logits = self(table, boxes, images, targets.labels[images, objects], valid)
@@ -125,11 +91,10 @@ class MaskHead(nn.Module):
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         return zero_padding(losses.mean((1, 2)), valid).sum() / global_count(valid)
 
-    def predict(self, table: Features, found: Detections, fixed_shapes: bool) -> Tensor:
+    def predict(self, table: FeatureTable, found: Detections, fixed_shapes: bool) -> Tensor:
         """Return mask probabilities [B, D, M, M]."""
         batch, limit = found.valid.shape
-        is_cheap = batch * limit <= _MOST_SLOTS_UNCOUNTED and has_nms_kernel(found.valid.device)
-        slots = occupied_slots(found.valid, fixed_shapes or is_cheap)
+        slots = occupied_slots(found.valid, fixed_shapes)
         boxes, labels, valid = (
             x.flatten(0, 1)[slots] for x in (found.boxes, found.labels, found.valid)
         )

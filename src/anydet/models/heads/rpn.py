@@ -13,9 +13,8 @@ from torch.nn import functional
 from anydet.base.bounds import Settings, between, fraction, positive
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
-from anydet.ops.cpu.products import linear
-from anydet.ops.devices import is_eager_cpu
 from anydet.ops.feature_table import FeatureTable, neighbourhoods
+from anydet.ops.layers import unpadded_conv
 from anydet.ops.losses import BoxLossSettings, box_loss
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import nms
@@ -44,17 +43,6 @@ class RpnSettings(Settings):
     def check(self) -> None:
         if not 0 < self.negative_iou <= self.positive_iou:
             raise UserError("model.rpn.negative_iou must be above 0 and at most positive_iou.")
-
-
-def _convolve_unpadded(patches: Tensor, conv: nn.Conv2d) -> Tensor:
-    """[N, C, s, s] -> [N, C, s - 2, s - 2].
-
-    On patches of the kernel's own size it is a linear layer, which a CPU runs several times faster.
-    """
-    if not is_eager_cpu(patches) or patches.shape[2:] != conv.kernel_size:
-        return functional.conv2d(patches, conv.weight, conv.bias)
-    rows, weight = (each.permute(0, 2, 3, 1).flatten(1) for each in (patches, conv.weight))
-    return linear(rows, weight, conv.bias)[:, :, None, None]
 
 
 class Rpn(nn.Module):
@@ -121,7 +109,7 @@ class Rpn(nn.Module):
         for conv in self.convs:
             assert isinstance(conv, nn.Conv2d)
             inside = inside[:, :, 1:-1, 1:-1]  # the dense pass pads each layer with zeros
-            hidden = _convolve_unpadded(hidden, conv).relu() * inside
+            hidden = unpadded_conv(hidden, conv).relu() * inside
         logits, deltas = self._predict(hidden)
         within_cell = (indices % self.anchors_per_cell).view(-1, 1)
         logits, deltas = take(logits, within_cell), take(deltas, within_cell)

@@ -1,1 +1,1 @@
-"""Convolutions, norms and the FPN."""
+"""Norms, convolution blocks and the FPN."""

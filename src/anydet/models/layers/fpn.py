@@ -3,18 +3,9 @@
 from typing import Literal
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from anydet.models.layers.norms import ConvBlock, Norm
-
-
-def _enlarge(level: Tensor, size: tuple[int, ...]) -> Tensor:
-    batch, channels, height, width = level.shape
-    if level.device.type != "xla" or size != (2 * height, 2 * width):
-        return functional.interpolate(level, size)
-    # The same values; XLA would run the backward pass of `interpolate` on the host.
-    cells = level.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
-    return cells.reshape(batch, *size, channels).permute(0, 3, 1, 2)
+from anydet.ops.layers import enlarge
 
 
 class Fpn(nn.Module):
@@ -54,7 +45,7 @@ class Fpn(nn.Module):
         merged = self.lateral[-1](maps[-1])
         levels = [self.output[-1](merged)]
         for n in reversed(range(len(maps) - 1)):
-            above = _enlarge(merged, maps[n].shape[2:])
+            above = enlarge(merged, maps[n].shape[2:])
             merged = self.lateral[n](maps[n]).add_(above)
             levels.insert(0, self.output[n](merged))
         source = maps[-1] if self.extra_from == "backbone" else levels[-1]

@@ -1,14 +1,13 @@
 """Normalisation layers, and the convolution block that uses them."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, distributed, nn
-from torch.autograd.graph import saved_tensors_hooks
 
-from anydet.models.layers.convolution import FastConv
-from anydet.ops.devices import is_eager_cpu, is_traced
+from anydet.ops.layers import FastConv, derived_conv, is_plainly
+from anydet.ops.memo import Memo
 
 Norm = Literal["frozen", "batch", "sync", "group"]
 
@@ -18,14 +17,6 @@ def suitable_norm(pretrained: bool, batch_size: int) -> Norm:
     if pretrained:
         return "batch" if batch_size >= 16 else "frozen"
     return "batch" if batch_size >= 8 else "group"
-
-
-class _Cached(NamedTuple):
-    """A frozen norm's factors, and the buffers that they were computed from."""
-
-    scale_and_shift: tuple[Tensor, Tensor]
-    stamps: list[tuple[int, int]]  # the identity and the version of each buffer
-    buffers: tuple[Tensor, ...]  # held, so that no other tensor can take their identities
 
 
 class FrozenNorm(nn.Module):
@@ -40,25 +31,19 @@ class FrozenNorm(nn.Module):
         super().__init__()
         self.eps = eps
         self.folded = False
-        self._cached: _Cached | None = None
+        self._memo: Memo[tuple[Tensor, Tensor]] = Memo()
         self.act: nn.Module = nn.Identity()
         for name, value in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
             self.register_buffer(name, torch.full((channels,), float(value)))
 
-    def _compute(self) -> tuple[Tensor, Tensor]:
+    def _factors(self) -> tuple[Tensor, Tensor]:
         scale = self.weight * (self.running_var + self.eps).rsqrt()
         return scale, self.bias - self.running_mean * scale
 
     def scale_and_shift(self) -> tuple[Tensor, Tensor]:
         """Both [C]. They are computed once, and again after a buffer is loaded into or moved."""
         buffers = self.weight, self.bias, self.running_mean, self.running_var
-        if is_traced(self.weight) or self.weight.is_inference():  # no count of their changes
-            return self._compute()
-        stamps = [(id(buffer), buffer._version) for buffer in buffers]
-        if self._cached is None or self._cached.stamps != stamps:
-            with torch.inference_mode(False):  # values made in validation also serve training
-                self._cached = _Cached(self._compute(), stamps, buffers)
-        return self._cached.scale_and_shift
+        return self._memo.get(self._factors, buffers)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.folded:
@@ -81,16 +66,7 @@ class FoldedConv(FastConv):
         return self.weight * scale[:, None, None, None], bias
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self._scaled()
-        if not (weight.requires_grad and is_eager_cpu(x)):
-            return self._conv_forward(x, weight, bias)
-        # The backward pass scales the weights again, or a step would hold the backbone twice.
-        scaled = id(weight)
-        with saved_tensors_hooks(
-            lambda saved: None if id(saved) == scaled else saved,
-            lambda saved: self._scaled()[0] if saved is None else saved,
-        ):
-            return self._conv_forward(x, weight, bias)
+        return derived_conv(x, self, self._scaled)
 
     def bake(self) -> None:
         self.weight, self.bias = (nn.Parameter(part.detach(), False) for part in self._scaled())
@@ -204,6 +180,15 @@ class ConvTower(nn.ModuleList):
 
     def __init__(self, channels: int, depth: int, norm: Norm | None) -> None:
         super().__init__(ConvBlock(channels, channels, 3, norm) for _ in range(depth))
+
+    def layers(self) -> list[nn.Module]:
+        """Each block, or its convolution if that is all it has."""
+        return [
+            block.conv
+            if is_plainly(block, ConvBlock) and type(block.norm) is nn.Identity
+            else block
+            for block in self
+        ]
 
     def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
         for block in self:

@@ -1,1 +1,1 @@
-"""Routes that are faster on a CPU."""
+"""Kernels for CPUs. `kernels.py` says which function each stands in for."""

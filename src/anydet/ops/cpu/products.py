@@ -16,9 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
-from anydet.ops.devices import is_eager_cpu
+from anydet.ops.dispatch import is_eager_cpu
 
 _SETTING_LOCK = threading.RLock()
 
@@ -80,7 +79,7 @@ def fast_products(x: Tensor) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-class _OneDnnLinear(torch.autograd.Function):
+class OneDnnLinear(torch.autograd.Function):
     """oneDNN's operator has no backward pass of its own."""
 
     @staticmethod
@@ -98,10 +97,3 @@ class _OneDnnLinear(torch.autograd.Function):
             _onednn_product(gradient.T, x) if for_weight else None,
             gradient.sum(0) if for_bias else None,
         )
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`functional.linear` of `x` [N, C], on any device."""
-    if goes_to_onednn(x):
-        return _OneDnnLinear.apply(x, weight, bias)
-    return functional.linear(x, weight, bias)

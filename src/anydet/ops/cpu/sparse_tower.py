@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.ops.cpu.products import linear
 from anydet.ops.feature_table import cell_rows
+from anydet.ops.layers import linear
 from anydet.ops.slots import occupied_slots
 
 # A gathered cell costs about three times what it does in a dense convolution.
@@ -53,7 +53,9 @@ def sparse_tower(
     # Row 0 of `rows` is zero. `places` holds each cell's row, or 0 where there is none.
     rows = [cell_rows(level) for level in levels]
     places = torch.arange(1, count + 2, device=neighbours.device) % (count + 1)
-    for conv, cells in zip(convs, (occupied_slots(each, False) for each in needed), strict=True):
+    for conv, cells in zip(
+        convs, (occupied_slots.plain(each, False) for each in needed), strict=True
+    ):
         table = torch.cat([rows[0].new_zeros(1, conv.in_channels), *rows])
         patches = table.index_select(0, places[neighbours[cells]].flatten()).view(len(cells), -1)
         values = linear(patches, conv.weight.permute(0, 2, 3, 1).flatten(1), conv.bias)

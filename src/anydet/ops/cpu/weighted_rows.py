@@ -11,15 +11,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from anydet.ops.devices import is_eager_cpu
+from anydet.ops.bins import weighted_rows
 
 
-class _WeightedRows(torch.autograd.Function):
+class WeightedRows(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         context.save_for_backward(rows.int(), weights)  # int32 sorts faster
         context.table_rows = len(table)
-        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
+        return weighted_rows.plain(table, rows, weights)
 
     @staticmethod
     @once_differentiable
@@ -36,10 +36,3 @@ class _WeightedRows(torch.autograd.Function):
             per_sample_weights=weights.flatten().index_select(0, by_row),
         )
         return table_gradient, None, None
-
-
-def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """Sum the `rows` [N, k] of `table` [T, C], times `weights` [N, k], to [N, C], on any device."""
-    if is_eager_cpu(table) and table.requires_grad and not weights.requires_grad:
-        return _WeightedRows.apply(table, rows, weights)
-    return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from anydet.ops.bins import weighted_rows
 from anydet.ops.cpu.products import goes_to_onednn
 from anydet.ops.cpu.scratch import product, scratch
-from anydet.ops.cpu.weighted_rows import weighted_rows
 from anydet.ops.cpu.winograd_matrices import cell_taps, tile_taps
 
 _TILES_AT_ONCE = 256
@@ -56,7 +56,7 @@ class _Sums(NamedTuple):
 
     def of(self, table: Tensor) -> Tensor:
         """[rows, C] -> [sums, C]. Unless it is detached, torch prepares a backward pass too."""
-        return weighted_rows(table.detach(), self.rows, self.weights)
+        return weighted_rows.plain(table.detach(), self.rows, self.weights)
 
 
 def _numbered(*shape: int) -> Tensor:

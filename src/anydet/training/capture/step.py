@@ -19,9 +19,9 @@ from anydet.hardware.host_work import NotCaptured
 from anydet.hardware.replay import Groups, Replayed
 from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.base import Model
-from anydet.ops.matching import has_matching_kernel
 from anydet.ops.precision import without_autocast
 from anydet.ops.slots import with_slots
+from anydet.ops.triton.kernels import has_matching_kernel
 from anydet.structures import Batch, DetectionBatch
 from anydet.training.capture.python_state import PythonState, hooks_of
 from anydet.training.capture.update import DeviceUpdate

@@ -20,10 +20,8 @@ from anydet.hardware.machine import torch_build
 from anydet.hardware.precision import PrecisionName
 from anydet.hardware.selection import Hardware, HardwareRequest, all_backends, select_hardware
 from anydet.models.maskrcnn import MaskRcnnSettings
-from anydet.ops.bins import has_pooling_kernel
-from anydet.ops.matching import has_matching_kernel
-from anydet.ops.nms import has_nms_kernel
 from anydet.ops.triton.checks import GPU_TYPES
+from anydet.ops.triton.kernels import has_matching_kernel, has_nms_kernel, has_pooling_kernel
 from anydet.peers.pairs import make_pair, random_inputs
 from anydet.peers.timing import StepTimer, describe_times
 from anydet.results import Result

@@ -9,7 +9,7 @@ from anydet.deploy.runtime.engine import Engine
 from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.base import ModelSettings
 from anydet.models.detr_family.settings import DetrFamilySettings
-from anydet.models.layers.convolution import bake_convs
+from anydet.ops.install import bake_convs
 from anydet.structures import Batch, Output
 from anydet.weights.checkpoints import Checkpoint
 from anydet.workflows.export.settings import ExportJob

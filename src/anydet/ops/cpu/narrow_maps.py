@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from anydet.ops.devices import is_eager_cpu
+from anydet.ops.dispatch import is_eager_cpu
 
 
 def _is_at_risk(conv: nn.Conv2d) -> bool:

@@ -4,8 +4,11 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import torch
+import torchvision
 from torch import Tensor
 from torch.nn import functional
+
+from anydet.ops.roi_align import COARSEST, FINEST, pyramid_slot
 
 _MARGIN = 2  # cells of repeated edge, which stand in for RoIAlign's clamping
 
@@ -18,7 +21,8 @@ class PackedLevels(NamedTuple):
 
 
 def pack_levels(levels: list[Tensor]) -> PackedLevels:
-    """Pack `levels` [B, C, h, w], finest first."""
+    """Pack those of `levels` [B, C, h, w], finest first, that RoIs are pooled from."""
+    levels = levels[: COARSEST - FINEST + 1]
     first, *others = (functional.pad(level, (_MARGIN,) * 4, mode="replicate") for level in levels)
     tallest = others[0].shape[2]
     strip = torch.cat([functional.pad(x, (0, 0, 0, tallest - x.shape[2])) for x in others], 3)
@@ -34,15 +38,10 @@ def pack_levels(levels: list[Tensor]) -> PackedLevels:
 
 
 def pool_packed(
-    packed: PackedLevels, boxes: Tensor, slots: Tensor, images: Tensor, bins: int, aligned: bool
+    packed: PackedLevels, boxes: Tensor, images: Tensor, bins: int, aligned: bool
 ) -> Tensor:
-    """Pool `boxes` [R, 4], in cells of the finest level, from the levels `slots` [R] of `images`.
-
-    The boxes must lie on the canvas. Returns [R, C, bins, bins].
-    """
-    import torchvision  # slow to import, and not needed by whoever only reads settings
-
-    place = packed.places[slots]
+    """`roi_align` of `boxes` [R, 4] that lie on the canvas."""
+    place, boxes = packed.places[pyramid_slot(boxes)], boxes / 2**FINEST
     start, end = boxes[:, :2] * place[:, 4:], boxes[:, 2:] * place[:, 4:]
     if not aligned:
         end = torch.maximum(end, start + 1)

@@ -1,0 +1,1 @@
+"""Kernels for exports, made of what inference runtimes run well and alike."""
