@@ -15,12 +15,12 @@ from support.photos import (
     write_photo_classes,
 )
 
-from anydet.datasets.splits.splitting import first_release_held_out
+from anydet.datasets.splits.splitting import held_out_without_record
 from anydet.training.module import TrainingModule
 
 UNTRACKED = "tracking.enabled=false"
-# What the first release holds out of the class folders of the first 30 photos.
-FIRST_RELEASES = ["p13.png", "p20.png", "p21.png", "p23.png", "p27.png", "p7.png"]
+# What a model without a record has held out of the class folders of the first 30 photos.
+UNRECORDED = ["p13.png", "p20.png", "p21.png", "p23.png", "p27.png", "p7.png"]
 
 
 def on(root):
@@ -64,12 +64,12 @@ def test_later_commands_honour_a_runs_split(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_checkpoint_without_a_record_keeps_the_first_releases_split(cli, tmp_path):
+def test_a_checkpoint_without_a_record_keeps_its_split(cli, tmp_path):
     root = write_photo_classes(tmp_path / "data", range(30))
     whole = load(root, ("train",), "classes").splits["train"]
-    held = first_release_held_out(whole, 0.2, 0)
+    held = held_out_without_record(whole, 0.2, 0)
     then = whole.select_images(held.nonzero()[0])
-    assert sorted(names_in(then)) == FIRST_RELEASES
+    assert sorted(names_in(then)) == UNRECORDED
     run = cli.train("classifier", on(root))
     for name in ("best", "last"):
         content = run.checkpoint(name)
@@ -131,7 +131,7 @@ def test_a_class_keeps_its_id_when_another_is_added(cli, tmp_path):
 def test_results_for_either_releases_held_out_images_are_scored(cli, tmp_path):
     write_photo_boxes(tmp_path / "data/labels.json", {n: "ab"[n % 2] for n in range(20)})
     whole = load(tmp_path / "data", ("train",)).splits["train"]
-    then = whole.select_images(first_release_held_out(whole, 0.2, 0).nonzero()[0])
+    then = whole.select_images(held_out_without_record(whole, 0.2, 0).nonzero()[0])
     for index in (then, load(tmp_path / "data").splits["val"]):
         found = [
             {"image_id": index.image_id(row), "category_id": 2, "score": 1, "bbox": [4, 4, 20, 20]}

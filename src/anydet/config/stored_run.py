@@ -51,7 +51,7 @@ def write_config(folder: Path, config: Config) -> Path:
 
 
 def _read_overrides(folder: Path) -> list[str]:
-    """The first release did not store them."""
+    """An older run's folder may lack them."""
     path = folder / _OVERRIDES
     return yaml.safe_load(path.read_bytes()) if path.is_file() else []
 
@@ -87,7 +87,7 @@ def read_config(folder: Path) -> Config:
     database = database_of(stored.get("tracking", {}).get("uri") or "")
     if database and not database.exists():
         stored["tracking"]["uri"] = None  # the store has moved, so the default is the better guess
-    if stored.get("trainer", {}).get("max_epochs") == -1:  # the first release took it for unset
+    if stored.get("trainer", {}).get("max_epochs") == -1:  # older configs mean unset by it
         stored["trainer"]["max_epochs"] = None
     return {"model_name": None} | stored
 

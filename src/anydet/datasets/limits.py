@@ -1,4 +1,4 @@
-"""The sizes past which labels are refused at once. docs/data.md lists them."""
+"""The sizes past which labels are refused at once."""
 
 MAX_OBJECTS = 20_000  # of an image
 MAX_VERTICES = 100_000  # of an object

@@ -156,7 +156,7 @@ class EarlierRun:
 
     Attributes:
         path: the file that tells of it
-        record: None if the file comes from the first release, which stored no split
+        record: None for an older file, which stores no split
         fingerprint: of its training split, where there is no record and it is known
     """
 

@@ -206,8 +206,8 @@ def choose_held_out(
     return rows
 
 
-def first_release_held_out(index: Index, share: float, seed: int) -> np.ndarray:
-    """[N] bool: the images that the first release held out, whose checkpoints store no split.
+def held_out_without_record(index: Index, share: float, seed: int) -> np.ndarray:
+    """[N] bool: the images that were held out from a model whose file stores no split.
 
     Each class gives its share. An image with several classes counts as one of its rarest.
     """

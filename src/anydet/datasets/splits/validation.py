@@ -7,7 +7,7 @@ from anydet.datasets.index import Index
 from anydet.datasets.loaded import Dataset
 from anydet.datasets.reading.class_mapping import with_classes_chosen
 from anydet.datasets.splits.record import EarlierRun
-from anydet.datasets.splits.splitting import choose_held_out, first_release_held_out
+from anydet.datasets.splits.splitting import choose_held_out, held_out_without_record
 from anydet_runtime.errors import UserError
 
 
@@ -17,14 +17,14 @@ def _trained_on(earlier: EarlierRun, index: Index) -> bool:
     return chosen.fingerprint() == earlier.fingerprint
 
 
-def _as_in_first_release(dataset: Dataset, earlier: EarlierRun) -> np.ndarray | None:
+def _without_record(dataset: Dataset, earlier: EarlierRun) -> np.ndarray | None:
     """The held-out images of a run that stored no split; None if it had other data."""
     index, then = dataset.splits["train"], earlier.data
     same_place = earlier.trained_at(dataset.settings)
     same_classes = set(earlier.classes.names) <= set(index.classes.names)
     if then.format == "synthetic" or not (same_place or same_classes):
         return None
-    held = first_release_held_out(index, then.val_fraction, then.split_seed)
+    held = held_out_without_record(index, then.val_fraction, then.split_seed)
     if _trained_on(earlier, index.select_images(np.flatnonzero(~held))):
         return held
     changed = ", whose training images were not these" if earlier.fingerprint else ""
@@ -53,7 +53,7 @@ def hold_out(dataset: Dataset, for_training: np.ndarray) -> None:
     """
     earlier, index, held = dataset.earlier, dataset.splits["train"], None
     if earlier and not earlier.record:
-        held = _as_in_first_release(dataset, earlier)
+        held = _without_record(dataset, earlier)
     if held is None:
         held = _by_hash(dataset, for_training)
     dataset.splits["train"] = index.select_images(np.flatnonzero(~held))

@@ -88,7 +88,7 @@ def may_have_seen(earlier: EarlierRun, dataset: Dataset) -> bool:
     on_drawn_images = earlier.data.format == "synthetic"  # which are in no record
     if dataset.format == "synthetic":
         return on_drawn_images
-    if not earlier.record:  # the first release stored none
+    if not earlier.record:  # older checkpoints have none
         return not on_drawn_images
     return bool(earlier.record.has_seen(dataset.kinship("train")).any())
 
