@@ -23,6 +23,7 @@ from anydet.datasets.settings import NO_AUGMENTATION, DataSettings
 from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.models.registry import build_model, model_class
 from anydet.structures import DetectionBatch
+from anydet.tasks import MASKS
 from anydet.training.freezing import frozen_parameters, set_trainable
 
 CANVAS = (800, 1344)
@@ -38,7 +39,7 @@ def crowded_batch(objects: int) -> DetectionBatch:
     settings = DataSettings(canvas=CANVAS, max_size=CANVAS[1])
     index = replace(builder.build(), open_image=synthetic_index(settings, "val", False).open_image)
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, masks=True
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, MASKS.fields(index)
     )
     return batches[BatchPlan([row], CANVAS, seeds=[0])]
 

@@ -15,7 +15,6 @@ from pycocotools import mask as mask_codec
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.formats.coco_writing import object_mask
 from anydet.datasets.settings import DataSettings
-from anydet.evaluation.detection import DetectionEvaluator
 from anydet.tasks import MASKS
 
 IMAGES, DETECTIONS = 5000, 100
@@ -44,7 +43,7 @@ def main():
         [candidates(few, row, rng) for row in range(len(few))],
         np.arange(IMAGES) % len(few),
     )
-    evaluator = DetectionEvaluator(few.select_images(rows), True, DETECTIONS, "hotcoco")
+    evaluator = MASKS.evaluator(few.select_images(rows), DETECTIONS, "hotcoco")
     evaluator.add_results(
         [
             each | {"image_id": number, "score": rng.random()}

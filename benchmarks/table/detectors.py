@@ -65,7 +65,7 @@ def coco_batch(root: Path, canvas: tuple[int, int]) -> tuple[Index, DetectionBat
     rows = [row for row in range(len(index)) if index.size(row) == (480, 640)]
     rows = sorted(rows, key=lambda row: abs(len(index.objects(row)) - 7))[:2]
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, masks=True
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, MASKS.fields(index)
     )
     batch = batches[BatchPlan(rows, canvas, seeds=[0, 1])]
     labels = torch.tensor(index.classes.ids)[batch.targets.labels] - 1  # torchvision's numbering

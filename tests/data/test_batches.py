@@ -145,7 +145,9 @@ def triangles(tmp_path_factory):
 @given(st.integers(0, 10_000), st.sampled_from([None, (0.5, 3.0)]), st.sampled_from([0.8, 1.0]))
 def test_boxes_and_masks_stay_on_their_objects(triangles, seed, jitter, scale):
     augment = AugmentSettings(0.5, 0.5, 0.2, (1.0,), scale_jitter=jitter)
-    batches = DetectionBatches(ImageSource(triangles), Preprocessing(192), augment, masks=True)
+    batches = DetectionBatches(
+        ImageSource(triangles), Preprocessing(192), augment, MASKS.fields(triangles)
+    )
     batch = batches[BatchPlan([0, 1], (192, 256), [seed, seed + 1], scale)]
     assert batch.images.dtype == torch.uint8
     assert batch.images.is_contiguous(memory_format=torch.channels_last)
@@ -166,7 +168,7 @@ def test_no_object_is_dropped_from_a_crowded_image():
     settings = DataSettings(min_size=640, synthetic=SyntheticSettings(3, 1, max_objects=1000))
     index = synthetic_index(settings, "train", classify=False)
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, False, True
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, fixed_shapes=True
     )
     counts = np.diff(index.object_offsets).tolist()
     targets = [batches[BatchPlan([row], (640, 800), [0])].targets for row in range(3)]

@@ -12,6 +12,7 @@ from anydet.batches.loading.batches import DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
 from anydet.datasets.settings import NO_AUGMENTATION, Preprocessing
+from anydet.tasks import MASKS
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES
 
@@ -138,7 +139,9 @@ def test_a_mutated_file_gives_a_batch_or_a_clear_error(write, tmp_path):
         with suppress(UserError):
             for index in load(tmp_path, max_dropped=1.0).splits.values():
                 rules, rows = Preprocessing(32, canvas=(32, 64)), list(range(len(index)))
-                batches = DetectionBatches(ImageSource(index), rules, NO_AUGMENTATION, masks=True)
+                batches = DetectionBatches(
+                    ImageSource(index), rules, NO_AUGMENTATION, MASKS.fields(index)
+                )
                 assert batches[BatchPlan(rows, (32, 64), rows)].targets.boxes.isfinite().all()
             results += 1
     assert results

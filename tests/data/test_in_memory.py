@@ -14,7 +14,7 @@ from support.datasets import load, write_class_folders, write_coco
 from anydet.batches.loading import image_cache, in_memory, loaders
 from anydet.batches.loading.image_cache import CachedImages, ImageSource
 from anydet.batches.loading.loaders import Loaders
-from anydet.batches.transforms import placement
+from anydet.batches.transforms import patches
 from anydet.datasets.settings import AugmentSettings
 from anydet.storage import shared_arrays
 from anydet.tasks import task_named
@@ -79,7 +79,7 @@ def test_workers_give_the_same_batches_and_share_what_they_keep(tmp_path, monkey
     assert_same(batches := list(loader), expected)
     assert batches[0].images.untyped_storage() is batches[0].targets.boxes.untyped_storage()
     monkeypatch.setattr(image_cache, "read_image", None)
-    monkeypatch.setattr(placement, "draw_patch", lambda *_: pytest.fail("drawn again"))
+    monkeypatch.setattr(patches, "draw_patch", lambda *_: pytest.fail("drawn again"))
     assert_same((loader.dataset[plan] for plan in loader.sampler), expected)
 
 
@@ -99,7 +99,7 @@ def test_the_ranks_of_a_node_keep_a_quarter_of_what_is_free(
     own = Loaders(dataset.settings, task_named("masks"), ranks_on_node=3)
     loader = own.training(dataset.splits["train"], VARIED, 0, range(1), 1)
     source = loader.dataset.images
-    assert [bool(source.kept_images), bool(source.kept_patches)] == [kept > 0, kept > 1]
+    assert [bool(source.kept_images), bool(source.kept_fields)] == [kept > 0, kept > 1]
     assert ("data.cache_images=true" in loader.cure_for_waiting) == (kept == 0)
 
 

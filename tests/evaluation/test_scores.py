@@ -16,11 +16,13 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.evaluation.classification import ClassificationEvaluator
-from anydet.evaluation.coco_results import at_original_size, image_results, read_results
+from anydet.evaluation.coco_results import at_original_size, image_results
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.names import metric_safe
+from anydet.evaluation.result_names import ClassFinder, ImageFinder
+from anydet.evaluation.results_file import ResultsFile, read_entries, read_results
 from anydet.structures import ClassificationBatch, Detections
-from anydet.tasks import BOXES, CLASSES
+from anydet.tasks import BOXES, CLASSES, MASKS
 
 FIGURES = ["AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
 both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
@@ -29,8 +31,12 @@ both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
 def score(labels, results, scorer, limit=100):
     settings = DataSettings(val=SplitPaths(str(labels)))
     index = load_dataset(settings, BOXES, ("val",), with_images=False).splits["val"]
-    evaluator = DetectionEvaluator(index, True, limit, scorer)
-    evaluator.add_results(read_results(results, index))
+    evaluator = DetectionEvaluator(index, MASKS.iou_types, limit, scorer)
+    images = ImageFinder(index, read_entries(results), None)
+    file = ResultsFile(
+        results, "val", index, images, ClassFinder(index.classes, index.classes, {}, False)
+    )
+    evaluator.add_results(read_results(file, MASKS.iou_types))
     return evaluator.score()
 
 

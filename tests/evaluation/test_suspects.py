@@ -6,6 +6,7 @@ from PIL import Image
 from pycocotools import mask as mask_codec
 from support.scenes import evaluator_of, index_of, result
 
+from anydet.evaluation.coco_scores import BBOX
 from anydet.evaluation.outlines import as_one_polygon, polygons_of
 from anydet.evaluation.suspects import suspect_classes, suspect_objects
 from anydet.reports.drawing import Mark, draw
@@ -39,7 +40,7 @@ def test_a_classifiers_suspects_rank_by_the_lead_of_another_class(tmp_path):
 def test_pictures_mark_false_and_missed_objects(tmp_path):
     index = index_of(tmp_path, [[(0, LEFT, False), (1, RIGHT, False)]])
     results = [result(1, 0, LEFT, 0.9), result(1, 0, RIGHT, 0.8), result(1, 1, RIGHT, 0.2)]
-    marks = _predicted_marks(index, 0, results, [0.5, 0.5])
+    marks = _predicted_marks(index, 0, results, [0.5, 0.5], BBOX)
     assert [mark.text for mark in marks] == ["false: a 0.80", "missed: b", "a 0.90"]
 
 
@@ -53,7 +54,7 @@ def test_touching_objects_of_one_class_share_a_colour_have_outlines_and_no_label
     for n in range(64):
         pixels, (y, x) = np.zeros((320, 320), bool), 16 * np.array(divmod(n, 8))
         pixels[y : y + 16, x : x + 16] = True
-        marks.append(Mark((x, y, 16, 16), 0, "cell 0.99", encoded(pixels)))
+        marks.append(Mark((x, y, 16, 16), 0, "cell 0.99", {"segmentation": encoded(pixels)}))
     picture = np.array(draw(Image.new("RGB", (320, 320)), marks), int)
     centres, edges = picture[8:128:16, 8:128:16], picture[8:128:16, :128:16]
     assert centres.any() and (centres == centres[0, 0]).all()

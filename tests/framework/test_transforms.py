@@ -33,7 +33,7 @@ def images_with_objects(root, task, transform):
         dataset.splits["train"], augment, 0, range(3), 3
     ):
         for n, valid in enumerate(batch.targets.valid):
-            masks = batch.targets.masks[n][valid] if task.has_masks else None
+            masks = batch.targets.masks[n][valid] if task is MASKS else None
             yield (
                 batch.images[n, 0] > 140,
                 batch.targets.boxes[n][valid].round().int().tolist(),

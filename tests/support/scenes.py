@@ -58,6 +58,6 @@ def result(image_id, label, box, score):
 
 
 def evaluator_of(index, results, scorer="hotcoco"):
-    evaluator = DetectionEvaluator(index, False, 100, scorer, has_images=False)
+    evaluator = DetectionEvaluator(index, BOXES.iou_types, 100, scorer, has_images=False)
     evaluator.add_results(results)
     return evaluator

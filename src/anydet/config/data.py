@@ -57,8 +57,8 @@ def settle_data(values: dict[str, Any], task: Task | None) -> DataSettings:
     if values.get("batch_size") is None:
         values["batch_size"] = task.default_batch_size if task else DataSettings.batch_size
     settings = parse_settings(DataSettings, values, "data")
-    if settings.tile and task and not task.has_boxes:
-        raise UserError("data.tile is for detectors, and a classifier sees whole images. Drop it.")
+    if task:
+        task.check_data(settings)
     root = values["root"] = absolute(settings.root)
     for split in SPLITS:
         values[split] = {k: _found(path, root) for k, path in vars(settings.paths(split)).items()}
@@ -116,7 +116,7 @@ def data_for_export(given: dict[str, Any], description: Description) -> DataSett
     own = description.data
     shapes = {key: getattr(own, key) for key in _IN_THE_GRAPH}
     settled = settle_data(_overlay(shapes, data_for(given, own)), description.task)
-    key = "canvas" if description.task.has_boxes else "image_size"
+    key = description.task.size_key
     if getattr(settled, key) != shapes[key]:
         raise UserError(f"This export has data.{key}={shapes[key]}. Export again for another.")
     return settle_data(asdict(settled) | shapes, description.task)

@@ -121,7 +121,7 @@ def _from_whole_model(
     values |= _model_values(stored, chosen, trained_from)
     if "data.min_size" in given or "data.tile" in given:
         values.pop("model.resolution", None)  # which would win over them
-    if task_named(model_class(chosen["architecture"]).task).has_boxes == stored.task.has_boxes:
+    if task_named(model_class(chosen["architecture"]).task).family == stored.task.family:
         values |= _data_values(stored, config["data"], given)
     values = {key: value for key, value in values.items() if key not in given}
     class_map = config["data"].get("class_map")

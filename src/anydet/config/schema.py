@@ -95,7 +95,7 @@ class RecipeJob(DeviceJob):
         return task_of(self.model)
 
     def hardware_request(self, owns_process: bool) -> HardwareRequest:
-        return replace(super().hardware_request(owns_process), compact_heap=self.task.has_boxes)
+        return replace(super().hardware_request(owns_process), compact_heap=self.task.shapes_vary)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from anydet.datasets.audit.objects import audit_objects
 from anydet.datasets.audit.splits import compare_classes
 from anydet.datasets.index import Index
 from anydet.datasets.loaded import Dataset as Dataset
+from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.class_mapping import (
     map_for_model,
     mapped_classes,
@@ -31,9 +32,6 @@ from anydet.storage.text_encodings import decoding_as
 from anydet.structures import LabelMap
 from anydet_runtime.errors import UserError, first_few, suggestion
 from anydet_runtime.inputs.deep_pixels import shared_range
-
-if TYPE_CHECKING:
-    from anydet.tasks import Task
 
 
 def _name_numbered_classes(splits: dict[str, Index]) -> dict[str, Index]:
@@ -116,11 +114,11 @@ def _settle_pixel_range(dataset: Dataset) -> None:
 def _read_source(
     dataset: Dataset,
     source: IndexSource,
-    task: "Task | None",
+    task: LabelNeeds | None,
     needed: tuple[str, ...],
     extra: tuple[str, ...],
 ) -> None:
-    settings, classify = dataset.settings, bool(task and not task.has_boxes)
+    settings, classify = dataset.settings, bool(task and task.reads_image_classes)
     drawn, dataset.format = settings.format == "synthetic", settings.format
     names_labels = any(settings.paths(split).annotations for split in ("train", *needed))
     if drawn and (settings.root or names_labels):
@@ -169,7 +167,7 @@ def _settle_unusable(dataset: Dataset, needed: tuple[str, ...]) -> None:
 
 
 def _rebuilt_record(
-    dataset: Dataset, earlier: EarlierRun, task: "Task | None"
+    dataset: Dataset, earlier: EarlierRun, task: LabelNeeds | None
 ) -> SplitRecord | None:
     """What a model of the first release has seen. It stored no record, so its data is read."""
     then, now = earlier.data, dataset.settings
@@ -191,7 +189,7 @@ def _rebuilt_record(
 
 def load_dataset(
     settings: DataSettings,
-    task: "Task | None",
+    task: LabelNeeds | None,
     splits: tuple[str, ...],
     with_images: bool = True,
     extra: tuple[str, ...] = (),
@@ -237,7 +235,7 @@ def load_dataset(
 
 
 def survey_dataset(
-    settings: DataSettings, task: "Task | None", earlier: EarlierRun | None = None
+    settings: DataSettings, task: LabelNeeds | None, earlier: EarlierRun | None = None
 ) -> Dataset:
     """Load every split that there is, and list in `stops` what would end a run.
 

@@ -1,15 +1,21 @@
 """Scoring a classifier."""
 
+from collections import Counter
+from collections.abc import Mapping
+from typing import Self
+
 import numpy as np
 from torch import Tensor
 
 from anydet.batches.loading.plans import PADDING_ROW
+from anydet.datasets.index import Index
+from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.evaluation.bootstrap import Resampled, resampled_accuracy
 from anydet.evaluation.coco_results import Result, class_result
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.names import metric_safe
-from anydet.structures import ClassificationBatch
+from anydet.structures import ClassificationBatch, LabelMap
 
 
 class ClassificationEvaluator(Evaluator):
@@ -18,6 +24,19 @@ class ClassificationEvaluator(Evaluator):
     main_scores = ("top1",)
     sample_size = 12
     limit = 5
+
+    @classmethod
+    def of_answers(cls, index: Index, answers: Mapping[int, Counter[str]]) -> Self:
+        """Take each row's probabilities, by class. The index gains the classes that it lacks."""
+        names = tuple(dict.fromkeys(name for answer in answers.values() for name in answer))
+        classes = index.classes.extended(with_ids_of(LabelMap(names, ()), index.classes))
+        evaluator = cls(index.relabelled(classes))
+        label_of = {name: label for label, name in enumerate(classes.names)}
+        for row, answer in sorted(answers.items()):
+            best = answer.most_common(cls.limit)
+            best += [(best[-1][0], 0)] * (cls.limit - len(best))
+            evaluator.outputs[row] = [label_of[name] for name, _ in best], [p for _, p in best]
+        return evaluator
 
     def add(self, batch: ClassificationBatch, output: Tensor) -> None:
         scores, labels = output.cpu().topk(min(self.limit, output.shape[1]))
@@ -43,6 +62,9 @@ class ClassificationEvaluator(Evaluator):
                     float(correct[n] / totals[n]) if totals[n] else None
                 )
         return scores
+
+    def named_labels(self) -> set[int]:
+        return {label for labels, _ in self.outputs.values() for label in labels}
 
     def mistakes_by_image(self) -> np.ndarray:
         (truth, guesses), wrong = self.truth_and_guesses(), np.zeros(len(self.index), int)

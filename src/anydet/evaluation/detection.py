@@ -1,5 +1,6 @@
 """Scoring a detector."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from anydet.batches.loading.plans import PADDING_ROW
 from anydet.datasets.index import Index
 from anydet.evaluation.bootstrap import Resampled, resampled_ap
 from anydet.evaluation.coco_results import Result, at_original_size, image_results, with_user_ids
-from anydet.evaluation.coco_scores import Scorer, Scores, run_scorer, summarise
+from anydet.evaluation.coco_scores import IouType, Scorer, Scores, accumulated, summarise
 from anydet.evaluation.counting import CountRule
 from anydet.evaluation.cross_fitting import cross_fitted
 from anydet.evaluation.evaluator import Evaluator
@@ -19,18 +20,23 @@ from anydet.structures import DetectionBatch, Detections
 
 
 class DetectionEvaluator(Evaluator):
-    """COCO's AP and AR, of boxes and, where both sides have them, of masks."""
+    """COCO's AP and AR, of each of `kinds` that the labels have. The last of those leads."""
 
     sample_size = 4
 
     def __init__(
-        self, index: Index, masks: bool, limit: int, scorer: Scorer, has_images: bool = True
+        self,
+        index: Index,
+        kinds: Sequence[IouType],
+        limit: int,
+        scorer: Scorer,
+        has_images: bool = True,
     ) -> None:
         super().__init__(index)
         self.has_images = has_images
-        self.kinds = ["bbox", "segm"] if masks and index.has_mask.any() else ["bbox"]
-        self.main_scores = tuple(f"{kind}/AP" for kind in self.kinds)
-        self._matches: dict[str, tuple[object, Matches]] = {}  # with the outputs that they are of
+        self.kinds = [kind for kind in kinds if kind.is_labelled(index)]
+        self.main_scores = tuple(f"{kind.name}/AP" for kind in self.kinds)
+        self._matches: dict[IouType, tuple[object, Matches]] = {}  # with their outputs
         self.limit, self.scorer = limit, scorer
 
     def add(self, batch: DetectionBatch, output: Detections) -> None:
@@ -58,12 +64,12 @@ class DetectionEvaluator(Evaluator):
         """All outputs as COCO results, in our own ids."""
         return [result for row in sorted(self.outputs) for result in self.outputs[row]]
 
-    def matched(self, scorer: Scorer) -> dict[str, Any]:
-        """The scorer's evaluation of each kind, "bbox" and "segm"."""
-        arguments = self.index, self.outputs, self.results()
-        return {kind: run_scorer(*arguments, kind, self.limit, scorer) for kind in self.kinds}
+    def matched(self, scorer: Scorer) -> dict[IouType, Any]:
+        """The scorer's evaluation of each kind."""
+        arguments = self.index, self.outputs, self.results(), self.limit, scorer
+        return {kind: accumulated(kind.scorer(*arguments)) for kind in self.kinds}
 
-    def summary(self, matched: dict[str, Any]) -> Scores:
+    def summary(self, matched: dict[IouType, Any]) -> Scores:
         """The scores of what `matched` gave."""
         summaries = (summarise(each, self.index, kind) for kind, each in matched.items())
         return {name: value for summary in summaries for name, value in summary.items()}
@@ -71,8 +77,8 @@ class DetectionEvaluator(Evaluator):
     def score(self) -> Scores:
         return self.summary(self.matched(self.scorer))
 
-    def matches(self, kind: str | None = None) -> Matches:
-        """Each detection's match, once all outputs are in. By default of masks, if it has any."""
+    def matches(self, kind: IouType | None = None) -> Matches:
+        """Each detection's match, once all outputs are in. By default of the leading kind."""
         kind = kind or self.kinds[-1]
         if kind not in self._matches or self._matches[kind][0] is not self.outputs:
             found = match(self.index, self.outputs, self.results(), kind, self.limit)
@@ -94,7 +100,11 @@ class DetectionEvaluator(Evaluator):
         return np.bincount(missed, minlength=len(self.index))
 
     def resampled(self, name: str, weights: np.ndarray) -> Resampled:
-        return resampled_ap(self.matches(name.partition("/")[0]), self.index, weights)
+        kind = self.kinds[self.main_scores.index(name)]
+        return resampled_ap(self.matches(kind), self.index, weights)
+
+    def named_labels(self) -> set[int]:
+        return {result["category_id"] - 1 for result in self.results()}
 
     def predictions(self) -> list[Result]:
         return with_user_ids(self.results(), self.index)

@@ -53,6 +53,10 @@ class Evaluator(ABC):
         """One of the `main_scores`, on each resample of the images in `weights` [S, N]."""
 
     @abstractmethod
+    def named_labels(self) -> set[int]:
+        """The labels that occur in `outputs`."""
+
+    @abstractmethod
     def mistakes_by_image(self) -> np.ndarray:
         """[N] the false and the missed objects of each image, or 1 for a wrong class."""
 
@@ -82,13 +86,10 @@ class Evaluator(ABC):
         """The score that picks the best checkpoint."""
         return self.main_scores[-1]
 
-    def sample(self) -> dict[int, Any]:
-        """The outputs of a few images, which are the same ones at each validation."""
+    def sample(self) -> list[int]:
+        """The rows of a few images, which are the same ones at each validation."""
         rows = sorted(self.outputs)
-        return {
-            row: self.outputs[row]
-            for row in rows[:: len(rows) // self.sample_size or 1][: self.sample_size]
-        }
+        return rows[:: len(rows) // self.sample_size or 1][: self.sample_size]
 
     def rehearse(self) -> None:  # noqa: B027
         """Meet any trouble with the labels now, rather than after the first epoch."""

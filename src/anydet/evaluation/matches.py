@@ -9,7 +9,7 @@ import numpy as np
 from anydet.base.process_state import collector_paused
 from anydet.datasets.index import Index
 from anydet.evaluation.coco_results import Result
-from anydet.evaluation.coco_scores import make_scorer
+from anydet.evaluation.coco_scores import IouType
 
 _IOUS = 10
 
@@ -45,11 +45,11 @@ def _joined(lists: Iterable[list[Any]], dtype: type) -> np.ndarray:
 
 @collector_paused()  # the scorer gives millions of small lists
 def match(
-    index: Index, rows: Iterable[int], results: list[Result], kind: str, limit: int
+    index: Index, rows: Iterable[int], results: list[Result], kind: IouType, limit: int
 ) -> Matches:
-    """Match `results` as the scorer does for its AP over all sizes. `kind` is bbox or segm."""
+    """Match `results` as the scorer does for its AP over all sizes."""
     rows = sorted(rows)
-    numbers = np.flatnonzero([kind == "bbox" or "segmentation" in each for each in results])
+    numbers = np.flatnonzero([kind.key in each for each in results])
     images, labels, scores = (
         np.array([each[key] for each in results], dtype)[numbers]
         for key, dtype in (("image_id", int), ("category_id", int), ("score", float))
@@ -63,7 +63,7 @@ def match(
     asked = np.flatnonzero((has_objects | (sizes > limit))[places])
 
     own = [results[number] for number in numbers[asked].tolist()]
-    scorer = make_scorer(index, rows, own, kind, limit, "hotcoco")
+    scorer = kind.scorer(index, rows, own, limit, "hotcoco")
     scorer.params.areaRng, scorer.params.areaRngLbl = scorer.params.areaRng[:1], ["all"]
     scorer.evaluate()
     cells = list(filter(None, scorer.evalImgs))

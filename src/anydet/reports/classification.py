@@ -34,7 +34,8 @@ def write_report(evaluator: ClassificationEvaluator, folder: Path) -> Scores:
         for row, (labels, confidences) in wrong
     )
     write_csv(folder / "worst_images.csv", ("file", "true", "predicted", "score"), rows)
-    for name, shown in (("predictions", evaluator.sample()), ("worst_images", dict(wrong[:16]))):
+    worst = [row for row, _ in wrong[:16]]
+    for name, shown in (("predictions", evaluator.sample()), ("worst_images", worst)):
         if shown:
-            class_sheet(index, shown).save(folder / f"{name}.jpg", quality=88)
+            class_sheet(evaluator, shown).save(folder / f"{name}.jpg", quality=88)
     return {}

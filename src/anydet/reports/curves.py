@@ -1,5 +1,6 @@
 """A run's losses and scores over its steps, as a table and a picture."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from anydet.reports.files import figure, write_csv
 
 History = Mapping[int, Mapping[str, float]]  # by step
 
-_SCORES = ("val/bbox/AP", "val/bbox/AP50", "val/segm/AP", "val/segm/AP50", "val/top1", "val/top5")
+_SCORES = re.compile(r"val/((?!class_)\w+/AP(50)?|top[15])")
 
 
 def write_curves(folder: Path, history: History, best_step: int, drawn: bool) -> list[Path]:
@@ -20,7 +21,7 @@ def write_curves(folder: Path, history: History, best_step: int, drawn: bool) ->
         return [folder / "curves.csv"]
     panels = {
         "Losses": [name for name in names if name.startswith("train/loss")],
-        "Validation": [name for name in names if name in _SCORES],
+        "Validation": [name for name in names if _SCORES.fullmatch(name)],
         "Learning rate": ["train/lr"],
     }
     with figure(folder / "curves.png", (13, 3.8)) as drawing:

@@ -1,21 +1,21 @@
 """Pictures of a dataset: its classes, its sizes, and labelled samples."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from anydet.batches.transforms.fields import Field
 from anydet.datasets.audit.matching import sides_at_model_size
-from anydet.datasets.formats.coco_writing import object_mask
+from anydet.datasets.formats.coco_writing import object_fields
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index
-from anydet.datasets.run_lengths import compress, encode_window
 from anydet.datasets.settings import Preprocessing
 from anydet.reports.drawing import TILE, Mark, draw
 from anydet.reports.files import figure, shortened, write_csv
-from anydet.structures import Batch, ClassificationBatch
+from anydet.structures import ClassificationBatch, DetectionBatch
 
 _DRAWN_CLASSES = 40
 
@@ -76,43 +76,38 @@ def truth_picture(index: Index, row: int) -> Image.Image:
         if index.has_boxes:
             text = f"{name} (crowd)" if index.crowd[item] else name
             marks.append(
-                Mark(index.boxes[item].tolist(), label, text, object_mask(index, item, size))
+                Mark(index.boxes[item].tolist(), label, text, object_fields(index, item, size))
             )
         else:
             lines.append(name)
     return draw(image, marks, lines, size, (TILE, TILE), names=index.classes.names)
 
 
-def _patch_mark(
-    box: Tensor, patch: Tensor | None, label: int, name: str, canvas: tuple[int, int]
-) -> Mark:
-    x1, y1, x2, y2 = box.round().int().tolist()
-    mask = None
-    if patch is not None and x2 > x1 and y2 > y1:
-        window = np.asarray(Image.fromarray(patch.numpy()).resize((x2 - x1, y2 - y1))) > 127
-        mask = compress(encode_window(window, y1, x1, canvas), canvas)
-    return Mark((x1, y1, x2 - x1, y2 - y1), label, shortened(name), mask)
+def _picture(
+    pixels: Tensor, marks: list[Mark], lines: list[str], names: Sequence[str]
+) -> Image.Image:
+    image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
+    return draw(image, marks, lines, sides=(TILE, TILE), names=names)
 
 
-def batch_pictures(batches: Iterable[Batch], names: tuple[str, ...]) -> list[Image.Image]:
-    """Training batches as the model gets them: on their canvas, augmented, with their targets."""
-    pictures = []
-    for batch in batches:
-        assert batch.targets is not None
-        for n, pixels in enumerate(batch.images):
-            image, marks, lines = Image.fromarray(pixels.permute(1, 2, 0).numpy()), [], []
-            if isinstance(batch, ClassificationBatch):
-                lines = [names[label] for label in batch.targets[n].nonzero()[:, 0].tolist()]
-            else:
-                boxes, labels, masks = (
-                    batch.targets.boxes,
-                    batch.targets.labels,
-                    batch.targets.masks,
-                )
-                for slot in batch.targets.valid[n].nonzero()[:, 0].tolist():
-                    patch, label = None if masks is None else masks[n, slot], int(labels[n, slot])
-                    marks.append(
-                        _patch_mark(boxes[n, slot], patch, label, names[label], image.size[::-1])
-                    )
-            pictures.append(draw(image, marks, lines, sides=(TILE, TILE), names=names))
-    return pictures
+def detection_pictures(
+    batch: DetectionBatch, names: Sequence[str], fields: Sequence[Field]
+) -> list[Image.Image]:
+    """The images of a training batch, with their objects."""
+    targets, canvas = batch.targets, (batch.images.shape[2], batch.images.shape[3])
+    assert targets is not None
+    marks: list[list[Mark]] = [[] for _ in batch.images]
+    for n, slot in targets.valid.nonzero().tolist():
+        x1, y1, x2, y2 = box = targets.boxes[n, slot].round().int().tolist()
+        label, entry = int(targets.labels[n, slot]), {}
+        for field in fields if x2 > x1 and y2 > y1 else ():
+            entry |= field.as_coco(getattr(targets, field.name)[n, slot].numpy(), box, canvas)
+        marks[n].append(Mark((x1, y1, x2 - x1, y2 - y1), label, shortened(names[label]), entry))
+    return [_picture(x, own, [], names) for x, own in zip(batch.images, marks, strict=True)]
+
+
+def classification_pictures(batch: ClassificationBatch, names: Sequence[str]) -> list[Image.Image]:
+    """The images of a training batch, with their classes: two of them after mixing."""
+    assert batch.targets is not None
+    lines = ([names[label] for label in row.nonzero()[:, 0].tolist()] for row in batch.targets)
+    return [_picture(x, [], own, names) for x, own in zip(batch.images, lines, strict=True)]

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anydet.datasets.index import Index
-from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.coco_scores import IouType, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.error_analysis import Analysis, analyse
-from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.names import metric_safe
 from anydet.reports.confusion import write_confusion
 from anydet.reports.drawing import sheet
@@ -19,13 +17,11 @@ from anydet.reports.files import figure, shortened, write_csv
 from anydet.reports.side_by_side import detection_sheet, predicted_picture
 
 _DRAWN_CLASSES = 10
-_TITLES = {"bbox": "Boxes", "segm": "Masks"}
 
 
 def _write_class_table(
-    path: Path, names: Sequence[str], scores: Scores, analysis: Analysis
+    path: Path, names: Sequence[str], kinds: Sequence[str], scores: Scores, analysis: Analysis
 ) -> None:
-    kinds = [kind for kind in _TITLES if f"{kind}/AP" in scores]
     rows = []
     for name, safe, (hits, false, missed) in zip(
         names, metric_safe(names), analysis.by_class.tolist(), strict=True
@@ -39,7 +35,7 @@ def _write_class_table(
 
 
 def _write_curves(
-    path: Path, names: Sequence[str], matched: Mapping[str, Any], analysis: Analysis
+    path: Path, names: Sequence[str], matched: Mapping[IouType, Any], analysis: Analysis
 ) -> None:
     """Precision over recall per kind, with the commonest classes, and F1 over the threshold."""
     objects, recall = analysis.by_class[:, [0, 2]].sum(1), np.linspace(0, 1, 101)
@@ -61,7 +57,7 @@ def _write_curves(
                     )
                 axes.legend(lines, [*curves, "mean, IoU 0.5", "mean, IoU 0.75"], fontsize=7)
             axes.set(
-                title=_TITLES[kind],
+                title=kind.title,
                 xlabel="Recall",
                 ylabel="Precision",
                 xlim=(0, 1),
@@ -76,11 +72,11 @@ def _write_curves(
         last.set(title=best, xlabel="Score threshold", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
 
 
-def _write_errors(path: Path, kind: str, analysis: Analysis) -> None:
+def _write_errors(path: Path, kind: IouType, analysis: Analysis) -> None:
     with figure(path, (6.4, 3)) as drawing:
         axes, names = drawing.subplots(), [name.replace("_", " ") for name in analysis.lost_ap]
         axes.bar_label(axes.barh(names, list(analysis.lost_ap.values())), fmt="%.3f", padding=3)
-        axes.set(title=f"{_TITLES[kind]}: AP50 lost to each kind of error", ylim=(5.6, -0.6))
+        axes.set(title=f"{kind.title}: AP50 lost to each kind of error", ylim=(5.6, -0.6))
         axes.set_xlim(0, 1.2 * max(0.01, *analysis.lost_ap.values()))
 
 
@@ -89,32 +85,28 @@ def _write_images(folder: Path, evaluator: DetectionEvaluator, analysis: Analysi
     worst = np.argsort(-mistakes.sum(1), kind="stable")[: mistakes.any(1).sum()].tolist()
     rows = ([index.file(row), *analysis.by_image[row].tolist()] for row in worst)
     write_csv(folder / "worst_images.csv", ("file", "found", "false", "missed"), rows)
-    sheets = {
-        "predictions": evaluator.sample(),
-        "worst_images": {row: evaluator.outputs[row] for row in worst[:8]},
-    }
-    for name, outputs in sheets.items():
-        if outputs and evaluator.has_images:
-            picture = detection_sheet(index, outputs, analysis.threshold or 0.5)
+    for name, shown in (("predictions", evaluator.sample()), ("worst_images", worst[:8])):
+        if shown and evaluator.has_images:
+            picture = detection_sheet(evaluator, shown, analysis.threshold or 0.5)
             picture.save(folder / f"{name}.jpg", quality=88)
 
 
-def draw_outputs(index: Index, outputs: Mapping[int, Any]) -> Image.Image:
+def draw_outputs(evaluator: DetectionEvaluator, rows: list[int]) -> Image.Image:
     """A sheet of some images' detections beside the truth."""
     # A young model's scores are all low, and its pictures should still show something.
-    best = max((result["score"] for found in outputs.values() for result in found), default=1)
-    return detection_sheet(index, outputs, min(0.5, 0.6 * best))
+    best = max((result["score"] for row in rows for result in evaluator.outputs[row]), default=1)
+    return detection_sheet(evaluator, rows, min(0.5, 0.6 * best))
 
 
-def draw_changes(first: Evaluator, second: Evaluator, rows: list[int]) -> Image.Image:
+def draw_changes(
+    first: DetectionEvaluator, second: DetectionEvaluator, rows: list[int]
+) -> Image.Image:
     """Each image twice, with each model's mistakes at its own best thresholds."""
     sides = []
     for title, evaluator in (("first", first), ("second", second)):
         index, point = evaluator.index, evaluator.operating_point()
         thresholds = point.thresholds.tolist() if point else [1.0] * len(index.classes)
-        sides.append(
-            [predicted_picture(index, n, evaluator.outputs[n], thresholds, title) for n in rows]
-        )
+        sides.append([predicted_picture(evaluator, n, thresholds, title) for n in rows])
     return sheet([picture for pair in zip(*sides, strict=True) for picture in pair], 4)
 
 
@@ -122,9 +114,9 @@ def write_report(evaluator: DetectionEvaluator, folder: Path) -> Scores:
     """Write the report's files, and return its further figures."""
     matched, kind = evaluator.matched("hotcoco"), evaluator.kinds[-1]
     names = evaluator.index.classes.names
-    results = [each for each in evaluator.results() if kind == "bbox" or "segmentation" in each]
-    analysis = analyse(matched[kind], results, evaluator.index)
-    _write_class_table(folder / "classes.csv", names, evaluator.summary(matched), analysis)
+    analysis = analyse(matched[kind], kind.having(evaluator.results()), evaluator.index)
+    kinds = [each.name for each in matched]
+    _write_class_table(folder / "classes.csv", names, kinds, evaluator.summary(matched), analysis)
     _write_curves(folder / "precision_recall.png", names, matched, analysis)
     _write_errors(folder / "errors.png", kind, analysis)
     confused = np.argwhere(analysis.confusion).tolist()

@@ -46,7 +46,7 @@ class Mark(NamedTuple):
     box: Sequence[float]  # x, y, width, height
     label: int
     text: str
-    mask: dict[str, Any] | None = None  # COCO's run lengths, over the whole image
+    fields: Mapping[str, Any] = {}  # its COCO entry, of which `_PAINTERS` draw what they know
     verdict: Literal["found", "false", "missed"] | None = None  # then it decides the colour
     short_text: str = ""  # for where `text` has no room
 
@@ -77,7 +77,7 @@ def shrunk(image: Image.Image, long_side: int) -> Image.Image:
 
 
 def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line: int) -> None:
-    """A tint, and an outline that is `line` pixels wide."""
+    """COCO's run lengths as a tint, and an outline that is `line` pixels wide."""
     if not (window := mask_window(mask)):
         return
     (pixels, top, left), scale = window, picture.width / mask["size"][1]
@@ -88,6 +88,9 @@ def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line
     inside = shape.filter(ImageFilter.BoxBlur(line)).point(lambda value: 178 * (value > 253))
     opacity = ImageChops.subtract(shape, inside)
     picture.paste(colour, (round(left * scale) - line, round(top * scale) - line), opacity)
+
+
+_PAINTERS = {"segmentation": _paint_mask}  # by the key of a COCO entry
 
 
 class _Tags:
@@ -169,10 +172,11 @@ def draw(
     thinnest, thickest = tags.text_size // 12, tags.text_size // 6
     for n in np.argsort(-lengths, kind="stable").tolist():  # small objects lie on top
         mark, line = marks[n], int(np.clip(lengths[n] / 25, thinnest, thickest))
-        if mark.mask:
-            _paint_mask(picture, mark.mask, colours[n], line)
-        if not mark.mask or not crowded or mark.verdict in ("false", "missed"):
-            tags.pen.rectangle(corners[n], None, colours[n], thinnest if mark.mask else line)
+        painted = [key for key in _PAINTERS if mark.fields.get(key)]
+        for key in painted:
+            _PAINTERS[key](picture, mark.fields[key], colours[n], line)
+        if not painted or not crowded or mark.verdict in ("false", "missed"):
+            tags.pen.rectangle(corners[n], None, colours[n], thinnest if painted else line)
     for n, text in enumerate(lines):
         tags.put(0, n * tags.height, shortened(text, 80), _WHITE)
     if names:

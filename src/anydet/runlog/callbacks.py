@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import psutil
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
+from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware.selection import Hardware
 from anydet.runlog.tracker import Tracker
 from anydet.training.history import History
@@ -69,11 +71,11 @@ class ProgressPictures(Callback):
         self._painter = ThreadPoolExecutor(1)
         self._next_step = 1
 
-    def _draw(self, outputs: dict[int, Any], step: int) -> None:
+    def _draw(self, evaluator: Evaluator, step: int) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             path, task = self.folder / f"step_{step:06d}.jpg", self.module.template.task
-            task.draw(self.module.evaluator.index, outputs).save(path, quality=88)
+            task.draw(evaluator, evaluator.sample()).save(path, quality=88)
             self.tracker.log_artifact(path)
             self.tracker.log_picture(path, "predictions", step)
         except Exception as error:
@@ -82,8 +84,9 @@ class ProgressPictures(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         step, steps = trainer.global_step, trainer.max_steps
         due = self.module.scores_count and step >= min(self._next_step, steps)
-        if due and (outputs := self.module.evaluator.sample()):
-            self._painter.submit(self._draw, outputs, step)
+        if due and self.module.evaluator.outputs:
+            # A copy, since the next validation gives the evaluator new outputs.
+            self._painter.submit(self._draw, copy(self.module.evaluator), step)
             self._next_step = step + steps // _PICTURES_PER_RUN
 
     def _finish(self, *args: Any, **kwargs: Any) -> None:

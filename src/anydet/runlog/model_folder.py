@@ -33,6 +33,17 @@ def _requirements(file: Path, architecture: str) -> list[str]:
     return [f"{name}=={Version(metadata.version(name)).public}" for name in names]
 
 
+def _mlflow_type(kind: Any) -> Any:
+    """MLflow's type for int, float or str, a list of one type, or a dict of types."""
+    from mlflow.types.schema import Array, DataType, Object, Property
+
+    if isinstance(kind, list):
+        return Array(_mlflow_type(kind[0]))
+    if isinstance(kind, dict):
+        return Object([Property(name, _mlflow_type(each)) for name, each in kind.items()])
+    return {int: DataType.long, float: DataType.double, str: DataType.string}[kind]
+
+
 def save_mlflow_model(
     file: Path, task: Task, classes: LabelMap, folder: Path, architecture: str = ""
 ) -> Path:
@@ -47,20 +58,9 @@ def save_mlflow_model(
     id_type = (
         AnyType() if len(numbered) > 1 else DataType.long if True in numbered else DataType.string
     )
-    fields: dict[str, Any] = {
-        "category_id": id_type,
-        "category_name": DataType.string,
-        "score": DataType.double,
-    }
-    if not task.has_boxes:
-        best = [Property("name", DataType.string), Property("score", DataType.double)]
-        fields["top"] = Array(Object(best))
-    else:
-        fields["bbox"] = Array(DataType.double)
-    if task.has_masks:
-        runs = [Property("size", Array(DataType.long)), Property("counts", DataType.string)]
-        fields["segmentation"] = Object(runs)
-    entries = Array(Object([Property(name, kind) for name, kind in fields.items()]))
+    own = task.result_types | {"category_name": str, "score": float}
+    fields = [Property(name, _mlflow_type(kind)) for name, kind in own.items()]
+    entries = Array(Object([Property("category_id", id_type), *fields]))
     options = [
         ParamSpec("score_threshold", DataType.double, 0.0),
         ParamSpec("class_thresholds", DataType.boolean, False),

@@ -13,7 +13,6 @@ from torch import Tensor
 import anydet
 from anydet.base.redaction import redacted
 from anydet.base.settings import parse_settings
-from anydet.datasets.canvases import round_up
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.stored_settings import as_received, storable
 from anydet.evaluation.counting import CountRecord
@@ -64,12 +63,8 @@ class Checkpoint:
         return replace(self, model=model)
 
     def on_one_canvas(self) -> "Checkpoint":
-        """This checkpoint with a `data.canvas`, for an export or a device that compiles."""
-        if self.data.canvas or not self.task.has_boxes:
-            return self
-        rules = self.data.preprocessing
-        canvas = rules.canvas or round_up((rules.long_side, rules.long_side))  # shrinks no image
-        return replace(self, data=replace(self.data, canvas=canvas))
+        """This checkpoint with batches of one shape, for an export or a device that compiles."""
+        return replace(self, data=self.task.on_one_canvas(self.data))
 
     def build_model(self, fixed_shapes: bool = False) -> Model:
         """The model with these weights, ready to predict."""

@@ -135,7 +135,7 @@ def compare(invocation: Invocation) -> Result:
     job, display = parse_settings(CompareJob, invocation.config), invocation.display
     first, second = models = [open_model(place, job) for place in job.runs]
     task = second.engine.description.task
-    if first.engine.description.task.has_boxes != task.has_boxes:
+    if first.engine.description.task.family != task.family:
         raise UserError(f"{first.path} and {second.path} are a detector and a classifier.")
     check_output_dir(job.output_dir, second.data.places)
     dataset = load_split(replace(second.data, score_seen=False), task, job.split, second.earlier)

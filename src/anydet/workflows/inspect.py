@@ -13,7 +13,6 @@ from anydet.batches.loading.loaders import Loaders
 from anydet.config.data import check_size_keys, settle_data
 from anydet.config.keys import Job
 from anydet.console.display import describe_classes
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.audit.matching import match_to_model
 from anydet.datasets.dataset import Dataset, survey_dataset
 from anydet.datasets.formats.coco_writing import coco_content
@@ -55,11 +54,11 @@ def _draw(
         pictures = [data_pictures.truth_picture(index, row) for row in rows]
         sheet(pictures, 4).save(folder / f"samples_{split}.jpg", quality=90)
     index = next(iter(splits.values()))
-    task = task if task.has_boxes == index.has_boxes else task_for_labels(index)
+    task = task if task.suits(index) else task_for_labels(index)
     loaders = Loaders(replace(dataset.settings, batch_size=2, num_workers=0), task)
     count = -(-min(job.samples, len(index)) // 2)
     batches = loaders.training(index, job.augment, 0, range(count), count)
-    pictures = data_pictures.batch_pictures(batches, index.classes.names)
+    pictures = [picture for batch in batches for picture in task.draw_batch(batch, index)]
     sheet(pictures, 4).save(folder / "as_the_model_sees_them.jpg", quality=90)
 
 
@@ -80,7 +79,7 @@ def _describe(dataset: Dataset) -> dict[str, str]:
         fields[split] = f"{len(index):,} images"
         if index.has_boxes:
             fields[split] += f", {len(index.labels):,} objects"
-        if index.has_boxes and index.has_mask.any():
+        if index.has_mask.any():
             fields[split] += f", {index.has_mask.sum():,} with masks"
         if dataset.held_out and split == "val":
             fields[split] += " (held out)"
@@ -92,8 +91,7 @@ def _compare_with_training(dataset: Dataset, task: Task, chosen: bool) -> None:
     train = dataset.splits["train"]
     if "val" not in dataset.splits and chosen:
         dataset.stops.append("One image cannot be split. Add images, or set data.val.annotations.")
-    elif not (chosen or task.has_masks):
-        problem = Problem.ONLY_BOXES if task.has_boxes else Problem.ONLY_CLASSES
+    elif not chosen and (problem := task.default_model_problem):
         dataset.findings_of("train").note(problem, train.file(0), count=len(train))
 
 

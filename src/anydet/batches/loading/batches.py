@@ -1,5 +1,6 @@
 """Turning a plan into a batch of tensors. This is the work of a loader's worker."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from anydet.batches.loading.plans import PADDING_ROW, BatchPlan
 from anydet.batches.loading.samples import Samples
 from anydet.batches.transforms.colours import jitter_colours
 from anydet.batches.transforms.custom import CustomTransforms
+from anydet.batches.transforms.fields import Field, PlacedObject
 from anydet.batches.transforms.fitting import (
     GREY,
     blank_canvases,
@@ -23,8 +25,6 @@ from anydet.batches.transforms.fitting import (
     paste,
     size_for_classifier,
 )
-from anydet.batches.transforms.patches import PATCH
-from anydet.batches.transforms.placement import PlacedObject
 from anydet.batches.transforms.seeding import torch_seeded
 from anydet.batches.transforms.tiles import WholeImages
 from anydet.datasets.canvases import resized, scaled
@@ -56,12 +56,12 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
         images: ImageSource,
         rules: Preprocessing,
         augment: AugmentSettings,
-        masks: bool,
+        fields: Sequence[Field] = (),
         fixed_shapes: bool = False,
     ) -> None:
         self.images, self.index = images, images.index
-        self.rules, self.augment, self.masks = rules, augment, masks
-        self.samples = Samples(images, rules, augment, masks)
+        self.rules, self.augment, self.fields = rules, augment, fields
+        self.samples = Samples(images, rules, augment, fields)
         self.custom = CustomTransforms(augment.transforms)
         self.min_slots = int(np.diff(self.index.object_offsets).max()) if fixed_shapes else 0
 
@@ -98,28 +98,24 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
         if self.augment.color_jitter:
             pixels = jitter_colours(pixels, self.augment.color_jitter, rng)
         if self.custom:
-            return self.custom.for_detector(pixels, objects, self.masks, plan.canvas, seed)
+            return self.custom.for_detector(pixels, objects, self.fields, plan.canvas, seed)
         return pixels, objects
 
     def _targets(self, objects: list[list[PlacedObject]], seeds: list[int]) -> Targets:
         shape = len(objects), object_capacity(max(self.min_slots, *map(len, objects)))
         boxes, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64)
-        valid, has_mask = np.zeros(shape, bool), np.zeros(shape, bool)
-        patches = np.zeros((*shape, PATCH, PATCH) if self.masks else 0, np.uint8)
+        valid = np.zeros(shape, bool)
+        values = {field.name: field.blank(shape) for field in self.fields}
+        present = {field.name: np.zeros(shape, bool) for field in self.fields}
         for n, placed in enumerate(objects):
-            for slot, (box, label, patch) in enumerate(placed):
-                boxes[n, slot], labels[n, slot], valid[n, slot] = box, label, True
-                if self.masks and patch is not None:
-                    patches[n, slot], has_mask[n, slot] = patch, True
-        fields = {
-            "boxes": boxes,
-            "labels": labels,
-            "valid": valid,
-            "seeds": np.array(seeds, np.int64),
-        }
-        if self.masks:
-            fields |= {"masks": patches, "has_mask": has_mask}
-        return Targets(**{name: torch.from_numpy(array) for name, array in fields.items()})
+            for slot, each in enumerate(placed):
+                boxes[n, slot], labels[n, slot], valid[n, slot] = each.box, each.label, True
+                for name, value in each.fields.items():
+                    values[name][n, slot], present[name][n, slot] = value, True
+        values |= {field.presence: present[field.name] for field in self.fields}
+        values |= {"boxes": boxes, "labels": labels, "valid": valid}
+        tensors = {name: torch.from_numpy(array) for name, array in values.items()}
+        return Targets(seeds=torch.tensor(seeds, dtype=torch.int64), **tensors)
 
 
 class ClassificationBatches(Dataset[ClassificationBatch]):

@@ -3,8 +3,9 @@
 import math
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -27,12 +28,12 @@ class ImageSource:
 
     Attributes:
         kept_images: by row, what `for_training` has returned
-        kept_patches: by object, the patch of its whole mask
+        kept_fields: by a field's name and then by object, the value of that whole object
     """
 
     index: Index
     kept_images: SharedArrays | None = None
-    kept_patches: SharedArrays | None = None
+    kept_fields: Mapping[str, SharedArrays] = field(default_factory=dict)
 
     def for_training(self, row: int, largest: Size) -> np.ndarray:
         """uint8 [h, w, 3], shrunk to `largest`: the most that any batch will ask of this image."""

@@ -5,14 +5,15 @@ What is kept is exactly what would be made again, so no batch depends on it.
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import psutil
 
 from anydet.batches.loading.image_cache import ImageSource, is_read_in_parts
+from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.fitting import size_for_classifier
-from anydet.batches.transforms.patches import PATCH
 from anydet.batches.transforms.placement import largest_size
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, Preprocessing
@@ -47,16 +48,15 @@ def kept_shapes(index: Index, rules: Preprocessing, augment: AugmentSettings) ->
 
 
 def source_in_memory(
-    index: Index, rules: Preprocessing, augment: AugmentSettings, masks: bool, room: int
+    index: Index, rules: Preprocessing, augment: AugmentSettings, fields: Sequence[Field], room: int
 ) -> ImageSource:
-    """A source that keeps all the images if they fit in `room` bytes, and then all the masks."""
-    wanted = [kept_shapes(index, rules, augment)]
-    if masks:
-        wanted.append(np.outer(index.has_mask, (PATCH, PATCH)))
-    kept = []
+    """A source that keeps all the images if they fit in `room` bytes, and then each whole field."""
+    wanted = {"images": kept_shapes(index, rules, augment)}
+    wanted |= {each.name: shapes for each in fields if (shapes := each.kept_shapes()) is not None}
+    kept = {}
     with suppress(OSError):  # another program has taken the room, which only costs time
-        for shapes in wanted:
+        for name, shapes in wanted.items():
             room -= int(shapes.prod(1).sum())
             if room >= 0:
-                kept.append(SharedArrays(shapes))
-    return ImageSource(index, *kept)
+                kept[name] = SharedArrays(shapes)
+    return ImageSource(index, kept.pop("images", None), kept)

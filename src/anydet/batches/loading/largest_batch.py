@@ -1,15 +1,18 @@
 """The training batch that needs most memory, for a search of the largest batch size."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from anydet.batches.loading.batches import object_capacity
+from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.fitting import blank_canvases
-from anydet.batches.transforms.patches import PATCH
+from anydet.batches.transforms.patches import MaskPatches
 from anydet.datasets.canvases import Size, canvas_for
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, DataSettings
-from anydet.structures import DetectionBatch, Targets
+from anydet.structures import ClassificationBatch, DetectionBatch, Targets
 
 
 def largest_canvas(index: Index, settings: DataSettings, augment: AugmentSettings) -> Size:
@@ -23,8 +26,12 @@ def largest_canvas(index: Index, settings: DataSettings, augment: AugmentSetting
     return rules.canvas or (max(short for short, _ in sides), max(long for _, long in sides))
 
 
-def largest_batch(
-    index: Index, settings: DataSettings, augment: AugmentSettings, least_objects: int
+def largest_detection_batch(
+    index: Index,
+    settings: DataSettings,
+    augment: AugmentSettings,
+    fields: Sequence[Field],
+    least_objects: int,
 ) -> DetectionBatch:
     """Blank images on the largest canvas, each as crowded as the dataset's most crowded one.
 
@@ -40,10 +47,24 @@ def largest_batch(
         labels=torch.zeros(slots, dtype=torch.int64),
         valid=torch.ones(slots, dtype=torch.bool),
         seeds=torch.arange(count),
-        masks=torch.zeros(*slots, PATCH, PATCH, dtype=torch.uint8),
-        has_mask=torch.ones(slots, dtype=torch.bool),
+        **{field.name: torch.from_numpy(field.blank(slots)) for field in fields},
+        **{field.presence: torch.ones(slots, dtype=torch.bool) for field in fields},
     )
     rows = torch.zeros(count, dtype=torch.int64)
     return DetectionBatch(
         blank_canvases(count, canvas), torch.tensor([canvas] * count), rows, targets
     )
+
+
+def largest_classification_batch(index: Index, settings: DataSettings) -> ClassificationBatch:
+    """Blank images. All of a classifier's batches need the same memory."""
+    count, side, classes = settings.batch_size, settings.image_size, len(index.classes)
+    rows, targets = torch.zeros(count, dtype=torch.int64), torch.full((count, classes), 1 / classes)
+    return ClassificationBatch(blank_canvases(count, (side, side)), rows, targets)
+
+
+def largest_batch(
+    index: Index, settings: DataSettings, augment: AugmentSettings, least_objects: int
+) -> DetectionBatch:
+    """The largest batch of a model with masks."""
+    return largest_detection_batch(index, settings, augment, [MaskPatches(index)], least_objects)

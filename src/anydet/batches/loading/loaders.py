@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -12,13 +12,23 @@ from anydet.batches.loading.handover import in_one_block
 from anydet.batches.loading.image_cache import CachedImages, ImageSource
 from anydet.batches.loading.in_memory import kept_shapes, room_to_keep, source_in_memory
 from anydet.batches.loading.plans import Progress, TrainingPlans, evaluation_plans
+from anydet.batches.transforms.fields import Field
 from anydet.datasets.index import Index
-from anydet.datasets.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
+from anydet.datasets.settings import NO_AUGMENTATION, AugmentSettings, DataSettings, Preprocessing
 from anydet.structures import Batch
 from anydet_runtime.errors import UserError
 
-if TYPE_CHECKING:
-    from anydet.tasks import Task
+
+class BatchMaker(Protocol):
+    """The part of a task that a loader consults."""
+
+    def fields(self, index: Index) -> tuple[Field, ...]:
+        """What a training object has besides its box and its label."""
+
+    def batches(
+        self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings, fixed: bool
+    ) -> Dataset:
+        """A split's batches, by plan."""
 
 
 def without_worker_traceback(error: UserError) -> UserError:
@@ -57,7 +67,7 @@ class Loaders:
     """The training and evaluation loaders of one process."""
 
     settings: DataSettings
-    task: "Task"
+    task: BatchMaker
     fixed_shapes: bool = False
     on_accelerator: bool = False
     rank: int = 0
@@ -128,7 +138,7 @@ class Loaders:
             plans.index,
             plans.rules,
             plans.augment,
-            self.task.has_masks,
+            self.task.fields(plans.index),
             room_to_keep(self.ranks_on_node),
         )
         loader = self._loader(images, plans.augment, plans)

@@ -1,5 +1,6 @@
 """One training image of a detector, with its objects: a whole image, a tile, or a mosaic."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,9 +9,9 @@ from torch import Tensor
 
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
+from anydet.batches.transforms.fields import Field, PlacedObject
 from anydet.batches.transforms.fitting import blank_canvases, paste
 from anydet.batches.transforms.placement import (
-    PlacedObject,
     Placement,
     around_object,
     fitted_size,
@@ -34,7 +35,7 @@ class Samples:
     images: ImageSource
     rules: Preprocessing
     augment: AugmentSettings
-    masks: bool
+    fields: Sequence[Field]
 
     def draw(self, row: int, plan: BatchPlan, rng: np.random.Generator) -> Sample:
         """The sample that the image `row` gives in a batch."""
@@ -64,7 +65,7 @@ class Samples:
         source = self.images
         image = (source.for_tiles if self.rules.tile else source.for_training)(row, largest)
         placement = placement._replace(grid=(image.shape[0], image.shape[1]))
-        objects = placement.objects(source.index, row, self.masks, source.kept_patches)
+        objects = placement.objects(source.index, row, self.fields, source.kept_fields)
         return placement.pixels(image), objects
 
     def _tile(self, row: int, plan: BatchPlan, space: Size, rng: np.random.Generator) -> Sample:

@@ -1,5 +1,6 @@
 """Where an image and its objects land on the canvas: resize, crop, flip, and transpose."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -7,20 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anydet.batches.transforms.patches import draw_patch, tighten
+from anydet.batches.transforms.fields import Field, PlacedObject
+from anydet.batches.transforms.patches import tightened
 from anydet.datasets.canvases import Size, resized, scaled
 from anydet.datasets.images import resize
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, Preprocessing
 from anydet.storage.shared_arrays import SharedArrays
-
-
-class PlacedObject(NamedTuple):
-    """An object of a training image, after its placement."""
-
-    box: np.ndarray  # (x1, y1, x2, y2) on the canvas
-    label: int
-    patch: np.ndarray | None  # [P, P]
 
 
 class Placement(NamedTuple):
@@ -63,9 +57,12 @@ class Placement(NamedTuple):
         return rows.permute(2, 0, 1)
 
     def objects(
-        self, index: Index, row: int, masks: bool, kept_patches: SharedArrays | None = None
+        self, index: Index, row: int, fields: Sequence[Field], kept: Mapping[str, SharedArrays]
     ) -> list[PlacedObject]:
-        """The objects to train on. Boxes are clipped, and those that a crop removes are gone."""
+        """The objects to train on. Boxes are clipped, and those that a crop removes are gone.
+
+        `kept` has the values of whole objects, for some of the `fields`.
+        """
         # Still in the original's coordinates, where the polygons are.
         grid = self.grid or self.resized
         start, end = np.reshape(self._window(), (2, 2)) * self.original[::-1] / grid[::-1]
@@ -77,33 +74,34 @@ class Placement(NamedTuple):
         is_whole = (corners == whole).all((1, 2))
         cuts = ~is_whole & (self.visible != self.resized)
         across = ((corners[:, 1] - corners[:, 0]) * factor).min(1)
-        boxes, patches = corners.reshape(-1, 4), {}
+        boxes, values = corners.reshape(-1, 4), {}
         for n in np.flatnonzero(across >= np.where(cuts, self.thinnest, 1e-2)).tolist():
-            item, patch = int(items[n]), None
-            draw = partial(draw_patch, index, item, boxes[n], self.original)
-            if masks and is_whole[n] and kept_patches:
-                patch = kept_patches.get(item, draw)
-            elif masks or cuts[n]:
-                patch = draw()
-            if cuts[n] and patch is not None:
-                if (tight := tighten(boxes[n], patch)) is None:
+            item = int(items[n])
+            if cuts[n]:
+                if (tight := tightened(index, item, boxes[n], self.original)) is None:
                     continue
                 boxes[n] = tight
-                patch = draw_patch(index, item, tight, self.original) if masks else None
-            patches[n] = None if patch is None else self._turned_patch(patch)
+            values[n] = self._values(fields, item, boxes[n], kept if is_whole[n] else {})
         boxes = self._turned_boxes((boxes.reshape(-1, 2, 2) - start) * factor)
         labels = index.labels[items].tolist()
-        return [PlacedObject(boxes[n], labels[n], patch) for n, patch in patches.items()]
+        return [PlacedObject(boxes[n], labels[n], own) for n, own in values.items()]
+
+    def _values(
+        self, fields: Sequence[Field], item: int, box: np.ndarray, kept: Mapping[str, SharedArrays]
+    ) -> dict[str, np.ndarray]:
+        values = {}
+        for field in fields:
+            make = partial(field.within, item, box, self.original)
+            value = kept[field.name].get(item, make) if field.name in kept else make()
+            if value is not None:
+                values[field.name] = field.turned(value, self.hflip, self.vflip, self.transposed)
+        return values
 
     def _turned_boxes(self, corners: np.ndarray) -> np.ndarray:
         """[N, corner, axis] in the crop -> [N, 4] on the canvas."""
         mirrored = self.visible[::-1] - corners[:, ::-1]
         corners = np.where((self.hflip, self.vflip), mirrored, corners).clip(0, self.visible[::-1])
         return (corners[..., ::-1] if self.transposed else corners).reshape(-1, 4)
-
-    def _turned_patch(self, patch: np.ndarray) -> np.ndarray:
-        patch = patch[:: -1 if self.vflip else 1, :: -1 if self.hflip else 1]
-        return patch.T if self.transposed else patch
 
 
 def largest_size(size: Size, rules: Preprocessing, augment: AugmentSettings) -> Size:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,13 +9,11 @@ from anydet.datasets.audit.findings import Problem
 from anydet.datasets.canvases import resized
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.index import Index
+from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.datasets.settings import Preprocessing
 from anydet.structures import LabelMap
 from anydet_runtime.errors import UserError, first_few
-
-if TYPE_CHECKING:
-    from anydet.tasks import Task
 
 _TINY_SIDE = 8
 _LARGEST_ADVISED = 4096  # as data.min_size
@@ -38,37 +35,21 @@ def _on_classes(index: Index, classes: LabelMap) -> Index:
     return index.relabelled(classes.extended(index.classes))
 
 
-def _check_trainable(dataset: Dataset, task: "Task") -> None:
-    """Refuse a training split that a model of this task could learn nothing from."""
-    train = dataset.splits["train"]
-    if train.has_boxes != task.has_boxes:
-        return  # `match_to_model` says which model would suit
-    if not task.has_boxes and len(train.classes) < 2:
-        raise UserError(
-            f"A classifier needs two classes, and there is only {train.classes.names[0]}."
-        )
-    if task.has_masks and not train.has_mask[~train.crowd].any():
-        raise UserError(
-            "This model needs masks, and the training labels hold only boxes. Use "
-            "experiment=auto, which chooses a model for them, or model=retinanet_small, or export "
-            "the labels with polygons."
-        )
-
-
 def match_to_model(
     dataset: Dataset,
-    task: "Task",
+    task: LabelNeeds,
     classes: LabelMap,
     max_detections: int | None,
     proposals: int | None = None,
     trains: bool = True,
 ) -> None:
     """Put every split on the model's labels, followed by any classes that only the split has."""
-    if "train" in dataset.splits and trains:
-        _check_trainable(dataset, task)
+    trains = trains and "train" in dataset.splits
+    if trains and task.suits(dataset.splits["train"]):
+        task.check_trainable(dataset.splits["train"])
     for split, index in dataset.splits.items():
         findings, is_extra = dataset.findings_of(split), split == "test" and len(dataset.splits) > 1
-        if index.has_boxes != task.has_boxes:
+        if not task.suits(index):
             cure = "a detector" if index.has_boxes else "model=classifier or experiment=auto"
             raise UserError(f"data.format={dataset.format} does not suit this model. Use {cure}.")
         if not set(index.classes.names) & set(classes.names) and len(index.labels) and not is_extra:
@@ -78,14 +59,11 @@ def match_to_model(
                 "classes with data.class_map={old:new}."
             )
         index = dataset.splits[split] = _on_classes(index, classes)
-        if (
-            "train" not in dataset.splits or not trains
-        ):  # or else the splits have been compared already
+        if not trains:  # or else the splits have been compared already
             untrained = np.unique(index.labels[index.labels >= len(classes)])
             findings.note(Problem.UNTRAINED_CLASS, *(index.classes.names[n] for n in untrained))
-        if task.has_masks:
-            findings.note_where(Problem.NO_MASK, ~index.has_mask & ~index.crowd, index.describe)
-    if task.has_boxes:
+        task.note_gaps(index, findings)
+    if all(index.has_boxes for index in dataset.splits.values()):
         _note_tiny_objects(dataset)
         note_crowded_images(dataset, max_detections, proposals)
 

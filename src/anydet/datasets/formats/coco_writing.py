@@ -19,22 +19,32 @@ def object_mask(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any
     return None
 
 
+def object_area(index: Index, item: int, size: tuple[int, int], box: np.ndarray) -> float:
+    """The area that the labels give, or else that of the mask, or of `box` (x, y, w, h)."""
+    if np.isfinite(area := float(index.areas[item])):
+        return area
+    mask = object_mask(index, item, size)
+    return float(mask_codec.area(mask) if mask else box[2] * box[3])
+
+
+def object_fields(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any]:
+    """What an object has besides its box, as a detection's result would give it."""
+    return {"segmentation": object_mask(index, item, size)}
+
+
 def _annotation(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any]:
-    box, area = index.boxes[item], float(index.areas[item])
+    box = index.boxes[item]
     corners = np.concatenate((box[:2], box[:2] + box[2:]))
     if ((inside := corners.clip(0, size[::-1] * 2)) != corners).any():
         box = np.concatenate((inside[:2], inside[2:] - inside[:2]))
     segmentation: Any = [part.ravel().tolist() for part in index.polygons(item)]
     if len(runs := index.run_lengths(item)):
         segmentation = compress(runs, size)
-    if not np.isfinite(area):
-        mask = object_mask(index, item, size)
-        area = float(mask_codec.area(mask) if mask else box[2] * box[3])
     return {
         "id": item + 1,
         "category_id": index.classes.ids[index.labels[item]],
         "bbox": box.tolist(),
-        "area": area,
+        "area": object_area(index, item, size, box),
         "iscrowd": int(index.crowd[item]),
         "segmentation": segmentation,
     }

@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from anydet.datasets.audit.accounting import Accounts, Read, note_passed_over
 from anydet.datasets.audit.findings import Findings, Problem
@@ -13,6 +12,7 @@ from anydet.datasets.discovery.layout import Layout
 from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.index import Index
 from anydet.datasets.loaded import Dataset
+from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.joining import join_indexes
 from anydet.datasets.reading.spellings import join_spellings
 from anydet.datasets.reading.split_reading import read_split
@@ -20,9 +20,6 @@ from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.stored_settings import unmarked
 from anydet.storage.downloads import download_coco
 from anydet_runtime.errors import UserError, first_few, first_line
-
-if TYPE_CHECKING:
-    from anydet.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,7 @@ def _common_folder(sets: list[Read]) -> Path | None:
 
 def read_files(
     dataset: Dataset,
-    task: "Task | None",
+    task: LabelNeeds | None,
     needed: tuple[str, ...],
     extra: tuple[str, ...],
     with_images: bool,
@@ -133,7 +130,7 @@ def read_files(
     """
     settings, sets = dataset.settings, list[Read]()
     _provide_coco(settings, (needed or extra) if with_images else ())
-    layout = Layout(settings, not task.has_boxes if task else None)
+    layout = Layout(settings, task.reads_image_classes if task else None)
     wanted = needed + tuple(split for split in extra if layout.has(split))
     holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")
     wanted = tuple(dict.fromkeys("train" if s == "val" and holds_out else s for s in wanted))

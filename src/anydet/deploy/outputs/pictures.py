@@ -116,7 +116,7 @@ class Pictures(Writer):
                 each["bbox"],
                 self.labels[each["category_name"]],
                 scored_name(each["category_name"], each["score"]),
-                each.get("segmentation"),
+                each,
                 short_text=f"{each['score']:.2f}",
             )
             for each in shown

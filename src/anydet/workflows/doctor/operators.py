@@ -117,7 +117,7 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
     for settings in _MODELS:
         model = build_model(settings, 3, image_size=data.image_size, fixed_shapes=fixed)
         task = task_named(model.task)
-        index = synthetic_index(data, "train", classify=not task.has_boxes)
+        index = synthetic_index(data, "train", classify=task.reads_image_classes)
         (batch,) = Loaders(data, task).training(index, NO_AUGMENTATION, 0, range(1), 1)
         yield settings.architecture, _LOSSES, _model_step, (model, batch)
 

@@ -1,0 +1,65 @@
+"""What a training object has besides its box and its label, such as a mask.
+
+A field's value is measured against its object's box. Resizing, cropping and a mosaic then move the
+box alone, and only flips and turns ask the field.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from anydet.datasets.canvases import Size
+from anydet.datasets.index import Index
+
+
+class PlacedObject(NamedTuple):
+    """An object of a training image, after its placement."""
+
+    box: np.ndarray  # (x1, y1, x2, y2) on the canvas
+    label: int
+    fields: Mapping[str, np.ndarray]  # by name, those that it has been labelled with
+
+
+@dataclass(frozen=True)
+class Field(ABC):
+    """One further field of the objects of `index`, on its way into `Targets`."""
+
+    index: Index
+
+    name: ClassVar[str]  # in `Targets`, and in the target that `augment.transforms` get
+    presence: ClassVar[str]  # the field of `Targets` that says which objects have it
+
+    @abstractmethod
+    def blank(self, slots: tuple[int, int]) -> np.ndarray:
+        """Zeros [B, G, ...]."""
+
+    @abstractmethod
+    def within(self, item: int, box: np.ndarray, size: Size) -> np.ndarray | None:
+        """An object's value, or None if it has none.
+
+        `box` is (x1, y1, x2, y2) of the part that is seen, in the original image of `size`.
+        """
+
+    def kept_shapes(self) -> np.ndarray | None:
+        """[O, dimensions] of each whole object's uint8 value, if those are worth keeping."""
+        return None
+
+    @abstractmethod
+    def turned(self, value: np.ndarray, hflip: bool, vflip: bool, transposed: bool) -> np.ndarray:
+        """A value after its image has been flipped, and then transposed."""
+
+    @abstractmethod
+    def for_transforms(self, objects: Sequence[PlacedObject], size: Size) -> Tensor:
+        """[N, ...] as torchvision's transforms take it, with an image of `size`."""
+
+    @abstractmethod
+    def from_transforms(self, moved: np.ndarray, placed: PlacedObject) -> PlacedObject | None:
+        """`placed` with its row of what the transforms gave back, or None if it has gone."""
+
+    @abstractmethod
+    def as_coco(self, value: np.ndarray, box: Sequence[int], canvas: Size) -> dict[str, Any]:
+        """The value of an object at `box` (x1, y1, x2, y2) as part of a COCO entry, to draw it."""

@@ -1,0 +1,22 @@
+"""What a model's task needs of a dataset's labels."""
+
+from typing import ClassVar
+
+from anydet.datasets.audit.findings import Findings
+from anydet.datasets.index import Index
+
+
+class LabelNeeds:
+    """The part of a task that reading and auditing a dataset consult."""
+
+    reads_image_classes: ClassVar[bool] = False  # the formats that give each image one class
+
+    def suits(self, index: Index) -> bool:
+        """Whether these labels are of the kind that the task reads."""
+        return index.has_boxes != self.reads_image_classes
+
+    def check_trainable(self, train: Index) -> None:
+        """Refuse a training split that suits the task, and that it could learn nothing from."""
+
+    def note_gaps(self, index: Index, findings: Findings) -> None:
+        """Note the objects that lack something which the task learns."""

@@ -1,0 +1,127 @@
+"""Detection: a box and a class for each object. A task that adds to an object builds on it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from torch.utils.data import Dataset
+
+from anydet.batches.loading.batches import DetectionBatches
+from anydet.batches.loading.image_cache import ImageSource
+from anydet.batches.loading.largest_batch import largest_detection_batch
+from anydet.batches.transforms.fitting import detection_batch
+from anydet.datasets.audit.findings import Problem
+from anydet.datasets.canvases import Size, canvas_for, round_up
+from anydet.datasets.index import Index
+from anydet.datasets.settings import AugmentSettings, DataSettings, Preprocessing
+from anydet.evaluation.coco_results import Result
+from anydet.evaluation.coco_scores import BBOX, IouType, Scorer, Scores
+from anydet.evaluation.detection import DetectionEvaluator
+from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.results_file import ResultsFile, read_results
+from anydet.evaluation.suspects import Suspects, suspect_objects
+from anydet.reports import detection
+from anydet.reports.data_pictures import detection_pictures
+from anydet.structures import Batch, DetectionBatch, Detections, Limits, Output, slotted
+from anydet.tasks.base import Task, Tensors
+
+
+class Boxes(Task):
+    """Objects as boxes."""
+
+    name, family = "boxes", "detector"
+    default_batch_size = 2
+    unused_keys = ("trivial_augment", "erasing", "mixup", "cutmix")
+    size_key, shapes_vary = "canvas", True
+    result_types: ClassVar[dict[str, Any]] = {"bbox": [float]}
+    default_model_problem: ClassVar[Problem | None] = Problem.ONLY_BOXES
+    iou_types: ClassVar[tuple[IouType, ...]] = (BBOX,)  # the last is the one that is monitored
+
+    def is_labelled(self, index: Index) -> bool:
+        return all(kind.is_labelled(index) for kind in self.iou_types)
+
+    def describe_size(self, data: DataSettings) -> str:
+        if data.tile:
+            tiles = f"tiles of {data.tile} pixels, at {data.tile_scale:g} times the images' size"
+            return f"{tiles}, and the whole image" if data.tile_whole_image else tiles
+        sides = f"{data.min_size} pixels on the short side, at most {data.long_side} on the long"
+        return f"{sides}, within {data.canvas[1]} x {data.canvas[0]}" if data.canvas else sides
+
+    def on_one_canvas(self, data: DataSettings) -> DataSettings:
+        rules = data.preprocessing
+        roomy = round_up((rules.long_side, rules.long_side))  # shrinks no image
+        return replace(data, canvas=data.canvas or rules.canvas or roomy)
+
+    def batches(
+        self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings, fixed: bool
+    ) -> Dataset:
+        return DetectionBatches(images, rules, augment, self.fields(images.index), fixed)
+
+    def largest_batch(
+        self, index: Index, data: DataSettings, augment: AugmentSettings, least_objects: int
+    ) -> Batch:
+        return largest_detection_batch(index, data, augment, self.fields(index), least_objects)
+
+    def evaluator(self, index: Index, limit: int | None, scorer: Scorer) -> Evaluator:
+        return DetectionEvaluator(index, self.iou_types, limit or 100, scorer)
+
+    def has_written(self, entries: list[Result]) -> bool:
+        further = self.iou_types[1:]  # a box may be left out, and taken from one of these
+        return all(any(entry.get(kind.key) for entry in entries) for kind in further)
+
+    def evaluator_of_file(self, file: ResultsFile, limit: int, scorer: Scorer) -> Evaluator:
+        results = read_results(file, self.iou_types)
+        kinds = [x for x in self.iou_types if x is BBOX or x.having(results)]
+        evaluator = DetectionEvaluator(file.index, kinds, limit, scorer, has_images=False)
+        evaluator.add_results(results)
+        return evaluator
+
+    def draw_batch(self, batch: DetectionBatch, index: Index) -> list[Image.Image]:
+        return detection_pictures(batch, index.classes.names, self.fields(index))
+
+    def draw(self, evaluator: DetectionEvaluator, rows: list[int]) -> Image.Image:
+        return detection.draw_outputs(evaluator, rows)
+
+    def draw_changes(
+        self, first: DetectionEvaluator, second: DetectionEvaluator, rows: list[int]
+    ) -> Image.Image:
+        return detection.draw_changes(first, second, rows)
+
+    def find_suspects(self, index: Index, outputs: Mapping[int, Any]) -> Suspects:
+        return suspect_objects(index, outputs)
+
+    def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
+        return detection.write_report(evaluator, folder)
+
+    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
+        return canvas_for(size, rules)
+
+    def test_batch(self, images: Sequence[Image.Image], rules: Preprocessing) -> Batch:
+        sizes = [(image.height, image.width) for image in images]
+        return detection_batch(
+            images, sizes, range(len(images)), canvas_for(sizes[0], rules), rules
+        )
+
+    def graph_inputs(self, batch: DetectionBatch) -> Tensors:
+        return {"images": batch.images.permute(0, 2, 3, 1), "sizes": batch.sizes}
+
+    def batch_from(self, inputs: Tensors) -> Batch:
+        images = inputs["images"].permute(0, 3, 1, 2)
+        return DetectionBatch(images, inputs["sizes"], torch.arange(len(images)))
+
+    def graph_outputs(self, output: Detections) -> Tensors:
+        fields = slotted(output._replace(valid=output.valid.sum(1))).items()
+        return {"count" if name == "valid" else name: field for name, field in fields}
+
+    def output_from(self, outputs: Tensors, limits: Limits) -> Output:
+        scores = outputs["scores"]
+        count = outputs["count"].clamp(max=limits.max_detections or scores.shape[1])
+        valid = torch.arange(scores.shape[1]) < count[:, None]
+        valid &= ~(scores <= (limits.score_threshold or 0))  # a NaN must show
+        return Detections(valid=valid, **{k: v for k, v in outputs.items() if k != "count"})
+
+
+BOXES = Boxes()
