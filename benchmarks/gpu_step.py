@@ -17,12 +17,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 os.environ.setdefault("MIOPEN_FIND_MODE", "FAST")
 
 import torch
+from parity import NAMES, compare_with_torchvision
 
 from anydet.models.heads.box_head import BoxHeadSettings
 from anydet.models.maskrcnn import MaskRcnnSettings
 from anydet.models.retinanet import RetinaNetSettings
-from anydet.peers.pairs import NAMES, Pair, make_pair, random_inputs
-from anydet.peers.parity import compare_with_torchvision
+from anydet.peers.pairs import Pair, make_pair, random_inputs
 from anydet.peers.timing import StepTimer, describe_times
 
 OBJECTS = 8  # an image; COCO has 7

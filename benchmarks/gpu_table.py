@@ -15,10 +15,10 @@ from pathlib import Path
 
 import torch
 from gpu_step import step_parser, time_step
+from parity import NAMES
 from table.commands import timed
 
 import anydet
-from anydet.peers.pairs import NAMES
 from anydet.peers.timing import OURS, PEER
 
 

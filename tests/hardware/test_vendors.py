@@ -11,12 +11,12 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.pytorch import Trainer
+from lightning.pytorch.accelerators import CUDAAccelerator
 from support.cli import tiny
 from support.simulated_xpu import declared_properties, mock_xpu
 
 from anydet.hardware import machine
 from anydet.hardware.backends import xpu
-from anydet.hardware.backends.rocm import ROCmAccelerator
 from anydet.hardware.distributed import ddp
 from anydet.hardware.distributed.cluster import Cluster, find_cluster
 from anydet.hardware.distributed.launch import launch
@@ -184,7 +184,7 @@ def test_rocm_reads_bf16_from_the_architecture(monkeypatch, architecture, precis
     assert os.environ["MIOPEN_FIND_MODE"] == "NORMAL"
     instinct = architecture.startswith("gfx90a")
     assert os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") == ("1" if instinct else None)
-    assert isinstance(build_trainer(hardware, TrainerSettings(), []).accelerator, ROCmAccelerator)
+    assert isinstance(build_trainer(hardware, TrainerSettings(), []).accelerator, CUDAAccelerator)
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def test_the_gpu_benchmark_runs_without_any_other_dependency():
     absent = "hotcoco hydra lightning matplotlib mlflow omegaconf psutil pycocotools pydantic scipy"
     script = str(REPOSITORY / "benchmarks/gpu_step.py")
     code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
+    code += f"sys.path.insert(0, {str(REPOSITORY / 'benchmarks')!r})\n"  # as `python SCRIPT` does
     code += f"runpy.run_path({script!r}, run_name='__main__')"
     small = "--device cpu --precision fp32 --batches 1 --canvas 64 64 --rounds 1"
     text = subprocess.check_output([sys.executable, "-c", code, *small.split()], encoding="utf-8")

@@ -17,7 +17,6 @@ from anydet.structures import DetectionBatch, Targets
 from anydet.training.freezing import frozen_parameters, set_trainable
 from anydet.weights.torchvision_weights import convert_state
 
-NAMES = {"maskrcnn": "Mask R-CNN", "retinanet": "RetinaNet"}
 TEST_CANVAS = (128, 160)  # torchvision resizes any other at test time, though not in training
 _CLASSES = 80
 _TRAINED_STAGES = 3

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 
-from anydet.hardware.backends.base import Backend, Flag
-from anydet.hardware.backends.cuda import tf32_flags
+from anydet.hardware.backends.base import Flag
+from anydet.hardware.backends.cuda import Cuda, tf32_flags
 from anydet.hardware.machine import (
     gibibytes,
     has_gpu_from,
@@ -35,24 +34,10 @@ def _visibility() -> str:
     return ", ".join(f"{name}={os.environ[name]}" for name in _VISIBILITY if name in os.environ)
 
 
-class ROCmAccelerator(CUDAAccelerator):
-    """Available only on a ROCm build, so that it never lands on an NVIDIA GPU."""
-
-    @staticmethod
-    def is_available() -> bool:
-        return bool(torch.version.hip) and torch.cuda.is_available()
-
-    @staticmethod
-    def name() -> str:
-        return "rocm"
-
-
-class Rocm(Backend):
+class Rocm(Cuda):
     """AMD's GPUs."""
 
     name = "rocm"
-    device_type = "cuda"
-    collectives = "nccl"
 
     def why_missing(self) -> str | None:
         if not torch.version.hip:
@@ -88,9 +73,6 @@ class Rocm(Backend):
             "minutes. It caches them for later runs; data.canvas=[H,W] leaves one shape."
         ]
 
-    def device_count(self) -> int:
-        return torch.cuda.device_count()
-
     def _architecture(self, index: int) -> str:
         return torch.cuda.get_device_properties(index).gcnArchName.partition(":")[0]
 
@@ -105,6 +87,3 @@ class Rocm(Backend):
 
     def kernel_flags(self, tf32: bool) -> list[Flag]:
         return tf32_flags(tf32)
-
-    def accelerator(self) -> Accelerator:
-        return ROCmAccelerator()

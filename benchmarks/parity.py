@@ -11,9 +11,10 @@ from anydet.models.heads.rpn import RpnSettings
 from anydet.models.maskrcnn import MaskRcnnSettings
 from anydet.models.retinanet import RetinaNetSettings
 from anydet.peers.comparison import Comparison, relative_error
-from anydet.peers.pairs import NAMES, TEST_CANVAS, Inputs, Pair, make_pair, random_inputs
+from anydet.peers.pairs import TEST_CANVAS, Inputs, Pair, make_pair, random_inputs
 from anydet.weights.torchvision_weights import convert_layouts
 
+NAMES = {"maskrcnn": "Mask R-CNN", "retinanet": "RetinaNet"}
 # The sides draw their samples differently, so both get room for every anchor and every proposal.
 _ANCHORS, _PROPOSALS = 2**14, 100
 
