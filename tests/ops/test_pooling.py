@@ -79,7 +79,9 @@ def test_patch_targets_agree_with_full_image_targets(real_data):
             placement = Placement(index.size(row), size, size)
             factor = np.divide(placement.resized, placement.original)[::-1]
             items = [item for item in index.objects(row) if not index.crowd[item]]
-            for item, placed in zip(items, placement.objects(index, row, True), strict=True):
+            for item, placed in zip(
+                items, placement.objects(index, row, MASKS.fields(index), {}), strict=True
+            ):
                 parts = [(part * factor).ravel() for part in index.polygons(item)]
                 runs = mask_codec.merge(mask_codec.frPyObjects(parts, *placement.resized))
                 bitmap = torch.from_numpy(mask_codec.decode(runs)).float()[None, None]
@@ -87,7 +89,7 @@ def test_patch_targets_agree_with_full_image_targets(real_data):
                 sides = box[:, 2:] - box[:, :2]
                 rois = box + (torch.rand(4, 4) - 0.5) * 0.3 * sides.repeat(1, 2)
                 full = torchvision.ops.roi_align(bitmap, [rois], 28, aligned=True)[:, 0] > 0.5
-                patches = torch.from_numpy(placed.patch.copy()).expand(4, -1, -1)
+                patches = torch.from_numpy(placed.fields["masks"].copy()).expand(4, -1, -1)
                 ours = crop_mask_targets(patches, box, rois, 28) > 0.5
                 overlaps.append(float((ours & full).sum() / (ours | full).sum().clamp(min=1)))
                 fill = mask_codec.area(runs) / float(sides[0].prod())

@@ -1,7 +1,7 @@
 """Normalisation layers, and the convolution block that uses them."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import torch
 from torch import Tensor, distributed, nn
@@ -175,6 +175,10 @@ class ConvBlock(nn.Module):
         return self.norm(x, valid) if isinstance(self.norm, BatchNorm) else self.norm(x)
 
 
+def _is_bare(block: nn.Module) -> TypeGuard[ConvBlock]:
+    return is_plainly(block, ConvBlock) and type(block.norm) is nn.Identity
+
+
 class ConvTower(nn.ModuleList):
     """3 x 3 blocks, each followed by a ReLU."""
 
@@ -183,12 +187,7 @@ class ConvTower(nn.ModuleList):
 
     def layers(self) -> list[nn.Module]:
         """Each block, or its convolution if that is all it has."""
-        return [
-            block.conv
-            if is_plainly(block, ConvBlock) and type(block.norm) is nn.Identity
-            else block
-            for block in self
-        ]
+        return [block.conv if _is_bare(block) else block for block in self]
 
     def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
         for block in self:
