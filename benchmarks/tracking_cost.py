@@ -43,8 +43,7 @@ def main() -> None:
     options = parser.parse_args()
     timed(train, "train_on", "the run")
     timed(train, "check_store", "opening the store and the run")
-    for name in ("start_tracking", "_log_start"):
-        timed(train, name, "opening the store and the run")
+    timed(train, "_start_tracking", "opening the store and the run")
     timed(TrackerLogger, "log_metrics", "logging between steps")
     timed(ProgressPictures, "on_validation_end", "logging between steps")
     timed(Closing, "write", "the final report")

@@ -16,9 +16,9 @@ from anydet.config.compose import Composer
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.training.callbacks import budget
 from anydet.training.module import TrainingModule
-from anydet.workflows.train import timing
 from anydet.workflows.train.auto import rules
 from anydet.workflows.train.auto.choices import Choices
+from anydet.workflows.train.budget import Speed, speed_of
 from anydet.workflows.train.trial import Trial
 
 QUICK = (
@@ -29,6 +29,11 @@ QUICK = (
 def without_masks(content):
     for annotation in content["annotations"]:
         del annotation["segmentation"]
+
+
+def choices_of(keys):
+    config, given, _ = Composer("train").composed(keys)
+    return Choices(config, given)
 
 
 def same_weights(first, second):
@@ -88,7 +93,7 @@ def test_class_folders_get_a_classifier_that_no_mirror_confuses(cli):
 )
 def test_only_a_short_run_gets_a_second_pass(keys, expected):
     keys = ["experiment=auto", *keys]
-    choices = Choices(Composer("train").compose(keys)[0], keys)
+    choices = choices_of(keys)
     rules.choose_second_pass(choices, choices["schedule.images"])
     assert choices["model.box_head.second_pass"] is expected
 
@@ -107,7 +112,7 @@ def test_only_a_short_run_gets_a_second_pass(keys, expected):
 )
 def test_only_a_new_mask_head_in_a_short_run_gets_muon(keys, images, expected):
     keys = ["experiment=auto", "data.root=photos", *keys.split()]
-    choices = Choices(Composer("train").compose(keys)[0], keys)
+    choices = choices_of(keys)
     rules.choose_quick_masks(choices, images)
     assert choices.get("optimizer.muon_heads", False) is expected
     assert choices.get("model.mask_head.identity_init", False) is expected
@@ -128,7 +133,7 @@ def test_a_rare_class_is_repeated_and_named(cli):
 def test_repeats_are_chosen_only_for_a_few_rare_classes(tmp_path, counts, expected):
     write_class_folders(tmp_path / "train", {f"class{n}": count for n, count in enumerate(counts)})
     train = load(tmp_path, splits=("train",), task="classes").splits["train"]
-    choices = Choices(Composer("train").compose(["experiment=auto"])[0], ["experiment=auto"])
+    choices = choices_of(["experiment=auto"])
     rules.choose_repeats(choices, train)
     assert choices["augment.repeat_rare"] == expected
 
@@ -188,8 +193,8 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(TrainingModule, "training_step", taking_time)
     monkeypatch.setattr(budget, "time", SimpleNamespace(time=lambda: now[0]))
-    speed = timing.Speed(0.8, 30.0, 1)
-    monkeypatch.setattr("anydet.workflows.train.command.time_job", lambda *_: speed)
+    speed = Speed(0.8, 30.0, 1)
+    monkeypatch.setattr("anydet.workflows.train.settling.time_plan", lambda *_: speed)
     return now
 
 
@@ -225,7 +230,7 @@ def test_a_budget_leaves_time_to_score_a_labelled_test_split(clock, tmp_path):
     job = parse_recipe_job(TrainJob, Composer("train").compose(keys)[0])
     dataset, left = load(tmp_path, ("train", "val", "test")), []
     for _ in range(2):  # three batches of ten seconds in each split
-        speed = timing.speed_of(Trial(1, 0, 10, 0), job, dataset, ranks=1)
+        speed = speed_of(Trial(1, 0, 10, 0), job, dataset, ranks=1)
         left.append(budget.Budget(600, clock[0], *speed).steps_left(0))
         dataset.splits.pop("test", None)
     assert left[1] - left[0] == 30

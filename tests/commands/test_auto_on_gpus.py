@@ -2,7 +2,6 @@
 
 import math
 import time
-from functools import cache
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,18 +17,16 @@ from anydet.hardware.backends.cpu import Cpu
 from anydet.hardware.backends.cuda import Cuda
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.models.backbones.timm_networks import PretrainedUnavailable
 from anydet.training.callbacks import budget
 from anydet.training.loops import TimelineLoop
 from anydet.training.timeline import Timeline
-from anydet.workflows import preparation
 from anydet.workflows.invocation import Invocation
-from anydet.workflows.train import timing, trial
-from anydet.workflows.train.auto import choices, situation, spending
-from anydet.workflows.train.auto.settling import choose_settings
+from anydet.workflows.train import trial
+from anydet.workflows.train.auto import spending
+from anydet.workflows.train.auto.choosing import choose_settings
+from anydet.workflows.train.labels import Labels
+from anydet.workflows.train.settling import settle as settle_plan
 from anydet.workflows.train.trial import Trial
-
-COMPOSED = cache(choices._composed)  # which would be half of each test's time
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +36,8 @@ def photos(tmp_path_factory):
 
 
 def job_of(keys):
-    call = Invocation("train", Composer("train").compose(keys)[0], keys)
+    config, given, _ = Composer("train").composed(keys)
+    call = Invocation("train", config, keys, given=given)
     return parse_recipe_job(TrainJob, call.config), call
 
 
@@ -47,20 +45,20 @@ def job_of(keys):
 def settle(photos, monkeypatch):
     """Chooses for a device that trains on `speed` images a second at the size that is tried."""
 
-    monkeypatch.setattr(spending, "create_network", mock.Mock())
-    monkeypatch.setattr(choices, "_composed", COMPOSED)
+    monkeypatch.setattr(spending, "can_fetch_backbone", lambda model: True)
 
     def settled(keys, speed, memory=0.02, loader_speed=math.inf, backend=Cuda):
-        def take_trial(job, *unused):
-            settled.tried.append(job)
-            size = job.data.batch_size
+        def take_trial(plan):
+            settled.tried.append(plan.job)
+            size = plan.job.data.batch_size
             return Trial(size / speed, size / loader_speed, size / speed, memory)
 
         settled.tried = []
-        for module in (spending, timing):
-            monkeypatch.setattr(module, "take_trial", take_trial)
+        monkeypatch.setattr(spending, "take_trial", take_trial)
+        monkeypatch.setattr("anydet.workflows.train.budget.take_trial", take_trial)
         job, call = job_of(["experiment=auto", f"data.root={photos}", *keys.split()])
-        return choose_settings(job, call, Hardware(backend(), [0], "bf16", [], None), Ranks())
+        hardware = Hardware(backend(), [0], "bf16", [], None)
+        return choose_settings(job, None, call, hardware, Ranks())
 
     return settled
 
@@ -110,8 +108,8 @@ def test_given_keys_win_on_a_fast_gpu(settle, keys, expected):
     assert settled.job.compile == ("compile" in keys)
 
 
-def test_a_machine_without_the_larger_backbones_weights_keeps_the_small_one(settle):
-    spending.create_network.side_effect = PretrainedUnavailable("offline")
+def test_a_machine_without_the_larger_backbones_weights_keeps_the_small_one(settle, monkeypatch):
+    monkeypatch.setattr(spending, "can_fetch_backbone", lambda model: "18" in model.backbone.name)
     assert sizes(settle("", speed=700)) == ("maskrcnn_small", 640, 8, 1500)
 
 
@@ -133,17 +131,15 @@ def test_a_cpu_keeps_its_small_batches_and_is_timed_again(settle, speed, expecte
     assert sizes(settled) == (*expected, 2, None) and settled.speed is None
 
 
-def test_the_budget_starts_from_the_forecast_and_the_data_is_read_once(settle, monkeypatch):
-    reads = mock.Mock(side_effect=situation.load_dataset)
-    for module in (situation, preparation):
-        monkeypatch.setattr(module, "load_dataset", reads)
-    job, _, dataset, speed = settle("budget_minutes=2", speed=400)
+def test_the_budget_starts_from_the_forecast_and_no_trial_marks_the_data(settle):
+    job, labels, _, speed = settle("budget_minutes=2", speed=400)
     assert speed.step == pytest.approx(16 / 400 * (640 * 864) / (480 * 640))
-    hardware = Hardware(Cuda(), [0], "bf16", [], None)
-    job, dataset = preparation.load_training_data(job, hardware, loaded=dataset)
-    assert reads.call_count == 1
-    fresh_job, fresh = preparation.load_training_data(job, hardware)
-    assert (job, dataset.report(), dataset.notes()) == (fresh_job, fresh.report(), fresh.notes())
+    own, fresh = labels.for_job(job), Labels.read(job.data, job.task, None).for_job(job)
+    assert (own.settings, own.report(), own.notes()) == (
+        fresh.settings,
+        fresh.report(),
+        fresh.notes(),
+    )
 
 
 def test_a_gpus_trial_times_replayed_steps_alone(monkeypatch):
@@ -155,8 +151,7 @@ def test_a_gpus_trial_times_replayed_steps_alone(monkeypatch):
     monkeypatch.setattr(Cpu, "memory", lambda *_: {"reserved": 1})
     monkeypatch.setattr(torch.cpu, "mem_get_info", lambda _: (3, 8), raising=False)
     hardware = Hardware(Cpu(), [0], "fp32", [], None)
-    job, dataset = preparation.load_training_data(job_of(tiny("classifier"))[0], hardware)
-    found = trial.take_trial(job, dataset, hardware, Ranks())
+    found = trial.take_trial(settle_plan(*job_of(tiny("classifier")), hardware, Ranks()))
     assert (found.training, found.memory, graph_stand_in.Graph.captures) == (1, 0.25, 1)
     assert found.loading > 0
 

@@ -51,14 +51,15 @@ def test_a_full_disk_in_predict_inspect_and_a_report(cli, tmp_path):
 
 
 def test_a_full_output_disk_is_no_outage_and_the_run_is_marked_as_failed(cli, monkeypatch, caplog):
-    def fill(job, audit, folder, *others, start=train._log_start):
-        start(job, audit, folder, *others)
+    def fill(plan, folder, *others, start=train._start_tracking):
+        tracker = start(plan, folder, *others)
         for path in ("checkpoints/.last.ckpt.partial", ".tracking/.cursor.json.partial"):
             (folder / path).mkdir(parents=True)  # no file can be written in its place
-        monkeypatch.setattr(others[0]._journal, "_events", folder / "absent/events.jsonl")
+        monkeypatch.setattr(tracker._journal, "_events", folder / "absent/events.jsonl")
+        return tracker
 
     monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
-    monkeypatch.setattr(train, "_log_start", fill)
+    monkeypatch.setattr(train, "_start_tracking", fill)
     assert "could not be written" in cli.refused(
         "train", tiny("classifier", "tracking.experiment=full")
     )

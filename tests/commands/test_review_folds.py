@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from PIL import Image
 from support.cli import Cli
 
-from anydet.workflows import preparation
+from anydet.workflows.review import folds
 from anydet.workflows.review.folds import Folds
 
 TRAINING = "data=custom tracking.enabled=false"
@@ -36,10 +36,8 @@ def stored(tmp_path_factory, tracking_uri):
 @pytest.fixture
 def built(monkeypatch):
     """The job of each model that is built for training."""
-    jobs, build = [], preparation.build_module
-    monkeypatch.setattr(
-        preparation, "build_module", lambda job, *rest: jobs.append(job) or build(job, *rest)
-    )
+    jobs, build = [], folds.build
+    monkeypatch.setattr(folds, "build", lambda plan: jobs.append(plan.job) or build(plan))
     return jobs
 
 

@@ -16,7 +16,7 @@ from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.tasks import MASKS
 from anydet.training.validation import ValidationModule
-from anydet.workflows.preparation import make_loaders
+from anydet.workflows.devices import make_loaders
 
 
 @pytest.fixture

@@ -86,6 +86,8 @@ class RecipeJob(DeviceJob):
     ddp: Section = field(default_factory=dict)  # such as ddp.find_unused_parameters=true
 
     def check(self) -> None:
+        if self.compile and self.ipex:
+            raise UserError("compile=true and ipex=true both replace the model's layers. Drop one.")
         if self.ipex and self.optimizer.muon_heads:
             raise UserError("IPEX brings its own AdamW, which has no optimizer.muon_heads.")
 
@@ -96,6 +98,25 @@ class RecipeJob(DeviceJob):
 
     def hardware_request(self, owns_process: bool) -> HardwareRequest:
         return replace(super().hardware_request(owns_process), compact_heap=self.task.shapes_vary)
+
+    def images_per_step(self, ranks: int) -> int:
+        """Over all ranks."""
+        return self.data.batch_size * ranks * self.trainer.accumulate_grad_batches
+
+    def with_length(self, steps: int) -> Self:
+        """This job for so many steps, whatever length it had."""
+        trainer = replace(self.trainer, max_steps=steps, max_epochs=None, earlier_lengths=())
+        return replace(self, trainer=trainer)
+
+    def for_timing(self, steps: int) -> Self:
+        """This job for so many steps, without a validation."""
+        return replace(self, trainer=replace(self.trainer, limit_val_batches=0)).with_length(steps)
+
+    def unfrozen(self) -> Self:
+        """This job with all that it ever trains training from the first step."""
+        if self.finetune.unfreeze_at is None:
+            return self
+        return replace(self, finetune=replace(self.finetune, unfreeze_at=0))
 
 
 @dataclass(frozen=True, kw_only=True)

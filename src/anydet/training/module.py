@@ -1,6 +1,6 @@
 """The LightningModule that trains a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -27,7 +27,7 @@ from anydet.training.compiling import compile_model, uncompiled
 from anydet.training.freezing import FinetuneSettings, frozen_parameters, set_trainable
 from anydet.training.learning_rate import ScheduleSettings, build_scheduler, current_lr
 from anydet.training.optim import OptimizerSettings, build_optimizer, fuses
-from anydet.training.resume import on_host, training_state
+from anydet.training.state import on_host, storable, trainer_state
 from anydet.training.timeline import Timeline
 from anydet.training.validation import ValidationModule
 from anydet.weights.checkpoints import Checkpoint, checkpoint_content
@@ -151,8 +151,22 @@ class TrainingModule(ValidationModule):
             self.template,
             state_dict=on_host(self.evaluated.state_dict()),
             global_step=self.global_step,
-            training=training_state(self) if resumable else None,
+            training=self._training_state() if resumable else None,
         )
+
+    def _training_state(self) -> dict[str, Any]:
+        """What resuming needs besides the evaluated weights."""
+        return {
+            **(self.template.training or {}),
+            "weights": on_host(self.model.state_dict()) if self.average else None,
+            "optimizer": storable(self.optimizer.state_dict(), "the optimiser"),
+            "optimizer_name": self.recipe.optimizer.name,
+            "optimizer_options": storable({"groups": self.first_options}, "the optimiser"),
+            "scheduler": storable(self.scheduler.state_dict(), "the scheduler"),
+            "scheduler_name": type(self.scheduler).__name__,
+            "timeline": asdict(self.recipe.timeline),
+            **trainer_state(self.trainer),
+        }
 
     def configure_optimizers(self) -> Any:
         if isinstance(self.scheduler, ReduceLROnPlateau):  # it steps at each validation

@@ -1,98 +1,38 @@
-"""Resuming: what `last.ckpt` stores of a run, and putting the run back where it was."""
+"""Resuming: putting a run back where its `last.ckpt` has left it."""
 
 import logging
-from collections import Counter, OrderedDict
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, Timer
-from torch import Tensor
+from lightning.pytorch.callbacks import EarlyStopping
 
 from anydet.base.nested import flatten, put
-from anydet.datasets.index import Index
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.models.base import Model, ModelSettings
 from anydet.structures import LabelMap
 from anydet.training.learning_rate import FractionalSchedule
+from anydet.training.module import TrainingModule
+from anydet.training.state import OWN_PLACES, stateful_callbacks
 from anydet.training.timeline import Timeline
-from anydet.weights.checkpoints import Checkpoint, load_checkpoint, parse_model_settings
+from anydet.weights.checkpoints import (
+    Checkpoint,
+    load_checkpoint,
+    parse_model_settings,
+    storable_model,
+)
 from anydet_runtime.errors import UserError, first_few
-
-if TYPE_CHECKING:
-    from anydet.training.module import TrainingModule
 
 log = logging.getLogger(__name__)
 
 _NEW_RUN = "To start a new run from its weights, use model.weights=CHECKPOINT."
 _LIMITS = "max_detections", "_proposals", "_candidates"  # how the keys of a model's limits end
-_PLAIN = (str, bytes, bool, int, float, type(None), torch.dtype)
-# The format has a place of its own for the state of these two callbacks.
-_OWN_PLACES = {"BestCheckpoint": "standing", "LossMonitor": "losses"}
-_unstored: set[str] = set()
 
 
 def last_checkpoint(folder: str | Path) -> Path:
     """The file that a run in `folder` resumes from."""
     return Path(folder, "checkpoints", "last.ckpt")
-
-
-def on_host(value: Any) -> Any:
-    """`value` in the types that load with `weights_only=True`. Raises TypeError for others."""
-    if isinstance(value, Tensor):
-        return value.detach().cpu()
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, dict):
-        items = {on_host(key): on_host(item) for key, item in value.items()}
-        return type(value)(items) if type(value) in (Counter, OrderedDict) else items
-    if type(value) in (list, tuple, set, torch.Size):
-        return type(value)(map(on_host, value))
-    if type(value) in _PLAIN:
-        return value
-    raise TypeError(type(value).__name__)
-
-
-def _storable(state: dict[str, Any], owner: str) -> dict[str, Any] | None:
-    """A checkpoint runs no code, so it cannot hold a user's objects. That must not end the run."""
-    try:
-        return on_host(state)
-    except TypeError as error:
-        if owner not in _unstored:
-            _unstored.add(owner)
-            log.warning(
-                f"The state of {owner} holds a {error}, so it is not saved and cannot be resumed. "
-                "A checkpoint takes tensors, numbers, text, lists and dicts."
-            )
-        return None
-
-
-def _stateful(trainer: Trainer) -> dict[str, Callback]:
-    """The callbacks by key. `trainer.max_time` limits each attempt, so its timer starts anew."""
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    return {each.state_key: each for each in callbacks if not isinstance(each, Timer)}
-
-
-def training_state(module: "TrainingModule") -> dict[str, Any]:
-    """The `training` part of a checkpoint."""
-    trainer, recipe = module.trainer, module.recipe
-    states = {key: _storable(each.state_dict(), key) for key, each in _stateful(trainer).items()}
-    return {
-        **(module.template.training or {}),
-        "weights": on_host(module.model.state_dict()) if module.average else None,
-        "optimizer": _storable(module.optimizer.state_dict(), "the optimiser"),
-        "optimizer_name": recipe.optimizer.name,
-        "optimizer_options": _storable({"groups": module.first_options}, "the optimiser"),
-        "scheduler": _storable(module.scheduler.state_dict(), "the scheduler"),
-        "scheduler_name": type(module.scheduler).__name__,
-        "precision": trainer.precision_plugin.state_dict(),
-        "timeline": asdict(recipe.timeline),
-        **{place: states.pop(key) for key, place in _OWN_PLACES.items()},
-        "callbacks": {key: state for key, state in states.items() if state},
-    }
 
 
 def checkpoint_to_resume(folder: str | None, ranks: Ranks) -> Checkpoint | None:
@@ -119,22 +59,13 @@ def why_from_the_start(folder: str | None, resumed: Checkpoint | None) -> list[s
     return [f"{folder} has no checkpoint to resume from, so training starts from step 0."]
 
 
-def has_other_data(checkpoint: Checkpoint, train: Index, val: Index) -> bool:
-    """Whether the run's images or labels have changed since the checkpoint."""
-    stored, now = checkpoint.training or {}, {"fingerprint": train, "val_fingerprint": val}
-    return any(stored.get(key) not in (None, index.fingerprint()) for key, index in now.items())
-
-
-def restored_model(
-    checkpoint: Checkpoint, settings: ModelSettings, classes: LabelMap, fixed_shapes: bool
-) -> Model:
-    """The model with the weights that were training, rather than their average.
-
-    It takes its limits from `settings`, as no weight depends on them.
-    """
+def resumed_settings(
+    checkpoint: Checkpoint, asked: ModelSettings, classes: LabelMap
+) -> ModelSettings:
+    """The checkpoint's settings with the `asked` limits, on which no weight depends."""
     values, changed = asdict(checkpoint.model), []
     before = dict(flatten(values))
-    for key, value in flatten(asdict(settings)):
+    for key, value in flatten(asdict(parse_model_settings(storable_model(asked)))):
         if key.endswith(_LIMITS) and key in before:
             put(values, key, value)
         elif value not in (before.get(key), "auto"):
@@ -143,9 +74,13 @@ def restored_model(
         changed.append("the data's classes")
     if changed:
         raise UserError(f"A resumed run cannot change {first_few(changed)}. {_NEW_RUN}")
-    assert checkpoint.training
-    model = replace(checkpoint, model=parse_model_settings(values)).build_model(fixed_shapes)
-    if weights := checkpoint.training["weights"]:
+    return parse_model_settings(values)
+
+
+def restored_model(checkpoint: Checkpoint, settings: ModelSettings, fixed_shapes: bool) -> Model:
+    """The model with the weights that were training, rather than their average."""
+    model = replace(checkpoint, model=settings).build_model(fixed_shapes)
+    if weights := (checkpoint.training or {}).get("weights"):
         model.load_state_dict(weights)
     return model.train()
 
@@ -157,12 +92,12 @@ def _numbers_by_name(optimizer_state: dict[str, Any]) -> dict[str, int]:
     return {name: number for group in pairs for name, number in group}
 
 
-def _restore_optimizer(module: "TrainingModule", training: dict[str, Any]) -> None:
+def _restore_optimizer(module: TrainingModule, training: dict[str, Any]) -> None:
     """State goes by the parameter's name, since the groups may be divided otherwise by now."""
     stored, own = training["optimizer"], module.optimizer.state_dict()
-    first_release = "adamw" if "betas" in stored["param_groups"][0] else "sgd"
+    unnamed = "adamw" if "betas" in stored["param_groups"][0] else "sgd"
     then, now = _numbers_by_name(stored), _numbers_by_name(own)
-    same_kind = training.get("optimizer_name", first_release) == module.recipe.optimizer.name
+    same_kind = training.get("optimizer_name", unnamed) == module.recipe.optimizer.name
     if not same_kind or then.keys() != now.keys():
         raise UserError(
             "A resumed run cannot change optimizer.kind, optimizer.muon_heads, finetune.train or "
@@ -186,7 +121,7 @@ def _restore_optimizer(module: "TrainingModule", training: dict[str, Any]) -> No
     )
 
 
-def _restore_scheduler(module: "TrainingModule", checkpoint: Checkpoint) -> None:
+def _restore_scheduler(module: TrainingModule, checkpoint: Checkpoint) -> None:
     scheduler, training = module.scheduler, checkpoint.training or {}
     if isinstance(scheduler, FractionalSchedule):
         scheduler.load_state_dict({"last_epoch": checkpoint.global_step})
@@ -200,7 +135,7 @@ def _restore_scheduler(module: "TrainingModule", checkpoint: Checkpoint) -> None
         raise UserError(f"The run has no stored state of {module.recipe.schedule.name}. {_NEW_RUN}")
 
 
-def _what_differs(module: "TrainingModule", training: dict[str, Any]) -> list[str]:
+def _what_differs(module: TrainingModule, training: dict[str, Any]) -> list[str]:
     before, timeline = Timeline(**training["timeline"]), module.recipe.timeline
     now, notes = module.template.training or {}, []
     if before.steps != timeline.steps:
@@ -225,13 +160,10 @@ def _what_differs(module: "TrainingModule", training: dict[str, Any]) -> list[st
     return notes
 
 
-def restore_module(module: "TrainingModule", checkpoint: Checkpoint) -> list[str]:
+def restore_module(module: TrainingModule, checkpoint: Checkpoint) -> list[str]:
     """Load the optimiser, the scheduler and the average. Returns notes on what has changed."""
-    training, step, steps = (
-        checkpoint.training,
-        checkpoint.global_step,
-        module.recipe.timeline.steps,
-    )
+    training, step = checkpoint.training, checkpoint.global_step
+    steps = module.recipe.timeline.steps
     assert training
     if step > steps:
         raise UserError(
@@ -262,10 +194,10 @@ class RestoreCallbacks(Callback):
         self.training = training
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        training, callbacks = self.training, _stateful(trainer)
+        training, callbacks = self.training, stateful_callbacks(trainer)
         if training["precision"]:
             trainer.precision_plugin.load_state_dict(training["precision"])
-        own = {key: training[place] for key, place in _OWN_PLACES.items()}
+        own = {key: training[place] for key, place in OWN_PLACES.items()}
         for key, state in (training.get("callbacks", {}) | own).items():
             callback = callbacks.get(key)
             if callback is None:

@@ -10,6 +10,13 @@ from anydet.weights.checkpoints import Checkpoint
 _KEEP_A_BEST = "EarlyStopping", "ModelCheckpoint"
 
 
+def has_other_data(checkpoint: Checkpoint, dataset: Dataset) -> bool:
+    """Whether the run's images or labels have changed since the checkpoint."""
+    stored, splits = checkpoint.training or {}, dataset.splits
+    now = {"fingerprint": splits["train"], "val_fingerprint": splits["val"]}
+    return any(stored.get(key) not in (None, index.fingerprint()) for key, index in now.items())
+
+
 def _without_best(scheduler: dict[str, Any] | None) -> dict[str, Any] | None:
     """A scheduler's state. `ReduceLROnPlateau` forgets its best, and how long it has waited."""
     if not scheduler or "mode_worse" not in scheduler:
@@ -18,7 +25,7 @@ def _without_best(scheduler: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def _same_validation(training: dict[str, Any], dataset: Dataset) -> bool:
-    """The first release stored only the training split's fingerprint, and left no image out."""
+    """An older checkpoint has only the training split's fingerprint, and left no image out."""
     if "val_fingerprint" in training:
         return training["val_fingerprint"] == dataset.splits["val"].fingerprint()
     same_training = training.get("fingerprint") in (None, dataset.splits["train"].fingerprint())

@@ -43,17 +43,23 @@ def run_of_checkpoint(checkpoint: Checkpoint, path: Path) -> EarlierRun:
     return EarlierRun(path, checkpoint.data, checkpoint.classes, record, fingerprint)
 
 
-def run_of_weights(settings: ModelSettings) -> EarlierRun | None:
-    """The training behind `model.weights` or `model.backbone.weights`, if it was anydet's."""
-    backbone = settings.timm_backbone
-    if not (given := settings.weights or (backbone.weights if backbone else None)):
-        return None
-    path = Path(given).expanduser()
+def start_of(model: ModelSettings) -> str | None:
+    """`model.weights`, or else `model.backbone.weights`."""
+    return model.weights or (model.timm_backbone.weights if model.timm_backbone else None)
+
+
+def starting_checkpoint(model: ModelSettings) -> Checkpoint | None:
+    """The checkpoint that a model starts from, if its starting weights are anydet's."""
     try:
-        checkpoint = load_checkpoint(path)
+        return load_checkpoint(Path(start).expanduser()) if (start := start_of(model)) else None
     except UserError:  # they are someone else's weights, or loading them will say what is wrong
         return None
-    return run_of_checkpoint(checkpoint, path)
+
+
+def run_of_weights(model: ModelSettings) -> EarlierRun | None:
+    """The training behind a model's starting weights, if it was anydet's."""
+    checkpoint = starting_checkpoint(model)
+    return checkpoint and run_of_checkpoint(checkpoint, Path(start_of(model) or "").expanduser())
 
 
 def write_split(folder: Path, dataset: Dataset) -> None:

@@ -30,7 +30,6 @@ from anydet.tasks import Task
 from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
-from anydet.workflows import preparation
 from anydet.workflows.crowding import (
     checkpoint_with_room,
     make_room_in_export,
@@ -38,6 +37,7 @@ from anydet.workflows.crowding import (
     note_on_room,
     with_room_for,
 )
+from anydet.workflows.devices import data_on_device, make_loaders, on_device
 from anydet.workflows.earlier_runs import (
     parse_record,
     run_of_checkpoint,
@@ -54,6 +54,7 @@ from anydet.workflows.scoring import (
     model_figures,
     overall_scores,
     put_on_classes,
+    run_tags,
     show_scores,
     validate,
 )
@@ -90,28 +91,28 @@ def evaluate(invocation: Invocation) -> EvaluateResult:
 
 
 def _evaluate_on(
-    job: EvaluateJob, invocation: Invocation, path: Path, hardware: Hardware
+    asked: EvaluateJob, invocation: Invocation, path: Path, hardware: Hardware
 ) -> EvaluateResult:
     """The whole evaluation, on one rank."""
     ranks = hardware.backend.ranks()
     invocation = invocation.on_rank(ranks.rank)
-    display, in_torch = invocation.display, not (job.predictions or is_export(path))
+    display, in_torch = invocation.display, not (asked.predictions or is_export(path))
+    job = on_device(asked, hardware) if in_torch else asked
     ranks.on_rank_zero(lambda: check_output_dir(job.output_dir, [job.data.get("root")]))
     if in_torch:
-        job = preparation.on_device(job, hardware)
         subject = _open_model(job, hardware, invocation.given)
     else:
         subject = _open_results(job, path) if job.predictions else _open_export(job, path)
     dataset, evaluator = subject.dataset, subject.evaluator
     evaluator.kinship = dataset.kinship(job.split)
-    data = preparation.data_on_device(dataset, hardware)
+    data = data_on_device(dataset, hardware)
     size_notes = check_size_keys(data, invocation.overrides)
     config = invocation.config | {"data": asdict(data)}
 
     with ExitStack() as held:
         ranks.on_rank_zero(lambda: check_store(job.tracking))
         folder = ranks.on_rank_zero(lambda: held.enter_context(invocation.output_folder(config)))
-        tags = preparation.run_tags(dataset, hardware if in_torch else None)
+        tags = run_tags(dataset, hardware if in_torch else None)
         for tag, value in (("device", subject.runtime), ("training_run", subject.trained_in)):
             tags |= {tag: value} if value else {}
         scored = job.model["weights"] if job.model else path  # which may be an address
@@ -127,9 +128,7 @@ def _evaluate_on(
         if subject.model is None:
             scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
         else:
-            loaders = preparation.make_loaders(
-                data, subject.task, job.fixed_shapes, hardware, ranks
-            )
+            loaders = make_loaders(data, subject.task, job.fixed_shapes, hardware, ranks)
             module = RelabellingModule(
                 subject.labels, subject.model, evaluator, ranks, data, job.split
             )

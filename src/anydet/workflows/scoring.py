@@ -174,6 +174,14 @@ def model_figures(scores: Scores, milliseconds: float, split: str = "val") -> Sc
     return overall_scores(scores, split) | {"milliseconds_per_image": milliseconds or None}
 
 
+def run_tags(dataset: Dataset, hardware: Hardware | None) -> dict[str, str]:
+    """The tags that say what data and device a tracked run had."""
+    tags = {f"data.fingerprint.{name}": x.fingerprint() for name, x in dataset.splits.items()}
+    if hardware:
+        tags |= {"device": hardware.describe(), "precision": hardware.precision}
+    return tags
+
+
 def log_splits(tracker: Tracker, dataset: Dataset) -> None:
     """Log each split as a dataset. Its digest changes with the images and the labels."""
     root = dataset.settings.root

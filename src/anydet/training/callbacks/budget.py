@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ _FEWEST_STEPS = 5  # between two looks at the clock
 _SHORTEST_LOOK = 2.0  # in seconds, on an accelerator, whose steps can take milliseconds
 
 
-@dataclass
+@dataclass(frozen=True)
 class Budget:
     """The time that a run has, and what its parts take. Times are in seconds."""
 
@@ -89,9 +89,9 @@ class FitToBudget(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.module.scores_count:
-            self.budget.validation = time.time() - self._validating_since
-            self.budget.validation_batches = 0
-            self._since += self.budget.validation
+            seconds = time.time() - self._validating_since
+            self.budget = replace(self.budget, validation=seconds, validation_batches=0)
+            self._since += seconds
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         step, timeline = trainer.global_step, self.timeline
@@ -115,10 +115,10 @@ class FitToBudget(Callback):
         return statistics.median(self._estimates[-3:])
 
     def _fitting_length(self, step: int, batch: Any) -> int:
-        budget, timeline = self.budget, self.timeline
-        budget.step = (time.time() - self._since) / (step - self._since_step)
+        timeline, seconds = self.timeline, (time.time() - self._since) / (step - self._since_step)
+        budget = replace(self.budget, step=seconds)
         if budget.validation_batches:
-            budget.validation = self._estimate_validation(batch)
+            budget = replace(budget, validation=self._estimate_validation(batch))
         last = step + budget.steps_left(0)
         validations = (last - 1) // timeline.validate_every - (step - 1) // timeline.validate_every
         steps = step + max(budget.steps_left(max(validations, 0)), self.lead + 1)

@@ -20,10 +20,9 @@ from anydet.storage.atomic import replacing
 from anydet.storage.cache import short_hash
 from anydet.training.callbacks.monitor import LossMonitor
 from anydet.training.callbacks.progress import TrainingProgress
-from anydet.training.loops import TimelineLoop
-from anydet.training.trainer import build_trainer, lightning_errors
-from anydet.workflows import preparation
 from anydet.workflows.review.recipes import cached_weights_only
+from anydet.workflows.train.plan import plan_for
+from anydet.workflows.train.run import build
 from anydet_runtime.errors import UserError
 
 
@@ -67,24 +66,15 @@ class Folds:
 
     def _train(self, held: np.ndarray, hardware: Hardware, display: Display) -> dict[int, Any]:
         """Train without the rows `held`, and return an evaluator's outputs for them."""
-        job, index, ranks = self.job, self.dataset.splits["train"], Ranks()
-        job = preparation.on_device(job, hardware)
-        job = replace(job, data=preparation.data_on_device(self.dataset, hardware))
+        index = self.dataset.splits["train"]
         others = np.setdiff1d(np.arange(len(index)), held)
         splits = {"train": index.select_images(others), "val": index.select_images(held)}
         fold = replace(self.dataset, splits=splits)
         with cached_weights_only(self.trusted):
-            job, module, _ = preparation.build_module(job, fold, hardware, ranks)
-        losses = LossMonitor(module, splits["train"], job.trainer.log_every_n_steps)
-        trainer = build_trainer(
-            hardware, job.trainer, [losses, TrainingProgress(display, losses, True)]
-        )
-        trainer.fit_loop = TimelineLoop(trainer, module.recipe.timeline, 0, 0)
-        loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
-        batches = preparation.training_batches(job, fold, loaders, module.recipe.timeline, 0)
-        with lightning_errors():
-            trainer.fit(module, batches, loaders.evaluation(splits["val"]))
-        return {int(held[row]): output for row, output in module.evaluator.outputs.items()}
+            run = build(plan_for(self.job, fold, hardware, Ranks()))
+        losses = LossMonitor(run.module, splits["train"], self.job.trainer.log_every_n_steps)
+        run.fit([losses, TrainingProgress(display, losses, shown=True)])
+        return {int(held[row]): output for row, output in run.module.evaluator.outputs.items()}
 
     def predict(self, hardware: Hardware, display: Display) -> dict[int, Any]:
         """An evaluator's outputs for every training image, from the fold that has not seen it."""

@@ -20,7 +20,7 @@ from anydet.models.base import ModelSettings
 from anydet.training.timeline import TrainerSettings
 from anydet.weights.checkpoints import load_checkpoint
 from anydet.weights.offline import offline
-from anydet.workflows.earlier_runs import run_of_weights
+from anydet.workflows.earlier_runs import run_of_weights, start_of
 from anydet_runtime.errors import UserError, first_line
 
 _TRUST = "If you trust whoever made this run, add trust_run=true."
@@ -58,11 +58,6 @@ def _stored_recipe(folder: Path) -> dict[str, Any]:
     return config | {"model": model, "trainer": trainer | _ONE_VALIDATION}
 
 
-def _with_length(job: TrainJob, steps: int) -> TrainJob:
-    trainer = replace(job.trainer, max_steps=steps, max_epochs=None, earlier_lengths=())
-    return replace(job, trainer=trainer)
-
-
 def recipe_of(model_file: Path, data: DataSettings, trusted: bool) -> TrainJob:
     """The job that trained a checkpoint, on `data`, for one device, and with one validation."""
     folder = model_file.absolute().parent.parent
@@ -93,10 +88,6 @@ def may_have_seen(earlier: EarlierRun, dataset: Dataset) -> bool:
     return bool(earlier.record.has_seen(dataset.kinship("train")).any())
 
 
-def _start_of(model: ModelSettings) -> str | None:
-    return model.weights or (model.timm_backbone.weights if model.timm_backbone else None)
-
-
 def _started_like(model: ModelSettings, earlier: ModelSettings) -> ModelSettings:
     """`model` with the starting weights of the `earlier` one, which it had started from."""
     backbone = earlier.timm_backbone
@@ -104,7 +95,7 @@ def _started_like(model: ModelSettings, earlier: ModelSettings) -> ModelSettings
     if model.weights:
         own["weights"] = backbone.weights if backbone else None
         return replace(model, weights=earlier.weights).with_backbone(**own)
-    start = _start_of(earlier)  # only a backbone is taken, which published detectors do not offer
+    start = start_of(earlier)  # only a backbone is taken, which published detectors do not offer
     return model.with_backbone(**own, weights=start if start and Path(start).is_file() else None)
 
 
@@ -117,7 +108,7 @@ def from_unseen_weights(
     for the steps of those that it passes over.
     """
     model, passed, lost_steps = job.model, list[str](), 0
-    while start := _start_of(model):
+    while start := start_of(model):
         earlier = run_of_weights(model)
         gone = start != "torchvision" and "://" not in start and not Path(start).exists()
         if gone or start in passed:  # or it has been overwritten by a later run
@@ -131,12 +122,12 @@ def from_unseen_weights(
         passed.append(start)
     if lost_steps and not steps:
         steps = lost_steps + load_checkpoint(model_file).global_step
-    job = replace(job, model=model)
-    job = _with_length(job, steps) if steps else job
+    unseen = replace(job.with_length(steps) if steps else job, model=model)
     if not passed:
-        return job, []
+        return unseen, []
     start = start or ("the pretrained backbone" if model.starts_trained else "new weights")
-    return job, [f"The folds start from {start}, as {passed[0]} may have trained on these images."]
+    note = f"The folds start from {start}, as {passed[0]} may have trained on these images."
+    return unseen, [note]
 
 
 def _asks_for_download(error: Exception) -> str:

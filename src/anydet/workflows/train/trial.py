@@ -2,7 +2,6 @@
 
 import gc
 import statistics
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
@@ -12,19 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import Callback
 
-from anydet.batches.loading.loaders import Loaders
 from anydet.config.schema import RecipeJob
-from anydet.datasets.dataset import Dataset
-from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.structures import Batch
 from anydet.training.callbacks.budget import seconds_to_predict
 from anydet.training.callbacks.stopwatch import Stopwatch
-from anydet.training.loops import TimelineLoop
 from anydet.training.module import TrainingModule
-from anydet.training.timeline import Timeline
-from anydet.training.trainer import build_trainer, lightning_errors
-from anydet.workflows import preparation
+from anydet.workflows.train.plan import Plan
+from anydet.workflows.train.run import Run, build
 
 _WARMUP_AND_TIMED = {True: (1, 3), False: (5, 5)}  # batches, on a CPU and elsewhere
 _SPEED_ARGUMENTS = ("benchmark", "deterministic", "detect_anomaly")  # of Lightning's Trainer
@@ -75,12 +69,10 @@ class _AfterSteps(Callback):
             self.memory = _share_of_memory(self.hardware)
 
 
-def _one_batch(
-    job: RecipeJob, dataset: Dataset, loaders: Loaders, timeline: Timeline
-) -> tuple[Batch, float]:
+def _one_batch(run: Run) -> tuple[Batch, float]:
     """The run's first batch, and the seconds that a worker takes to make it a second time."""
-    alone = replace(loaders, settings=replace(loaders.settings, num_workers=0))
-    batches = preparation.training_batches(job, dataset, alone, timeline, 0)
+    alone = replace(run.loaders, settings=replace(run.loaders.settings, num_workers=0))
+    batches = replace(run, loaders=alone).batches()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -91,43 +83,35 @@ def _one_batch(
         torch.set_num_threads(threads)
 
 
-def _shortened(job: RecipeJob, batches: int) -> RecipeJob:
+def _shortened(plan: Plan[RecipeJob], batches: int) -> Plan[RecipeJob]:
+    """So many batches of the run's costliest part, which start from its weights."""
+    job = plan.job.for_timing(-(-batches // plan.job.trainer.accumulate_grad_batches)).unfrozen()
     arguments = {k: v for k, v in job.trainer.arguments.items() if k in _SPEED_ARGUMENTS}
-    steps = -(-batches // job.trainer.accumulate_grad_batches)
-    trainer = replace(job.trainer, max_steps=steps, max_epochs=None, earlier_lengths=())
-    trainer = replace(trainer, limit_val_batches=0, arguments=arguments)
-    if job.finetune.unfreeze_at is not None:
-        job = replace(job, finetune=replace(job.finetune, unfreeze_at=0))
-    data, optimizer = replace(job.data, loader="torch"), replace(job.optimizer, lr=_STILL)
-    return replace(job, trainer=trainer, data=data, optimizer=optimizer)
+    still = replace(
+        job,
+        trainer=replace(job.trainer, arguments=arguments),
+        data=replace(job.data, loader="torch"),
+        optimizer=replace(job.optimizer, lr=_STILL),
+    )
+    return replace(plan, job=still, resumed=plan.resumed and replace(plan.resumed, training=None))
 
 
-def _trial_of_rank(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Trial:
-    on_cpu = _is_cpu(hardware)
+def _trial_of_rank(plan: Plan[RecipeJob]) -> Trial:
+    on_cpu = _is_cpu(plan.hardware)
     warmup, timed = _WARMUP_AND_TIMED[on_cpu]
-    job, module, _ = preparation.build_module(
-        _shortened(job, warmup + timed), dataset, hardware, ranks
-    )
-    loaders = preparation.make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
-    timeline, loading = module.recipe.timeline, 0.0
-    if on_cpu:
-        batches: Iterable[Batch] = preparation.training_batches(job, dataset, loaders, timeline, 0)
-    else:  # each new shape has slow first steps, and workers take time to start
-        batch, loading = _one_batch(job, dataset, loaders, timeline)
-        batches = repeat(batch)
-    watch, after = Stopwatch(hardware, warmup, timed, None), _AfterSteps(module, hardware)
-    trainer = build_trainer(hardware, job.trainer, [watch, after], ddp=job.ddp)
-    trainer.fit_loop = TimelineLoop(trainer, timeline, 0, 0)
-    with lightning_errors():
-        trainer.fit(module, batches)
+    run, batches, loading = build(_shortened(plan, warmup + timed)), None, 0.0
+    if not on_cpu:  # each new shape has slow first steps, and workers take time to start
+        batch, seconds = _one_batch(run)
+        batches, loading = repeat(batch), seconds / run.loaders.batches_at_once
+    watch = Stopwatch(plan.hardware, warmup, timed, None)
+    after = _AfterSteps(run.module, plan.hardware)
+    run.fit([watch, after], batches=batches)
     training = statistics.median(watch.seconds)
-    return Trial(
-        training, loading / loaders.batches_at_once, after.predicting or training, after.memory
-    )
+    return Trial(training, loading, after.predicting or training, after.memory)
 
 
-def take_trial(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Trial:
+def take_trial(plan: Plan[RecipeJob]) -> Trial:
     """Train as the run will, through the same module and Trainer. Every rank calls this."""
-    own = _trial_of_rank(job, dataset, hardware, ranks)
+    own = _trial_of_rank(plan)
     gc.collect()  # the Trainer and the module refer to each other, and hold the device's memory
-    return Trial(*map(max, zip(*ranks.all_gather(own), strict=True)))
+    return Trial(*map(max, zip(*plan.ranks.all_gather(own), strict=True)))

@@ -1,15 +1,15 @@
-"""A training config to which choices are added, beneath the keys that its user gave."""
+"""A training's settings, to which choices are added beneath the keys that its user gave."""
 
 import copy
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, NamedTuple
 
 from anydet.base.nested import flatten, put
-from anydet.config.compose import Composer
-from anydet.config.hydra_errors import CONF
-from anydet.config.overrides import key_of
+from anydet.config.given import Given
+from anydet.config.presets import has_preset, model_preset, preset
 from anydet.config.schema import TrainJob, parse_recipe_job
+
+_DEFAULT_MODEL = "maskrcnn_small"
 
 
 class Choice(NamedTuple):
@@ -27,55 +27,58 @@ def _written(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _composed(model: str | None = None) -> dict[str, Any]:
-    return Composer("train").compose(["experiment=auto", *([f"model={model}"] if model else [])])[0]
+def _set_by_groups(values: dict[str, Any]) -> set[str]:
+    """The keys that a user's own model, or another choice of `data=`, has given other values."""
+    name = values["model_name"]
+    neutral = model_preset(name if has_preset("model", name) else _DEFAULT_MODEL)
+    neutral |= flatten(preset("data", "custom"), "data.")
+    keys = {key for key in values if key.startswith(("model.", "data."))}
+    changed = {key for key in keys if values[key] != neutral.get(key, ...)}
+    return changed if name == _DEFAULT_MODEL else changed | {"model"}
 
 
 class Choices:
-    """A config, and the choices that have been made in it.
+    """Settings by their dotted keys, and the choices that have been made in them.
 
-    A key counts as given if an override names it, or if it differs from what `experiment=auto`
-    alone composes. So the values of a user's own config files win too. So do the model, the
-    backbone and the sizes that are `inherited` from starting weights; their other keys may change.
+    No choice changes a key that is `given`, or that an earlier choice has set. Of the keys that are
+    `inherited` from starting weights, the model, the backbone and the sizes stay too.
     """
 
-    def __init__(
-        self, config: dict[str, Any], overrides: Iterable[str], inherited: Iterable[str] = ()
-    ) -> None:
-        self.config: dict[str, Any] = copy.deepcopy(config) | {"auto_settings": False}
+    def __init__(self, config: dict[str, Any], given: Given, inherited: Iterable[str] = ()) -> None:
         self.made: list[Choice] = []
-        self._composed = cache(_composed)  # which copies of these choices share
-        neutral = dict(flatten(_composed()))
-        self._given = {key_of(each) for each in overrides}
-        if config.get("model_name") != neutral["model_name"]:
-            self._given.add("model")
-            # A user's own model is not among these, so all of its keys count as given.
-            if (CONF / "model" / f"{config.get('model_name')}.yaml").is_file():
-                neutral |= dict(flatten(_composed(config["model_name"])["model"], "model."))
-        self._given |= {key for key, value in flatten(config) if neutral.get(key, ...) != value}
+        self._config: dict[str, Any] = copy.deepcopy(config) | {"auto_settings": False}
+        self._given, self._chosen = given, set[str]()
+        self._kept = _set_by_groups(self._values)
         for key in inherited:
             if key.startswith("model.") and key != "model.backbone.name":
-                self._given.discard(key)
+                self._kept.discard(key)
             else:
-                self._given.add(key)
+                self._kept.add(key)
+
+    @property
+    def _values(self) -> dict[str, Any]:
+        return dict(flatten(self._config))
+
+    def _set(self, values: dict[str, Any]) -> None:
+        for key, value in values.items():
+            put(self._config, key, value)
 
     def is_given(self, *keys: str) -> bool:
-        """Whether the user has given any of these keys."""
-        return not self._given.isdisjoint(keys)
+        """Whether the user, or an earlier choice, has set any of these keys."""
+        return any(key in self._given or key in self._kept or key in self._chosen for key in keys)
 
     def __getitem__(self, key: str) -> Any:
-        return dict(flatten(self.config))[key]
+        return self._values[key]
 
     def get(self, key: str, default: Any) -> Any:
         """A key's value, or `default` if this model has no such key."""
-        return dict(flatten(self.config)).get(key, default)
+        return self._values.get(key, default)
 
     def choose(self, reason: str, values: dict[str, Any]) -> None:
-        """Set the keys that this config has, and that the user has not given."""
-        present = dict(flatten(self.config))
-        values = {k: v for k, v in values.items() if k in present and not self.is_given(k)}
-        for key, value in values.items():
-            put(self.config, key, value)
+        """Set those of the keys that these settings have, and that are still open."""
+        values = {k: v for k, v in values.items() if k in self._values and not self.is_given(k)}
+        self._set(values)
+        self._chosen |= values.keys()
         if values:
             overrides = " ".join(f"{key}={_written(value)}" for key, value in values.items())
             self.made.append(Choice(overrides, reason))
@@ -83,16 +86,18 @@ class Choices:
     def revise(self, reason: str, key: str, value: Any) -> None:
         """Choose again a key that was chosen by itself."""
         self.made = [each for each in self.made if not each.overrides.startswith(f"{key}=")]
+        self._chosen.discard(key)
         self.choose(reason, {key: value})
 
     def choose_model(self, reason: str, name: str) -> None:
-        """Start again from the defaults of another model. This must be the first choice."""
-        given = [(key, value) for key, value in flatten(self.config) if self.is_given(key)]
-        self.config = copy.deepcopy(self._composed(name)) | {"auto_settings": False}
-        for key, value in given:
-            put(self.config, key, value)
+        """Take the open keys from the preset of another model, as `model=NAME` would."""
+        values, self._config["model"] = self._values, {}
+        kept = {k: v for k, v in values.items() if k.startswith("model.") and self.is_given(k)}
+        own = model_preset(name).items()
+        self._set({k: v for k, v in own if k not in values or not self.is_given(k)} | kept)
+        self._chosen.add("model")
         self.made.append(Choice(f"model={name}", reason))
 
     def job(self) -> TrainJob:
-        """The config as it stands, typed."""
-        return parse_recipe_job(TrainJob, self.config)
+        """The settings as they stand, typed and checked like a user's own."""
+        return parse_recipe_job(TrainJob, self._config)

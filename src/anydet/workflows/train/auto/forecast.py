@@ -10,7 +10,6 @@ import numpy as np
 
 from anydet.config.schema import TrainJob
 from anydet.datasets.index import Index
-from anydet.workflows.train.auto.lengths import images_per_step
 from anydet.workflows.train.trial import Trial
 
 _LARGER_NETWORK = 3.0  # the work of a ResNet-50's model on a pixel, beside a ResNet-18's
@@ -57,7 +56,7 @@ class Forecast:
     def batch_size(self, job: TrainJob, images: float) -> int:
         """The job's own, doubled while its steps are short and a run of `images` keeps enough."""
         expected, own = self.of(job), job.data.batch_size
-        steps, size = images / images_per_step(job, self.ranks), own
+        steps, size = images / job.images_per_step(self.ranks), own
         for factor, fewest_steps in _STEPS_FOR_FACTOR.items():
             if (
                 expected.training * factor / 2 < _SHORT_STEP

@@ -17,11 +17,6 @@ def images_per_epoch(job: TrainJob, train: Index) -> int:
     return int(repeats_per_epoch(train, job.data.preprocessing, job.augment.repeat_rare).sum())
 
 
-def images_per_step(job: TrainJob, ranks: int) -> int:
-    """Over all ranks."""
-    return job.data.batch_size * ranks * job.trainer.accumulate_grad_batches
-
-
 def images_of(length: tuple[int, int], job: TrainJob, train: Index) -> int:
     """The images of a run that is `SHORT`, or long `ENOUGH`."""
     epochs, fewest = length
@@ -31,7 +26,7 @@ def images_of(length: tuple[int, int], job: TrainJob, train: Index) -> int:
 def given_images(job: TrainJob, train: Index, ranks: int) -> int:
     """The length that the job's own keys give it, or 0."""
     steps, epochs = job.trainer.max_steps or 0, job.trainer.max_epochs or 0
-    given = steps * images_per_step(job, ranks), epochs * images_per_epoch(job, train)
+    given = steps * job.images_per_step(ranks), epochs * images_per_epoch(job, train)
     return min((n for n in given if n > 0), default=job.schedule.images or 0)
 
 
@@ -42,5 +37,5 @@ def choose_length(choices: Choices, train: Index, ranks: int, length: tuple[int,
         return images
     images = images_of(length, job, train)
     reason = f"{length[0]} epochs, and at least {length[1]:,} images; or give budget_minutes"
-    choices.choose(reason, {"trainer.max_steps": math.ceil(images / images_per_step(job, ranks))})
+    choices.choose(reason, {"trainer.max_steps": math.ceil(images / job.images_per_step(ranks))})
     return images

@@ -1,19 +1,19 @@
-"""The data that `experiment=auto` chooses for, read once, and the choices for a size of model."""
+"""What `experiment=auto` chooses for, and the choices for a size of model."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from anydet.config.schema import TrainJob
-from anydet.datasets.dataset import Dataset, load_dataset
 from anydet.datasets.index import Index
-from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.record import EarlierRun
+from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
-from anydet.workflows import preparation
-from anydet.workflows.earlier_runs import run_of_weights
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.train.auto import rules
-from anydet.workflows.train.auto.choices import Choice, Choices
+from anydet.workflows.train.auto.choices import Choices
+from anydet.workflows.train.labels import Labels
+from anydet.workflows.train.plan import Plan, plan_for
 from anydet_runtime.errors import UserError
 
 
@@ -27,36 +27,25 @@ class Size(NamedTuple):
 SMALLEST, USUAL, DETAILED, LARGEST = Size(True, 1), Size(True, 1.5), Size(True, 2), Size(False, 2)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Situation:
     """What the choices are made from."""
 
-    invocation: Invocation
-    hardware: Hardware
-    given: Choices  # before any is made
-    dataset: Dataset
-    read_with: DataSettings
+    start: Choices  # the given keys, and the choices that hold for every size
+    labels: Labels
     train: Index  # without crowd regions
+    hardware: Hardware
+    ranks: Ranks
+    started: float  # when the budget began, by `time.time`
 
     @property
     def on_cpu(self) -> bool:
         """Whether the run has no accelerator."""
         return self.hardware.device.type == "cpu"
 
-    def dataset_for(self, job: TrainJob) -> Dataset | None:
-        """A copy of the dataset with this job's sizes, or None if it must be read for the job."""
-        splits = self.dataset.splits.values()
-        is_drawn = job.data.format == "synthetic"  # at the job's size
-        if is_drawn or any(index.has_boxes != job.task.has_boxes for index in splits):
-            return None
-        own = copy.deepcopy(self.dataset, {id(index): index for index in splits})
-        chosen = {k: v for k, v in vars(job.data).items() if v != getattr(self.read_with, k)}
-        own.settings = replace(own.settings, **chosen)
-        return own
-
-    def loaded(self, job: TrainJob) -> tuple[TrainJob, Dataset]:
-        """A job and its data, ready for a trial."""
-        return preparation.load_training_data(job, self.hardware, loaded=self.dataset_for(job))
+    def plan(self, job: TrainJob) -> Plan[TrainJob]:
+        """The plan of a job on these labels, for a trial."""
+        return plan_for(job, self.labels.for_job(job), self.hardware, self.ranks)
 
     def _choose_model(self, choices: Choices, size: Size) -> None:
         train = self.train
@@ -79,11 +68,8 @@ class Situation:
 
     def choices_for(self, size: Size) -> Choices:
         """Everything but the length, and what depends on it."""
-        choices, train = copy.deepcopy(self.given), self.train
-        if "model" in self.invocation.inherited:
-            name = f"model={choices['model_name']}"
-            choices.made.append(Choice(name, "the model of model.weights"))
-        elif not choices.is_given("model"):
+        choices, train = copy.deepcopy(self.start), self.train
+        if not choices.is_given("model"):
             self._choose_model(choices, size)
         self._choose_size(choices, size)
         if train.has_boxes:
@@ -100,15 +86,20 @@ class Situation:
         return choices
 
 
-def survey(job: TrainJob, invocation: Invocation, hardware: Hardware) -> Situation:
+def survey(
+    job: TrainJob,
+    earlier: EarlierRun | None,
+    invocation: Invocation,
+    hardware: Hardware,
+    ranks: Ranks,
+) -> Situation:
     """Read the job's data."""
     if not any(job.data.places) and job.data.format == "auto" and not job.data.train.annotations:
         raise UserError("experiment=auto chooses from your labels. Give data.root=FOLDER.")
-    given = Choices(invocation.config, invocation.overrides, invocation.inherited)
-    task, earlier = job.task if given.is_given("model") else None, run_of_weights(job.model)
-    dataset = load_dataset(job.data, task, ("train", "val"), extra=("test",), earlier=earlier)
-    train = dataset.splits["train"]
+    start = Choices(invocation.config, invocation.given, invocation.inherited)
+    labels = Labels.read(job.data, job.task if start.is_given("model") else None, earlier)
+    train = labels.dataset.splits["train"]
     if train.crowd.all():
         raise UserError("The training labels have no objects, so there is nothing to choose from.")
     objects = train.select_objects(~train.crowd)
-    return Situation(invocation, hardware, given, dataset, job.data, objects)
+    return Situation(start, labels, objects, hardware, ranks, invocation.started)

@@ -6,9 +6,7 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from anydet.config.schema import TrainJob
-from anydet.hardware.distributed.ranks import Ranks
-from anydet.models.backbones.timm_networks import PretrainedUnavailable, create_network
+from anydet.weights.backbones import can_fetch_backbone
 from anydet.workflows.train.auto import rules
 from anydet.workflows.train.auto.choices import Choices
 from anydet.workflows.train.auto.forecast import Forecast
@@ -19,10 +17,9 @@ from anydet.workflows.train.auto.lengths import (
     given_images,
     images_of,
     images_per_epoch,
-    images_per_step,
 )
 from anydet.workflows.train.auto.situation import DETAILED, LARGEST, SMALLEST, USUAL, Situation
-from anydet.workflows.train.timing import time_job
+from anydet.workflows.train.budget import time_plan
 from anydet.workflows.train.trial import take_trial
 
 _COSTS = {LARGEST: 12.0, USUAL: 2.0}  # of an image on a CPU, roughly, beside the smallest size's
@@ -38,46 +35,36 @@ class Spending(NamedTuple):
     forecast: Forecast | None = None
 
 
-def spend_by_fixed_costs(situation: Situation, has_budget: bool, ranks: Ranks) -> Spending:
+def spend_by_fixed_costs(situation: Situation, has_budget: bool) -> Spending:
     """For a CPU or a TPU, where a trial takes so long that only a budget is worth one."""
-    train = situation.train
+    train, ranks = situation.train, situation.ranks
     choices = situation.choices_for(SMALLEST if situation.on_cpu or has_budget else USUAL)
     if not has_budget:
         return Spending(choices, choose_length(choices, train, ranks.count, SHORT))
-    job, dataset = situation.loaded(choices.job())
-    steps = 60 * (job.budget_minutes or 0) / time_job(job, dataset, situation.hardware, ranks).step
-    images, enough = steps * images_per_step(job, ranks.count), images_of(ENOUGH, job, train)
+    job = choices.job()
+    steps = 60 * (job.budget_minutes or 0) / time_plan(situation.plan(job)).step
+    images, enough = steps * job.images_per_step(ranks.count), images_of(ENOUGH, job, train)
     for size, cost in _COSTS.items():
         if images / cost >= enough:
             return Spending(situation.choices_for(size), images / cost)
     return Spending(choices, images)
 
 
-def _forecast(situation: Situation, usual: Choices, ranks: Ranks) -> Forecast:
+def _forecast(situation: Situation, usual: Choices) -> Forecast:
     """Try the `usual` choices, with all the augmentation that the loader may have to do."""
     varied = copy.deepcopy(usual)
     rules.choose_augmentation(varied, situation.train, ENOUGH[0])
     tried = replace(varied.job(), compile=False)  # a minute, for a model that is thrown away
-    trial = take_trial(*situation.loaded(tried), situation.hardware, ranks)
-    return Forecast(tried, trial, situation.train, ranks.count)
-
-
-def _has_backbone(job: TrainJob, tried: TrainJob) -> bool:
-    """Whether a job can get its backbone's weights. A machine may hold only the tried one's."""
-    backbone = job.model.timm_backbone
-    is_fetched = backbone and backbone.pretrained and not (backbone.weights or job.model.weights)
-    if backbone and is_fetched and backbone != tried.model.timm_backbone:
-        try:
-            create_network(backbone.name, pretrained=True)
-        except PretrainedUnavailable:
-            return False
-    return True
+    return Forecast(
+        tried, take_trial(situation.plan(tried)), situation.train, situation.ranks.count
+    )
 
 
 def _largest_size(
-    situation: Situation, usual: Choices, forecast: Forecast, seconds: float, ranks: Ranks
+    situation: Situation, usual: Choices, forecast: Forecast, seconds: float
 ) -> Choices:
     """The largest that fits in memory, and whose run is long enough and takes at most `seconds`."""
+    ranks = situation.ranks
     for size in (LARGEST, DETAILED, USUAL):
         choices = usual if size == USUAL else situation.choices_for(size)
         job = choices.job()
@@ -85,7 +72,7 @@ def _largest_size(
         given = 0 if job.fits_budget else given_images(job, situation.train, ranks.count)
         has_time = forecast.images_in(seconds, job) >= (given or enough) >= enough
         suits = forecast.fits(job) and (has_time or (size == USUAL and not job.fits_budget))
-        if suits and all(ranks.all_gather(_has_backbone(job, forecast.tried))):
+        if suits and all(ranks.all_gather(can_fetch_backbone(job.model))):
             return choices
     return situation.choices_for(SMALLEST)
 
@@ -102,18 +89,18 @@ def _choose_validations(choices: Choices, forecast: Forecast, images: float) -> 
         choices.choose(reason, {"trainer.val_check_interval": math.ceil(batches / _VALIDATIONS)})
 
 
-def spend_by_forecast(situation: Situation, ranks: Ranks) -> Spending:
+def spend_by_forecast(situation: Situation) -> Spending:
     """For a GPU, from one trial."""
-    usual, train = situation.choices_for(USUAL), situation.train
-    job = usual.job()
-    given = 0 if job.fits_budget else given_images(job, train, ranks.count)
-    if 0 < given < images_of(ENOUGH, job, train):  # too short for anything larger
+    usual, train, ranks = situation.choices_for(USUAL), situation.train, situation.ranks
+    asked = usual.job()
+    given = 0 if asked.fits_budget else given_images(asked, train, ranks.count)
+    if 0 < given < images_of(ENOUGH, asked, train):  # too short for anything larger
         return Spending(usual, given)
-    forecast, seconds = _forecast(situation, usual, ranks), _SPARE_SECONDS
-    if job.fits_budget:
-        spent = ranks.broadcast(time.time() - situation.invocation.started)
-        seconds = max(60 * (job.budget_minutes or 0) - spent, 0)
-    choices = _largest_size(situation, usual, forecast, seconds, ranks)
+    forecast, seconds = _forecast(situation, usual), _SPARE_SECONDS
+    if asked.fits_budget:
+        spent = ranks.broadcast(time.time() - situation.started)
+        seconds = max(60 * (asked.budget_minutes or 0) - spent, 0)
+    choices = _largest_size(situation, usual, forecast, seconds)
     job = choices.job()
     images = forecast.images_in(seconds, job)
     length = ENOUGH if images >= images_of(ENOUGH, job, train) else SHORT

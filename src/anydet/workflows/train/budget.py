@@ -1,4 +1,4 @@
-"""A job's speed, known before it starts, and fitting its length to `budget_minutes`."""
+"""A run's speed, known before it starts, and fitting its length to `budget_minutes`."""
 
 import math
 from dataclasses import replace
@@ -9,10 +9,9 @@ from anydet.config.overrides import key_of
 from anydet.config.schema import RecipeJob, TrainJob
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.index import Index
-from anydet.hardware.distributed.ranks import Ranks
-from anydet.hardware.selection import Hardware
 from anydet.training.callbacks.budget import Budget
 from anydet.workflows.invocation import Invocation
+from anydet.workflows.train.plan import Plan
 from anydet.workflows.train.trial import Trial, take_trial
 
 _VALIDATION_SHARE, _MOST_VALIDATIONS = 0.05, 10  # of a budget; in it
@@ -59,15 +58,14 @@ def speed_of(trial: Trial, job: RecipeJob, dataset: Dataset, ranks: int) -> Spee
     return Speed(step, trial.predicting * count, count, tested / count if count else 0)
 
 
-def time_job(job: RecipeJob, dataset: Dataset, hardware: Hardware, ranks: Ranks) -> Speed:
-    """Measure a job's speed. Every rank calls this."""
-    return speed_of(take_trial(job, dataset, hardware, ranks), job, dataset, ranks.count)
+def time_plan(plan: Plan[RecipeJob]) -> Speed:
+    """Measure a run's speed. Every rank calls this."""
+    return speed_of(take_trial(plan), plan.job, plan.dataset, plan.ranks.count)
 
 
-def fit_to_budget(
-    job: TrainJob, speed: Speed, started: float, step: int, ranks: Ranks
-) -> tuple[TrainJob, Budget, list[str]]:
-    """The job with a first length, for a run that has taken `step` steps; and notes."""
+def within_budget(plan: Plan[TrainJob], speed: Speed, started: float) -> Plan[TrainJob]:
+    """The plan with its budget, and with a first length, which the clock will correct."""
+    job, ranks = plan.job, plan.ranks
     assert job.budget_minutes
     budget = Budget(60 * job.budget_minutes, started, *speed)
     affordable = int(_VALIDATION_SHARE * budget.total / max(speed.validation, 1.0))
@@ -84,5 +82,5 @@ def fit_to_budget(
         # The half keeps the last two validations apart, although the length will still change.
         every = math.ceil(left / (between + 0.5))
         trainer = replace(trainer, val_check_interval=every * trainer.accumulate_grad_batches)
-    trainer = replace(trainer, max_steps=step + left, earlier_lengths=())
-    return replace(job, trainer=trainer), budget, notes
+    trainer = replace(trainer, max_steps=plan.first_step + left, earlier_lengths=())
+    return replace(plan, job=replace(job, trainer=trainer), budget=budget).noting(*notes)
