@@ -11,22 +11,24 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from table.detectors import CLASSES, coco_batch, own_model, peer_model
 
+from anydet.batches.arrays import as_inputs
 from anydet.datasets.settings import DataSettings
 from anydet.deploy.export import onnx_file, openvino_file
 from anydet.deploy.export.quantization import quantize
 from anydet.deploy.export.tracing import trace
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.engine import Engine
-from anydet.deploy.runtime.opening import open_export
-from anydet.deploy.runtime.prediction import Prediction
+from anydet.deploy.opening import open_export
 from anydet.hardware.backends.cpu import Cpu
-from anydet.structures import DetectionBatch, LabelMap
+from anydet.structures import DetectionBatch
+from anydet_runtime.engines.description import Description
+from anydet_runtime.engines.engine import Engine
+from anydet_runtime.predict.prediction import Prediction
+from anydet_runtime.structures import LabelMap
 
 CANDIDATES = 500
 
@@ -57,7 +59,7 @@ def make_lively(peer: torch.nn.Module, image: torch.Tensor) -> None:
 
 def runner(engine: Engine, batch: DetectionBatch) -> Callable[[], int]:
     def run() -> int:
-        found = engine.predict(batch).of_image(0).without_padding()
+        found = engine.predict(as_inputs(batch))[0].without_padding()
         prediction = Prediction(found, tuple(batch.sizes[0].tolist()), engine.description.classes)
         return len(prediction if (masks := prediction.masks) is None else masks)
 
@@ -84,7 +86,7 @@ def compare(
     model = own_model(architecture, peer).eval()
     classes = LabelMap(tuple(map(str, range(CLASSES))), tuple(range(CLASSES)))
     data = DataSettings(min_size=canvas[0], canvas=canvas, batch_size=1)
-    description = Description(model.task, classes, data, 100, 0.05)
+    description = Description(model.task, classes, asdict(data), 100, 0.05)
 
     traced = trace(model, description)
     onnx_file.save(traced, description, folder / "model.onnx")

@@ -3,6 +3,7 @@
 python benchmarks/startup.py DATA/potholes OTHER_CHECKOUT
 
 Both sides use this Python and its libraries. Each has its own cache, which a first run fills.
+The last row runs this checkout's export alone, in a new environment that pip fills.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from functools import partial
 from pathlib import Path
 
@@ -70,6 +72,27 @@ class Side:
         return self.seconds("predict", f"checkpoint={model}", f"source={self.image}")
 
 
+class Alone:
+    """A side's export, in an environment that has only its requirements."""
+
+    def __init__(self, side: Side) -> None:
+        self.side, environment = side, side.folder / "venv"
+        venv.create(environment, with_pip=True)
+        self.python = environment / ("Scripts" if os.name == "nt" else "bin") / "python"
+        self.seconds("pip", "install", "-r", "requirements.txt")
+        files = [path for path in environment.rglob("*") if not path.is_symlink()]
+        self.megabytes = sum(path.stat().st_size for path in files) / 1e6
+
+    def seconds(self, *arguments: str | Path) -> float:
+        line, started = [self.python, "-E", "-m", *arguments], time.perf_counter()
+        subprocess.run(line, cwd=self.side.folder / "export", stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started
+
+    def predict(self) -> float:
+        output = tempfile.mkdtemp(dir=self.side.folder)
+        return self.seconds("anydet_runtime", "model.onnx", self.side.image, "--output", output)
+
+
 _MEASURES = {
     "`train`, to the first step, in a new MLflow store": lambda side: side.first_step(True),
     "`train`, to the first step, in an existing store": lambda side: side.first_step(False),
@@ -92,6 +115,11 @@ def main() -> None:
             Row(name, *take_turns([partial(m, s) for s in sides], options.rounds, warm=True), "s")
             for name, m in _MEASURES.items()
         ]
+        alone = Alone(sides[1])
+        turns = [partial(sides[0].predict, "export/model.onnx"), alone.predict]
+        name = "`python -m anydet_runtime`, beside `predict` with an ONNX export"
+        note = f"{alone.megabytes:.0f} MB installed, with pip"
+        rows.append(Row(name, *take_turns(turns, options.rounds), "s", note))
     print(as_markdown(rows))
 
 

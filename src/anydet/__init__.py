@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from anydet.datasets.discovery.tree import Source, Tree
     from anydet.datasets.formats import LabelFormat, Reading, register_format
     from anydet.datasets.sources.torch_dataset import register_dataset
-    from anydet.deploy.runtime.prediction import Prediction
-    from anydet.deploy.runtime.predictor import Predictor
+    from anydet.deploy.opening import Predictor
     from anydet.models.base import ClassRows, DetectorSettings, Model, ModelContext, ModelSettings
     from anydet.models.registry import register_model
     from anydet.ops.counts import global_count
     from anydet.ops.nms import best_detections
     from anydet.structures import ClassificationBatch, DetectionBatch, Detections, Targets
+    from anydet_runtime.predict.prediction import Prediction
 
 __version__ = "0.1.0"
 __all__ = [
@@ -58,29 +58,27 @@ __all__ = [
 
 # Most of these need torch, which `anydet --help` must not wait for.
 _IMPORTED_AT_FIRST_USE = {
-    "deploy.runtime.prediction": ("Prediction",),
-    "deploy.runtime.predictor": ("Predictor",),
-    "models.base": ("ClassRows", "DetectorSettings", "Model", "ModelContext", "ModelSettings"),
-    "models.registry": ("register_model",),
-    "structures": ("ClassificationBatch", "DetectionBatch", "Detections", "Targets"),
-    "ops.nms": ("best_detections",),
-    "ops.counts": ("global_count",),
-    "base.bounds": ("at_least", "between", "fraction", "positive"),
-    "datasets.formats": ("LabelFormat", "Reading", "register_format"),
-    "datasets.discovery.tree": ("Source", "Tree"),
-    "datasets.sources.torch_dataset": ("register_dataset",),
+    "anydet_runtime.predict.prediction": ("Prediction",),
+    ".deploy.opening": ("Predictor",),
+    ".models.base": ("ClassRows", "DetectorSettings", "Model", "ModelContext", "ModelSettings"),
+    ".models.registry": ("register_model",),
+    ".structures": ("ClassificationBatch", "DetectionBatch", "Detections", "Targets"),
+    ".ops.nms": ("best_detections",),
+    ".ops.counts": ("global_count",),
+    ".base.bounds": ("at_least", "between", "fraction", "positive"),
+    ".datasets.formats": ("LabelFormat", "Reading", "register_format"),
+    ".datasets.discovery.tree": ("Source", "Tree"),
+    ".datasets.sources.torch_dataset": ("register_dataset",),
 }
 
 # These libraries read their switches on import, which may come through Lightning or timm.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 
 def __getattr__(name: str) -> Any:
     for module, names in _IMPORTED_AT_FIRST_USE.items():
         if name in names:
-            return getattr(import_module(f"anydet.{module}"), name)
+            return getattr(import_module(module, __name__), name)
     raise AttributeError(f"module 'anydet' has no attribute {name!r}")

@@ -14,9 +14,9 @@ from support.released import FIXTURES, unpacked
 import anydet
 from anydet.cli.main import _COMMANDS, run_command
 from anydet.config.hydra_errors import CONF, known_keys
-from anydet.deploy.runtime import description
 from anydet.hardware import xpu
 from anydet.weights import checkpoints
+from anydet_runtime.engines import description
 
 
 def assert_predicts_as_then(model, fixture):

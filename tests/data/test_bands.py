@@ -51,10 +51,9 @@ def test_any_number_and_layout_of_bands(layout, planar, dtype, caplog):
     data = tiff(values := noise(count, dtype), planar, **options)
     default = [0, 1, 2] if count > 2 else [0] * 3
     for bands, places in ((None, default), ((count, 1, 2), [-1, 0, 1]), ((2,), [1] * 3)):
-        settings = DataSettings(bands=bands, pixel_range=(0, 255))
-        image = load_image(data, *settings.pixel_values)
+        image = load_image(data, (0, 255), bands)
         assert np.array_equal(image, values[..., places])
-        assert np.array_equal(load_image(image, *settings.pixel_values), image)
+        assert np.array_equal(load_image(image, (0, 255), bands), image)
     assert not caplog.records
 
 

@@ -19,24 +19,23 @@ from anydet.batches.loading.plans import (
     batches_per_epoch,
     evaluation_plans,
 )
-from anydet.batches.transforms.fitting import fit_square
 from anydet.batches.transforms.placement import fitted_size, random_placement
 from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.canvases import canvas_for, resized
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.images import as_pixels
-from anydet.datasets.run_lengths import compress, encode_window
 from anydet.datasets.settings import (
     NO_AUGMENTATION,
     AugmentSettings,
     DataSettings,
-    Preprocessing,
     SyntheticSettings,
 )
 from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.tasks import MASKS
 from anydet_runtime.inputs.photos import decode
+from anydet_runtime.outputs.run_lengths import compress, encode_window
+from anydet_runtime.predict.fitting import classifier_inputs
+from anydet_runtime.preprocessing import Preprocessing, canvas_for, resized
 
 sides = st.integers(1, 6000)
 
@@ -202,8 +201,8 @@ def test_without_flips_a_classifiers_images_are_never_mirrored():
 
 
 def test_padding_keeps_the_proportions():
-    square = fit_square(Image.new("RGB", (80, 20), "white"), Preprocessing(image_size=40))
-    assert (square[0] == 255).sum(0).tolist() == [10] * 40
+    inputs = classifier_inputs([Image.new("RGB", (80, 20), "white")], Preprocessing(image_size=40))
+    assert (inputs["images"][0, ..., 0] == 255).sum(0).tolist() == [10] * 40
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "LA", "RGBA", "CMYK", "I;16"])

@@ -14,10 +14,10 @@ from support.datasets import coco_content, rectangle, write_coco, write_image, w
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.formats import coco
 from anydet.datasets.images import as_pixels, read_image
-from anydet.datasets.run_lengths import compress, decode_columns, encode_window, parse_counts
 from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.tasks import MASKS
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.run_lengths import compress, decode_columns, encode_window, parse_counts
 
 
 def load(root, splits=("train", "val"), **settings):

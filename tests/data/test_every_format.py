@@ -11,10 +11,11 @@ from support.label_writers import CLASS_WRITERS, WRITERS, Saver
 from anydet.batches.loading.batches import DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
-from anydet.datasets.settings import NO_AUGMENTATION, Preprocessing
+from anydet.datasets.settings import NO_AUGMENTATION
 from anydet.tasks import MASKS
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES
+from anydet_runtime.preprocessing import Preprocessing
 
 every_writer = pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__[6:])
 every_class_writer = pytest.mark.parametrize("write", CLASS_WRITERS, ids=CLASS_WRITERS.values())

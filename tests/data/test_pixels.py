@@ -91,7 +91,7 @@ def test_a_model_keeps_its_scale_and_an_older_one_scales_each_image(cli, tmp_pat
 
     del (content := run.checkpoint())["data"]["pixel_range"]
     torch.save(content, older := tmp_path / "older.ckpt")
-    ground = np.asarray(load_image(photo, *load_checkpoint(older).data.pixel_values))[0, 0, 0]
+    ground = np.asarray(load_image(photo, load_checkpoint(older).data.pixel_range))[0, 0, 0]
     assert ground == round(900 * 255 / 1023)
     scored = cli.run("evaluate", [f"checkpoint={older}"], "report=false")
     assert scored.config["data"]["pixel_range"] is None

@@ -6,7 +6,7 @@ from support.datasets import kinds, load, write_image
 from support.readings import objects, write_text
 
 from anydet.datasets.reading.spellings import join_spellings
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 WIDE = "".join(chr(ord(letter) + 0xFEE0) for letter in "bolt")
 TYPED = {"train": ["bolt", "bolt", "Bolt", "a", "A"], "val": ["BOLT", "bolt.", WIDE]}

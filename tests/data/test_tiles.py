@@ -13,12 +13,12 @@ from support.scenes import index_of
 from anydet.batches.loading import image_cache
 from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.plans import batches_per_epoch, repeats_per_epoch
-from anydet.batches.transforms.tiles import tiles_of
 from anydet.datasets.settings import AugmentSettings, DataSettings
-from anydet.evaluation.by_tiles import TiledDetector
-from anydet.evaluation.pasting import mask_windows
-from anydet.structures import Detections
 from anydet.tasks import MASKS
+from anydet_runtime.arrays import Found
+from anydet_runtime.masks import mask_windows
+from anydet_runtime.predict.by_tiles import TiledDetector
+from anydet_runtime.predict.tiles import tiles_of
 
 
 def rules(**keys):
@@ -36,32 +36,26 @@ def test_tiles_cover_the_image_and_overlap_as_asked(height, width, side, scale):
         assert (ends[:-1] - starts[1:] >= 0.2 * (ends[0] - starts[0]) - 1.01 / scale).all()
 
 
-def blobs(batch, whole_image_masks=False):
-    """A perfect detector of whatever is bright."""
-    count, slots = len(batch.images), 64
-    found = Detections(
-        torch.zeros(count, slots, 4),
-        torch.zeros(count, slots),
-        torch.zeros(count, slots, dtype=torch.int64),
-        torch.zeros(count, slots, dtype=torch.bool),
-        torch.zeros(count, slots, 28, 28),
-        torch.zeros(count, slots, *batch.sizes[0].tolist()),
-    )
+def blobs(inputs, whole_image_masks=False):
+    """A perfect detector of whatever is bright. Each object's `marks` repeats its score."""
+    slots = len(inputs["images"]), 64
+    boxes, scores = np.zeros((*slots, 4), np.float32), np.zeros(slots, np.float32)
+    shape = inputs["sizes"][0] if whole_image_masks else (28, 28)
+    masks = np.zeros((*slots, *shape), np.float32)
     for n, (image, (height, width)) in enumerate(
-        zip(batch.images, batch.sizes.tolist(), strict=True)
+        zip(inputs["images"], inputs["sizes"], strict=True)
     ):
-        numbered = ndimage.label(image[0, :height, :width].numpy() > 127)[0]
+        numbered = ndimage.label(image[:height, :width, 0] > 127)[0]
         for slot, (rows, columns) in enumerate(ndimage.find_objects(numbered)):
             own = numbered == slot + 1
             patch = Image.fromarray(own[rows, columns].astype(np.float32)).resize((28, 28), 2)
-            found.boxes[n, slot] = torch.tensor(
-                [columns.start, rows.start, columns.stop, rows.stop]
+            boxes[n, slot], scores[n, slot] = (
+                (columns.start, rows.start, columns.stop, rows.stop),
+                0.9,
             )
-            found.scores[n, slot], found.valid[n, slot] = 0.9, True
-            found.masks[n, slot] = torch.tensor(np.array(patch))
-            if whole_image_masks:
-                found.image_masks[n, slot] = torch.tensor(own * 20.0 - 10)
-    return found._replace(**{"masks" if whole_image_masks else "image_masks": None})
+            masks[n, slot] = own * 20.0 - 10 if whole_image_masks else np.array(patch)
+    found = Found(boxes=boxes, scores=scores, labels=np.zeros(slots, int), valid=scores > 0)
+    return found.replace(marks=scores, **{"image_masks" if whole_image_masks else "masks": masks})
 
 
 def ellipses(rng, size, cell):
@@ -95,34 +89,22 @@ def test_each_object_is_found_once_and_whole(seed, cell, scale, overview, image_
     found = TiledDetector(lambda batch: blobs(batch, image_masks), own, 3, 100).in_image(
         image, size
     )
-    assert len(found.boxes) == len(boxes)
-    assert np.abs(boxes[:, None] - found.boxes.numpy()).max(2).min(1).max() <= (
-        5 if overview else 1.5
-    )
+    assert found.marks.tolist() == [np.float32(0.9)] * len(boxes)  # any field comes along
+    assert np.abs(boxes[:, None] - found.boxes).max(2).min(1).max() <= (5 if overview else 1.5)
     drawn, truth = np.zeros(size, bool), np.array(image)[..., 0] > 127
     for window, top, left in mask_windows(found, size):
         drawn[top : top + len(window), left : left + window.shape[1]] |= window
     assert (drawn & truth).sum() / (drawn | truth).sum() > 0.85
 
 
-@pytest.mark.parametrize("cell", [40, 200])
-def test_joining_tiles_under_autocast_rounds_nothing(cell):
-    image, _ = ellipses(np.random.default_rng(0), size := (200, 1400), cell)
-    detector = TiledDetector(blobs, rules(tile=96, tile_whole_image=False), 3, 500)
-    expected = detector.in_image(image, size)
-    with torch.autocast("cpu", torch.bfloat16):
-        found = detector.in_image(image, size)
-    torch.testing.assert_close(found[:5], expected[:5], rtol=0, atol=0)
-
-
 def test_a_small_object_in_front_of_a_large_one_stays():
     """Both lie in the strip that two tiles share."""
 
     def detect(batch):
-        boxes = torch.tensor([[[260.0, 10, 310, 60], [270, 20, 280, 30]]] * 2)
+        boxes = np.array([[[260.0, 10, 310, 60], [270, 20, 280, 30]]] * 2)
         boxes[1, :, ::2] -= 250
-        ones = torch.ones(2, 2)
-        return Detections(boxes, ones / 2, ones.long(), ones.bool())
+        ones = np.ones((2, 2), int)
+        return Found(boxes=boxes, scores=ones / 2, labels=ones, valid=ones > 0)
 
     found = TiledDetector(detect, rules(tile=320), 2, 100).in_image(
         Image.new("RGB", (570, 99)), (99, 570)

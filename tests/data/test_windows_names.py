@@ -10,7 +10,6 @@ from support.datasets import load, write_class_folders, write_image
 
 from anydet.datasets.discovery import places
 from anydet.deploy.outputs.pictures import Pictures
-from anydet.deploy.outputs.predicted import Predicted
 from anydet.runlog.store import open_experiment
 from anydet.storage import (
     archives,
@@ -25,6 +24,7 @@ from anydet_runtime.errors import UserError
 from anydet_runtime.inputs import finding, path_lengths
 from anydet_runtime.inputs.finding import find_images
 from anydet_runtime.inputs.frames import Frame
+from anydet_runtime.outputs.predicted import Predicted
 
 FORBIDDEN = ["10:30.jpg", "why?.xml", 'a "b"/1.jpg', "etc./1.jpg", "cat /1.jpg", "aux/1.jpg"]
 FORBIDDEN += ["NUL.jpg", "com1.tar.json", "a|b.txt"]

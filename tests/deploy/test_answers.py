@@ -12,10 +12,10 @@ from support.cli import Cli
 from support.datasets import bitmap, load, write_class_folders, write_coco, write_image
 
 import anydet
-from anydet.deploy.outputs.predicted import Predicted
-from anydet.deploy.outputs.tables import Tables
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.frames import Frame
+from anydet_runtime.outputs.predicted import Predicted
+from anydet_runtime.outputs.tables import Tables
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 

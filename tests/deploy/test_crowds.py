@@ -1,20 +1,22 @@
 """Counts past a model's limits, with an engine that finds white squares until it is out of room."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from scipy import ndimage
 from support.batches import model_settings
 
 from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.engine import Engine, ExportEngine
-from anydet.deploy.runtime.inputs import fit
-from anydet.deploy.runtime.predictor import predict_images
-from anydet.evaluation.counting import CountRecord
-from anydet.structures import Detections, LabelMap, Limits
 from anydet.weights.checkpoints import Checkpoint
+from anydet_runtime.arrays import Found
+from anydet_runtime.counting import CountRecord
+from anydet_runtime.engines.description import Description
+from anydet_runtime.engines.engine import Engine, ExportEngine
+from anydet_runtime.predict.fitting import fit
+from anydet_runtime.predict.predictor import predict_images
+from anydet_runtime.structures import LabelMap, Limits
 
 CLASSES = LabelMap(("square",), (1,))
 CELL = np.pad(np.full((12, 12), 255, np.uint8), 6)
@@ -24,20 +26,21 @@ WHOLE = DataSettings(min_size=480, max_size=720)
 class Squares(Engine):
     def __init__(self, data, slots=100, capacity=75, **description):
         self.description = Description(
-            "boxes", CLASSES, data, slots, 0.05, capacity=capacity, **description
+            "boxes", CLASSES, asdict(data), slots, 0.05, capacity=capacity, **description
         )
         self.inputs = 0
 
-    def predict(self, batch):
-        own, self.inputs = self.description, self.inputs + len(batch.images)
-        boxes = torch.zeros(len(batch.images), own.max_detections, 4)
-        for slots, image in zip(boxes, batch.images, strict=True):
-            places = ndimage.find_objects(ndimage.label(image[0] > 127)[0])
+    def predict(self, inputs):
+        own, images = self.description, inputs["images"]
+        self.inputs += len(images)
+        boxes = np.zeros((len(images), own.max_detections, 4), np.float32)
+        for slots, image in zip(boxes, images, strict=True):
+            places = ndimage.find_objects(ndimage.label(image[..., 0] > 127)[0])
             found = [(x.start, y.start, x.stop, y.stop) for y, x in places]
             found = found[: min(own.capacity, own.max_detections)]
-            slots[: len(found)] = torch.tensor(found).view(-1, 4)
+            slots[: len(found)] = np.reshape(found, (-1, 4))
         valid = boxes[..., 2] > 0
-        return Detections(boxes, 0.9 * valid, torch.zeros(valid.shape).long(), valid)
+        return Found(boxes=boxes, scores=np.float32(0.9) * valid, labels=0 * valid, valid=valid)
 
 
 class ExportedSquares(Squares, ExportEngine):

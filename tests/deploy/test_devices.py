@@ -19,9 +19,9 @@ from support.datasets import write_image
 from anydet import Predictor, UserError
 from anydet.base import extras
 from anydet.deploy.export import tracing
-from anydet.deploy.runtime import onnx_providers, onnx_sessions
-from anydet.deploy.runtime.onnx_providers import PROVIDERS
 from anydet.ops.export.kernels import padded_nms
+from anydet_runtime.engines import onnx_providers, onnx_sessions
+from anydet_runtime.engines.onnx_providers import PROVIDERS
 
 RealSession = onnxruntime.InferenceSession
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

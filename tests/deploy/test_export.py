@@ -17,9 +17,10 @@ from anydet.base import extras
 from anydet.datasets.settings import DataSettings
 from anydet.deploy.export import onnx_file, tracing
 from anydet.deploy.export.comparison import Comparison, _compare_detections
-from anydet.structures import Detections, LabelMap
 from anydet.weights.checkpoints import Checkpoint, save_checkpoint
 from anydet.workflows.export import validation
+from anydet_runtime.arrays import Found
+from anydet_runtime.structures import LabelMap
 
 WITHOUT_US = """
 import runpy, sys
@@ -197,11 +198,9 @@ def test_int8_fails_past_the_limit(cli, reexport, monkeypatch):
 
 
 def found(*rows):
-    values = torch.tensor(rows).reshape(-1, 2)
-    boxes = values[:, :1] + torch.tensor([0.0, 0, 9, 9])
-    padded = (torch.cat((x, x.new_zeros(1, *x.shape[1:]))) for x in (boxes, values[:, 1]))
-    count = len(values) + 1
-    return Detections(*padded, torch.zeros(count).long(), torch.arange(count) < count - 1)
+    lefts, scores = np.array([*rows, (0, 0)]).T  # the last is padding
+    boxes = lefts[:, None] + np.array([0, 0, 9, 9])
+    return Found(boxes=boxes, scores=scores, labels=np.zeros(len(scores), int), valid=scores > 0)
 
 
 @pytest.mark.parametrize(

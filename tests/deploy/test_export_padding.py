@@ -1,18 +1,16 @@
 """An export's one canvas gives each image the detections of its own canvas."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from support.batches import narrow_model
 
-from anydet.datasets.canvases import canvas_for, resized
-from anydet.datasets.settings import Preprocessing
+from anydet.batches.arrays import as_batch
 from anydet.deploy.export.padding import own_canvases, padding_hidden
 from anydet.ops.install import bake_convs
-from anydet.tasks import BOXES
+from anydet_runtime.predict.fitting import detector_inputs
+from anydet_runtime.preprocessing import Preprocessing, canvas_for, resized
 
 
 @pytest.mark.parametrize("rules", [Preprocessing(800, 1333), Preprocessing(64, 107)])
@@ -31,8 +29,11 @@ def test_the_extra_padding_changes_no_detection(name, backbone):
     model, rules = narrow_model(name, *keys).eval(), Preprocessing(100, 200)
     bake_convs(model)
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 100, 3), dtype="B"))
-    own = model.predict(BOXES.test_batch([image], rules))
-    square = BOXES.test_batch([image], replace(rules, canvas=(256, 256)))
+    small, square = (
+        as_batch(detector_inputs([image], [(200, 100)], canvas, rules))
+        for canvas in (canvas_for((200, 100), rules), (256, 256))
+    )
+    own = model.predict(small)
     with padding_hidden(model, square, rules):
         hidden = model.predict(square)
     assert own.valid.all() and (model.predict(square).boxes - own.boxes).abs().max() > 1

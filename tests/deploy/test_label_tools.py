@@ -7,7 +7,7 @@ import pytest
 from support.datasets import write_image
 
 from anydet.deploy.outputs.label_files import WRITERS, Labelled, Shape
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 pytestmark = pytest.mark.label_tools
 

@@ -5,11 +5,10 @@ import openvino
 import pytest
 from openvino import opset13 as ops
 
-from anydet.datasets.settings import DataSettings
 from anydet.deploy.export import openvino_file
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.openvino_engine import OpenVinoEngine
-from anydet.structures import LabelMap
+from anydet_runtime.engines.description import Description
+from anydet_runtime.engines.openvino_engine import OpenVinoEngine
+from anydet_runtime.structures import LabelMap
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -27,7 +26,7 @@ def test_boxes_keep_their_fractions_of_a_pixel(tmp_path, precision):
     outputs = {"boxes": boxes.output(0), "places": top.output(1), "votes": votes.output(0)}
     for name, output in outputs.items():
         output.get_tensor().set_names({name})
-    description = Description("boxes", LabelMap(("a",), (1,)), DataSettings(canvas=(32, 32)))
+    description = Description("boxes", LabelMap(("a",), (1,)), {"canvas": (32, 32)})
     path = tmp_path / "model.xml"
     openvino_file.save(openvino.Model(list(outputs.values()), [images]), description, path)
 

@@ -10,8 +10,8 @@ from pycocotools import mask as mask_codec
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.deploy.runtime import sources as source_files
 from anydet_runtime.inputs import backlog
+from anydet_runtime.predict import sources as source_files
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 
@@ -85,8 +85,8 @@ def test_predict_holds_only_a_few_images(cli, trained, monkeypatch):
     monkeypatch.setattr(backlog, "_THREADS", 2)
     load, seen, alive = source_files.load_image, [], []
 
-    def watched(path, data):
-        seen.append(weakref.ref(image := load(path, data)))
+    def watched(*arguments):
+        seen.append(weakref.ref(image := load(*arguments)))
         alive.append(sum(each() is not None for each in seen))
         return image
 

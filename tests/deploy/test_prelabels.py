@@ -14,12 +14,12 @@ from support.datasets import kinds, load, write_json
 from support.photos import names_in, photo, save_photo
 
 from anydet.datasets.settings import SplitPaths
-from anydet.deploy.outputs.predicted import Predicted
 from anydet.deploy.outputs.prelabels import Prelabels
-from anydet.structures import LabelMap
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.frames import Frame
 from anydet_runtime.inputs.loading import load_image
+from anydet_runtime.outputs.predicted import Predicted
+from anydet_runtime.structures import LabelMap
 
 CLASSES = LabelMap(("nut", "bolt"), (1, 2))
 TOOLS = "coco", "yolo", "labelme", "cvat", "label_studio"

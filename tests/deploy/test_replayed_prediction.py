@@ -9,11 +9,12 @@ from support.batches import CLASSES, detection_batch, narrow_model
 from support.graph_stand_in import Graph, give_cpu_graphs
 from torch.testing import assert_close
 
+from anydet.batches.arrays import as_inputs
 from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
+from anydet.deploy.checkpoint_engine import CheckpointEngine
 from anydet.hardware.backends.cpu import Cpu
-from anydet.structures import LabelMap
 from anydet.weights.checkpoints import Checkpoint
+from anydet_runtime.structures import LabelMap
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def checkpoint():
 
 
 def photos(count):
-    return [detection_batch(seed=n)._replace(targets=None) for n in range(count)]
+    return [as_inputs(detection_batch(seed=n)) for n in range(count)]
 
 
 @pytest.mark.parametrize("static", [True, False])
@@ -37,7 +38,8 @@ def test_a_recurring_shape_is_replayed_for_any_thread(checkpoint, monkeypatch, c
         found = [engine.predict(photo) for photo in photos(3)]
     with ThreadPoolExecutor(2) as threads:
         found += threads.map(engine.predict, photos(5)[3:])
-    assert_close(found, [plain.predict(photo) for photo in photos(5)], atol=1e-4, rtol=1e-4)
+    expected = [vars(plain.predict(photo)) for photo in photos(5)]
+    assert_close(list(map(vars, found)), expected, atol=1e-4, rtol=1e-4)
     assert found[0].valid.any() and found[0].masks.shape == (2, 4, 28, 28)
     assert (Graph.captures, Graph.replays) == ((1, 4) if static else (0, 0)) and not caplog.text
 

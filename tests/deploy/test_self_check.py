@@ -1,36 +1,30 @@
 """What the self-check makes of ties, with engines that report an image's brightest place."""
 
-from types import SimpleNamespace
-
-import torch
+import numpy as np
 from PIL import Image
 
-from anydet.datasets.settings import DataSettings
 from anydet.deploy.export.check_images import BLANK, with_grain
 from anydet.deploy.export.comparison import compare
-from anydet.structures import Detections
-from anydet.tasks import task_named
+from anydet_runtime.arrays import Found
+from anydet_runtime.engines.description import Description
+from anydet_runtime.structures import LabelMap
 
+DATA = {"min_size": 64, "max_size": 64, "batch_size": 1}
 PLAIN = {"plain": Image.new("RGB", (64, 64), "grey")}
 
 
 class Brightest:
-    description = SimpleNamespace(
-        task=task_named("boxes"),
-        data=DataSettings(min_size=64, max_size=64, batch_size=1),
-        score_threshold=0.05,
-        weights="fp32",
-    )
+    description = Description("boxes", LabelMap(("a",), (1,)), DATA, score_threshold=0.05)
 
     def __init__(self, ties_to=0, shift=0):
         self.ties_to, self.shift = ties_to, shift
 
-    def predict(self, batch):
-        columns = batch.images[0].sum((0, 1))
-        left = (columns == columns.max()).nonzero()[self.ties_to] + self.shift
-        boxes = torch.stack((left + torch.tensor([0.0, 0, 9, 9]), torch.zeros(4)))[None]
-        scores = torch.tensor([[0.9, 0]])
-        return Detections(boxes, scores, torch.zeros(1, 2).long(), scores > 0)
+    def predict(self, inputs):
+        columns = inputs["images"][0].sum((0, 2))
+        left = np.flatnonzero(columns == columns.max())[self.ties_to] + self.shift
+        boxes = np.array([[left + np.array([0.0, 0, 9, 9]), np.zeros(4)]])
+        scores = np.array([[0.9, 0]])
+        return Found(boxes=boxes, scores=scores, labels=np.zeros((1, 2), int), valid=scores > 0)
 
 
 def test_a_tie_that_the_scores_do_not_show_is_no_mismatch():

@@ -13,23 +13,23 @@ from PIL import Image, TiffImagePlugin
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime import sources
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.inputs import fit
-from anydet.deploy.runtime.sources import Source
-from anydet.structures import LabelMap
+from anydet.reports.drawing import shrunk
+from anydet_runtime.engines.description import Description
 from anydet_runtime.inputs import backlog
 from anydet_runtime.inputs.finding import find_images
+from anydet_runtime.predict import sources
+from anydet_runtime.predict.fitting import fit
+from anydet_runtime.predict.sources import Source
+from anydet_runtime.structures import LabelMap
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
-CLASSIFIER = Description("classes", LabelMap(("a", "b"), (0, 1)), DataSettings(image_size=32))
+CLASSIFIER = Description("classes", LabelMap(("a", "b"), (0, 1)), {"image_size": 32})
 
 
 def read(place):
     """The middle pixel of each image, by file and number; and the files that are listed."""
     source, found = Source(*find_images(str(place))), {}
-    for batch in source.read(CLASSIFIER, 4, None):
+    for batch in source.read(CLASSIFIER, 4, Image.Image.copy):
         for name, (image, number, _), _ in batch:
             found[name, number] = image.getpixel((image.width // 2, image.height // 2))[0]
     return found, source.unreadable
@@ -143,9 +143,11 @@ def test_photos_are_shrunk_as_they_are_read_and_batches_are_limited_by_their_pix
     for n in range(8):
         photo.save(tmp_path / f"{n}.bmp")
     source = Source(*find_images(str(tmp_path)))
-    assert [len(batch) for batch in source.read(CLASSIFIER, 64, None)] == [3, 3, 2]
-    assert [len(batch) for batch in source.read(CLASSIFIER, 64, None, accelerated=True)] == [8]
-    (batch,) = source.read(CLASSIFIER, 64, 40)
+    assert [len(batch) for batch in source.read(CLASSIFIER, 64, Image.Image.copy)] == [3, 3, 2]
+    assert [
+        len(batch) for batch in source.read(CLASSIFIER, 64, Image.Image.copy, accelerated=True)
+    ] == [8]
+    (batch,) = source.read(CLASSIFIER, 64, lambda image: shrunk(image, 40))
     assert [name for name, _, _ in batch] == source.names
     for _, frame, fitted in batch:
         assert frame.image.size == (40, 30) and fitted.size == (300, 400)

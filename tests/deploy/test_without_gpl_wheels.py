@@ -12,15 +12,16 @@ import sys
 sys.modules["av"] = sys.modules["pillow_heif"] = None  # importing them now fails
 
 import anydet.workflows.predict
-from anydet.datasets.settings import DataSettings
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.sources import Source
+from anydet_runtime.engines.description import Description
 from anydet_runtime.inputs.finding import find_images
-from anydet.structures import LabelMap
+from anydet_runtime.job import keep_nothing
+from anydet_runtime.predict.sources import Source
+from anydet_runtime.structures import LabelMap
 
 source = Source(*find_images(sys.argv[1]))
-model = Description("classes", LabelMap(("a", "b"), (0, 1)), DataSettings())
-print([name for batch in source.read(model, 4, None) for name, _, _ in batch], source.unreadable)
+model = Description("classes", LabelMap(("a", "b"), (0, 1)), {})
+batches = source.read(model, 4, keep_nothing)
+print([name for batch in batches for name, _, _ in batch], source.unreadable)
 """
 
 

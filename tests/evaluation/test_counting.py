@@ -6,7 +6,7 @@ import torch
 from support.scenes import evaluator_of, index_of, result
 from torchvision.ops import box_iou, nms
 
-from anydet.evaluation.counting import CountRule, overlaps_of
+from anydet_runtime.counting import CountRule, overlaps_of
 
 CAR, VAN, RIDER, BICYCLE = range(4)
 

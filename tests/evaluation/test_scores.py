@@ -13,16 +13,17 @@ from support.datasets import write_class_folders, write_coco, write_json, write_
 from torchmetrics.functional import classification
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
+from anydet.batches.arrays import as_found
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.settings import DataSettings, SplitPaths
 from anydet.evaluation.classification import ClassificationEvaluator
-from anydet.evaluation.coco_results import at_original_size, image_results
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.names import metric_safe
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.evaluation.results_file import ResultsFile, read_entries, read_results
 from anydet.structures import ClassificationBatch, Detections
 from anydet.tasks import BOXES, CLASSES, MASKS
+from anydet_runtime.outputs.coco_results import image_results
 
 FIGURES = ["AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
 both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
@@ -116,7 +117,7 @@ def test_masks_pasted_in_their_boxes_equal_full_size_pasting(seed):
     boxes, masks = random_boxes(4, extent=60).clamp(max=40) * 1.5 - 10, torch.rand(4, 28, 28) + 0.2
     boxes, ones = boxes.clamp(0, 40), torch.ones(4)
     found = Detections(boxes, ones, ones.long(), ones.bool(), masks)
-    results = image_results(at_original_size(found, [40, 40], (80, 120)), (80, 120))
+    results = image_results(as_found(found).resized((40, 40), (80, 120)), (80, 120))
     full_size = boxes * torch.tensor([3, 2, 3, 2])
     expected = paste_masks_in_image(masks[:, None], full_size, (80, 120))[:, 0] > 0.5
     for result, bitmap, box in zip(results, expected, full_size, strict=True):

@@ -25,15 +25,16 @@ from support.detr_family import (
 from support.host_traffic import host_traffic
 from torch.testing import assert_close
 
-from anydet.deploy.runtime.prediction import Prediction
+from anydet.batches.arrays import as_found
 from anydet.hardware.backends.cpu import WidenProducts
 from anydet.models.registry import build_model
-from anydet.structures import LabelMap
 from anydet.training.averaging import WeightAverage
 from anydet.training.optim import OptimizerSettings, build_optimizer
 from anydet.weights.checkpoints import parse_model_settings
 from anydet.weights.initial import resolve_settings
 from anydet_runtime.errors import UserError
+from anydet_runtime.predict.prediction import Prediction
+from anydet_runtime.structures import LabelMap
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def test_detections_equal_transformers_own(published, family):
         theirs = processor.post_process_instance_segmentation(
             output, 0, target_sizes=[original] * 2, return_binary_maps=True
         )[0]["segmentation"].numpy()
-        ours = Prediction(found.of_image(0), original, LabelMap(NAMES, range(4))).masks
+        ours = Prediction(as_found(found)[0], original, LabelMap(NAMES, range(4))).masks
         assert 0.02 < theirs.mean() < 0.98
         assert np.mean(ours[ours.any((1, 2))] != theirs) < 1e-4
 

@@ -12,9 +12,9 @@ from support.detr_family import FAMILIES, load, publish
 
 from anydet.models.detr_family import library
 from anydet.models.registry import build_model
-from anydet.structures import LabelMap
 from anydet.weights.initial import resolve_settings
 from anydet_runtime.errors import UserError
+from anydet_runtime.structures import LabelMap
 
 SLOW = ("rt_detr_v2", "deformable_detr", "dab-detr", "rf_detr")
 

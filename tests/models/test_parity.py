@@ -11,12 +11,13 @@ from support.oracles import image_list, lively_oracle, oracle_overrides
 from torch.testing import assert_close
 from torchvision.models.detection import roi_heads
 
-from anydet.evaluation.coco_results import image_results
+from anydet.batches.arrays import as_found
 from anydet.models.registry import build_model
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.sampling import sample_balanced
 from anydet.weights.torchvision_weights import convert_layouts, convert_state
 from anydet.weights.transfer import transfer_weights
+from anydet_runtime.outputs.coco_results import image_results
 
 LOSS_NAMES = {
     "loss_objectness": "rpn_objectness",
@@ -74,7 +75,7 @@ def test_detections_match(pair):
                 found.masks[n, order, None], expected["boxes"], size
             )
             assert_close(pasted, expected["masks"], atol=1e-3, rtol=0)
-            results = image_results(found.map(lambda field, at=(n, order): field[at]), size)
+            results = image_results(as_found(found)[n, order.numpy()], size)
             ours_drawn = np.stack([mask_codec.decode(item["segmentation"]) for item in results])
             theirs_drawn = (expected["masks"][:, 0] > 0.5).numpy()
             assert (ours_drawn != theirs_drawn).sum() < 1e-3 * theirs_drawn.sum()

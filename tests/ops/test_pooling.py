@@ -9,7 +9,6 @@ from torch.testing import assert_close
 from torchvision.ops.poolers import LevelMapper
 
 from anydet.batches.transforms.placement import Placement
-from anydet.datasets.canvases import resized
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.settings import DataSettings
 from anydet.ops.export.packed_levels import pack_levels, pool_packed
@@ -17,6 +16,7 @@ from anydet.ops.feature_table import feature_table, neighbourhoods
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.roi_align import roi_align
 from anydet.tasks import MASKS
+from anydet_runtime.preprocessing import resized
 
 
 @given(st.integers(0, 10_000), st.booleans(), st.sampled_from([7, 14]))

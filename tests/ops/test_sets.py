@@ -8,10 +8,12 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from anydet.deploy.runtime.prediction import Prediction
+from anydet.batches.arrays import as_found
 from anydet.ops.hungarian import hungarian_matches
 from anydet.ops.stretching import stretch
-from anydet.structures import Detections, LabelMap
+from anydet.structures import Detections
+from anydet_runtime.predict.prediction import Prediction
+from anydet_runtime.structures import LabelMap
 
 
 def test_each_group_gets_its_cheapest_assignment():
@@ -42,4 +44,4 @@ def test_a_whole_image_mask_is_its_resized_logits(size):
     slots = torch.ones(40)
     found = Detections(torch.zeros(40, 4), slots, slots.long() - 1, slots.bool(), None, logits)
     expected = functional.interpolate(logits[None], size, mode="bilinear")[0] > 0
-    assert np.array_equal(Prediction(found, size, LabelMap(("a",), (1,))).masks, expected)
+    assert np.array_equal(Prediction(as_found(found), size, LabelMap(("a",), (1,))).masks, expected)

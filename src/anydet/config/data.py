@@ -1,7 +1,7 @@
 """The `data` section: typed, and inherited from a model's training where it is left unset."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,9 @@ from anydet.config.class_maps import parse_class_map
 from anydet.config.overrides import key_of
 from anydet.datasets.builder import class_name
 from anydet.datasets.settings import SPLITS, DataSettings
-from anydet.datasets.stored_settings import is_stored_address
-from anydet.deploy.runtime.description import Description
-from anydet.tasks import Task
+from anydet.datasets.stored_settings import data_of, is_stored_address, with_data
+from anydet.tasks import Task, task_named
+from anydet_runtime.engines.description import Description
 from anydet_runtime.errors import UserError
 
 _IN_THE_GRAPH = ("canvas", "image_size", "batch_size")
@@ -113,18 +113,18 @@ def data_for(given: dict[str, Any], trained_on: DataSettings | None) -> dict[str
 
 def data_for_export(given: dict[str, Any], description: Description) -> DataSettings:
     """The same for an exported file, whose shapes cannot change."""
-    own = description.data
+    own, task = data_of(description), task_named(description.task)
     shapes = {key: getattr(own, key) for key in _IN_THE_GRAPH}
-    settled = settle_data(_overlay(shapes, data_for(given, own)), description.task)
-    key = description.task.size_key
+    settled = settle_data(_overlay(shapes, data_for(given, own)), task)
+    key = task.size_key
     if getattr(settled, key) != shapes[key]:
         raise UserError(f"This export has data.{key}={shapes[key]}. Export again for another.")
-    return settle_data(asdict(settled) | shapes, description.task)
+    return settle_data(asdict(settled) | shapes, task)
 
 
 def with_data_keys(description: Description, given: dict[str, Any], exported: bool) -> Description:
     """A checkpoint's or an export's description, with a command's `data.*` keys applied."""
     if exported:
-        return replace(description, data=data_for_export(given, description))
-    data = settle_data(data_for(given, description.data), description.task)
-    return replace(description, data=data)
+        return with_data(description, data_for_export(given, description))
+    data = settle_data(data_for(given, data_of(description)), task_named(description.task))
+    return with_data(description, data)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anydet.base.bounds import Settings, between, fraction
-from anydet.structures import Limits
+from anydet_runtime.structures import Limits
 
 
 @dataclass(frozen=True, kw_only=True)

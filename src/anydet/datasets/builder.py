@@ -17,10 +17,10 @@ from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_OBJECTS, MAX_VERTICES
 from anydet.datasets.ragged import Ragged, offsets_of
-from anydet.datasets.run_lengths import compress
 from anydet.datasets.shapes import extent
-from anydet.structures import LabelMap
 from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.outputs.run_lengths import compress
+from anydet_runtime.structures import LabelMap
 
 Id = TypeVar("Id", bound=int | str)
 

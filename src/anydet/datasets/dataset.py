@@ -29,9 +29,9 @@ from anydet.datasets.splits.unseen import leave_out_seen
 from anydet.datasets.splits.validation import check_group_by, hold_out
 from anydet.datasets.stored_settings import check_given
 from anydet.storage.text_encodings import decoding_as
-from anydet.structures import LabelMap
 from anydet_runtime.errors import UserError, first_few, suggestion
 from anydet_runtime.inputs.deep_pixels import shared_range
+from anydet_runtime.structures import LabelMap
 
 
 def _name_numbered_classes(splits: dict[str, Index]) -> dict[str, Index]:

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from anydet.datasets.ragged import Ragged, for_pickling, offsets_of, spans
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 SHAPE_TOLERANCE = 0.02  # of the logarithm of width over height
 

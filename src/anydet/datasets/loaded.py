@@ -10,7 +10,7 @@ from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.kinship import Kinship
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 _FEWEST_IMAGES, _FEWEST_LABELS = 20, 50  # with fewer, chance moves a score by about 0.1
 

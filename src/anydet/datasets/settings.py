@@ -1,48 +1,15 @@
 """Where the data is, and how its images are sized and varied."""
 
 import re
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from anydet.base.bounds import Settings, at_least, between, fraction
 from anydet.datasets.limits import MAX_OBJECTS
 from anydet_runtime.errors import UserError
+from anydet_runtime.preprocessing import Preprocessing, preprocessing_of
 
 SPLITS = ("train", "val", "test")
-_MAX_CANVAS_PIXELS = 8192 * 16384  # the most that min_size and max_size can ask for
-
-
-@dataclass(frozen=True)
-class Preprocessing(Settings):
-    """How an image is sized for a model. A checkpoint carries it."""
-
-    min_size: int = between(32, 8192, 800)  # detectors: the short side
-    max_size: int | None = between(32, 16384, None)  # the long side's limit; 5/3 of min_size
-    canvas: tuple[int, int] | None = None  # [height, width], for one canvas instead of several
-    image_size: int = between(16, 4096, 224)  # classifiers: the side
-    resize: Literal["pad", "crop"] = "pad"  # classifiers: pad keeps the whole image; or crop
-    tile: int | None = between(0, 8192, None)  # detectors: the side of tiles, for small objects
-    tile_scale: float = between(0.01, 8, 1.0)  # the factor on an image before it is cut into tiles
-    tile_overlap: float = between(0.05, 0.75, 0.2)  # the share of a tile that the next one repeats
-    tile_whole_image: bool | None = None  # a pass for large objects; by default if there are any
-
-    def check(self) -> None:
-        if self.tile and self.tile < 32:
-            raise UserError(f"data.tile={self.tile} must be at least 32, such as 512.")
-        if self.tile and self.canvas and self.tile > min(self.canvas):
-            raise UserError(f"data.tile={self.tile} does not fit data.canvas={list(self.canvas)}.")
-        if self.canvas and any(side <= 0 or side % 32 for side in self.canvas):
-            raise UserError("data.canvas must be [height,width] in multiples of 32.")
-        if self.canvas and self.canvas[0] * self.canvas[1] > _MAX_CANVAS_PIXELS:
-            raise UserError(
-                f"data.canvas={list(self.canvas)} is past the limit of {_MAX_CANVAS_PIXELS:,} "
-                "pixels. Choose a smaller one, such as [800,1344]."
-            )
-
-    @property
-    def long_side(self) -> int:
-        """The limit on an image's long side: `max_size`, or else its default."""
-        return self.max_size or round(self.min_size * 1333 / 800)
 
 
 def _as_paths(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
@@ -77,7 +44,7 @@ class SyntheticSettings(Settings):
 
 
 @dataclass(frozen=True)
-class DataSettings(Preprocessing):
+class DataSettings(Preprocessing, Settings):
     """The `data.*` keys."""
 
     format: str = "auto"
@@ -139,21 +106,9 @@ class DataSettings(Preprocessing):
         return [self.root, *(path for split in SPLITS for path in self.paths(split).image_places)]
 
     @property
-    def pixel_values(self) -> tuple[tuple[float, float] | None, tuple[int, ...] | None]:
-        """The range and the bands with which a trained model's images are read."""
-        return None if self.pixel_range == "auto" else self.pixel_range, self.bands
-
-    @property
     def preprocessing(self) -> Preprocessing:
         """The keys that size an image. With tiles, the model takes nothing larger than one."""
-        rules = Preprocessing(
-            **{key.name: getattr(self, key.name) for key in fields(Preprocessing)}
-        )
-        if not self.tile:
-            return replace(rules, max_size=self.long_side)
-        side = -(-self.tile // 32) * 32
-        canvas = self.canvas or (side, side)
-        return replace(rules, min_size=self.tile, max_size=self.tile, canvas=canvas)
+        return preprocessing_of(vars(self))
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.datasets.canvases import Size
 from anydet.datasets.limits import MAX_COORDINATE
-from anydet.datasets.run_lengths import compress, encode_window, parse_counts
 from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.outputs.run_lengths import compress, encode_window, parse_counts
+from anydet_runtime.structures import Size
 
 
 def _turned(points: np.ndarray, centre: tuple[float, float], radians: float) -> list[float]:

@@ -6,7 +6,9 @@ from typing import Any
 
 from anydet.base.nested import with_texts_changed
 from anydet.base.redaction import NOT_STORED, redacted, without_credentials
+from anydet.base.settings import parse_settings
 from anydet.datasets.settings import SPLITS, DataSettings, SplitPaths
+from anydet_runtime.engines.description import Description
 from anydet_runtime.errors import UserError
 
 # No client knows this scheme, so a stored address is never fetched, whichever code is given it.
@@ -21,6 +23,16 @@ class NotGivenError(UserError):
 def unmarked(place: str) -> str:
     """A place as its file has it, for showing and comparing."""
     return place.removeprefix(_MARK)
+
+
+def data_of(description: Description) -> DataSettings:
+    """The section of a model's description, typed and checked."""
+    return parse_settings(DataSettings, description.data, "data")
+
+
+def with_data(description: Description, data: DataSettings) -> Description:
+    """A model's description with another section."""
+    return replace(description, data=asdict(data))
 
 
 def storable(data: DataSettings) -> dict[str, Any]:

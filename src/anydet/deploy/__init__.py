@@ -1,1 +1,1 @@
-"""Running trained models: exports, their checks, and the predictor."""
+"""What `anydet_runtime` lacks: exporting, running a checkpoint, pictures and pre-labels."""

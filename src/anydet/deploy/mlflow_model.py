@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anydet.deploy.runtime.predictor import Predictor
+from anydet.deploy.opening import Predictor
 
 
 class _TableModel:

@@ -11,11 +11,12 @@ from anydet.batches.loading.plans import PADDING_ROW
 from anydet.datasets.index import Index
 from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.evaluation.bootstrap import Resampled, resampled_accuracy
-from anydet.evaluation.coco_results import Result, class_result
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.names import metric_safe
-from anydet.structures import ClassificationBatch, LabelMap
+from anydet.structures import ClassificationBatch
+from anydet_runtime.outputs.coco_results import Result, class_result
+from anydet_runtime.structures import LabelMap
 
 
 class ClassificationEvaluator(Evaluator):

@@ -10,11 +10,11 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from anydet.datasets.canvases import Size
 from anydet.datasets.formats.coco_writing import object_area
 from anydet.datasets.index import Index
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.names import metric_safe
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.structures import Size
 
 Scorer = Literal["hotcoco", "pycocotools"]
 Scores = dict[str, float | None]

@@ -6,9 +6,9 @@ A threshold is chosen to suit its own images, so it does better on them than on 
 import numpy as np
 
 from anydet.datasets.index import Index
-from anydet.evaluation.counting import CountRule
 from anydet.evaluation.matches import Matches
 from anydet.evaluation.thresholds import fit_rule, outcome
+from anydet_runtime.counting import CountRule
 
 _PARTS = 5
 

@@ -1,22 +1,26 @@
-"""Scoring a detector."""
+"""Scoring a detector.
+
+In its results an image's id is its row + 1 and a category's is its label + 1. Scorers need
+integers, and take 0 for "unmatched". The user's own ids come back in `predictions`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from anydet.batches.arrays import as_found
 from anydet.batches.loading.plans import PADDING_ROW
 from anydet.datasets.index import Index
 from anydet.evaluation.bootstrap import Resampled, resampled_ap
-from anydet.evaluation.coco_results import Result, at_original_size, image_results, with_user_ids
 from anydet.evaluation.coco_scores import IouType, Scorer, Scores, accumulated, summarise
-from anydet.evaluation.counting import CountRule
 from anydet.evaluation.cross_fitting import cross_fitted
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.matches import Matches, match
 from anydet.evaluation.thresholds import OperatingPoint, operating_point, outcome
 from anydet.structures import DetectionBatch, Detections
+from anydet_runtime.counting import CountRule
+from anydet_runtime.outputs.coco_results import Result, image_results
 
 
 class DetectionEvaluator(Evaluator):
@@ -40,13 +44,13 @@ class DetectionEvaluator(Evaluator):
         self.limit, self.scorer = limit, scorer
 
     def add(self, batch: DetectionBatch, output: Detections) -> None:
-        output = output.map(Tensor.cpu)
+        found = as_found(output)
         for n, (row, size) in enumerate(
             zip(batch.rows.tolist(), batch.sizes.tolist(), strict=True)
         ):
             if row != PADDING_ROW:
-                found, original = output.of_image(n), self.index.size(row)
-                results = image_results(at_original_size(found, size, original), original)
+                original = self.index.size(row)
+                results = image_results(found[n].resized(size, original), original)
                 self.outputs[row] = [{"image_id": row + 1, **result} for result in results]
 
     def add_results(self, results: list[Result]) -> None:
@@ -107,7 +111,12 @@ class DetectionEvaluator(Evaluator):
         return {result["category_id"] - 1 for result in self.results()}
 
     def predictions(self) -> list[Result]:
-        return with_user_ids(self.results(), self.index)
+        return [
+            result
+            | {"image_id": self.index.image_id(result["image_id"] - 1)}
+            | {"category_id": self.index.classes.ids[result["category_id"] - 1]}
+            for result in self.results()
+        ]
 
     def remarks(self) -> list[str]:
         if any(self.outputs.values()):

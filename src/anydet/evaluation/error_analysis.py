@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anydet.datasets.index import Index
-from anydet.evaluation.coco_results import Result
+from anydet_runtime.outputs.coco_results import Result
 
 # TIDE's kinds (Bolya et al., 2020), under hotcoco's names.
 _KINDS = {

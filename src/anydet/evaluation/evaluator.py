@@ -9,11 +9,11 @@ import numpy as np
 from anydet.datasets.index import Index
 from anydet.datasets.splits.kinship import Kinship
 from anydet.evaluation.bootstrap import Resampled, draw_weights, score_interval
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scores
-from anydet.evaluation.counting import CountRule
 from anydet.evaluation.related_images import related_groups
 from anydet.evaluation.thresholds import OperatingPoint
+from anydet_runtime.counting import CountRule
+from anydet_runtime.outputs.coco_results import Result
 
 
 class Evaluator(ABC):

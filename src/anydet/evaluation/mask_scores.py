@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.datasets.canvases import Size
 from anydet.datasets.formats.coco import read_segmentation
 from anydet.datasets.formats.coco_writing import object_mask
 from anydet.datasets.index import Index
-from anydet.datasets.run_lengths import compress
 from anydet.evaluation.coco_scores import IGNORED_AREA, IouType
+from anydet_runtime.outputs.run_lengths import compress
+from anydet_runtime.structures import Size
 
 
 class MaskIou(IouType):

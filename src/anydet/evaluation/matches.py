@@ -8,8 +8,8 @@ import numpy as np
 
 from anydet.base.process_state import collector_paused
 from anydet.datasets.index import Index
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import IouType
+from anydet_runtime.outputs.coco_results import Result
 
 _IOUS = 10
 

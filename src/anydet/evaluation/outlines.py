@@ -5,8 +5,8 @@ from typing import Any
 import contourpy
 import numpy as np
 
-from anydet.datasets.run_lengths import decode_columns, parse_counts
-from anydet.evaluation.pasting import Window
+from anydet_runtime.masks import Window
+from anydet_runtime.outputs.run_lengths import decode_columns, parse_counts
 
 
 def mask_window(mask: dict[str, Any]) -> Window | None:

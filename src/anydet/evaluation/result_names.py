@@ -10,8 +10,8 @@ from typing import Any
 from anydet.datasets.builder import class_name
 from anydet.datasets.formats.coco import id_key
 from anydet.datasets.index import Index
-from anydet.structures import LabelMap
 from anydet_runtime.errors import first_few
+from anydet_runtime.structures import LabelMap
 
 Entry = Mapping[str, Any]
 _Parts = tuple[str, ...]

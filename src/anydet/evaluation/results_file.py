@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from anydet.datasets.formats.coco import id_key
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
 from anydet.datasets.index import Index
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import IouType
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.outputs.coco_results import Result
 
 
 class ResultsFile(NamedTuple):

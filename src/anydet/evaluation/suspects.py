@@ -12,8 +12,8 @@ import numpy as np
 
 from anydet.datasets.index import Index
 from anydet.evaluation.box_pairs import overlapping
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.reliability import Reliability, measure
+from anydet_runtime.outputs.coco_results import Result
 
 Kind = Literal["missing", "spurious", "misplaced", "duplicated", "misnamed"]
 

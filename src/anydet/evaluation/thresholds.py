@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from anydet.datasets.index import Index
-from anydet.evaluation.counting import (
+from anydet.evaluation.matches import Matches
+from anydet_runtime.counting import (
     ALIKE_IOU,
     APART_IOU,
     DISTINCT_IOU,
@@ -18,7 +19,6 @@ from anydet.evaluation.counting import (
     overlaps_of,
     repeats_among,
 )
-from anydet.evaluation.matches import Matches
 
 # A class with fewer takes the threshold of all classes together. The objects of one image share
 # their light and their scale, so they are little more evidence than one of them.

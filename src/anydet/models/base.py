@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from anydet.base.bounds import Settings, between, fraction, positive
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.ops.install import bake_convs
-from anydet.structures import Limits
+from anydet_runtime.structures import Limits
 
 
 class PublishedWeights(NamedTuple):

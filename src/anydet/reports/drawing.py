@@ -10,10 +10,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from anydet.datasets.canvases import Size, scaled
 from anydet.evaluation.outlines import mask_window
 from anydet.reports.files import shortened
 from anydet.reports.fonts import font_for
+from anydet_runtime.preprocessing import scaled
+from anydet_runtime.structures import Size
 
 TILE = 480  # the long side of a picture on a sheet
 Colour = tuple[int, int, int]

@@ -1,7 +1,5 @@
 """Writing tables and plots in which a user's text stays text."""
 
-import csv
-import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from anydet.reports.fonts import font_for, usual_font
 from anydet.storage.atomic import replacing, write_text
+from anydet_runtime.outputs.csv_files import as_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,24 +20,9 @@ def shortened(name: str, limit: int = 24) -> str:
     return name if len(name) <= limit else f"{name[: limit - 1]}…"
 
 
-def _as_csv(rows: Iterable[Sequence[object]]) -> str:
-    def cell(value: object) -> object:
-        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if is_formula else value  # a spreadsheet would run it
-
-    csv.writer(text := io.StringIO()).writerows([list(map(cell, row)) for row in rows])
-    return text.getvalue()
-
-
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]] = ()) -> None:
     """Write a table. A spreadsheet will not take any of its text for a formula."""
-    write_text(path, _as_csv((header, *rows)))
-
-
-def append_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    """Add rows to a table that `write_csv` has begun."""
-    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.write(_as_csv(rows))
+    write_text(path, as_csv((header, *rows)))
 
 
 @contextmanager

@@ -8,13 +8,13 @@ from PIL import Image
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index
 from anydet.evaluation.classification import ClassificationEvaluator
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import IouType
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.matches import match
 from anydet.reports.data_pictures import truth_picture
 from anydet.reports.drawing import TILE, Mark, draw, scored_name, sheet
 from anydet.reports.files import shortened
+from anydet_runtime.outputs.coco_results import Result
 
 
 def _predicted_marks(

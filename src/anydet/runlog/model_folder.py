@@ -13,8 +13,8 @@ import anydet
 import anydet_runtime
 from anydet.base.process_state import quiet_libraries
 from anydet.models.registry import model_class
-from anydet.structures import LabelMap
 from anydet.tasks import Task
+from anydet_runtime.structures import LabelMap
 
 _RUNTIMES = {".onnx": "onnxruntime", ".xml": "openvino"}
 _WITH_GPL_CODE = ("av", "pillow-heif")  # in their wheels; only videos and HEIC files need them

@@ -1,19 +1,18 @@
 """The tasks, a module each. A new one is registered in `_TASKS`."""
 
 from anydet.datasets.index import Index
-from anydet.evaluation.coco_results import Result
-from anydet.tasks.base import Task, Tensors
+from anydet.tasks.base import Task
 from anydet.tasks.boxes import BOXES
 from anydet.tasks.classes import CLASSES
 from anydet.tasks.masks import MASKS
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.coco_results import Result
 
 __all__ = [
     "BOXES",
     "CLASSES",
     "MASKS",
     "Task",
-    "Tensors",
     "task_for_labels",
     "task_for_results",
     "task_named",

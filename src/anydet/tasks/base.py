@@ -1,29 +1,27 @@
 """What other code may ask of a task, so that it works for any model and tests no flags."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from PIL import Image
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.transforms.fields import Field
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.canvases import Size
 from anydet.datasets.index import Index
 from anydet.datasets.needs import LabelNeeds
-from anydet.datasets.settings import AugmentSettings, DataSettings, Preprocessing
-from anydet.evaluation.coco_results import Result
+from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.results_file import ResultsFile
 from anydet.evaluation.suspects import Suspects
-from anydet.structures import Batch, Limits, Output
-
-Tensors = dict[str, Tensor]
+from anydet.structures import Batch
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.preprocessing import Preprocessing
+from anydet_runtime.structures import Size
 
 
 class Task(LabelNeeds, ABC):
@@ -109,23 +107,3 @@ class Task(LabelNeeds, ABC):
     @abstractmethod
     def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
         """The height and width of the tensor that an image of `size` goes into."""
-
-    @abstractmethod
-    def test_batch(self, images: Sequence[Image.Image], rules: Preprocessing) -> Batch:
-        """A batch of images that share their canvas, made as in validation."""
-
-    @abstractmethod
-    def graph_inputs(self, batch: Any) -> Tensors:
-        """A batch as an exported graph's inputs. Images are [B, H, W, 3], as decoders give them."""
-
-    @abstractmethod
-    def batch_from(self, inputs: Tensors) -> Batch:
-        """The inverse of `graph_inputs`."""
-
-    @abstractmethod
-    def graph_outputs(self, output: Any) -> Tensors:
-        """What a model predicts, as an exported graph's outputs."""
-
-    @abstractmethod
-    def output_from(self, outputs: Tensors, limits: Limits) -> Output:
-        """The inverse of `graph_outputs`, cut to `limits`."""

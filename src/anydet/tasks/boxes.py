@@ -1,23 +1,19 @@
 """Detection: a box and a class for each object. A task that adds to an object builds on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
 from anydet.batches.loading.batches import DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.largest_batch import largest_detection_batch
-from anydet.batches.transforms.fitting import detection_batch
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.canvases import Size, canvas_for, round_up
 from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings, DataSettings, Preprocessing
-from anydet.evaluation.coco_results import Result
+from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.coco_scores import BBOX, IouType, Scorer, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.evaluator import Evaluator
@@ -25,8 +21,11 @@ from anydet.evaluation.results_file import ResultsFile, read_results
 from anydet.evaluation.suspects import Suspects, suspect_objects
 from anydet.reports import detection
 from anydet.reports.data_pictures import detection_pictures
-from anydet.structures import Batch, DetectionBatch, Detections, Limits, Output, slotted
-from anydet.tasks.base import Task, Tensors
+from anydet.structures import Batch, DetectionBatch
+from anydet.tasks.base import Task
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.preprocessing import Preprocessing, canvas_for, round_up
+from anydet_runtime.structures import Size
 
 
 class Boxes(Task):
@@ -98,30 +97,6 @@ class Boxes(Task):
 
     def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
         return canvas_for(size, rules)
-
-    def test_batch(self, images: Sequence[Image.Image], rules: Preprocessing) -> Batch:
-        sizes = [(image.height, image.width) for image in images]
-        return detection_batch(
-            images, sizes, range(len(images)), canvas_for(sizes[0], rules), rules
-        )
-
-    def graph_inputs(self, batch: DetectionBatch) -> Tensors:
-        return {"images": batch.images.permute(0, 2, 3, 1), "sizes": batch.sizes}
-
-    def batch_from(self, inputs: Tensors) -> Batch:
-        images = inputs["images"].permute(0, 3, 1, 2)
-        return DetectionBatch(images, inputs["sizes"], torch.arange(len(images)))
-
-    def graph_outputs(self, output: Detections) -> Tensors:
-        fields = slotted(output._replace(valid=output.valid.sum(1))).items()
-        return {"count" if name == "valid" else name: field for name, field in fields}
-
-    def output_from(self, outputs: Tensors, limits: Limits) -> Output:
-        scores = outputs["scores"]
-        count = outputs["count"].clamp(max=limits.max_detections or scores.shape[1])
-        valid = torch.arange(scores.shape[1]) < count[:, None]
-        valid &= ~(scores <= (limits.score_threshold or 0))  # a NaN must show
-        return Detections(valid=valid, **{k: v for k, v in outputs.items() if k != "count"})
 
 
 BOXES = Boxes()

@@ -1,24 +1,19 @@
 """Classification: one class for a whole image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from PIL import Image
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from anydet.batches.loading.batches import ClassificationBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.largest_batch import largest_classification_batch
-from anydet.batches.transforms.fitting import classification_batch
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.canvases import Size
 from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings, DataSettings, Preprocessing
+from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.classification import ClassificationEvaluator
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.results_file import ResultsFile, read_answers
@@ -27,9 +22,12 @@ from anydet.reports import classification
 from anydet.reports.data_pictures import classification_pictures
 from anydet.reports.drawing import sheet
 from anydet.reports.side_by_side import class_sheet
-from anydet.structures import Batch, ClassificationBatch, Limits, Output
-from anydet.tasks.base import Task, Tensors
+from anydet.structures import Batch, ClassificationBatch
+from anydet.tasks.base import Task
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.preprocessing import Preprocessing
+from anydet_runtime.structures import Size
 
 
 class Classes(Task):
@@ -102,22 +100,6 @@ class Classes(Task):
 
     def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
         return rules.image_size, rules.image_size
-
-    def test_batch(self, images: Sequence[Image.Image], rules: Preprocessing) -> Batch:
-        return classification_batch(images, range(len(images)), rules)
-
-    def graph_inputs(self, batch: ClassificationBatch) -> Tensors:
-        return {"images": batch.images.permute(0, 2, 3, 1)}
-
-    def batch_from(self, inputs: Tensors) -> Batch:
-        images = inputs["images"].permute(0, 3, 1, 2)
-        return ClassificationBatch(images, torch.arange(len(images)))
-
-    def graph_outputs(self, output: Tensor) -> Tensors:
-        return {"scores": output}
-
-    def output_from(self, outputs: Tensors, limits: Limits) -> Output:
-        return outputs["scores"]
 
 
 CLASSES = Classes()

@@ -11,7 +11,6 @@ from lightning.pytorch.callbacks import EarlyStopping
 from anydet.base.nested import flatten, put
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.models.base import Model, ModelSettings
-from anydet.structures import LabelMap
 from anydet.training.learning_rate import FractionalSchedule
 from anydet.training.module import TrainingModule
 from anydet.training.state import OWN_PLACES, stateful_callbacks
@@ -23,6 +22,7 @@ from anydet.weights.checkpoints import (
     storable_model,
 )
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.structures import LabelMap
 
 log = logging.getLogger(__name__)
 

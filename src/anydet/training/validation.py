@@ -8,18 +8,21 @@ from typing import Any, Protocol
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import LightningModule
+from PIL import Image
 
+from anydet.batches.arrays import as_batch, as_found, stacked
 from anydet.batches.transforms.tiles import WholeImages
 from anydet.datasets.settings import DataSettings
-from anydet.evaluation.by_tiles import TiledDetector
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.structures import Batch
+from anydet_runtime.arrays import Arrays, Found
+from anydet_runtime.predict.by_tiles import TiledDetector
 
 
 class Predicts(Protocol):
-    """A `Model`, or an `Engine` that runs an exported file."""
+    """A `Model`, or an engine `OnBatches`."""
 
     def predict(self, batch: Any) -> Any:
         """The output for a batch."""
@@ -65,11 +68,14 @@ class ValidationModule(LightningModule):
             return self.evaluated.predict(batch)
         rules, size, limit = self.data.preprocessing, self.data.batch_size, self.evaluator.limit
         full_batches = self.device.type == "xla"
-        return TiledDetector(self._on_device, rules, size, limit, full_batches).predict(batch)
+        detector = TiledDetector(self._on_device, rules, size, limit, full_batches)
+        padding = Image.new("RGB", (1, 1)), (1, 1)
+        images = zip(batch.images, map(tuple, batch.sizes.tolist()), strict=True)
+        return stacked([detector.in_image(*(each if each[0] else padding)) for each in images])
 
-    def _on_device(self, batch: Batch) -> Any:
-        output = self.evaluated.predict(move_data_to_device(batch, self.device))
-        return move_data_to_device(output, "cpu")
+    def _on_device(self, inputs: Arrays) -> Found:
+        output = self.evaluated.predict(move_data_to_device(as_batch(inputs), self.device))
+        return as_found(move_data_to_device(output, "cpu"))
 
     def on_validation_batch_end(self, outputs: Any, batch: Batch, *_: int) -> None:
         """Beside an accelerator, a thread pastes and encodes masks while the next batch runs."""

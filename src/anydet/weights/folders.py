@@ -10,11 +10,6 @@ _CHECKPOINTS = ("checkpoints/best.ckpt", "checkpoints/last.ckpt", "best.ckpt", "
 _EXPORTS = ("model.onnx", "model.xml")
 
 
-def is_export(path: Path) -> bool:
-    """Whether a file's name is that of an ONNX or an OpenVINO model."""
-    return path.suffix.lower() in (".onnx", ".xml")
-
-
 def find_model(folder: Path) -> Path | None:
     """The checkpoint or the export in `folder`, if it has one."""
     return next(filter(Path.is_file, (folder / name for name in _CHECKPOINTS + _EXPORTS)), None)

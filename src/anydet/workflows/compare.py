@@ -50,7 +50,7 @@ def _record_of(model: StoredModel) -> SplitRecord:
     if then.format == "synthetic":
         return SplitRecord.empty()
     try:
-        train = load_split(then, model.engine.description.task, "train", model.earlier)
+        train = load_split(then, model.task, "train", model.earlier)
     except UserError as error:
         raise UserError(
             f"{model.path} stores no split, and its training data cannot be read to tell which "
@@ -134,8 +134,8 @@ def compare(invocation: Invocation) -> Result:
     """Score two models on the images that neither has trained on, and weigh the difference."""
     job, display = parse_settings(CompareJob, invocation.config), invocation.display
     first, second = models = [open_model(place, job) for place in job.runs]
-    task = second.engine.description.task
-    if first.engine.description.task.family != task.family:
+    task = second.task
+    if first.task.family != task.family:
         raise UserError(f"{first.path} and {second.path} are a detector and a classifier.")
     check_output_dir(job.output_dir, second.data.places)
     dataset = load_split(replace(second.data, score_seen=False), task, job.split, second.earlier)

@@ -12,12 +12,12 @@ from anydet.config.data import names_data
 from anydet.config.keys import StoredModelJob
 from anydet.config.overrides import as_override
 from anydet.datasets.dataset import Dataset
-from anydet.deploy.runtime.engine import ExportEngine
-from anydet.evaluation.counting import CountRecord
 from anydet.models.base import ModelSettings
-from anydet.structures import Limits
 from anydet.weights.checkpoints import Checkpoint, parse_model_settings
+from anydet_runtime.counting import CountRecord
+from anydet_runtime.engines.engine import ExportEngine
 from anydet_runtime.errors import UserError
+from anydet_runtime.structures import Limits
 
 _MOST_DETECTIONS = 100_000
 _ONLY_FOR_TRAINING = "model.rpn.train_candidates", "model.rpn.train_proposals"
@@ -95,7 +95,7 @@ def make_room_in_export(dataset: Dataset, engine: ExportEngine) -> None:
     """Raise the limit of all tiles together. The graph's own cannot rise, so a crowd is refused."""
     own = engine.description
     limits = limits_for(dataset, own.max_detections)
-    if own.data.tile:
+    if own.preprocessing.tile:
         engine.tighten(limits)
     elif limits.max_detections:
         raise UserError(

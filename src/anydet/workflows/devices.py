@@ -6,7 +6,6 @@ from typing import TypeVar
 from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.rocal.loader import RocalLoaders
 from anydet.config.schema import DeviceJob
-from anydet.datasets.canvases import shared_canvas
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.settings import DataSettings
 from anydet.hardware.distributed.cluster import cores_of_rank
@@ -14,6 +13,7 @@ from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.ipex import check_ipex
 from anydet.hardware.selection import Hardware
 from anydet.tasks import Task
+from anydet_runtime.preprocessing import shared_canvas
 
 J = TypeVar("J", bound=DeviceJob)
 

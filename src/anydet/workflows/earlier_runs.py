@@ -11,9 +11,9 @@ from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.models.base import ModelSettings
 from anydet.storage.outputs import write_json
-from anydet.structures import LabelMap
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet_runtime.errors import UserError
+from anydet_runtime.structures import LabelMap
 
 _SPLIT_FILE = "split.json"
 

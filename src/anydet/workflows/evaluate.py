@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from anydet.batches.arrays import OnBatches
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.given import Given
 from anydet.config.schema import EvaluateJob, parse_job
@@ -15,8 +16,8 @@ from anydet.console.display import describe_classes
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.formats.findings import code_pages_read
 from anydet.datasets.splits.record import EarlierRun
-from anydet.deploy.runtime.engine import ExportEngine
-from anydet.deploy.runtime.opening import device_for, is_export, open_engine
+from anydet.datasets.stored_settings import data_of
+from anydet.deploy.opening import device_for, open_engine
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
 from anydet.hardware.distributed.launch import launch
@@ -25,8 +26,7 @@ from anydet.models.base import Model
 from anydet.results import EvaluateResult
 from anydet.runlog.tracker import check_store, start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.structures import LabelMap
-from anydet.tasks import Task
+from anydet.tasks import Task, task_named
 from anydet.training.validation import Predicts
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
@@ -58,7 +58,10 @@ from anydet.workflows.scoring import (
     show_scores,
     validate,
 )
+from anydet_runtime.engines.engine import ExportEngine
+from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.structures import LabelMap
 
 _Opened = tuple[Model, LabelMap, Dataset, str | None, list[str]]  # with its MLflow run, and notes
 
@@ -238,15 +241,15 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
     engine = open_engine(path, device, job.precision, job.limits)
     own = engine.description
-    data = data_for_export(job.data, own)
-    earlier = EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
-    dataset = load_split(data, own.task, job.split, earlier)
+    task, data = task_named(own.task), data_for_export(job.data, own)
+    earlier = EarlierRun(path, data_of(own), own.classes, parse_record(own.split, path))
+    dataset = load_split(data, task, job.split, earlier)
     if isinstance(engine, ExportEngine) and may_raise_limits(job, dataset, own.counting):
         make_room_in_export(dataset, engine)
         own = engine.description
-    labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)
-    evaluator = own.task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
-    return _Subject(own.task, dataset, evaluator, engine, own.run_id, engine.device, labels)
+    labels = put_on_classes(dataset, task, own.classes, own.max_detections)
+    evaluator = task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
+    return _Subject(task, dataset, evaluator, OnBatches(engine), own.run_id, engine.device, labels)
 
 
 def _open_results(job: EvaluateJob, path: Path) -> _Subject:

@@ -1,36 +1,31 @@
 """`anydet predict`: run a checkpoint or an export on images and videos."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import compress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from anydet.base.bounds import fraction
 from anydet.base.settings import parse_settings
-from anydet.config.data import (
-    check_size_keys,
-    with_data_keys,
-)
+from anydet.config.data import check_size_keys, with_data_keys
 from anydet.config.keys import StoredModelJob
-from anydet.console.display import Display, describe_classes
+from anydet.console.display import describe_classes
+from anydet.datasets.stored_settings import data_of
+from anydet.deploy.opening import device_for, open_engine
 from anydet.deploy.outputs.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
-from anydet.deploy.outputs.predicted import Predicted, Writer
 from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
-from anydet.deploy.outputs.tables import CocoResults, DoubtfulCounts, Tables
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.engine import Engine
-from anydet.deploy.runtime.opening import device_for, is_export, open_engine
-from anydet.deploy.runtime.predictor import batch_size_of, predict_images
-from anydet.deploy.runtime.sources import Source
-from anydet.evaluation.counting import USUAL_THRESHOLD
+from anydet.reports.drawing import shrunk
 from anydet.results import Result
-from anydet.storage.outputs import check_output_dir, write_json
-from anydet.structures import Limits
+from anydet.storage.outputs import check_output_dir
 from anydet.workflows.invocation import Invocation
-from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.engines.engine import Engine
+from anydet_runtime.engines.opening import is_export
+from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.finding import find_images
+from anydet_runtime.job import Job, keep_nothing
+from anydet_runtime.outputs.predicted import Predicted, Writer
+from anydet_runtime.predict.sources import Keep, Source
+from anydet_runtime.structures import Limits
 
 Tool = Literal["coco", "yolo", "labelme", "cvat", "label_studio"]
 
@@ -65,44 +60,12 @@ def _open(job: PredictJob, path: Path) -> Engine:
     return engine
 
 
-def _explain_thresholds(job: PredictJob, own: Description) -> str:
-    """Each class's threshold, and where it comes from."""
-    if (given := job.limits.score_threshold) is not None:
-        return f"{given:g}, as score_threshold says"
-    if not (stored := own.thresholds_by_name):
-        return f"{USUAL_THRESHOLD}, as the model has none of its own"
-    each = [f"{name} {value:.2f}" for name, value in stored.items()]
-    if own.counting:
-        rests_on = zip(each, own.counting.threshold_images, strict=False)
-        each = [f"{text} from {images:,} images" for text, images in rests_on]
-    return f"{first_few(each, 6)}; the best F1 in validation"
-
-
-def _describe_count(job: PredictJob, own: Description, tables: Tables) -> dict[str, str]:
-    """The closing lines on what was counted, what was not, and how well the model counts."""
-    found = f"{tables.totals.total():,} in {tables.images:,} images"
-    if len(own.classes) > 1 and tables.totals:
-        found += f": {first_few([f'{n:,} {name}' for name, n in tables.totals.most_common()], 6)}"
-    lines = {"Found": found}
-    if own.counting and job.limits.score_threshold is None:
-        lines["Accuracy"] = f"The model {own.counting.describe()}"
-    if tables.too_weak or tables.repeats:
-        lines["Left out"] = f"{tables.too_weak:,} detections below their threshold"
-    if tables.repeats:
-        lines["Left out"] += f", and {tables.repeats:,} that repeat an object"
-    return lines
-
-
-def _predictions(engine: Engine, source: Source, job: PredictJob) -> Iterator[Predicted]:
-    picture_side = PICTURE_SIDE if engine.description.task.has_boxes else CLASSIFIER_SIDE
-    kept_side = None if job.labels_as else picture_side if job.pictures else 1
-    size = batch_size_of(engine, None)
-    for batch in source.read(engine.description, size, kept_side, engine.accelerated):
-        predictions = predict_images(engine, [fitted for _, _, fitted in batch], job.limits)
-        for (name, frame, _), prediction in zip(batch, predictions, strict=True):
-            results = prediction.to_coco()
-            objects = list(compress(results, prediction.counted))
-            yield Predicted(name, frame, results, objects, prediction.size, prediction.doubt)
+def _what_to_keep(job: PredictJob, detects: bool) -> Keep:
+    """Of each image: pre-labels need all of it, and pictures a smaller copy."""
+    if job.labels_as:
+        return lambda image: image
+    side = PICTURE_SIDE if detects else CLASSIFIER_SIDE
+    return partial(shrunk, long_side=side) if job.pictures else keep_nothing
 
 
 def predict(invocation: Invocation) -> Result:
@@ -113,57 +76,33 @@ def predict(invocation: Invocation) -> Result:
     source = Source(*find_images(job.source))
     check_output_dir(job.output_dir, [job.source] if Path(job.source).is_dir() else [])
     engine = _open(job, Path(job.checkpoint).expanduser())
-    own, notes = engine.description, check_size_keys(engine.description.data, invocation.overrides)
-    if job.labels_as and not own.task.has_boxes and job.labels_as not in FOR_CLASSIFIERS:
+    own = engine.description
+    notes = check_size_keys(data_of(own), invocation.overrides)
+    if job.labels_as and not own.detects and job.labels_as not in FOR_CLASSIFIERS:
         raise UserError(f"A classifier's pre-labels need labels_as={' or '.join(FOR_CLASSIFIERS)}.")
-    rule, explained = own.count_rule(job.limits.score_threshold), _explain_thresholds(job, own)
-    thresholds = dict(zip(own.classes.names, rule.thresholds, strict=True))
-    header = {"Model": job.checkpoint, "Device": engine.device}
-    header["Classes"] = describe_classes(own.classes.names)
-    header["Images"] = source.describe()
+    run = Job(engine, source, job.limits, objects_only=job.score_threshold is not None)
 
     with invocation.output_folder() as folder:
-        display.fields(header | ({"Threshold": explained} if own.task.has_boxes else {}))
+        classes = describe_classes(own.classes.names)
+        display.fields({"Model": job.checkpoint, "Classes": classes, **run.describe()})
         display.notes([*invocation.notes, *notes])
-        results = CocoResults(folder, objects_only=job.score_threshold is not None)
-        tables, doubtful = Tables(folder, thresholds), DoubtfulCounts(folder)
-        pictures = Pictures(folder / "pictures", thresholds, job.picture_threshold)
-        writers: list[Writer] = [results, tables, doubtful, *([pictures] if job.pictures else [])]
+        pictures = Pictures(folder / "pictures", run.thresholds, job.picture_threshold)
+        writers: list[Writer] = [pictures] if job.pictures else []
         if job.labels_as:
-            writers.append(Prelabels(folder, source.root, job.labels_as, own.classes, thresholds))
-        with ExitStack() as held, display.meter("images", len(source.names)) as meter:
-            for writer in writers:
-                held.callback(writer.close)
-            for predicted in _predictions(engine, source, job):
-                for writer in writers:
-                    writer.add(predicted)
+            writers += [Prelabels(folder, source.root, job.labels_as, own.classes, run.thresholds)]
+        with display.meter("images", len(source.names)) as meter:
+
+            def show_progress(predicted: Predicted) -> None:
                 number = predicted.frame.number
                 meter.update(source.done, "" if number is None else f"frame {number}")
 
-        metrics = {"images": tables.images, "predictions": results.count}
-        write_json(folder / "metrics.json", metrics)
-        _report_unreadable(source.unreadable, tables.images, folder, display)
-        if doubtful.count:
-            listed = f"{doubtful.file.name} lists {doubtful.count:,} of the counts"
-            display.notes([f"{listed}. The first is of {doubtful.first}."])
-        if job.pictures and results.count and not pictures.drawn:
+            report = run.run(folder, writers, _what_to_keep(job, own.detects), show_progress)
+
+        display.notes(report.notes)
+        if job.pictures and report.metrics["predictions"] and not pictures.drawn:
             given = job.picture_threshold
             bar = "its threshold" if given is None else f"picture_threshold={given}"
             display.notes([f"No score reaches {bar}, so none is drawn."])
-        counts = _describe_count(job, own, tables)
         labels = {"Pre-labels": f"{folder / 'labels'}; start with label_next.csv"}
-        display.fields({**counts, **(labels if job.labels_as else {}), "Outputs": folder})
-    return Result(metrics=metrics, output_dir=folder)
-
-
-def _report_unreadable(
-    unreadable: dict[str, str], images: int, folder: Path, display: Display
-) -> None:
-    if not unreadable:
-        return
-    unreadable = dict(sorted(unreadable.items()))
-    write_json(folder / "unreadable.json", unreadable)
-    causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
-    if not images:
-        raise UserError(f"{causes}. No image is left to predict on.")
-    display.notes([f"{len(unreadable)} not read in full, all listed in unreadable.json: {causes}."])
+        display.fields({**report.lines, **(labels if job.labels_as else {}), "Outputs": folder})
+    return Result(metrics=report.metrics, output_dir=folder)

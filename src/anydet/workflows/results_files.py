@@ -12,16 +12,16 @@ from anydet.datasets.dataset import Dataset
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.datasets.splits.record import EarlierRun
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.evaluation.results_file import ResultsFile, read_entries
-from anydet.structures import LabelMap
 from anydet.tasks import Task, task_for_results
 from anydet.workflows.crowding import limits_for
 from anydet.workflows.earlier_runs import run_of_results
 from anydet.workflows.scoring import load_split
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.structures import LabelMap
 
 _COCO_LIMIT = 100  # the detections of an image that count, unless its labels are more
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anydet.batches.arrays import OnBatches
 from anydet.batches.loading.loaders import Loaders
 from anydet.console.display import Display
 from anydet.datasets.audit.matching import match_to_model
@@ -14,7 +15,7 @@ from anydet.datasets.dataset import Dataset, load_dataset, renaming_of_model
 from anydet.datasets.reading.class_mapping import mapped_classes
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun
-from anydet.deploy.runtime.engine import Engine
+from anydet.datasets.stored_settings import data_of
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.merged_classes import relabelled
@@ -22,12 +23,13 @@ from anydet.evaluation.names import metric_safe
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 from anydet.runlog.tracker import Tracker
-from anydet.structures import LabelMap
-from anydet.tasks import Task
+from anydet.tasks import Task, task_named
 from anydet.training.callbacks.progress import ValidationProgress
 from anydet.training.timeline import TrainerSettings
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.training.validation import ValidationModule
+from anydet_runtime.engines.engine import Engine
+from anydet_runtime.structures import LabelMap
 
 
 class RelabellingModule(ValidationModule):
@@ -80,13 +82,12 @@ def validate(
 def run_engine(engine: Engine, dataset: Dataset, split: str, display: Display) -> ValidationModule:
     """Score a checkpoint or an export on one device. The module has the scores and the outputs."""
     own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
-    labels = put_on_classes(dataset, own.task, own.classes, own.max_detections)
-    evaluator = own.task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
+    task, data = task_named(own.task), data_of(own)
+    labels = put_on_classes(dataset, task, own.classes, own.max_detections)
+    evaluator = task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
     evaluator.kinship = dataset.kinship(split)
-    module = RelabellingModule(labels, engine, evaluator, Ranks(), own.data, split)
-    validate(
-        module, Loaders(own.data, own.task, engine.full_batches), cpu, TrainerSettings(), display
-    )
+    module = RelabellingModule(labels, OnBatches(engine), evaluator, Ranks(), data, split)
+    validate(module, Loaders(data, task, engine.full_batches), cpu, TrainerSettings(), display)
     return module
 
 

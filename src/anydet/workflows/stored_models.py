@@ -9,14 +9,17 @@ from anydet.config.keys import Job
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun
-from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
-from anydet.deploy.runtime.engine import Engine, ExportEngine
-from anydet.deploy.runtime.opening import is_export, open_engine
-from anydet.structures import Limits
+from anydet.datasets.stored_settings import data_of
+from anydet.deploy.checkpoint_engine import CheckpointEngine
+from anydet.deploy.opening import open_engine
+from anydet.tasks import Task, task_named
 from anydet.weights.checkpoints import load_checkpoint
 from anydet.weights.folders import model_file
 from anydet.workflows.crowding import checkpoint_with_room, make_room_in_export
 from anydet.workflows.earlier_runs import parse_record
+from anydet_runtime.engines.engine import Engine, ExportEngine
+from anydet_runtime.engines.opening import is_export
+from anydet_runtime.structures import Limits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +41,12 @@ class StoredModel(NamedTuple):
     @property
     def data(self) -> DataSettings:
         """Its data and its preprocessing, with the job's `data.*` keys applied."""
-        return self.engine.description.data
+        return data_of(self.engine.description)
+
+    @property
+    def task(self) -> Task:
+        """What it predicts."""
+        return task_named(self.engine.description.task)
 
 
 def open_model(place: str, job: SplitJob) -> StoredModel:
@@ -49,7 +57,7 @@ def open_model(place: str, job: SplitJob) -> StoredModel:
     own = engine.description
     engine.description = with_data_keys(own, job.data, is_export(path))
     return StoredModel(
-        path, engine, EarlierRun(path, own.data, own.classes, parse_record(own.split, path))
+        path, engine, EarlierRun(path, data_of(own), own.classes, parse_record(own.split, path))
     )
 
 

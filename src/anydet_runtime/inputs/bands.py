@@ -81,13 +81,15 @@ def _tiff_values(image: TiffImageFile) -> np.ndarray:
 
 
 def _decoded(image: Image.Image) -> np.ndarray:
-    import imagecodecs
-
     try:
+        import imagecodecs
+
         if isinstance(image, TiffImageFile):
             return _tiff_values(image)
         (file := image.fp).seek(0)  # type: ignore[attr-defined]
         return imagecodecs.png_decode(file.read())
+    except ImportError as error:
+        raise ValueError("its bands need `pip install imagecodecs`") from error
     except (RuntimeError, IndexError) as error:
         raise ValueError(error) from error
 

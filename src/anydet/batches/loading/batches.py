@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
+from anydet.batches.arrays import as_batch
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import PADDING_ROW, BatchPlan
 from anydet.batches.loading.samples import Samples
@@ -17,20 +18,22 @@ from anydet.batches.transforms.colours import jitter_colours
 from anydet.batches.transforms.custom import CustomTransforms
 from anydet.batches.transforms.fields import Field, PlacedObject
 from anydet.batches.transforms.fitting import (
-    GREY,
     blank_canvases,
-    classification_batch,
-    detection_batch,
     pad_square,
     paste,
-    size_for_classifier,
 )
 from anydet.batches.transforms.seeding import torch_seeded
 from anydet.batches.transforms.tiles import WholeImages
-from anydet.datasets.canvases import resized, scaled
 from anydet.datasets.images import read_image, resize
-from anydet.datasets.settings import AugmentSettings, Preprocessing
-from anydet.structures import ClassificationBatch, DetectionBatch, Targets
+from anydet.datasets.settings import AugmentSettings
+from anydet.structures import Batch, ClassificationBatch, DetectionBatch, Targets
+from anydet_runtime.predict.fitting import (
+    GREY,
+    classifier_inputs,
+    detector_inputs,
+    size_for_classifier,
+)
+from anydet_runtime.preprocessing import Preprocessing, resized, scaled
 
 
 def object_capacity(count: int) -> int:
@@ -45,7 +48,7 @@ def _v2() -> Any:
     return v2
 
 
-class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
+class DetectionBatches(Dataset[Batch | WholeImages]):
     """A detector's batches, by plan.
 
     With `fixed_shapes`, every batch has slots for the dataset's most crowded image.
@@ -65,7 +68,7 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
         self.custom = CustomTransforms(augment.transforms)
         self.min_slots = int(np.diff(self.index.object_offsets).max()) if fixed_shapes else 0
 
-    def __getitem__(self, plan: BatchPlan) -> DetectionBatch | WholeImages:
+    def __getitem__(self, plan: BatchPlan) -> Batch | WholeImages:
         if plan.seeds is None:
             return self._for_tiles(plan) if self.rules.tile else self._for_evaluation(plan)
         images, sizes, objects = blank_canvases(len(plan.rows), plan.canvas), [], []
@@ -82,7 +85,7 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
         frames = torch.tensor([self.index.size(row) for row in plan.rows])
         return WholeImages(images, frames, torch.tensor(plan.rows))
 
-    def _for_evaluation(self, plan: BatchPlan) -> DetectionBatch:
+    def _for_evaluation(self, plan: BatchPlan) -> Batch:
         frames = [self.index.size(row) for row in plan.rows]
         images = [
             None
@@ -90,7 +93,7 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
             else self.images.for_evaluation(row, resized(frame, self.rules))
             for row, frame in zip(plan.rows, frames, strict=True)
         ]
-        return detection_batch(images, frames, plan.rows, plan.canvas, self.rules)
+        return as_batch(detector_inputs(images, frames, plan.canvas, self.rules), plan.rows)
 
     def _augmented(self, row: int, seed: int, plan: BatchPlan) -> tuple[Tensor, list[PlacedObject]]:
         rng = np.random.default_rng(seed)
@@ -118,7 +121,7 @@ class DetectionBatches(Dataset[DetectionBatch | WholeImages]):
         return Targets(seeds=torch.tensor(seeds, dtype=torch.int64), **tensors)
 
 
-class ClassificationBatches(Dataset[ClassificationBatch]):
+class ClassificationBatches(Dataset[Batch]):
     """A classifier's batches, by plan."""
 
     def __init__(self, images: ImageSource, rules: Preprocessing, augment: AugmentSettings) -> None:
@@ -158,10 +161,10 @@ class ClassificationBatches(Dataset[ClassificationBatch]):
         needed = size_for_classifier(size, self.rules) if self.rules.resize == "pad" else size
         return self.images.for_evaluation(row, needed)
 
-    def __getitem__(self, plan: BatchPlan) -> ClassificationBatch:
+    def __getitem__(self, plan: BatchPlan) -> Batch:
         if plan.seeds is None:
             unchanged = [self._evaluation_image(row) for row in plan.rows]
-            return classification_batch(unchanged, plan.rows, self.rules)
+            return as_batch(classifier_inputs(unchanged, self.rules), plan.rows)
         images, rows = blank_canvases(len(plan.rows), plan.canvas), torch.tensor(plan.rows)
         for n, (row, seed) in enumerate(zip(plan.rows, plan.seeds, strict=True)):
             needed = size_for_classifier(self.index.size(row), self.rules)

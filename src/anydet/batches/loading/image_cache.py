@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anydet.datasets.canvases import Size
 from anydet.datasets.images import as_pixels, read_image, resize
 from anydet.datasets.index import Index
 from anydet.storage.cache import cache_root, short_hash
 from anydet.storage.shared_arrays import SharedArrays
+from anydet_runtime.structures import Size
 
 _SPARE_BYTES = 2 * 10**9  # copies leave this much of the disk, for the run's checkpoints
 _LARGE_PIXELS = 10**6  # a smaller image decodes in a few milliseconds

@@ -13,11 +13,12 @@ import psutil
 
 from anydet.batches.loading.image_cache import ImageSource, is_read_in_parts
 from anydet.batches.transforms.fields import Field
-from anydet.batches.transforms.fitting import size_for_classifier
 from anydet.batches.transforms.placement import largest_size
 from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings, Preprocessing
+from anydet.datasets.settings import AugmentSettings
 from anydet.storage.shared_arrays import SharedArrays
+from anydet_runtime.predict.fitting import size_for_classifier
+from anydet_runtime.preprocessing import Preprocessing
 
 
 def room_to_keep(ranks_on_node: int) -> int:

@@ -9,10 +9,11 @@ from anydet.batches.loading.batches import object_capacity
 from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.fitting import blank_canvases
 from anydet.batches.transforms.patches import MaskPatches
-from anydet.datasets.canvases import Size, canvas_for
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
+from anydet_runtime.preprocessing import canvas_for
+from anydet_runtime.structures import Size
 
 
 def largest_canvas(index: Index, settings: DataSettings, augment: AugmentSettings) -> Size:

@@ -14,9 +14,10 @@ from anydet.batches.loading.in_memory import kept_shapes, room_to_keep, source_i
 from anydet.batches.loading.plans import Progress, TrainingPlans, evaluation_plans
 from anydet.batches.transforms.fields import Field
 from anydet.datasets.index import Index
-from anydet.datasets.settings import NO_AUGMENTATION, AugmentSettings, DataSettings, Preprocessing
+from anydet.datasets.settings import NO_AUGMENTATION, AugmentSettings, DataSettings
 from anydet.structures import Batch
 from anydet_runtime.errors import UserError
+from anydet_runtime.preprocessing import Preprocessing
 
 
 class BatchMaker(Protocol):

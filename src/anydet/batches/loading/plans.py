@@ -14,9 +14,10 @@ import numpy as np
 from torch.utils.data import Sampler
 
 from anydet.batches.transforms.tiles import areas_in_tiles
-from anydet.datasets.canvases import Size, canvas_for
 from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings, Preprocessing
+from anydet.datasets.settings import AugmentSettings
+from anydet_runtime.preprocessing import Preprocessing, canvas_for
+from anydet_runtime.structures import Size
 
 PADDING_ROW = -1
 

@@ -18,8 +18,9 @@ from anydet.batches.transforms.placement import (
     largest_size,
     random_placement,
 )
-from anydet.datasets.canvases import Size, scaled
-from anydet.datasets.settings import AugmentSettings, Preprocessing
+from anydet.datasets.settings import AugmentSettings
+from anydet_runtime.preprocessing import Preprocessing, scaled
+from anydet_runtime.structures import Size
 
 Sample = tuple[Tensor, list[PlacedObject]]  # uint8 [3, h, w], and the objects on it
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from anydet.base.instantiation import instantiate
 from anydet.batches.transforms.fields import Field, PlacedObject
 from anydet.batches.transforms.seeding import all_seeded
-from anydet.datasets.canvases import Size, scaled
 from anydet.datasets.images import resize
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.preprocessing import scaled
+from anydet_runtime.structures import Size
 
 _KEY = "augment.transforms"
 

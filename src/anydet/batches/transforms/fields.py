@@ -12,8 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from anydet.datasets.canvases import Size
 from anydet.datasets.index import Index
+from anydet_runtime.structures import Size
 
 
 class PlacedObject(NamedTuple):

@@ -10,9 +10,9 @@ from pycocotools import mask as mask_codec
 from torch import Tensor
 
 from anydet.batches.transforms.fields import Field, PlacedObject
-from anydet.datasets.canvases import Size
 from anydet.datasets.index import Index
-from anydet.datasets.run_lengths import compress, decode_columns, encode_window
+from anydet_runtime.outputs.run_lengths import compress, decode_columns, encode_window
+from anydet_runtime.structures import Size
 
 PATCH = 112
 _MASK, _BOX_ONLY = 1, 2  # a bitmap's value tells whether its object has a mask of its own

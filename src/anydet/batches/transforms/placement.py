@@ -10,11 +10,12 @@ from torch import Tensor
 
 from anydet.batches.transforms.fields import Field, PlacedObject
 from anydet.batches.transforms.patches import tightened
-from anydet.datasets.canvases import Size, resized, scaled
 from anydet.datasets.images import resize
 from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings, Preprocessing
+from anydet.datasets.settings import AugmentSettings
 from anydet.storage.shared_arrays import SharedArrays
+from anydet_runtime.preprocessing import Preprocessing, resized, scaled
+from anydet_runtime.structures import Size
 
 
 class Placement(NamedTuple):

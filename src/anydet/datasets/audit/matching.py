@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.canvases import resized
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.index import Index
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.class_mapping import with_ids_of
-from anydet.datasets.settings import Preprocessing
-from anydet.structures import LabelMap
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.preprocessing import Preprocessing, resized
+from anydet_runtime.structures import LabelMap
 
 _TINY_SIDE = 8
 _LARGEST_ADVISED = 4096  # as data.min_size

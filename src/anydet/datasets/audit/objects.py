@@ -9,9 +9,9 @@ from anydet.datasets.audit.box_conventions import as_xywh, better_format, in_pix
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_COORDINATE
-from anydet.datasets.run_lengths import compress
 from anydet.datasets.settings import DataSettings
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.run_lengths import compress
 
 
 def _check_vertices(index: Index) -> None:

@@ -25,9 +25,9 @@ from anydet.datasets.formats.parsing.text_files import (
     read_start,
 )
 from anydet.datasets.formats.parsing.upright_labels import labelled_upright
-from anydet.datasets.run_lengths import parse_counts
 from anydet.datasets.shapes import turned_box
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.run_lengths import parse_counts
 
 _CHUNK = 2000
 _KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')

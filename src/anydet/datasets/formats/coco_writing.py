@@ -7,7 +7,7 @@ import numpy as np
 from pycocotools import mask as mask_codec
 
 from anydet.datasets.index import Index
-from anydet.datasets.run_lengths import compress
+from anydet_runtime.outputs.run_lengths import compress
 
 
 def object_mask(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any] | None:

@@ -12,7 +12,6 @@ import numpy as np
 
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.canvases import Size
 from anydet.datasets.discovery.tree import Source, Tree, split_named
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged
@@ -25,6 +24,7 @@ from anydet.datasets.formats.parsing.text_files import (
 )
 from anydet.datasets.shapes import Parts, ellipse, rectangle
 from anydet_runtime.inputs.limits import check_pixels
+from anydet_runtime.structures import Size
 
 _MAX_FRAMES = 2_000_000  # of a video, which is 18 hours at 30 a second
 

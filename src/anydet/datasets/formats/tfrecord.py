@@ -20,11 +20,11 @@ from anydet.datasets.formats.parsing.records import Features, open_record, read_
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged
-from anydet.datasets.run_lengths import encode_window
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import RECORDS
 from anydet_runtime.inputs.limits import check_pixels
 from anydet_runtime.inputs.photos import DECODE_ERRORS, why_unreadable
+from anydet_runtime.outputs.run_lengths import encode_window
 
 
 def discover(tree: Tree) -> list[Source]:

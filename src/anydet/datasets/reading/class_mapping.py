@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from anydet.datasets.index import Index
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 
 def mapped_classes(classes: LabelMap, class_map: Mapping[str, str]) -> tuple[LabelMap, np.ndarray]:

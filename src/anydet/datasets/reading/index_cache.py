@@ -15,8 +15,8 @@ from anydet.datasets.audit.findings import Finding, Findings
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, map_array
 from anydet.storage.cache import CacheUnusable, cache_entry, short_hash
-from anydet.structures import LabelMap
 from anydet_runtime import inputs
+from anydet_runtime.structures import LabelMap
 
 Audited = tuple[Index, Findings]
 

@@ -15,8 +15,8 @@ from anydet.datasets.formats.parsing.records import PLACE
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, offsets_of
 from anydet.datasets.reading.class_mapping import with_classes_mapped
-from anydet.structures import LabelMap
 from anydet_runtime.errors import UserError
+from anydet_runtime.structures import LabelMap
 
 Opener = Callable[[Index, int], Image.Image]
 

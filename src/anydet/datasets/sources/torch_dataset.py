@@ -15,11 +15,11 @@ from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.index import Index, digest_of
-from anydet.datasets.run_lengths import encode_window
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.sources import SOURCES
 from anydet.datasets.splits.near_duplicates import thumbnail
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.run_lengths import encode_window
 
 F = TypeVar("F", bound=Callable[..., Any])
 

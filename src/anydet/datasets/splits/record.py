@@ -13,7 +13,7 @@ from anydet.datasets.splits import likeness
 from anydet.datasets.splits.kinship import Kinship, first_rows
 from anydet.datasets.splits.near_duplicates import signatures
 from anydet.datasets.stored_settings import unmarked
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 _MAX_FLIPPED_BITS = 4  # of a signature, for a file that has been saved anew under its name
 _HASHES = [("content", "<i8"), ("stem", "<i8"), ("signature", "<i8")]  # older files have only these

@@ -6,17 +6,19 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from anydet.deploy.export.check_images import BLANK, with_grain
-from anydet.deploy.runtime.engine import Engine
 from anydet.ops.boxes import pairwise_iou
-from anydet.structures import Detections, Output
+from anydet_runtime.arrays import Found
+from anydet_runtime.engines.engine import Engine
+from anydet_runtime.predict.fitting import inputs_for
 
 # For float32. Rounding differs by about a hundredth of these; boxes are in canvas pixels.
 LIMITS = {"score": 1e-3, "box": 0.25, "mask": 1e-2}
+_FIGURES = {"boxes": "box", "scores": "score", "masks": "mask", "image_masks": "mask"}  # by field
 # Rounding can also swap two near-equal candidates in a top-k or in NMS.
 _UNPAIRED_SHARE = 0.05
 _TIE = 1e-6
@@ -38,10 +40,10 @@ class Comparison:
     grain: bool = False  # whether noise was added to the images, to break ties
     milliseconds: dict[str, float] = field(default_factory=dict)  # per image
 
-    def note(self, name: str, first: Tensor, second: Tensor) -> None:
-        """Record the largest difference between two tensors."""
-        if first.numel():
-            gap = float((first - second).abs().max())
+    def note(self, name: str, first: np.ndarray, second: np.ndarray) -> None:
+        """Record the largest difference between two arrays."""
+        if first.size:
+            gap = float(abs(first - second).max())
             self.largest[name] = max(self.largest.get(name, 0.0), gap)
 
     def faults(self, weights: str) -> list[str]:
@@ -76,18 +78,18 @@ class Comparison:
         return {"verdict": self.verdict(weights), **asdict(self)}
 
 
-def _unexplained(own: Detections, other: Detections, paired: Tensor, cut_off: float) -> int:
+def _unexplained(own: Found, other: Found, paired: np.ndarray, cut_off: float) -> int:
     """Count the unpaired, less those at the cut-off, and ties that each side broke its own way."""
 
-    def equals(found: Detections) -> Tensor:
-        return ((own.scores[:, None] - found.scores).abs() <= _TIE).sum(1)
+    def equals(found: Found) -> np.ndarray:
+        return (abs(own.scores[:, None] - found.scores) <= _TIE).sum(1)
 
     tied = (equals(own) > 1) & (equals(other) > 0)
     return int((~paired & ~tied & (own.scores > cut_off * (1 + LIMITS["score"]))).sum())
 
 
 def _compare_detections(
-    result: Comparison, expected: Detections, actual: Detections, threshold: float, exact: bool
+    result: Comparison, expected: Found, actual: Found, threshold: float, exact: bool
 ) -> None:
     full = expected.valid.all() or actual.valid.all()
     expected, actual = expected.without_padding(), actual.without_padding()
@@ -97,30 +99,22 @@ def _compare_detections(
         else threshold
     )
     if exact:
-        near = (expected.boxes[:, None] - actual.boxes).abs().amax(2) <= LIMITS["box"]
-        near &= (expected.scores[:, None] - actual.scores).abs() <= LIMITS["score"]
+        near = abs(expected.boxes[:, None] - actual.boxes).max(2) <= LIMITS["box"]
+        near &= abs(expected.scores[:, None] - actual.scores) <= LIMITS["score"]
     else:
-        near = pairwise_iou(expected.boxes, actual.boxes) > 0.9
+        near = pairwise_iou(torch.tensor(expected.boxes), torch.tensor(actual.boxes)).numpy() > 0.9
     near &= expected.labels[:, None] == actual.labels
     result.unpaired += _unexplained(expected, actual, near.any(1), cut_off)
     result.unpaired += _unexplained(actual, expected, near.any(0), cut_off)
-    if len(mine := near.any(1).nonzero()[:, 0]):
-        gaps = (expected.scores[mine, None] - actual.scores).abs()
-        theirs = gaps.masked_fill(~near[mine], torch.inf).argmin(1)
+    if len(mine := np.flatnonzero(near.any(1))):
+        gaps = abs(expected.scores[mine, None] - actual.scores)
+        pairs = vars(expected[mine]), vars(actual[np.where(near[mine], gaps, np.inf).argmin(1)])
         result.compared += len(mine)
-        result.note("box", expected.boxes[mine], actual.boxes[theirs])
-        result.note("score", expected.scores[mine], actual.scores[theirs])
-        if expected.masks is not None and actual.masks is not None:
-            result.note("mask", expected.masks[mine], actual.masks[theirs])
-        if expected.image_masks is not None and actual.image_masks is not None:
-            logits = expected.image_masks[mine], actual.image_masks[theirs]
-            result.note("mask", *map(torch.sigmoid, logits))
-
-
-def _best_score(output: Output, threshold: float) -> float:
-    return max(
-        threshold, float((output.scores if isinstance(output, Detections) else output).max())
-    )
+        for name in (name for name in _FIGURES if name in expected):
+            sides = [side[name] for side in pairs]
+            if name == "image_masks":  # logits, compared as probabilities
+                sides = [np.tanh(side / 2) / 2 for side in sides]
+            result.note(_FIGURES[name], *sides)
 
 
 def compare(reference: Engine, export: Engine, images: Mapping[str, Image.Image]) -> Comparison:
@@ -140,37 +134,31 @@ def _compare_once(
     reference: Engine, export: Engine, images: Mapping[str, Image.Image]
 ) -> Comparison:
     description, result = export.description, Comparison()
-    threshold, size = description.score_threshold or 0.0, description.data.batch_size
+    threshold, size = description.score_threshold or 0.0, description.batch_size
     times: dict[str, list[float]] = {"pytorch": [], "export": []}
     names, exact = list(images), description.weights == "fp32"
     for start in range(0, len(names), size):
-        batch = description.task.test_batch(
-            [images[name] for name in names[start : start + size]], description.data.preprocessing
-        )
+        inputs = inputs_for([images[name] for name in names[start : start + size]], description)
         outputs = []
         for side, engine, count in (
-            ("pytorch", reference, len(batch.images)),
+            ("pytorch", reference, len(inputs["images"])),
             ("export", export, size),
         ):
             started = time.perf_counter()
-            outputs.append(engine.predict(batch))
+            outputs.append(engine.predict(inputs))
             times[side].append(1000 * (time.perf_counter() - started) / count)
         for n, name in enumerate(names[start : start + size]):
-            expected, actual = (
-                o.of_image(n) if isinstance(o, Detections) else o[n] for o in outputs
-            )
-            fields = actual if isinstance(actual, Detections) else [actual]
-            if not all(values is None or values.isfinite().all() for values in fields):
+            expected, actual = (output[n] for output in outputs)
+            if not all(np.isfinite(values).all() for values in vars(actual).values()):
                 result.finite = False
                 continue
             if name == BLANK or not exact:
-                gap = abs(_best_score(expected, threshold) - _best_score(actual, threshold))
-                result.best_score_gap = max(result.best_score_gap, gap)
-            if isinstance(expected, Tensor) and isinstance(actual, Tensor):
+                best = [float(side.scores.max(initial=threshold)) for side in (expected, actual)]
+                result.best_score_gap = max(result.best_score_gap, abs(best[0] - best[1]))
+            if not description.detects:
                 result.compared += 1
-                result.note("score", expected, actual)
+                result.note("score", expected.scores, actual.scores)
             elif name != BLANK:  # there all places tie, so only the best score has one right value
-                assert isinstance(expected, Detections) and isinstance(actual, Detections)
                 _compare_detections(result, expected, actual, threshold, exact)
     result.milliseconds = {
         side: statistics.median(each[1:] or each) for side, each in times.items()

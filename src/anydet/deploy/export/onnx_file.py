@@ -4,9 +4,10 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from anydet.deploy.runtime.description import METADATA_KEY, Description
-from anydet.deploy.runtime.geometry import Node, geometry_nodes
-from anydet.deploy.runtime.onnx_engine import PADDED_NMS_KEY
+from anydet.deploy.export.runtime_files import stored_text
+from anydet_runtime.engines.description import METADATA_KEY, Description
+from anydet_runtime.engines.geometry import Node, geometry_nodes
+from anydet_runtime.engines.onnx_engine import PADDED_NMS_KEY
 
 FILE_NAME = "model.onnx"
 
@@ -28,6 +29,6 @@ def geometry(graph: ModelProto) -> set[str]:
 def save(graph: ModelProto, description: Description, path: Path) -> None:
     """Write the graph, with the description in its metadata."""
     graph.ClearField("metadata_props")
-    graph.metadata_props.add(key=METADATA_KEY, value=description.to_json())
+    graph.metadata_props.add(key=METADATA_KEY, value=stored_text(description))
     graph.metadata_props.add(key=PADDED_NMS_KEY, value="true")
     path.write_bytes(graph.SerializeToString())

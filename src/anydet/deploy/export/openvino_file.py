@@ -8,8 +8,9 @@ import openvino
 from onnx import ModelProto
 from openvino import opset13
 
-from anydet.deploy.runtime.description import METADATA_KEY, Description
-from anydet.deploy.runtime.openvino_engine import geometry
+from anydet.deploy.export.runtime_files import stored_text
+from anydet_runtime.engines.description import METADATA_KEY, Description
+from anydet_runtime.engines.openvino_engine import geometry
 
 FILE_NAME = "model.xml"
 
@@ -34,5 +35,5 @@ def halve_weights(graph: openvino.Model) -> None:
 
 def save(graph: openvino.Model, description: Description, path: Path) -> None:
     """Write the graph and its weights, with the description in its metadata."""
-    graph.set_rt_info(description.to_json(), METADATA_KEY)
+    graph.set_rt_info(stored_text(description), METADATA_KEY)
     openvino.save_model(graph, path, compress_to_fp16=False)

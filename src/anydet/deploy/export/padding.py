@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from anydet.datasets.canvases import Size, landscape_canvases
-from anydet.datasets.settings import Preprocessing
 from anydet.structures import Batch, DetectionBatch
+from anydet_runtime.preprocessing import Preprocessing, landscape_canvases
+from anydet_runtime.structures import Size
 
 _STRIDES = tuple(2**level for level in range(9))
 # What these layers give beyond an image's canvas: no score, and a box that clipping makes empty.

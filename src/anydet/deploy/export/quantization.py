@@ -15,8 +15,10 @@ import numpy as np
 
 from anydet.batches.transforms.tiles import typical_input
 from anydet.datasets.index import Index
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.engine import Arrays, graph_inputs
+from anydet_runtime.arrays import Arrays
+from anydet_runtime.engines.description import Description
+from anydet_runtime.engines.engine import filled
+from anydet_runtime.predict.fitting import inputs_for
 
 
 class _Calibration:
@@ -24,20 +26,18 @@ class _Calibration:
 
     def __init__(self, index: Index, description: Description, images: int) -> None:
         self.index, self.description = index, description
-        rows, size = (
-            np.random.default_rng(0).permutation(len(index))[:images],
-            description.data.batch_size,
-        )
+        rows = np.random.default_rng(0).permutation(len(index))[:images]
+        size = description.batch_size
         self.batches = [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __iter__(self) -> Iterator[Arrays]:
+        own = self.description
         for rows in self.batches:
-            own, rules = self.description, self.description.data.preprocessing
-            images = [typical_input(self.index, row, rules) for row in rows]
-            yield graph_inputs(own.task.test_batch(images, rules), own)
+            images = [typical_input(self.index, row, own.preprocessing) for row in rows]
+            yield filled(inputs_for(images, own), own.batch_size)
 
 
 @contextlib.contextmanager

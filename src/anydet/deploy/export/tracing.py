@@ -11,38 +11,37 @@ from onnxscript import opset18
 from PIL import Image
 from torch import Tensor, nn
 
-from anydet.datasets.settings import Preprocessing
+from anydet.batches.arrays import as_batch, fields_of
 from anydet.deploy.export.padding import padding_hidden
-from anydet.deploy.runtime.description import Description
 from anydet.models.base import Model
-from anydet.tasks import Task
+from anydet_runtime.engines.description import Description
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.predict.fitting import inputs_for
+from anydet_runtime.preprocessing import Preprocessing
 
 op: Any = opset18  # its annotations describe ONNX types, not the tracer's values
 
 
 class _Graph(nn.Module):
-    """A model's `predict`, with the inputs and outputs of its task's graph."""
+    """A model's `predict`, from a graph's inputs to its outputs."""
 
-    def __init__(
-        self, model: Model, task: Task, inputs: list[str], own_canvases: Preprocessing | None
-    ) -> None:
+    def __init__(self, model: Model, inputs: list[str], own_canvases: Preprocessing | None) -> None:
         super().__init__()
-        self.model, self.task, self.inputs = model, task, inputs
-        self.own_canvases = own_canvases
+        self.model, self.inputs, self.own_canvases = model, inputs, own_canvases
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
-        batch = self.task.batch_from(dict(zip(self.inputs, inputs, strict=True)))
+        batch = as_batch(dict(zip(self.inputs, inputs, strict=True)))
         with padding_hidden(self.model, batch, self.own_canvases):
-            output = self.model.predict(batch)
-        return self.task.graph_outputs(output)
+            fields = fields_of(self.model.predict(batch))
+        # The valid slots come first, so their number says all.
+        return dict(("count", x.sum(1)) if k == "valid" else (k, x) for k, x in fields.items())
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.named_outputs(*inputs).values())
 
 
 def _padded_nms(boxes, scores, threshold: float, limit: int):  # type: ignore[no-untyped-def]
-    """`ops.nms.padded_nms` in ONNX. The exporter takes arguments without a type for tensors."""
+    """`ops.export.kernels.padded_nms` in ONNX. Arguments without a type are tensors."""
 
     def integers(*values: int) -> object:
         return op.Constant(value_ints=list(values))
@@ -80,14 +79,10 @@ def trace(
 
     With `own_canvases`, the network sees each image on the canvas that those rules give it.
     """
-    task, data, (height, width) = description.task, description.data, description.input_size
-    batch = task.test_batch(
-        [Image.new("RGB", (width, height))] * data.batch_size, data.preprocessing
-    )
-    inputs = {name: x.contiguous() for name, x in task.graph_inputs(batch).items()}
-    graph = (
-        _Graph(copy.deepcopy(model), task, list(inputs), own_canvases).eval().requires_grad_(False)
-    )
+    blank = Image.new("RGB", description.input_size[::-1])
+    arrays = inputs_for([blank] * description.batch_size, description)
+    inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    graph = _Graph(copy.deepcopy(model), list(inputs), own_canvases).eval().requires_grad_(False)
     graph.model.prepare_for_export(fixed_shapes)
     # This also fills the caches of anchors, which would otherwise keep the tracer's stand-ins.
     outputs = list(graph.named_outputs(*inputs.values()))

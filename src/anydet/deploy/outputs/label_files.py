@@ -16,7 +16,7 @@ from anydet.datasets.splits.drafts import LABELME_STAMP, labelme_stamp
 from anydet.evaluation.outlines import as_one_polygon
 from anydet.storage.atomic import write_text
 from anydet.storage.outputs import write_json
-from anydet.structures import LabelMap
+from anydet_runtime.structures import LabelMap
 
 
 class Shape(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from anydet.datasets.splits.near_duplicates import scenes
-from anydet.evaluation.coco_results import Result
+from anydet_runtime.outputs.coco_results import Result
 
 
 def uncertainty(results: list[Result], thresholds: Mapping[str, float]) -> float:

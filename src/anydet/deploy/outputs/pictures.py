@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
-from anydet.deploy.outputs.predicted import Predicted, Writer
-from anydet.evaluation.coco_results import Result
 from anydet.reports.drawing import Mark, draw, scored_name
 from anydet.storage.atomic import replacing
 from anydet.storage.cache import short_hash
 from anydet_runtime.errors import UserError, first_line
 from anydet_runtime.inputs.backlog import Backlog
 from anydet_runtime.inputs.path_lengths import check_length
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.outputs.predicted import Predicted, Writer
 
 if TYPE_CHECKING:
     from av import VideoFrame

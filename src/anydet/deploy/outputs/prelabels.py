@@ -15,13 +15,13 @@ from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
 from anydet.deploy.outputs.label_files import WRITERS, Labelled, Shape
 from anydet.deploy.outputs.label_order import labelling_order, uncertainty
 from anydet.deploy.outputs.pictures import free_path
-from anydet.deploy.outputs.predicted import Predicted, Writer
-from anydet.evaluation.coco_results import Result
 from anydet.evaluation.outlines import polygons_of
 from anydet.reports.files import write_csv
-from anydet.structures import LabelMap
 from anydet_runtime.inputs.bands import stored_values
 from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
+from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.outputs.predicted import Predicted, Writer
+from anydet_runtime.structures import LabelMap
 
 FOR_CLASSIFIERS = ("labelme", "label_studio")
 _JPEG = ".jpg", ".jpeg"

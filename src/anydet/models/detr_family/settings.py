@@ -12,8 +12,8 @@ from anydet.base.bounds import between
 from anydet.models.base import DetectorSettings, ModelSettings, PublishedWeights
 from anydet.models.detr_family import library
 from anydet.models.detr_family.library import Config
-from anydet.structures import Limits
 from anydet_runtime.errors import UserError, first_line, suggestion
+from anydet_runtime.structures import Limits
 
 # D-FINE's and RT-DETR's files spell six of COCO's 80 classes as Pascal VOC does.
 _COCO_SPELLINGS = {

@@ -13,7 +13,6 @@ from anydet.base.bounds import Settings, at_least, between
 from anydet.base.settings import parse_settings
 from anydet.batches.loading.rocal.loader import why_rocal_missing
 from anydet.config.keys import Job
-from anydet.datasets.canvases import round_up
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.ipex import why_ipex_missing
 from anydet.hardware.machine import torch_build
@@ -33,6 +32,7 @@ from anydet.workflows.doctor.operators import compare_with_cpu
 from anydet.workflows.doctor.report import Report
 from anydet.workflows.invocation import Invocation
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.preprocessing import round_up
 
 _PRECISIONS: tuple[PrecisionName, ...] = get_args(PrecisionName)
 _KERNELS = {"NMS": has_nms_kernel, "matching": has_matching_kernel, "RoIAlign": has_pooling_kernel}

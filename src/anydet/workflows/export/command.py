@@ -13,7 +13,6 @@ from anydet.datasets.dataset import Dataset, load_dataset
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.stored_settings import NotGivenError
 from anydet.deploy.export.check_images import check_images
-from anydet.deploy.runtime.description import Description
 from anydet.results import ExportResult
 from anydet.runlog.model_folder import save_mlflow_model
 from anydet.runlog.tracker import start_tracking
@@ -26,6 +25,7 @@ from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import log_splits, model_figures
+from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError, first_line
 
 _UNVERIFIED = (
@@ -42,10 +42,10 @@ def export(invocation: Invocation) -> ExportResult:
     path = Path(job.checkpoint or "").expanduser()
     stored = load_checkpoint(path)
     reference = Reference(job, stored)
-    description, data = reference.description, reference.description.data
+    description, data = reference.description, reference.data
     check_output_dir(job.output_dir, data.places)
     notes = check_size_keys(data, invocation.overrides)
-    dataset, data_notes = _reachable_data(job, description, run_of_checkpoint(stored, path))
+    dataset, data_notes = _reachable_data(job, reference, run_of_checkpoint(stored, path))
     val = replace(dataset, splits={"val": dataset.splits["val"]}) if dataset else None
     if val and may_raise_limits(job, val, stored.counting):
         stored, raised = checkpoint_with_room(val, stored)
@@ -65,8 +65,8 @@ def export(invocation: Invocation) -> ExportResult:
         ) as scratch,
     ):
         try:
-            # The weights first, so that a model.xml never stands without them.
-            for file in sorted(exporter.build(dataset, Path(scratch)).iterdir()):
+            files = exporter.build(dataset, Path(scratch)).iterdir()
+            for file in sorted(files, key=is_export):  # a model never stands without the rest
                 file.replace(folder / file.name)
         except BaseException:
             report["verdict"] = "mismatch" if report["verdict"] == "mismatch" else "unfinished"
@@ -88,7 +88,7 @@ def _track(
     job, folder, engine = exporter.job, model.parent, exporter.engine
     own, servable = engine.description, folder / "mlflow_model" if job.log_model else None
     if servable:
-        save_mlflow_model(model, own.task, own.classes, servable)
+        save_mlflow_model(model, exporter.reference.task, own.classes, servable)
     if not job.tracking.enabled:
         return {}
     figures = exporter.report[own.weights]
@@ -117,15 +117,15 @@ def _faster_canvas(reference: Reference, stored: Checkpoint) -> list[str]:
 
 
 def _reachable_data(
-    job: ExportJob, description: Description, earlier: EarlierRun
+    job: ExportJob, reference: Reference, earlier: EarlierRun
 ) -> tuple[Dataset | None, list[str]]:
     """A plain export does without the data of its training, if that has gone."""
     if not job.real_images:
         return None, []
     try:
         splits = ("train", "val") if job.int8 else ("val",)
-        dataset = load_dataset(description.data, description.task, splits, earlier=earlier)
-        match_to_model(dataset, description.task, description.classes, None)
+        dataset = load_dataset(reference.data, reference.task, splits, earlier=earlier)
+        match_to_model(dataset, reference.task, reference.description.classes, None)
     except NotGivenError as error:
         raise UserError(f"{error}\nreal_images=false exports without any data.") from error
     except UserError as error:

@@ -12,17 +12,18 @@ from PIL import Image
 from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
 from anydet.deploy.export.comparison import Comparison, compare
-from anydet.deploy.runtime.description import Description
-from anydet.deploy.runtime.engine import Engine
-from anydet.deploy.runtime.opening import open_export
+from anydet.deploy.export.runtime_files import add_runtime
+from anydet.deploy.opening import open_export
 from anydet.workflows.export.reference import Reference
 from anydet.workflows.export.settings import ExportJob
 from anydet.workflows.export.validation import Validated, sample_of, validated
+from anydet_runtime.engines.description import Description
+from anydet_runtime.engines.engine import Engine
 from anydet_runtime.errors import UserError
 
 
 def _describe(result: Comparison, description: Description) -> str:
-    things = "detections" if description.task.has_boxes else "images"
+    things = "detections" if description.detects else "images"
     weights = description.weights
     verdict = "judged by its score" if weights == "int8" else result.verdict(weights)
     parts = [f"{verdict}: {result.compared} {things} compared{' with grain' * result.grain}"]
@@ -82,6 +83,7 @@ class Exporter:
             engines["int8"] = self._save_and_check(graph, description, scratch)
         if dataset:
             self._validate(engines, dataset)
+        add_runtime(scratch / description.weights / self.writer.FILE_NAME, description)
         return scratch / description.weights
 
     def _save_and_check(self, graph: Any, description: Description, scratch: Path) -> Engine:

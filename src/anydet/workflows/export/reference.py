@@ -1,18 +1,19 @@
 """The checkpoint in the two forms that an export is held against."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
+from anydet.batches.arrays import as_batch
 from anydet.config.data import data_for, settle_data
+from anydet.deploy.checkpoint_engine import CheckpointEngine
 from anydet.deploy.export.padding import padding_hidden
-from anydet.deploy.runtime.checkpoint_engine import CheckpointEngine
-from anydet.deploy.runtime.engine import Engine
 from anydet.models.anchor_based import AnchorDetectorSettings
 from anydet.models.base import ModelSettings
 from anydet.models.detr_family.settings import DetrFamilySettings
 from anydet.ops.install import bake_convs
-from anydet.structures import Batch, Output
 from anydet.weights.checkpoints import Checkpoint
 from anydet.workflows.export.settings import ExportJob
+from anydet_runtime.arrays import Arrays, Found
+from anydet_runtime.engines.engine import Engine
 
 
 def _sees_padding(model: ModelSettings) -> bool:
@@ -36,18 +37,21 @@ class Reference(Engine):
             data = settle_data(values | {"batch_size": job.data["batch_size"] or 1}, stored.task)
             return replace(stored.with_limits(job.limits), data=data)
 
-        data = with_keys().on_one_canvas().data
+        self.data = data = with_keys().on_one_canvas().data
+        self.task = stored.task
         plain = with_keys() if data.tile else with_keys(canvas=None)
         self.checkpoint = CheckpointEngine(plain, "cpu", "fp32")
         self.model, self.device = self.checkpoint.model, self.checkpoint.device
         bake_convs(self.model)
         rules = plain.data.preprocessing
         self.description = replace(
-            self.checkpoint.description, data=data, trained_on_canvas=rules.canvas == data.canvas
+            self.checkpoint.description,
+            data=asdict(data),
+            trained_on_canvas=rules.canvas == data.canvas,
         )
         self.chose_canvas = bool(data.canvas) and not (job.data["canvas"] or rules.canvas)
         self.own_canvases = rules if self.chose_canvas and _sees_padding(stored.model) else None
 
-    def predict(self, batch: Batch) -> Output:
-        with padding_hidden(self.model, batch, self.own_canvases):
-            return self.checkpoint.predict(batch)
+    def predict(self, inputs: Arrays) -> Found:
+        with padding_hidden(self.model, as_batch(inputs), self.own_canvases):
+            return self.checkpoint.predict(inputs)

@@ -6,9 +6,9 @@ from typing import Literal
 
 from anydet.base.bounds import fraction, positive
 from anydet.config.keys import StoredModelJob
-from anydet.deploy.runtime.onnx_providers import provider_named
-from anydet.deploy.runtime.opening import is_export
 from anydet.runlog.settings import TrackingSettings
+from anydet_runtime.engines.onnx_providers import provider_named
+from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError
 
 

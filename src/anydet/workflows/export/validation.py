@@ -6,10 +6,10 @@ import numpy as np
 
 from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
-from anydet.deploy.runtime.engine import Engine
-from anydet.evaluation.coco_results import Result
-from anydet.evaluation.counting import CountRule
 from anydet.workflows.scoring import run_engine
+from anydet_runtime.counting import CountRule
+from anydet_runtime.engines.engine import Engine
+from anydet_runtime.outputs.coco_results import Result
 
 MOST_IMAGES = 500  # of a larger set, so many are taken at even steps
 _NEAR_THRESHOLD = 0.05  # a detection whose score is so near may fall on either side
@@ -56,7 +56,7 @@ def validated(engine: Engine, dataset: Dataset, display: Display) -> Validated:
     """Run `engine` over the validation images."""
     module, own = run_engine(engine, dataset, "val", display), engine.description
     scores = {name: module.scores[f"val/{name}"] or 0.0 for name in module.evaluator.main_scores}
-    if not own.task.has_boxes:
+    if not own.detects:
         return Validated(scores)
     rule = own.count_rule()
     if len(module.evaluator.index.classes) < len(own.classes):  # data.class_map has merged some

@@ -90,12 +90,12 @@ def _ask(
     engine, notes = engine_for(model, dataset, job)
     display.notes(notes)
     evaluator = run_engine(engine, dataset, split, display).evaluator
-    return engine.description.task.find_suspects(evaluator.index, evaluator.outputs)
+    return model.task.find_suspects(evaluator.index, evaluator.outputs)
 
 
 def _on_unseen_images(model: StoredModel, job: ReviewJob, display: Display) -> Reliability:
     """The model's reliability on the validation images that it has not trained on."""
-    data, task = replace(model.data, score_seen=False), model.engine.description.task
+    data, task = replace(model.data, score_seen=False), model.task
     try:
         unseen = load_split(data, task, "val", model.earlier)
         return _ask(model, unseen, "val", job, display).reliability
@@ -131,14 +131,14 @@ def review(invocation: Invocation) -> Result:
     recipe = recipe_of(model.path, model.data, job.trust_run) if job.folds else None
     if not job.unfinished:
         check_output_dir(job.output_dir, model.data.places)
-    dataset = load_split(model.data, own.task, job.split, model.earlier)
+    dataset = load_split(model.data, model.task, job.split, model.earlier)
 
     with _output_folder(job, invocation) as folder:
         images, folds = f"{len(dataset.splits[job.split]):,} {job.split}", None
         display.fields({"Model": model.path, "Device": model.engine.device, "Images": images})
         display.notes([*invocation.notes, *dataset.notes()])
         if recipe and job.folds:
-            put_on_classes(dataset, own.task, own.classes, own.max_detections)
+            put_on_classes(dataset, model.task, own.classes, own.max_detections)
             recipe, notes = from_unseen_weights(recipe, model.path, dataset, job.fold_steps)
             recipe = replace(recipe, model=with_room_for(dataset, recipe.model, ()))
             display.notes(notes)
@@ -150,7 +150,7 @@ def review(invocation: Invocation) -> Result:
                 job.accelerator, job.precision, owns_process=invocation.owns_process
             )
             outputs = launch(partial(folds.predict, display=display), request)
-            suspects = own.task.find_suspects(dataset.splits[job.split], outputs)
+            suspects = model.task.find_suspects(dataset.splits[job.split], outputs)
         else:
             suspects = _ask(model, dataset, job.split, job, display)
         index = dataset.splits[job.split]

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from anydet.batches.transforms.tiles import tiles_of
 from anydet.config.overrides import key_of
 from anydet.config.schema import RecipeJob, TrainJob
 from anydet.datasets.dataset import Dataset
@@ -13,6 +12,7 @@ from anydet.training.callbacks.budget import Budget
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.train.plan import Plan
 from anydet.workflows.train.trial import Trial, take_trial
+from anydet_runtime.predict.tiles import tiles_of
 
 _VALIDATION_SHARE, _MOST_VALIDATIONS = 0.05, 10  # of a budget; in it
 _FEWEST_STEPS = 10

@@ -12,7 +12,6 @@ from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.splits.kinship import Kinship
 from anydet.evaluation.coco_scores import Scores
-from anydet.evaluation.counting import CountRule
 from anydet.evaluation.names import metric_safe
 from anydet.evaluation.thresholds import OperatingPoint, precision_and_recall
 from anydet.hardware.selection import Hardware
@@ -33,6 +32,7 @@ from anydet.workflows.scoring import (
     under,
     validate,
 )
+from anydet_runtime.counting import CountRule
 
 
 def _precision_and_recall(outcome: np.ndarray | None, names: tuple[str, ...]) -> Scores:

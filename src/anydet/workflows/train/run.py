@@ -13,13 +13,12 @@ from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.plans import batches_per_epoch
 from anydet.config.schema import RecipeJob
 from anydet.console.display import describe_classes
-from anydet.datasets.canvases import shared_canvas
 from anydet.datasets.dataset import Dataset, renaming_of_model
 from anydet.datasets.formats.findings import code_pages_read
 from anydet.datasets.reading.class_mapping import mapped_classes
 from anydet.evaluation.coco_scores import Scorer
 from anydet.models.base import Model
-from anydet.structures import Batch, LabelMap
+from anydet.structures import Batch
 from anydet.training.loops import TimelineLoop
 from anydet.training.module import Recipe, TrainingModule
 from anydet.training.resume import position, restore_module, restored_model
@@ -30,6 +29,8 @@ from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows.devices import make_loaders
 from anydet.workflows.train.plan import Plan
 from anydet_runtime.errors import UserError
+from anydet_runtime.preprocessing import shared_canvas
+from anydet_runtime.structures import LabelMap
 
 _DEMO_STEPS = 200  # the default for synthetic data, which is learnt by then
 _SEEDED = threading.Lock()  # some runtimes run ranks as threads, which share a generator

@@ -15,12 +15,13 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from anydet.console.meter import Meter, side_console
-from anydet.datasets.canvases import Size, scaled
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index
 from anydet.storage.atomic import replacing
 from anydet.storage.cache import CacheUnusable, cache_entry
 from anydet_runtime.inputs.photos import DECODE_ERRORS, orientation
+from anydet_runtime.preprocessing import scaled
+from anydet_runtime.structures import Size
 
 # What rocJPEG, the GPU's decoder, takes on every card: sides, and each channel's sampling factors.
 GPU_SHORTEST, GPU_LONGEST = 64, 4096

@@ -26,13 +26,14 @@ from anydet.batches.loading.loaders import Loaders, without_worker_traceback
 from anydet.batches.loading.plans import TrainingPlans
 from anydet.batches.loading.rocal.files import JpegFiles, jpeg_files
 from anydet.batches.loading.rocal.pipeline import decoded
-from anydet.batches.transforms.fitting import size_for_classifier
 from anydet.batches.transforms.placement import largest_size
-from anydet.datasets.canvases import Size
 from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings, Preprocessing
+from anydet.datasets.settings import AugmentSettings
 from anydet.structures import Batch
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.predict.fitting import size_for_classifier
+from anydet_runtime.preprocessing import Preprocessing
+from anydet_runtime.structures import Size
 
 _IMAGES_PER_PIPELINE = 10_000  # each needs a link, and replacing a pipeline takes a second
 

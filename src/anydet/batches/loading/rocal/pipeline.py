@@ -14,9 +14,9 @@ import torch
 from PIL import Image
 
 from anydet.batches.loading.rocal.files import JpegFiles
-from anydet.datasets.canvases import scaled
 from anydet.datasets.images import read_image
 from anydet_runtime.errors import UserError
+from anydet_runtime.preprocessing import scaled
 
 
 def _write_links(files: JpegFiles, rows: list[int], folder: Path) -> None:

@@ -25,8 +25,8 @@ from anydet.datasets.formats.masks.files import (
 from anydet.datasets.formats.masks.pixels import find_background, is_flat, object_ids, separated
 from anydet.datasets.formats.parsing.split_lists import listed_sources
 from anydet.datasets.formats.parsing.text_files import located_errors
-from anydet.datasets.run_lengths import runs_by_value
 from anydet_runtime.errors import UserError
+from anydet_runtime.outputs.run_lengths import runs_by_value
 
 
 def _folder_of_masks(tree: Tree) -> dict[Path, MaskFile]:

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from PIL import Image
 
-from anydet.datasets.canvases import Size
 from anydet_runtime.inputs.photos import DECODE_ERRORS, orientation
+from anydet_runtime.structures import Size
 
 Id = TypeVar("Id")
 

@@ -13,9 +13,9 @@ from anydet.batches.loading.plans import repeats_per_epoch
 from anydet.batches.transforms.tiles import areas_in_tiles, has_large_objects
 from anydet.datasets.audit.matching import sides_at_model_size
 from anydet.datasets.index import Index
-from anydet.datasets.settings import Preprocessing
 from anydet.workflows.crowding import detections_for
 from anydet.workflows.train.auto.choices import Choices
+from anydet_runtime.preprocessing import Preprocessing
 
 # In the model's pixels: the median object, that of the smallest class, and the 10th centile.
 _TYPICAL_SIDE, _SMALLEST_CLASS_SIDE, _SMALL_SIDE = 48, 26, 16

@@ -1,1 +1,0 @@
-"""Running a checkpoint or an exported file. An exported file needs no model code."""

@@ -1,0 +1,100 @@
+"""Count the objects in images with an exported model, and write the tables of `anydet predict`."""
+
+import argparse
+import io
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from .engines.opening import open_export
+from .errors import UserError, first_line, is_out_of_memory
+from .inputs.finding import find_images
+from .job import Job
+from .predict.sources import Source
+from .structures import Limits
+
+
+def _threshold(text: str) -> float | str:
+    if text == "auto":
+        return text
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text} must be from 0 to 1, or auto")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 100_000):
+        raise argparse.ArgumentTypeError(f"{text} must be a whole number from 1 to 100,000")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m {__package__}", description=__doc__)
+    add = parser.add_argument
+    add("model", help="a model.onnx or a model.xml")
+    add("source", help="an image, a video, a folder, or a quoted glob")
+    add("--output", required=True, metavar="DIR", help="a new or an empty folder")
+    add("--score-threshold", type=_threshold, metavar="X", help="from 0 to 1, or auto")
+    add("--max-detections", type=_count, metavar="N", help="the most of one image")
+    devices = "for ONNX cpu, cuda, tensorrt, migraphx, directml or coreml; else CPU, GPU or NPU"
+    add("--onnx-provider", "--openvino-device", dest="device", default="auto", help=devices)
+    add("--precision", choices=("fp32", "bf16", "fp16"), default="fp32")
+    add("--threads", type=_count, default=0, metavar="N", help="by default, as the engine chooses")
+    return parser
+
+
+def _check_output(folder: Path, source: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(
+            f"{folder} is in use, and nothing in it is overwritten. Choose another --output."
+        )
+    # Someone who works inside the folder of their photos expects their outputs there.
+    if folder.is_relative_to(source) and not Path.cwd().resolve().is_relative_to(source):
+        raise UserError(f"--output lies inside {source}. Choose a folder outside.")
+
+
+def _show(lines: Mapping[str, object]) -> None:
+    for title, text in lines.items():
+        print(f"{title:<9}  {text}", flush=True)
+
+
+def _predict(options: argparse.Namespace) -> None:
+    source, folder = Source(*find_images(options.source)), Path(options.output).expanduser()
+    _check_output(folder.resolve(), Path(options.source).expanduser().resolve())
+    threshold = options.score_threshold
+    given = Limits(None if threshold == "auto" else threshold, options.max_detections)
+    model = Path(options.model).expanduser()
+    engine = open_export(model, options.device, options.precision, options.threads)
+    engine.tighten(given)
+    job = Job(engine, source, given, objects_only=threshold is not None)
+    folder.mkdir(parents=True, exist_ok=True)
+    _show(job.describe())
+    report = job.run(folder)
+    for note in report.notes:
+        print(f"Note: {note}")
+    _show(report.lines | {"Outputs": folder})
+
+
+def main(arguments: list[str] | None = None) -> int | str:
+    """Run the command. Returns its exit code, or the message that it fails with."""
+    try:
+        _predict(_parser().parse_args(arguments))
+    except UserError as error:
+        return f"Error: {error}"
+    except OSError as error:
+        return f"Error: {error.filename or 'A file'} cannot be used: {error.strerror or error}."
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if is_out_of_memory(error):
+            return f"Error: Out of memory ({first_line(error)}). Export with a smaller batch size."
+        raise
+    return 0
+
+
+if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""An export's description, and the libraries that run its graph."""

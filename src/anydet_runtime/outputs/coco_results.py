@@ -1,0 +1,34 @@
+"""One image's detections, or its classes, as COCO results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..arrays import Found
+from ..masks import mask_windows
+from ..structures import LabelMap, Size
+from .run_lengths import compress, encode_window
+
+Result = dict[str, Any]
+
+
+def image_results(found: Found, size: Size) -> list[Result]:
+    """Detections [N] in an image of `size`. A category's id is its label + 1."""
+    fields = found.labels.tolist(), found.boxes.tolist(), found.scores.tolist()
+    results: list[Result] = [
+        {
+            "category_id": label + 1,
+            "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
+            "score": score,
+        }
+        for label, (x1, y1, x2, y2), score in zip(*fields, strict=True)
+    ]
+    if windows := mask_windows(found, size):
+        for result, window in zip(results, windows, strict=True):
+            result["segmentation"] = compress(encode_window(*window, size), size)
+    return results
+
+
+def class_result(labels: Sequence[int], scores: Sequence[float], classes: LabelMap) -> Result:
+    """A classifier's best classes, in the user's ids."""
+    top = [{"name": classes.names[n], "score": s} for n, s in zip(labels, scores, strict=True)]
+    return {"category_id": classes.ids[labels[0]], "score": scores[0], "top": top}

@@ -1,0 +1,90 @@
+"""counts.csv, objects.csv, doubtful_counts.csv and predictions.json."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from .csv_files import append_csv
+from .json_list import JsonList
+from .predicted import Predicted, Writer
+from .run_lengths import parse_counts
+
+_PLACE = ("file_name", "frame", "time")
+_OBJECT = ("class", "score", "x", "y", "width", "height", "mask_area", "threshold")
+
+
+def _place(predicted: Predicted) -> tuple[str, int | None, float | None]:
+    frame = predicted.frame
+    return predicted.name, frame.number, None if frame.time is None else round(frame.time, 3)
+
+
+class Tables(Writer):
+    """A row for each image, and a row for each object.
+
+    Attributes:
+        totals: the objects of each class
+        too_weak, repeats: the detections left out for their score, and as a better one's object
+    """
+
+    def __init__(self, folder: Path, thresholds: Mapping[str, float]) -> None:
+        names, self.thresholds = tuple(thresholds), thresholds  # of every class
+        self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
+        self.totals = Counter[str]()
+        self.images = self.too_weak = self.repeats = 0
+        columns = [f"class {name}" if name in (*_PLACE, "total") else name for name in names]
+        append_csv(self.counts, [(*_PLACE, "total", *columns)])
+        append_csv(self.objects, [(*_PLACE, *_OBJECT)])
+
+    def add(self, predicted: Predicted) -> None:
+        place, objects = _place(predicted), predicted.objects
+        counts = Counter(each["category_name"] for each in objects)
+        self.totals += counts
+        self.images += 1
+        if scored := [each for each in predicted.results if "bbox" in each]:
+            weak = sum(each["score"] < self.thresholds[each["category_name"]] for each in scored)
+            self.too_weak += weak
+            self.repeats += len(scored) - weak - len(objects)
+        append_csv(self.counts, [(*place, len(objects), *(counts[name] for name in self.names))])
+        rows = []
+        for each in objects:
+            mask = each.get("segmentation")
+            area = int(parse_counts(mask["counts"])[1::2].sum()) if mask else None
+            threshold = round(self.thresholds[each["category_name"]], 4) if "bbox" in each else None
+            box = each.get("bbox", [None] * 4)
+            rows.append(
+                (*place, each["category_name"], round(each["score"], 4), *box, area, threshold)
+            )
+        append_csv(self.objects, rows)
+
+
+class DoubtfulCounts(Writer):
+    """A row for each image whose count cannot be relied on. Without any, there is no file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file, self.count, self.first = folder / "doubtful_counts.csv", 0, ""
+
+    def add(self, predicted: Predicted) -> None:
+        if not predicted.doubt:
+            return
+        if not self.count:
+            append_csv(self.file, [(*_PLACE, "total", "cause")])
+            self.first = f"{predicted.name}: {predicted.doubt}"
+        append_csv(self.file, [(*_place(predicted), len(predicted.objects), predicted.doubt)])
+        self.count += 1
+
+
+class CocoResults(Writer):
+    """predictions.json, with all results or with the `objects_only`. `count` is their number."""
+
+    def __init__(self, folder: Path, objects_only: bool) -> None:
+        self.file, self.objects_only = JsonList(folder / "predictions.json"), objects_only
+        self.count = 0
+
+    def add(self, predicted: Predicted) -> None:
+        name, (_, number, time) = predicted.name, predicted.frame
+        place: dict[str, object] = {"image_id": name, "file_name": name}
+        if number is not None:
+            place |= {"image_id": f"{name}#{number}", "frame": number, "time": time}
+        entries = predicted.objects if self.objects_only else predicted.results
+        self.file.extend(place | entry for entry in entries)
+        self.count += len(entries)

@@ -1,0 +1,1 @@
+"""From images to their detections, around any engine."""

@@ -1,0 +1,111 @@
+"""Reading the files to predict on, beside the model."""
+
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from ..engines.description import Description
+from ..errors import UserError, first_few
+from ..inputs.backlog import Backlog
+from ..inputs.finding import is_text
+from ..inputs.frames import Frame, contents_of, read_film, read_pages
+from ..inputs.loading import load_image
+from .fitting import Fitted, fit
+
+# A file's name, one of its images, and that as the model takes it.
+Input = tuple[str, Frame, Fitted]
+Keep = Callable[[Image.Image], Image.Image]  # gives what the outputs need of an image
+
+_DECODING_PIXELS = 26_000_000  # Pillow takes four bytes for each, and eight while it turns a photo
+_BATCH_PIXELS = 12_000_000
+_ACCELERATOR_ROOM = 4  # times those, to keep it busy
+
+
+def _batch(inputs: Iterator[Input], size: int, most_pixels: int) -> list[Input]:
+    """Up to `size` images, and fewer if they are large."""
+    batch, pixels = list[Input](), 0
+    while len(batch) < size and pixels < most_pixels and (each := next(inputs, None)):
+        _, frame, fitted = each
+        batch.append(each)
+        pixels += frame.image.width * frame.image.height + fitted.pixels
+    return batch
+
+
+class Source:
+    """The files to predict on, and how far their reading has come.
+
+    Attributes:
+        names: all but the text files. Each gives all its images, or is in `unreadable`
+        done: the number of files that have been started and left behind
+        unreadable: the cause for each file that could not be read in full
+    """
+
+    def __init__(self, root: Path, names: list[str]) -> None:
+        self.root, self.names = root, [name for name in names if not is_text(name)]
+        self._texts = [name for name in names if is_text(name)]
+        self.done, self.unreadable = 0, dict[str, str]()
+
+    def describe(self) -> str:
+        """The files in a few words."""
+        found = f"{len(self.names):,} in {self.root}"
+        if not self._texts:
+            return found
+        return f"{found}; labels and other text are left aside: {first_few(self._texts)}"
+
+    def _places(self, model: Description) -> Iterator[tuple[str, Frame | Path, int]]:
+        """Each image, and its pixels. A photo comes as its path, for any thread to decode."""
+        for name in self.names:
+            path = self.root / name
+            try:
+                kind, pixels = contents_of(path)
+                if kind == "photo":
+                    yield name, path, pixels
+                else:
+                    is_stack = kind == "pages"
+                    frames = read_pages(path, *model.pixel_values) if is_stack else read_film(path)
+                    for frame in frames:
+                        yield name, frame, frame.image.width * frame.image.height
+            except UserError as error:
+                self.unreadable[name] = str(error)
+            self.done += 1
+
+    def _input(
+        self, name: str, place: Frame | Path, model: Description, keep: Keep
+    ) -> Input | None:
+        try:
+            frame = (
+                place if isinstance(place, Frame) else Frame(load_image(place, *model.pixel_values))
+            )
+        except UserError as error:
+            self.unreadable[name] = str(error)
+            return None
+        return name, frame._replace(image=keep(frame.image)), fit(frame.image, model)
+
+    def _inputs(
+        self, model: Description, keep: Keep, most_pixels: int
+    ) -> Generator[Input, None, None]:
+        backlog = Backlog[Input | None](most_pixels)
+        for name, place, pixels in self._places(model):
+            job = partial(self._input, name, place, model, keep)
+            yield from filter(None, backlog.add(job, pixels))
+        yield from filter(None, backlog.finish())
+
+    def read(
+        self, model: Description, size: int, keep: Keep, accelerated: bool = False
+    ) -> Iterator[list[Input]]:
+        """Yield batches of up to `size` images. The next is read while the caller works on one.
+
+        As soon as an image is decoded, its frame holds only what `keep` gives of it.
+        """
+        room = _ACCELERATOR_ROOM if accelerated else 1
+        inputs = self._inputs(model, keep, room * _DECODING_PIXELS)
+        next_batch = partial(_batch, inputs, size, room * _BATCH_PIXELS)
+        with closing(inputs), ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next_batch)
+            while batch := coming.result():
+                coming = reader.submit(next_batch)
+                yield batch

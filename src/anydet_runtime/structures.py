@@ -1,0 +1,36 @@
+"""Plain values that describe a model and its images."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Size = tuple[int, int]  # height, width
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """The name and the dataset's own category id of each label."""
+
+    names: tuple[str, ...]
+    ids: tuple[int | str, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def extended(self, other: "LabelMap") -> "LabelMap":
+        """Keep these labels, append the classes that only `other` has, and take `other`'s ids."""
+        ids = dict(zip(other.names, other.ids, strict=True))
+        taken = set(other.ids)
+        spare = max((i for i in self.ids + other.ids if isinstance(i, int)), default=0)
+        for name, own_id in zip(self.names, self.ids, strict=True):
+            if name not in ids:
+                spare += 1
+                ids[name] = spare if own_id in taken else own_id
+        names = tuple(dict.fromkeys(self.names + other.names))
+        return LabelMap(names, tuple(ids[name] for name in names))
+
+
+class Limits(NamedTuple):
+    """The lowest score and the most detections that are reported for an image."""
+
+    score_threshold: float | None = None
+    max_detections: int | None = None
