@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from anydet_runtime.engines.opening import is_export as is_export
 from anydet_runtime.errors import UserError
 
 # A run that was stopped before its first validation has only its last checkpoint.

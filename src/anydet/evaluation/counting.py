@@ -1,0 +1,3 @@
+"""Moved."""
+
+from anydet_runtime.counting import CountRecord as CountRecord
