@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from anydet.datasets.index import Index
-from anydet_runtime.outputs.coco_results import Result
+from anydet.evaluation.matches import Matches
+from anydet.evaluation.thresholds import f1_curve
 
 # TIDE's kinds (Bolya et al., 2020), under hotcoco's names.
 _KINDS = {
@@ -38,37 +39,20 @@ class Analysis:
         return best | {f"lost_AP50/{kind}": value for kind, value in self.lost_ap.items()}
 
 
-def analyse(matched: Any, results: list[Result], index: Index) -> Analysis:
-    """`matched` is hotcoco's evaluation of `results`, which it numbers from 1."""
-    report = matched.image_diagnostics(iou_thr=0.5)
-    counted = sorted(
-        (n for n, status in report["dt_status"].items() if status in ("tp", "fp")),
-        key=lambda n: -results[n - 1]["score"],
-    )
-    scores, rows, labels = (
-        np.array([results[n - 1][key] for n in counted])
-        for key in ("score", "image_id", "category_id")
-    )
-    hits = np.array([report["dt_status"][n] == "tp" for n in counted], bool)
-    objects = np.array(list(report["gt_status"]), int) - 1
-
-    last_of_score = np.flatnonzero(np.diff(scores, append=-np.inf))
-    f1 = (2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + len(objects)))[last_of_score]
-    kept = last_of_score[f1.argmax()] + 1 if len(f1) else 0
-    threshold = float(scores[kept - 1]) if kept else None
-
-    def counts(of_found: np.ndarray, of_objects: np.ndarray, size: int) -> np.ndarray:
-        found = of_found[:kept].astype(int) - 1
-        right, wrong = (np.bincount(found[x], minlength=size) for x in (hits[:kept], ~hits[:kept]))
-        return np.stack((right, wrong, np.bincount(of_objects[objects], minlength=size) - right), 1)
-
+def analyse(matched: Any, matches: Matches, index: Index) -> Analysis:
+    """`matched` is hotcoco's evaluation of the detections that `matches` has."""
+    judged = ~matches.ignored[0]
+    scores = matches.scores[judged]
+    counts, f1 = f1_curve(scores, matches.hits[0][judged], len(matches.objects))
+    thresholds = scores[counts - 1]
+    threshold = float(thresholds[f1.argmax()]) if len(f1) else None
+    kept = judged if threshold is None else judged & (matches.scores >= threshold)
     lost = matched.tide_errors()["delta_ap"]
     return Analysis(
         {name: max(float(lost[kind]), 0.0) for kind, name in _KINDS.items()},
-        scores[last_of_score],
+        thresholds,
         f1,
         threshold,
-        counts(labels, index.labels, len(index.classes)),
-        counts(rows, index.image_of_object, len(index)),
+        *matches.tally(kept, index),
         np.asarray(matched.confusion_matrix(min_score=threshold)["matrix"], int),
     )

@@ -38,6 +38,18 @@ class Matches(NamedTuple):
         of_images = objects[chosen[index.image_of_object[objects]]], images[chosen[images]]
         return Matches._make([*(field[..., kept] for field in of_detections), *of_images])
 
+    def tally(self, kept: np.ndarray, index: Index) -> tuple[np.ndarray, np.ndarray]:
+        """Hits, false detections and missed objects of the `kept` [D]: [K, 3] and [N, 3]."""
+
+        def counts(of_found: np.ndarray, of_objects: np.ndarray, size: int) -> np.ndarray:
+            outcomes = kept & self.hits[0], kept & ~self.hits[0]
+            right, wrong = (np.bincount(of_found[each], minlength=size) for each in outcomes)
+            objects = np.bincount(of_objects[self.objects], minlength=size)
+            return np.stack((right, wrong, objects - right), 1)
+
+        by_class = counts(self.labels, index.labels, len(index.classes))
+        return by_class, counts(self.rows, index.image_of_object, len(index))
+
 
 def _joined(lists: Iterable[list[Any]], dtype: type) -> np.ndarray:
     return np.fromiter(chain.from_iterable(lists), dtype)

@@ -51,12 +51,11 @@ class OperatingPoint(NamedTuple):
 
 def precision_and_recall(hits: int, false: int, missed: int) -> tuple[float | None, float | None]:
     """Either is None where it is undefined."""
-    return hits / (hits + false) if hits + false else None, hits / (
-        hits + missed
-    ) if hits + missed else None
+    found, objects = hits + false, hits + missed
+    return hits / found if found else None, hits / objects if objects else None
 
 
-def _f1_curve(scores: np.ndarray, hits: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
+def f1_curve(scores: np.ndarray, hits: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
     """Each number of detections that a threshold can keep of falling `scores` [D], and its F1."""
     kept = np.flatnonzero(np.diff(scores, append=-np.inf)) + 1  # equal scores go together
     return kept, 2 * hits.cumsum()[kept - 1] / (kept + objects)
@@ -70,7 +69,7 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float 
     """
     if not hits.any():
         return None
-    kept, f1 = _f1_curve(scores, hits, objects)
+    kept, f1 = f1_curve(scores, hits, objects)
     error = np.sqrt(f1.max() * (1 - f1.max()) / objects)
     kept = kept[f1 >= f1.max() - np.clip(error, *_SAME_F1)]
     count = kept[np.abs(kept - objects).argmin()]
@@ -120,7 +119,7 @@ class _Merged(NamedTuple):
 
     @property
     def best_f1(self) -> float:
-        return _f1_curve(self.scores, self.hits, self.objects.sum())[1].max(initial=0)
+        return f1_curve(self.scores, self.hits, self.objects.sum())[1].max(initial=0)
 
 
 def _merged(matches: Matches, index: Index, overlaps: Overlaps, ious: PairIous) -> _Merged:
@@ -171,17 +170,9 @@ def outcome(
     matches: Matches, index: Index, rule: CountRule, overlaps: Overlaps | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The hits, false detections and missed objects of a rule: [K, 3] by class, [N, 3] by image."""
-    kept, hits = rule.reached(matches.scores, matches.labels) & ~matches.ignored[0], matches.hits[0]
+    kept = rule.reached(matches.scores, matches.labels) & ~matches.ignored[0]
     kept &= ~repeats_among(overlaps or _overlaps(matches), matches.labels, rule.same_object_ious)
-
-    def counts(of_found: np.ndarray, of_objects: np.ndarray, size: int) -> np.ndarray:
-        right, wrong = (np.bincount(of_found[kept & x], minlength=size) for x in (hits, ~hits))
-        return np.stack((right, wrong, np.bincount(of_objects, minlength=size) - right), 1)
-
-    return (
-        counts(matches.labels, index.labels[matches.objects], len(index.classes)),
-        counts(matches.rows, index.image_of_object[matches.objects], len(index)),
-    )
+    return matches.tally(kept, index)
 
 
 def operating_point(matches: Matches, index: Index) -> OperatingPoint | None:

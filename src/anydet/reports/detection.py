@@ -11,6 +11,7 @@ from anydet.evaluation.coco_scores import IouType, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.error_analysis import Analysis, analyse
 from anydet.evaluation.names import metric_safe
+from anydet.evaluation.thresholds import precision_and_recall
 from anydet.reports.confusion import write_confusion
 from anydet.reports.drawing import sheet
 from anydet.reports.files import figure, shortened, write_csv
@@ -26,7 +27,7 @@ def _write_class_table(
     for name, safe, (hits, false, missed) in zip(
         names, metric_safe(names), analysis.by_class.tolist(), strict=True
     ):
-        shares = [hits / total if total else None for total in (hits + false, hits + missed)]
+        shares = precision_and_recall(hits, false, missed)
         figures = [*(scores[f"{kind}/class_AP/{safe}"] for kind in kinds), *shares]
         rounded = [value if value is None else round(value, 4) for value in figures]
         rows.append([name, hits + missed, *rounded, false, missed])
@@ -114,7 +115,7 @@ def write_report(evaluator: DetectionEvaluator, folder: Path) -> Scores:
     """Write the report's files, and return its further figures."""
     matched, kind = evaluator.matched("hotcoco"), evaluator.kinds[-1]
     names = evaluator.index.classes.names
-    analysis = analyse(matched[kind], kind.having(evaluator.results()), evaluator.index)
+    analysis = analyse(matched[kind], evaluator.matches(), evaluator.index)
     kinds = [each.name for each in matched]
     _write_class_table(folder / "classes.csv", names, kinds, evaluator.summary(matched), analysis)
     _write_curves(folder / "precision_recall.png", names, matched, analysis)
