@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from pycocotools import mask as mask_codec
@@ -55,9 +55,11 @@ class IndexBuilder:
         self._counts: list[int] = []  # of objects, per image
         self._sizes: list[tuple[int, int]] = []
         self._object_ids: list[str] = []
-        self._facts = array("q")  # per object: image, label, crowd, difficult, three end offsets
+        self._facts = array("q")  # per object: image, label, crowd, difficult, ends of its shapes
         self._geometry = array("d")  # per object: box and area
         self._vertices, self._parts, self._runs = array("d"), array("i"), array("I")
+        # The `Ragged` fields of an index that have a row for each object, by name.
+        self._shapes = {"vertices": self._vertices, "part_lengths": self._parts, "runs": self._runs}
 
     def add_class(self, name: str, category_id: int | str | None = None) -> int:
         """Return the label of `name`. Classes without ids are sorted and numbered from 1."""
@@ -133,8 +135,7 @@ class IndexBuilder:
         if len(box) != 4:
             raise ValueError(f"a box has {len(box)} numbers instead of 4")
         self._geometry.extend(_numbers([*box, area]))
-        ends = len(self._vertices), len(self._parts), len(self._runs)
-        self._facts.extend((row, label, crowd, difficult, *ends))
+        self._facts.extend((row, label, crowd, difficult, *map(len, self._shapes.values())))
         self._object_ids.append(str(object_id))
 
     def add_plain_objects(
@@ -161,7 +162,8 @@ class IndexBuilder:
             raise ValueError("not all of these objects are plain")
         vertices = np.fromiter(chain.from_iterable(parts), np.float64, vertex_ends[-1])
         geometry = np.column_stack((np.array(boxes, np.float64), np.array(areas, np.float64)))
-        ends = vertex_ends + len(self._vertices), part_ends + len(self._parts), len(self._runs)
+        added = {"vertices": vertex_ends, "part_lengths": part_ends}
+        ends = (len(values) + added.get(name, 0) for name, values in self._shapes.items())
         facts = np.stack(np.broadcast_arrays(rows, labels, crowd, False, *ends), 1).astype(np.int64)
         self._facts.frombytes(facts.tobytes())
         self._geometry.frombytes(geometry.tobytes())
@@ -184,13 +186,13 @@ class IndexBuilder:
 
     def build(self) -> Index:
         """The index of everything that was added."""
-        facts = np.frombuffer(self._facts, np.int64).reshape(-1, 7)
+        facts = np.frombuffer(self._facts, np.int64).reshape(-1, 4 + len(self._shapes))
         geometry = np.frombuffer(self._geometry, np.float64).reshape(-1, 5)
         order = np.argsort(facts[:, 0], kind="stable")
-
-        def ragged(values: array, column: int) -> Ragged:
-            return Ragged(np.asarray(values), np.concatenate(([0], facts[:, column])))
-
+        shapes: dict[str, Any] = {
+            name: Ragged(np.asarray(values), np.concatenate(([0], ends)))
+            for (name, values), ends in zip(self._shapes.items(), facts.T[4:], strict=True)
+        }
         names = tuple(self._classes)
         ids = tuple(value for value in self._classes.values() if value is not None)
         index = Index(
@@ -210,10 +212,8 @@ class IndexBuilder:
             crowd=facts[order, 2].astype(bool),
             difficult=facts[order, 3].astype(bool),
             object_ids=Ragged.of_texts(self._object_ids),
-            vertices=ragged(self._vertices, 4),
-            part_lengths=ragged(self._parts, 5),
-            runs=ragged(self._runs, 6),
             has_boxes=self.has_boxes,
+            **shapes,
         )
         if len(set(ids)) == len(names):
             pairs = sorted(

@@ -58,6 +58,9 @@ class Index:
 
     Coordinates are as the label files give them, in float64, so that scores equal those that
     other tools compute from the same files.
+
+    What an object has besides its box is a `Ragged`, in which `shape_rows` finds it. Selecting,
+    joining and caching carry each of those without naming it.
     """
 
     classes: LabelMap
@@ -69,7 +72,7 @@ class Index:
     thumbnails: np.ndarray  # [N, T] uint8, to find near-duplicates by; T is 0 if none was read
     value_ranges: np.ndarray  # [N, 2] low and high of an image of more than 8 bits, or else NaN
     object_offsets: np.ndarray  # [N + 1]
-    shape_rows: np.ndarray  # [O] each object's row in the four `Ragged`s below
+    shape_rows: np.ndarray  # [O] each object's row in the `Ragged`s below
     labels: np.ndarray  # [O]
     boxes: np.ndarray  # [O, 4] x, y, width, height
     areas: np.ndarray  # [O]; NaN where the file gives none

@@ -18,14 +18,6 @@ from anydet_runtime.structures import Size
 _KEY = "augment.transforms"
 
 
-def _inside(placed: PlacedObject | None, size: Size) -> PlacedObject | None:
-    """An object with its box clipped, unless less than a pixel of it is left."""
-    if placed is None:
-        return None
-    box = placed.box.clip(0, size[::-1] * 2)
-    return placed._replace(box=box) if (box[2:] - box[:2]).min() >= 1 else None
-
-
 class CustomTransforms:
     """torchvision v2 transforms, or any callables that take and return what those do."""
 
@@ -81,15 +73,15 @@ class CustomTransforms:
         target |= {field.name: field.for_transforms(objects, size) for field in fields}
         pixels, target = self._apply(seed, pixels, target)
         size, labels = (pixels.shape[1], pixels.shape[2]), target["labels"].tolist()
-        moved: list[PlacedObject | None] = [
-            PlacedObject(box, label, {})
-            for box, label in zip(target["boxes"].numpy(), labels, strict=False)
-        ]
+        clipped = zip(
+            target["boxes"].numpy().reshape(-1, 4).clip(0, size[::-1] * 2), labels, strict=False
+        )
+        moved: list[PlacedObject | None] = [PlacedObject(box, label, {}) for box, label in clipped]
         for field in fields:
             rows = zip(target[field.name].numpy(), moved, strict=False)
             moved = [each and field.from_transforms(row, each) for row, each in rows]
-        moved = [_inside(each, size) for each in moved]
+        seen = [each for each in moved if each and (each.box[2:] - each.box[:2]).min() >= 1]
         fitted = scaled(size, min(1, canvas[0] / size[0], canvas[1] / size[1]))
         factor = np.tile(np.divide(fitted, size)[::-1], 2)
-        kept = [each._replace(box=each.box * factor) for each in moved if each]
+        kept = [each._replace(box=each.box * factor) for each in seen]
         return resize(pixels, fitted), kept

@@ -58,7 +58,10 @@ class Field(ABC):
 
     @abstractmethod
     def from_transforms(self, moved: np.ndarray, placed: PlacedObject) -> PlacedObject | None:
-        """`placed` with its row of what the transforms gave back, or None if it has gone."""
+        """`placed` with its row of what the transforms gave back, or None if it has gone.
+
+        A field that changes the box must come first among its task's fields.
+        """
 
     @abstractmethod
     def as_coco(self, value: np.ndarray, box: Sequence[int], canvas: Size) -> dict[str, Any]:
