@@ -11,20 +11,30 @@ backbone:
 score_threshold: 0.05
 max_detections: 100
 channels: 256                   # of the FPN and of every head's convolutions
+neck:
+  kind: fpn
 anchors:
   smallest: 32                  # side on the finest level; it doubles with each level
   scales_per_octave: 1
   ratios: [0.5, 1.0, 2.0]       # height over width
+matcher:
+  kind: iou
+class_loss:
+  kind: cross_entropy
 box_loss:
   kind: huber
   delta: 0.1111111111111111     # where Huber turns from a parabola into a line of slope 1
   weight: 1.0
+suppression:
+  kind: nms
 nms_iou: 0.5
 box_voting: false               # average each detection's box with those that NMS removed
 soft_nms: false                 # also lower the scores of the overlapping boxes that NMS has kept
 test_flip: false                # also predict on the mirrored image, which takes twice the time
 head_norm: null
 aligned_rois: false
+sampler:
+  kind: balanced
 rpn:
   convs: 1
   negative_iou: 0.3
@@ -37,6 +47,7 @@ rpn:
   test_candidates: 1000
   test_proposals: 1000
 box_head:
+  kind: mlp
   convs: 0
   hidden_layers: 2
   hidden_width: 1024

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from anydet.datasets.sources.torch_dataset import register_dataset
     from anydet.deploy.opening import Predictor
     from anydet.models.base import ClassRows, DetectorSettings, Model, ModelContext, ModelSettings
+    from anydet.models.fasterrcnn import FasterRcnn
+    from anydet.models.maskrcnn import MaskRcnn
+    from anydet.models.parts.registry import register_part
     from anydet.models.registry import register_model
+    from anydet.models.retinanet import RetinaNet
     from anydet.ops.counts import global_count
     from anydet.ops.nms import best_detections
     from anydet.structures import ClassificationBatch, DetectionBatch, Detections, Targets
@@ -30,13 +34,16 @@ __all__ = [
     "DetectorSettings",
     "EvaluateResult",
     "ExportResult",
+    "FasterRcnn",
     "LabelFormat",
+    "MaskRcnn",
     "Model",
     "ModelContext",
     "ModelSettings",
     "Prediction",
     "Predictor",
     "Reading",
+    "RetinaNet",
     "Source",
     "Targets",
     "TrainResult",
@@ -53,6 +60,7 @@ __all__ = [
     "register_dataset",
     "register_format",
     "register_model",
+    "register_part",
     "train",
 ]
 
@@ -61,7 +69,11 @@ _IMPORTED_AT_FIRST_USE = {
     "anydet_runtime.predict.prediction": ("Prediction",),
     ".deploy.opening": ("Predictor",),
     ".models.base": ("ClassRows", "DetectorSettings", "Model", "ModelContext", "ModelSettings"),
+    ".models.fasterrcnn": ("FasterRcnn",),
+    ".models.maskrcnn": ("MaskRcnn",),
+    ".models.retinanet": ("RetinaNet",),
     ".models.registry": ("register_model",),
+    ".models.parts.registry": ("register_part",),
     ".structures": ("ClassificationBatch", "DetectionBatch", "Detections", "Targets"),
     ".ops.nms": ("best_detections",),
     ".ops.counts": ("global_count",),

@@ -75,9 +75,10 @@ def test_a_try_takes_the_largest_canvas_with_every_mask_slot_full(cli, monkeypat
     """Drawn images are 5:4, and stand in for any. The photos are 4:3."""
     seen, forward = set(), MaskHead.forward
 
-    def watch(self, table, rois, images, labels, valid):
+    def watch(self, regions, labels):
+        table, valid = regions.features, regions.valid
         seen.add((4 * int(table.heights[0]), 4 * int(table.widths[0]), int(valid.sum())))
-        return forward(self, table, rois, images, labels, valid)
+        return forward(self, regions, labels)
 
     monkeypatch.setattr(MaskHead, "forward", watch)
     monkeypatch.setattr(benchmark, "limit_to_available", lambda processes: None)

@@ -14,7 +14,7 @@ from anydet.cli.main import run_command
 from anydet.config.compose import Composer
 from anydet.config.overrides import prepare_override
 from anydet.config.schema import TrainJob, parse_recipe_job
-from anydet.workflows.named_models import with_inherited_settings, with_model_files
+from anydet.workflows.named_models import with_model_files, with_model_settings
 from anydet_runtime.errors import UserError
 
 PLAIN = "accelerator=cpu precision=fp32 report=false trainer.max_steps=1 data.num_workers=0"
@@ -37,7 +37,7 @@ def continued(run, keys="", key="model.weights", **composer):
     overrides = [prepare_override(x, False) for x in (f"{key}={run.folder}", *keys.split())]
     composer = Composer("train", **composer)
     config, given, _ = composer.composed(overrides)
-    config = with_inherited_settings(with_model_files(config), overrides, given, composer)[0]
+    config = with_model_settings(with_model_files(config), overrides, given, composer)[0]
     return parse_recipe_job(TrainJob, config)
 
 

@@ -25,7 +25,7 @@ from anydet_runtime.errors import UserError
         ("model.focal_gamma=1", "not a setting of this model"),
         ("data.batch_size=0", "data.batch_size=0 is not valid: it should be greater than 0"),
         ("data.min_size=big", "data.min_size=big is not valid"),
-        ("model.box_loss.kind=l2", "'l1', 'huber' or 'giou'"),
+        ("model.box_loss.kind=l2", "Use giou, huber, l1;"),
         ("data.canvas=[100,100]", "multiples of 32"),
         ("model.anchors.ratios=[nan]", "should be a finite number"),
         ("augment.mixup=inf", "should be a finite number"),

@@ -6,6 +6,7 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
 
+from anydet.models.heads.regions import Regions
 from anydet.models.layers.norms import FrozenNorm, fold
 from anydet.ops.cpu import kernels
 from anydet.ops.feature_table import feature_table
@@ -40,7 +41,7 @@ def test_the_mask_head_learns_the_same_without_keeping_its_enlarged_maps(monkeyp
         with saved_tensors_hooks(
             lambda x, seen=shapes: seen.append(x.shape[-2:]) or x.detach(), lambda x: x
         ):
-            logits = head(table, rois, labels * 0, labels, labels >= 0)
+            logits = head(Regions(table, rois, labels >= 0, labels * 0, labels * 0, False), labels)
         logits.square().sum().backward()
         results.append(gradients(head))
         kept.append((14 * 14 * 16, 4 * 16) in shapes)  # the 2 x 2 pixels of each cell of 16 RoIs

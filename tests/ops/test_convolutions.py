@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
+from anydet.models.heads.regions import Regions
 from anydet.ops.cpu import (
     convolution,
     kernels,
@@ -127,7 +128,7 @@ def test_the_larger_tiles_of_prediction_keep_a_mask_to_four_decimals(count):
     nn.init.normal_(head.classes.weight, std=0.5)  # logits as wide as a trained head's
     table = feature_table([torch.randn(1, 128, 64 >> n, 64 >> n) for n in range(4)])
     zeros = torch.zeros(count, dtype=torch.int64)
-    inputs = table, random_boxes(count), zeros, zeros, zeros == 0
+    inputs = Regions(table, random_boxes(count), zeros == 0, zeros, zeros, False), zeros
     with torch.no_grad():
         fast = head(*inputs).sigmoid()
         bake_convs(head)

@@ -6,11 +6,12 @@ from support.batches import narrow_model
 from torch import nn
 from torch.testing import assert_close
 
+from anydet.models.heads.dense_head import DenseHead
 from anydet.models.registry import MODELS, build_model
-from anydet.models.retinanet import DenseHead, RetinaNet
+from anydet.models.retinanet import RetinaNet
 from anydet.ops.bins import weighted_rows
 from anydet.ops.dispatch import Op
-from anydet.ops.heads import outputs_at, upsampled_logits
+from anydet.ops.heads import by_anchor, outputs_at, upsampled_logits
 from anydet.ops.layers import FastConv, FastLinear, enlarge
 
 
@@ -65,11 +66,11 @@ class Squashed(DenseHead):
     ],
 )
 def test_a_changed_dense_head_keeps_its_own_results(change):
-    head, levels = DenseHead(4, 2, None, 2, 4, 1.0), [torch.randn(1, 4, 20, 20)]
+    head, levels = DenseHead(4, 8, 1.0, None, 2), [torch.randn(1, 4, 20, 20)]
     wanted = torch.arange(800)[None] == 45
     assert outputs_at(levels, head, wanted, False)[0, -1].eq(0).all()  # so far it skips cells
     change(head)
-    assert torch.equal(outputs_at(levels, head, wanted, False), head(levels[0]))
+    assert torch.equal(outputs_at(levels, head, wanted, False), by_anchor(head(levels[0]), 4))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from torch.testing import assert_close
 from torchvision.models.detection._utils import BoxCoder, _box_loss
 from torchvision.ops import sigmoid_focal_loss
 
-from anydet.ops.losses import BoxLossSettings, box_loss, focal_loss
+from anydet.models.parts.losses import BoxLoss, BoxLossSettings
+from anydet.ops.losses import focal_loss
 
 
 @given(st.integers(0, 10_000), st.sampled_from([0.25, 0.5]), st.sampled_from([0.0, 1.5, 2.0]))
@@ -47,7 +48,7 @@ def test_box_losses_equal_torchvisions_and_ignore_padding(kind, name):
     positives = torch.rand(2, 20) < 0.5
     references, objects = (random_boxes(2, 20) * positives[..., None] for _ in range(2))
     deltas = torch.randn(2, 20, 4, requires_grad=True)
-    actual = box_loss(deltas, references, objects, positives, BoxLossSettings(kind, 0.3, 2.0)).sum()
+    actual = BoxLoss(BoxLossSettings(kind, 0.3, 2.0))(deltas, references, objects, positives).sum()
     chosen = references[positives], objects[positives], deltas[positives]
     expected = 2 * _box_loss(name, BoxCoder((1.0,) * 4), *chosen, {"beta": 0.3})
     assert_close(actual, expected)

@@ -1,4 +1,4 @@
-"""Names for code: models, label formats and datasets, whether built in or a user's.
+"""Names for code: models, their parts, label formats and datasets, whether built in or a user's.
 
 A checkpoint or an export holds such a name, and never a module to import. The name is found if
 its module has been imported, or if an installed package has an entry point for it.
@@ -26,6 +26,11 @@ def register_again(registered: Registered) -> None:
     """Take over what another process has registered."""
     for group, items in registered.items():
         _REGISTERED.setdefault(group, {}).update(items)
+
+
+def is_built_in(module: str) -> bool:
+    """Whether a module is one of anydet's own."""
+    return module.startswith("anydet.")
 
 
 def search_working_folder() -> None:
@@ -95,6 +100,12 @@ class Registry(Generic[T]):
         if name not in self.registered() and (entry := self.entry_points().get(name)):
             self._load(entry)
         return self._items.get(name)
+
+    def get(self, name: object) -> T:
+        """The thing of this name, which the user has given."""
+        if item := self.find(str(name)):
+            return item
+        raise self.unknown(name)
 
     def unknown(self, name: object, others: Iterable[str] = ()) -> UserError:
         """The error for a name that `find` lacks. `others` are further values of the key."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from anydet.base.registry import import_modules
+from anydet.base.registry import import_modules, is_built_in
 from anydet.config.overrides import key_of
 
 _GROUPS = ("anydet.models", "anydet.formats", "anydet.datasets", "anydet.configs")
@@ -35,6 +35,6 @@ def offer_registered_models() -> None:
     """Give each of the users' models a `model=NAME`, with the defaults of its settings class."""
     if registry := sys.modules.get("anydet.models.registry"):  # or else none has been registered
         for name, model in registry.MODELS.registered().items():
-            if not model.__module__.startswith("anydet."):
+            if not is_built_in(model.__module__):
                 defaults = asdict(model.settings_class(architecture=name))
                 ConfigStore.instance().store(name, defaults, "model")

@@ -1,6 +1,7 @@
 """Hydra's refusals, as a cause and a cure."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -20,7 +21,8 @@ _OTHER_CHOICES = {
 }
 
 
-def known_keys(command: str) -> set[str]:
+@cache
+def known_keys(command: str) -> frozenset[str]:
     """Every group, and every key that `conf` has for this command under some choice of groups."""
     groups = [p for p in CONF.glob("*/*.yaml") if p.parent.name in _GROUPS_WITH_KEYS]
     found = {path.parent.name for path in CONF.glob("*/*.yaml")}
@@ -28,7 +30,7 @@ def known_keys(command: str) -> set[str]:
         text = path.read_text(encoding="utf-8")
         at_top = path.parent == CONF or "@package _global_" in text
         found.update(dict(flatten(yaml.safe_load(text), "" if at_top else f"{path.parent.name}.")))
-    return {key for key in found if not re.search(r"^hydra|defaults$", key)}
+    return frozenset(key for key in found if not re.search(r"^hydra|defaults$", key))
 
 
 def explain(error: Exception, command: str) -> str:

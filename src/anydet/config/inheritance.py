@@ -14,7 +14,8 @@ from anydet.config.given import Given
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import as_override
 from anydet.datasets.settings import Preprocessing
-from anydet.models.registry import model_class
+from anydet.models.parts.registry import PARTS, part_sections
+from anydet.models.registry import base_architecture, model_class
 from anydet.tasks import task_named
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet_runtime.errors import UserError
@@ -51,8 +52,9 @@ def _choice_of(stored: Checkpoint, defaults: Compose) -> str:
     If it has no name, or that of a user's file, it is the one that differs in the fewest keys.
     """
     architecture, own = stored.model.architecture, _model_keys(asdict(stored.model))
-    files = [CONF / "model" / f"{architecture}{end}.yaml" for end in ("", "_small", "_v2")]
-    names = [file.stem for file in files if file.is_file()] or [architecture]
+    base = base_architecture(architecture)
+    files = [CONF / "model" / f"{base}{end}.yaml" for end in ("", "_small", "_v2")]
+    names = list(dict.fromkeys([*(file.stem for file in files if file.is_file()), architecture]))
     if stored.model_name in names or len(names) == 1:
         return stored.model_name if stored.model_name in names else names[0]
 
@@ -60,6 +62,10 @@ def _choice_of(stored: Checkpoint, defaults: Compose) -> str:
         return sum(own.get(key) != value for key, value in _defaults_of(name, defaults).items())
 
     return min(names, key=distance)
+
+
+def _is_secret(key: str) -> bool:
+    return bool(SECRET_NAME.search(key.rpartition(".")[2]))
 
 
 def _model_values(stored: Checkpoint, chosen: Config, trained_from: Config) -> Config:
@@ -74,8 +80,28 @@ def _model_values(stored: Checkpoint, chosen: Config, trained_from: Config) -> C
         and chosen[key] == trained_from.get(key)
         and chosen[key] != "auto"
         and key not in _STARTING_KEYS
-        and not SECRET_NAME.search(key.rpartition(".")[2])
+        and not _is_secret(key)
     }
+
+
+def _with_added_keys(values: Config, stored: Checkpoint, chosen: Config, given: Given) -> Config:
+    """`values` with the settings that a subclass or a part adds, where that is still the same."""
+    own, values = _model_keys(asdict(stored.model)), dict(values)
+
+    def outcome(key: str) -> Any:
+        is_given = f"model.{key}" in given
+        return chosen.get(key) if is_given else values.get(f"model.{key}", chosen.get(key))
+
+    added = []
+    if outcome("architecture") == stored.model.architecture:
+        sections = {key.partition(".")[0] for key in chosen}
+        added = [key for key in own if key.partition(".")[0] not in sections]
+    for slot, section in part_sections(stored.model).items():
+        if kind := outcome(f"{slot}.kind"):
+            keys = [f"{slot}.{each.name}" for each in PARTS[slot].get(kind).signature.settings]
+            values = {k: v for k, v in values.items() if k.removeprefix("model.") not in keys}
+            added += keys if kind == section.kind else []
+    return values | {f"model.{key}": own[key] for key in added if not _is_secret(key)}
 
 
 def _data_values(stored: Checkpoint, data: Config, given: Given) -> Config:
@@ -102,12 +128,22 @@ def _with_choice(config: Config, before: Config, after: Config) -> Config:
     return config
 
 
+def on_base_of_subclass(config: Config, compose: Compose) -> Config:
+    """The config on the choice of `model=` that its `model.architecture` derives from."""
+    name, base = config.get("model_name"), base_architecture(config["model"]["architecture"])
+    if name is None or name.startswith(base):
+        return config
+    return _with_choice(config, compose(name), compose(base))
+
+
 def _from_whole_model(
     config: Config, stored: Checkpoint, given: Given, compose: Compose, defaults: Compose
 ) -> tuple[Config, Config]:
     """The config on the stored model's choice, unless another is given; and the values to set."""
     values: Config = {}
-    name, is_chosen = config.get("model_name"), "model" in given or "model.architecture" in given
+    name, own = config.get("model_name"), config["model"]["architecture"]
+    is_kin = base_architecture(own) == base_architecture(stored.model.architecture)
+    is_chosen = "model" in given or ("model.architecture" in given and not is_kin)
     if not is_chosen:
         choice = _choice_of(stored, defaults)
         if choice != name:
@@ -119,6 +155,9 @@ def _from_whole_model(
     if is_chosen and not (same_kind and (stored.model_name or name) == (name or stored.model_name)):
         trained_from = _defaults_of(_choice_of(stored, defaults), defaults)
     values |= _model_values(stored, chosen, trained_from)
+    if is_chosen:
+        values.pop("model.architecture", None)
+    values = _with_added_keys(values, stored, chosen, given)
     if "data.min_size" in given or "data.tile" in given:
         values.pop("model.resolution", None)  # which would win over them
     if task_named(model_class(chosen["architecture"]).task).family == stored.task.family:

@@ -8,6 +8,7 @@ from typing import Any
 
 from anydet.base.nested import flatten
 from anydet.config.class_maps import QUOTED, class_map_as_text
+from anydet.config.hydra_errors import known_keys
 from anydet.config.interpolations import escaped
 from anydet_runtime.errors import UserError
 
@@ -58,7 +59,9 @@ def prepare_override(argument: str, multirun: bool) -> str:
     key, equals, value = argument.partition("=")
     if not equals or key.startswith(("-", "~")):
         return argument
-    if _OPEN_KEYS.fullmatch(key):
+    # A user's part or subclass may add a key, which its settings check later.
+    is_added = key.startswith("model.") and key not in known_keys("train")
+    if is_added or _OPEN_KEYS.fullmatch(key):
         return f"++{argument.lstrip('+')}"
     is_plain = value not in ("", "null") and value[0] not in "'\""
     if is_plain and key.lstrip("+") == "data.class_map":

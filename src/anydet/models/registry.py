@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from anydet.base.registry import Registry
+from anydet.base.registry import Registry, is_built_in
 from anydet.models.base import Model, ModelContext, ModelSettings
 
 M = TypeVar("M", bound=type[Model])
@@ -36,9 +36,13 @@ def register_model(name: str) -> Callable[[M], M]:
 
 def model_class(architecture: object) -> type[Model]:
     """The model that is registered under this name."""
-    if model := MODELS.find(str(architecture)):
-        return model
-    raise MODELS.unknown(architecture)
+    return MODELS.get(architecture)
+
+
+def base_architecture(architecture: str) -> str:
+    """The built-in model that this one is or derives from. Any other gives its own name."""
+    ours = {m: name for name, m in MODELS.registered().items() if is_built_in(m.__module__)}
+    return next((ours[m] for m in model_class(architecture).__mro__ if m in ours), architecture)
 
 
 def build_model(

@@ -17,13 +17,18 @@ class ReluStack(Protocol):
         """All that the module runs, with a ReLU between each two. Empty if it does more."""
 
 
+def by_anchor(outputs: Tensor, width: int) -> Tensor:
+    """A map [B, a * width, h, w] with a anchors in each cell -> [B, h * w * a, width]."""
+    return outputs.permute(0, 2, 3, 1).reshape(len(outputs), -1, width)
+
+
 @Op
 def outputs_at(levels: list[Tensor], head: nn.Module, wanted: Tensor, fixed_shapes: bool) -> Tensor:
-    """Run `head`, from a level [B, C, h, w] to [B, its anchors, n], on all. Returns [B, A, n].
+    """Run `head`, from a level [B, C, h, w] to its anchors' 4 deltas, on all. Returns [B, A, 4].
 
     Only the anchors that are `wanted` [B, A] are sure to hold their true values.
     """
-    return torch.cat([head(level) for level in levels], 1)
+    return torch.cat([by_anchor(head(level), 4) for level in levels], 1)
 
 
 @Op

@@ -20,7 +20,7 @@ def install_kernels(model: nn.Module, plain_linears: tuple[str, ...] = ()) -> No
         elif type(module) is nn.Linear and module not in spared:
             module.__class__ = FastLinear
     widen_narrow_maps(model)
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
 
 
 def bake_convs(model: nn.Module) -> None:

@@ -1,55 +1,17 @@
-"""Losses per slot, in float32. Callers sum and normalise them."""
+"""The focal loss, in float32 and in little memory."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from anydet.base.bounds import Settings, at_least, positive
-from anydet.ops.boxes import UNIT_WEIGHTS, BoxWeights, decode_boxes, encode_boxes, generalized_iou
 from anydet.ops.dispatch import Op, split_alike
 from anydet.ops.slots import zero_padding
 
 # Logits that the focal loss takes at once: what a CPU's cache holds, and 200 MB on an accelerator.
 _CPU_LOGITS, _ACCELERATOR_LOGITS = 2**17, 50_000_000
-
-
-@dataclass(frozen=True)
-class BoxLossSettings(Settings):
-    """The `model.box_loss.*` keys."""
-
-    kind: Literal["l1", "huber", "giou"] = "huber"
-    delta: float = positive(1 / 9)  # where Huber turns from a parabola into a line of slope 1
-    weight: float = at_least(0, 1.0)
-
-
-def box_loss(
-    deltas: Tensor,
-    references: Tensor,
-    objects: Tensor,
-    positives: Tensor,
-    settings: BoxLossSettings,
-    weights: BoxWeights = UNIT_WEIGHTS,
-) -> Tensor:
-    """Return the loss [B, N] of moving `references` by `deltas` onto `objects`, all [B, N, 4].
-
-    It is zero where `positives` [B, N] is false.
-    """
-    # Padding holds empty boxes, whose logarithms would put NaN into the gradient.
-    unit = (torch.arange(4, device=deltas.device) // 2).float()
-    references = torch.where(positives[..., None], references, unit)
-    objects = torch.where(positives[..., None], objects, unit)
-    if settings.kind == "giou":
-        loss = 1 - generalized_iou(decode_boxes(deltas, references, weights), objects)
-    else:
-        wanted = encode_boxes(objects, references, weights)
-        delta = settings.delta if settings.kind == "huber" else 0.0
-        errors = functional.smooth_l1_loss(deltas.float(), wanted, reduction="none", beta=delta)
-        loss = errors.sum(-1)
-    return settings.weight * zero_padding(loss, positives)
 
 
 @Op
@@ -104,17 +66,17 @@ class _AllAbsent(torch.autograd.Function):
 def focal_loss(
     logits: Tensor, labels: Tensor, positives: Tensor, alpha: float, gamma: float
 ) -> Tensor:
-    """Return the sigmoid focal loss [B, A] of `logits` [B, A, K], summed over classes.
+    """Return the sigmoid focal loss [...] of `logits` [..., K], summed over classes.
 
-    Every class is first scored as absent. Where `positives` [B, A] is true, the term of that one
-    class in `labels` [B, A] is then replaced, so no one-hot target is built.
+    Every class is first scored as absent. Where `positives` [...] is true, the term of that one
+    class in `labels` [...] is then replaced, so no one-hot target is built.
     """
     if torch.compiler.is_compiling():  # which fuses the one-hot target away
         classes = torch.arange(logits.shape[-1], device=logits.device)
         present = (labels[..., None] == classes) & positives[..., None]
         terms = _if_absent(torch.where(present, -logits, logits).float(), gamma)
         return torch.where(present, alpha * terms, (1 - alpha) * terms).sum(-1)
-    flat = _AllAbsent.apply(logits.flatten(0, 1), labels.flatten(), gamma)
+    flat = _AllAbsent.apply(logits.flatten(0, -2), labels.flatten(), gamma)
     absent, own = (values.view_as(labels) for values in flat)
     correction = alpha * _if_absent(-own, gamma) - (1 - alpha) * _if_absent(own, gamma)
     return (1 - alpha) * absent + zero_padding(correction, positives)

@@ -17,12 +17,14 @@ from anydet.datasets.settings import DataSettings
 from anydet.datasets.stored_settings import as_received, storable
 from anydet.evaluation.counting import CountRecord
 from anydet.models.base import Model, ModelSettings
-from anydet.models.registry import MODELS, build_model, model_class
+from anydet.models.parts.registry import part_sections, section_class
+from anydet.models.registry import build_model, model_class
 from anydet.storage.atomic import replacing
 from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
 from anydet.weights.folders import is_export
 from anydet.weights.offline import offline
+from anydet.weights.providers import check_code_is_available, providers_entry
 from anydet_runtime.errors import UserError, first_line
 
 FORMAT_VERSION = 1
@@ -87,33 +89,18 @@ class Checkpoint:
 
 def parse_model_settings(values: dict[str, Any]) -> ModelSettings:
     """The `model` section of a config or a checkpoint, as its architecture's settings."""
-    return parse_settings(model_class(values.get("architecture")).settings_class, values, "model")
+    settings_class, parts = model_class(values.get("architecture")).settings_class, {}
+    for slot, default in part_sections(settings_class).items():
+        if isinstance(section := values.get(slot), dict):
+            section = {"kind": default.kind} | section
+            typed = section_class(slot, default, section["kind"])
+            parts[slot] = parse_settings(typed, section, f"model.{slot}")
+    return parse_settings(settings_class, values | parts, "model")
 
 
 def task_of(model: ModelSettings) -> Task:
     """The task of the model that has these settings."""
     return task_named(model_class(model.architecture).task)
-
-
-def _provider(architecture: str) -> dict[str, str | None]:
-    """Where a model's code comes from. It is only ever shown, to a user who lacks that code."""
-    entry = MODELS.entry_points().get(architecture)
-    package = entry.dist.name if entry and entry.dist else None
-    return {"package": package, "module": model_class(architecture).__module__}
-
-
-def _check_model_is_available(content: dict[str, Any]) -> None:
-    name, provider = content["model"]["architecture"], content.get("provider")
-    if not provider or MODELS.find(name):
-        return
-    cure = f"Give imports=[{provider['module']}], or in Python import that module first"
-    if provider["package"]:
-        cure = f"Install the package {provider['package']}"
-    elif provider["module"] == "__main__":
-        cure = (
-            "It was defined in a script or a notebook. Put it in a module, and give imports=[...]"
-        )
-    raise UserError(f"its model, {name}, is not part of anydet.\n{cure}.")
 
 
 def storable_model(model: ModelSettings) -> dict[str, Any]:
@@ -123,19 +110,18 @@ def storable_model(model: ModelSettings) -> dict[str, Any]:
 
 def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
     """The dictionary that a checkpoint's file holds."""
-    content = {
+    model = storable_model(checkpoint.model)
+    return {
         "format": "anydet",
         "format_version": FORMAT_VERSION,
         "anydet_version": anydet.__version__,
         **vars(checkpoint),
-        "model": storable_model(checkpoint.model),
+        "model": model,
+        **providers_entry(checkpoint.model, model),
         "classes": asdict(checkpoint.classes),
         "data": storable(checkpoint.data),
         "counting": checkpoint.counting and asdict(checkpoint.counting),
     }
-    if not model_class(checkpoint.model.architecture).__module__.startswith("anydet."):
-        content["provider"] = _provider(checkpoint.model.architecture)
-    return content
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -188,7 +174,7 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
                 f"it has format version {content['format_version']}, and anydet "
                 f"{anydet.__version__} reads up to {FORMAT_VERSION}. Upgrade anydet."
             )
-        _check_model_is_available(content)
+        check_code_is_available(content)
         # Older files lack the newer fields, which then keep their defaults.
         values = {key.name: content[key.name] for key in fields(Checkpoint) if key.name in content}
         values["model"] = parse_model_settings(content["model"])

@@ -19,7 +19,7 @@ from anydet.console.display import Display
 from anydet.console.terminal import lasting_output
 from anydet.storage.outputs import claimed_folder, full_disk_reported
 from anydet.workflows.importing import import_workflow
-from anydet.workflows.named_models import with_inherited_settings, with_model_files
+from anydet.workflows.named_models import with_model_files, with_model_settings
 from anydet_runtime.errors import UserError
 
 
@@ -157,6 +157,6 @@ def run_workflow(
             withheld = [*withheld, *stored]
         module = import_workflow(command, invocation.owns_process)
         call = replace(invocation, config=config, given=given, withheld=withheld).on_rank(0)
-        config, keys, more = with_inherited_settings(config, overrides, given, composer)
+        config, keys, more = with_model_settings(config, overrides, given, composer)
         call = replace(call, config=config, inherited=keys, notes=[*call.notes, *notes, *more])
         return getattr(module, command)(call, **objects)

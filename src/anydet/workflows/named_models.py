@@ -5,6 +5,7 @@ from typing import Any
 
 from anydet.config.compose import Composer
 from anydet.config.given import Given
+from anydet.config.overrides import key_of
 from anydet.weights.folders import find_model, is_export, model_file
 from anydet_runtime.errors import UserError
 
@@ -36,20 +37,27 @@ def with_model_files(config: Config) -> Config:
     return config
 
 
-def with_inherited_settings(
+def with_model_settings(
     config: Config, overrides: list[str], given: Given, composer: Composer
-) -> tuple[Config, frozenset[str], tuple[str, ...]]:
-    """The config with what its starting weights bring, the keys that they decide, and notes."""
-    model = config.get("model")
-    backbone = model.get("backbone") if isinstance(model, dict) else None
-    starts = [x.get("weights") for x in (model, backbone) if isinstance(x, dict)]
-    if config.get("resume") or not any(isinstance(each, str) and each for each in starts):
-        return config, frozenset(), ()
-    from anydet.config.inheritance import inherit  # which imports the models
+) -> tuple[Config, frozenset[str], list[str]]:
+    """The config with what its weights and parts bring, the keys that weights decide, and notes."""
+    if not isinstance(model := config.get("model"), dict):
+        return config, frozenset(), []
+    # These import the models, which a command with an export does without.
+    from anydet.config.inheritance import Inheritance, inherit, on_base_of_subclass
+    from anydet.config.parts import fit_to_kinds
 
-    return inherit(
-        config,
-        given,
-        lambda name: composer.composed([*overrides, f"model={name}"]).config,
-        lambda name: Composer("train").composed([f"model={name}"]).config,
-    )
+    def compose(name: str) -> Config:
+        return composer.composed([*overrides, f"model={name}"]).config
+
+    def defaults(name: str) -> Config:
+        return Composer("train").composed([f"model={name}"]).config
+
+    is_new = not config.get("resume")
+    if is_new and "model.architecture" in map(key_of, overrides) and "model" not in given:
+        config = on_base_of_subclass(config, compose)
+    starts = [x.get("weights") for x in (model, model.get("backbone")) if isinstance(x, dict)]
+    inherits = is_new and any(isinstance(each, str) and each for each in starts)
+    start = inherit(config, given, compose, defaults) if inherits else Inheritance(config)
+    config, notes = fit_to_kinds(start.config, given, start.keys)
+    return config, start.keys, [*start.notes, *notes]

@@ -1,1 +1,1 @@
-"""The heads of the two-stage detectors."""
+"""The networks that read the feature pyramid."""

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from anydet.base.bounds import Settings, between, fraction, positive
+from anydet.models.parts.assignment import Matcher, Sampler
+from anydet.models.parts.losses import BoxLoss
 from anydet.ops.boxes import clip_boxes, decode_boxes, has_sides
 from anydet.ops.counts import global_count
 from anydet.ops.feature_table import FeatureTable, neighbourhoods
+from anydet.ops.heads import by_anchor
 from anydet.ops.layers import unpadded_conv
-from anydet.ops.losses import BoxLossSettings, box_loss
-from anydet.ops.matching import match_boxes
 from anydet.ops.nms import nms
 from anydet.ops.ranking import stable_top
-from anydet.ops.sampling import sample_balanced
 from anydet.ops.slots import take, zero_padding
 from anydet.structures import Targets
 from anydet_runtime.errors import UserError
@@ -49,11 +49,17 @@ class Rpn(nn.Module):
     """Scores and moves anchors, and proposes the best as RoIs."""
 
     def __init__(
-        self, channels: int, anchors_per_cell: int, settings: RpnSettings, loss: BoxLossSettings
+        self,
+        channels: int,
+        anchors_per_cell: int,
+        settings: RpnSettings,
+        matcher: Matcher,
+        sampler: Sampler,
+        box_loss: BoxLoss,
     ) -> None:
         super().__init__()
         self.settings = settings
-        self.loss_settings = loss
+        self.matcher, self.sampler, self.box_loss = matcher, sampler, box_loss
         self.anchors_per_cell = anchors_per_cell
         self.convs = nn.ModuleList(
             nn.Conv2d(channels, channels, 3, padding=1) for _ in range(settings.convs)
@@ -66,7 +72,7 @@ class Rpn(nn.Module):
     def _predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """[N, C, h, w] -> logits [N, anchors] and deltas [N, anchors, 4]."""
         logits = self.objectness(hidden).permute(0, 2, 3, 1).flatten(1)
-        return logits.float(), self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(hidden), -1, 4)
+        return logits.float(), by_anchor(self.deltas(hidden), 4)
 
     def _best(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The top of `logits` [B, N]. At test time, ties must break as they do in an export."""
@@ -117,18 +123,12 @@ class Rpn(nn.Module):
 
     def losses(self, table: FeatureTable, anchors: Tensor, targets: Targets) -> dict[str, Tensor]:
         """The objectness loss and the box loss, on a sample of `anchors` [A, 4]."""
-        settings = self.settings
-        matches = match_boxes(
-            targets.boxes,
-            targets.valid,
-            anchors[None],
-            settings.negative_iou,
-            settings.positive_iou,
-            keep_best=True,
-        )
-        max_positive = int(settings.samples * settings.positive_fraction)
-        samples = sample_balanced(
-            matches.positive, matches.negative, targets.seeds, settings.samples, max_positive
+        own, candidates = self.settings, anchors.expand(len(targets.valid), -1, -1)
+        thresholds = {"negative_iou": own.negative_iou, "positive_iou": own.positive_iou}
+        matches = self.matcher(anchors[None], targets, **thresholds, keep_best=True)
+        max_positive = int(own.samples * own.positive_fraction)
+        samples = self.sampler(
+            matches, targets, candidates=candidates, count=own.samples, max_positive=max_positive
         )
         logits, deltas = self._predict_at(table, samples.indices)
         objects = take(targets.boxes, take(matches.objects, samples.indices))
@@ -136,7 +136,7 @@ class Rpn(nn.Module):
             logits, samples.positive.float(), reduction="none"
         )
         references = anchors[samples.indices]
-        boxes = box_loss(deltas, references, objects, samples.positive, self.loss_settings)
+        boxes = self.box_loss(deltas, references, objects, samples.positive)
         count = global_count(samples.valid)
         return {
             "rpn_objectness": zero_padding(objectness, samples.valid).sum() / count,
