@@ -13,6 +13,7 @@ Boxes are float32 (x1, y1, x2, y2) in canvas pixels. Labels run from 0 to K - 1;
 never a label. A slot whose `valid` is false is padding, and holds zeros.
 
 Fields go by name, never by position. `ops.slots` selects, pads and joins whichever are present.
+A field that is measured against its object's box, as masks are, moves wherever the box does.
 """
 
 from collections.abc import Callable

@@ -15,7 +15,7 @@ from anydet.config.data import data_for, settle_data
 from anydet.config.overrides import overrides_from, prepare_override
 from anydet.datasets.images import read_image
 from anydet.datasets.settings import DataSettings, SplitPaths
-from anydet.evaluation.merged_classes import relabelled
+from anydet.evaluation.merged_classes import merged_detections, merged_probabilities
 from anydet.structures import Detections
 from anydet_runtime.errors import UserError
 
@@ -177,7 +177,7 @@ def test_an_object_found_as_two_merged_classes_counts_once():
     boxes = torch.tensor([[[0.0, 0, 9, 9]] * 3 + [[20, 20, 30, 30]]])
     scores, labels = torch.tensor([[0.9, 0.8, 0.7, 0.6]]), torch.tensor([[0, 2, 1, 2]])
     table = torch.tensor([0, 1, 0])
-    found = relabelled(Detections(boxes, scores, labels, scores > 0), table)
+    found = merged_detections(Detections(boxes, scores, labels, scores > 0), table)
     assert found.labels[0, :3].tolist() == [0, 1, 0] and found.valid[0].tolist() == [1, 1, 1, 0]
     assert found.scores[0, :3].tolist() == pytest.approx([0.9, 0.7, 0.6])
-    assert relabelled(torch.tensor([[0.25, 0.5, 0.25]]), table).tolist() == [[0.5, 0.5]]
+    assert merged_probabilities(torch.tensor([[0.25, 0.5, 0.25]]), table).tolist() == [[0.5, 0.5]]

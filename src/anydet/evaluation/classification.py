@@ -13,6 +13,7 @@ from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.evaluation.bootstrap import Resampled, resampled_accuracy
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
+from anydet.evaluation.merged_classes import merged_probabilities
 from anydet.evaluation.names import metric_safe
 from anydet.structures import ClassificationBatch
 from anydet_runtime.outputs.coco_results import Result, class_result
@@ -40,6 +41,8 @@ class ClassificationEvaluator(Evaluator):
         return evaluator
 
     def add(self, batch: ClassificationBatch, output: Tensor) -> None:
+        if self.new_labels is not None:
+            output = merged_probabilities(output, self.new_labels)
         scores, labels = output.cpu().topk(min(self.limit, output.shape[1]))
         for row, *best in zip(batch.rows.tolist(), labels.tolist(), scores.tolist(), strict=True):
             if row != PADDING_ROW:

@@ -17,6 +17,7 @@ from anydet.evaluation.coco_scores import IouType, Scorer, Scores, accumulated, 
 from anydet.evaluation.cross_fitting import cross_fitted
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.matches import Matches, match
+from anydet.evaluation.merged_classes import merged_detections
 from anydet.evaluation.thresholds import OperatingPoint, operating_point, outcome
 from anydet.structures import DetectionBatch, Detections
 from anydet_runtime.counting import CountRule
@@ -44,10 +45,10 @@ class DetectionEvaluator(Evaluator):
         self.limit, self.scorer = limit, scorer
 
     def add(self, batch: DetectionBatch, output: Detections) -> None:
-        found = as_found(output)
-        for n, (row, size) in enumerate(
-            zip(batch.rows.tolist(), batch.sizes.tolist(), strict=True)
-        ):
+        if self.new_labels is not None:
+            output = merged_detections(output, self.new_labels)
+        found, sizes = as_found(output), batch.sizes.tolist()
+        for n, (row, size) in enumerate(zip(batch.rows.tolist(), sizes, strict=True)):
             if row != PADDING_ROW:
                 original = self.index.size(row)
                 results = image_results(found[n].resized(size, original), original)

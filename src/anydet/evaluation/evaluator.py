@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from anydet.datasets.index import Index
 from anydet.datasets.splits.kinship import Kinship
@@ -29,6 +30,7 @@ class Evaluator(ABC):
     def __init__(self, index: Index) -> None:
         self.index = index
         self.outputs: dict[int, Any] = {}
+        self.new_labels: Tensor | None = None  # [K] of a model, if `data.class_map` merges some
         self.kinship = Kinship(index)  # a dataset's own also knows `data.group_by`
 
     @cached_property

@@ -34,12 +34,7 @@ class Task(LabelNeeds, ABC):
     size_key: ClassVar[str]  # the key of `data` that fixes the shape of an export's input
     shapes_vary: ClassVar[bool]  # from one training batch to the next
     result_types: ClassVar[dict[str, Any]]  # of what a result has besides its class and its score
-    default_model_problem: ClassVar[Problem | None]  # why that model refuses this task's labels
-
-    @property
-    def has_boxes(self) -> bool:
-        """Whether its models are detectors."""
-        return self.family == "detector"
+    default_model_problem: ClassVar[Problem | None]  # with labels for this task, as `inspect` says
 
     @abstractmethod
     def is_labelled(self, index: Index) -> bool:
@@ -51,6 +46,10 @@ class Task(LabelNeeds, ABC):
     @abstractmethod
     def describe_size(self, data: DataSettings) -> str:
         """What a model is shown of an image."""
+
+    @abstractmethod
+    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
+        """The height and width of the tensor that an image of `size` goes into."""
 
     @abstractmethod
     def on_one_canvas(self, data: DataSettings) -> DataSettings:
@@ -103,7 +102,3 @@ class Task(LabelNeeds, ABC):
     @abstractmethod
     def write_report(self, evaluator: Any, folder: Path) -> Scores:
         """Write the tables and pictures that explain a score, and return further figures."""
-
-    @abstractmethod
-    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
-        """The height and width of the tensor that an image of `size` goes into."""

@@ -49,6 +49,9 @@ class Boxes(Task):
         sides = f"{data.min_size} pixels on the short side, at most {data.long_side} on the long"
         return f"{sides}, within {data.canvas[1]} x {data.canvas[0]}" if data.canvas else sides
 
+    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
+        return canvas_for(size, rules)
+
     def on_one_canvas(self, data: DataSettings) -> DataSettings:
         rules = data.preprocessing
         roomy = round_up((rules.long_side, rules.long_side))  # shrinks no image
@@ -94,9 +97,6 @@ class Boxes(Task):
 
     def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
         return detection.write_report(evaluator, folder)
-
-    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
-        return canvas_for(size, rules)
 
 
 BOXES = Boxes()

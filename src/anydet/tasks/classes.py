@@ -59,6 +59,9 @@ class Classes(Task):
     def describe_size(self, data: DataSettings) -> str:
         return f"{data.image_size} x {data.image_size} pixels"
 
+    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
+        return rules.image_size, rules.image_size
+
     def on_one_canvas(self, data: DataSettings) -> DataSettings:
         return data
 
@@ -97,9 +100,6 @@ class Classes(Task):
 
     def write_report(self, evaluator: ClassificationEvaluator, folder: Path) -> Scores:
         return classification.write_report(evaluator, folder)
-
-    def canvas_for(self, size: Size, rules: Preprocessing) -> Size:
-        return rules.image_size, rules.image_size
 
 
 CLASSES = Classes()

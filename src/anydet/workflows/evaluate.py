@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from torch import Tensor
-
 from anydet.batches.arrays import OnBatches
 from anydet.config.data import check_size_keys, data_for, data_for_export, settle_data
 from anydet.config.given import Given
@@ -27,7 +25,7 @@ from anydet.results import EvaluateResult
 from anydet.runlog.tracker import check_store, start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task, task_named
-from anydet.training.validation import Predicts
+from anydet.training.validation import Predicts, ValidationModule
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows.crowding import (
@@ -47,7 +45,6 @@ from anydet.workflows.earlier_runs import (
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.results_files import open_results
 from anydet.workflows.scoring import (
-    RelabellingModule,
     load_split,
     log_class_scores,
     log_splits,
@@ -76,7 +73,6 @@ class _Subject:
     model: Predicts | None  # None for a results file, which the evaluator already holds
     trained_in: str | None = None  # an MLflow run
     runtime: str | None = None  # what runs an export, in words
-    labels: Tensor | None = None  # the new label of each of the model's, after data.class_map
     notes: Sequence[str] = ()
 
 
@@ -132,9 +128,7 @@ def _evaluate_on(
             scores = {f"{job.split}/{name}": value for name, value in evaluator.score().items()}
         else:
             loaders = make_loaders(data, subject.task, job.fixed_shapes, hardware, ranks)
-            module = RelabellingModule(
-                subject.labels, subject.model, evaluator, ranks, data, job.split
-            )
+            module = ValidationModule(subject.model, evaluator, ranks, data, job.split)
             scores = validate(module, loaders, hardware, job.trainer, display, folder)
 
         metrics, run_id = scores, None
@@ -234,7 +228,8 @@ def _open_model(job: EvaluateJob, hardware: Hardware, given: Given) -> _Subject:
     if job.ipex:
         ipex.optimize(hardware, model.to(hardware.device))
     evaluator = task.evaluator(dataset.splits[job.split], limit, job.scorer)
-    return _Subject(task, dataset, evaluator, model, run_id, labels=labels, notes=notes)
+    evaluator.new_labels = labels
+    return _Subject(task, dataset, evaluator, model, run_id, notes=notes)
 
 
 def _open_export(job: EvaluateJob, path: Path) -> _Subject:
@@ -249,7 +244,8 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
         own = engine.description
     labels = put_on_classes(dataset, task, own.classes, own.max_detections)
     evaluator = task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
-    return _Subject(task, dataset, evaluator, OnBatches(engine), own.run_id, engine.device, labels)
+    evaluator.new_labels = labels
+    return _Subject(task, dataset, evaluator, OnBatches(engine), own.run_id, engine.device)
 
 
 def _open_results(job: EvaluateJob, path: Path) -> _Subject:

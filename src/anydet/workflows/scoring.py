@@ -18,7 +18,6 @@ from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.stored_settings import data_of
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator
-from anydet.evaluation.merged_classes import relabelled
 from anydet.evaluation.names import metric_safe
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
@@ -30,18 +29,6 @@ from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.training.validation import ValidationModule
 from anydet_runtime.engines.engine import Engine
 from anydet_runtime.structures import LabelMap
-
-
-class RelabellingModule(ValidationModule):
-    """Scores a model whose classes `data.class_map` may have merged into the new `labels`."""
-
-    def __init__(self, labels: Tensor | None, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.labels = labels
-
-    def validation_step(self, batch: Any, batch_idx: int) -> Any:
-        output = super().validation_step(batch, batch_idx)
-        return output if self.labels is None else relabelled(output, self.labels)
 
 
 def load_split(
@@ -85,8 +72,8 @@ def run_engine(engine: Engine, dataset: Dataset, split: str, display: Display) -
     task, data = task_named(own.task), data_of(own)
     labels = put_on_classes(dataset, task, own.classes, own.max_detections)
     evaluator = task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
-    evaluator.kinship = dataset.kinship(split)
-    module = RelabellingModule(labels, OnBatches(engine), evaluator, Ranks(), data, split)
+    evaluator.new_labels, evaluator.kinship = labels, dataset.kinship(split)
+    module = ValidationModule(OnBatches(engine), evaluator, Ranks(), data, split)
     validate(module, Loaders(data, task, engine.full_batches), cpu, TrainerSettings(), display)
     return module
 

@@ -8,7 +8,6 @@ import torch
 from anydet.batches.loading.batches import object_capacity
 from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.fitting import blank_canvases
-from anydet.batches.transforms.patches import MaskPatches
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
@@ -62,10 +61,3 @@ def largest_classification_batch(index: Index, settings: DataSettings) -> Classi
     count, side, classes = settings.batch_size, settings.image_size, len(index.classes)
     rows, targets = torch.zeros(count, dtype=torch.int64), torch.full((count, classes), 1 / classes)
     return ClassificationBatch(blank_canvases(count, (side, side)), rows, targets)
-
-
-def largest_batch(
-    index: Index, settings: DataSettings, augment: AugmentSettings, least_objects: int
-) -> DetectionBatch:
-    """The largest batch of a model with masks."""
-    return largest_detection_batch(index, settings, augment, [MaskPatches(index)], least_objects)
