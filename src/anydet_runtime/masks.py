@@ -28,9 +28,10 @@ def mask_windows(found: Found, size: Size) -> Iterator[Window] | None:
 @lru_cache(512)
 def _taps(cells: int, length: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pixel of a bilinear resize to `length`: its lower cell, and the next's weight."""
-    places = ((np.arange(length) + 0.5) * cells / length - 0.5).clip(0, cells - 1)
+    places = (np.arange(length, dtype=np.float32) + 0.5) * (cells / length) - 0.5
+    places = places.clip(0, cells - 1)
     lower = places.astype(int)
-    return lower, (places - lower).astype(np.float32)
+    return lower, places % 1
 
 
 def _above(values: np.ndarray, level: float, size: Size, rows: slice, columns: slice) -> np.ndarray:

@@ -9,7 +9,7 @@ from support.archives import zipped
 from support.datasets import load, write_class_folders, write_image
 
 from anydet.datasets.discovery import places
-from anydet.deploy.outputs.pictures import Pictures
+from anydet.deploy.pictures import Pictures
 from anydet.runlog.store import open_experiment
 from anydet.storage import (
     archives,

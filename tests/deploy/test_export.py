@@ -1,15 +1,12 @@
 import json
-import re
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 import torch
 from support.batches import MODEL_NAMES, narrow_model
-from support.cli import REPOSITORY, Run
+from support.cli import Run
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
@@ -21,13 +18,6 @@ from anydet.weights.checkpoints import Checkpoint, save_checkpoint
 from anydet.workflows.export import validation
 from anydet_runtime.arrays import Found
 from anydet_runtime.structures import LabelMap
-
-WITHOUT_US = """
-import runpy, sys
-sys.modules.update(torch=None, torchvision=None, anydet=None)
-sys.argv = sys.argv[1:]
-runpy.run_path(sys.argv[0])
-"""
 
 
 def test_the_graph_is_plain_and_describes_itself(exports):
@@ -99,25 +89,6 @@ def test_a_default_export_counts_any_shape_as_its_checkpoint(cli, trained, expor
     )
     assert len(expected) and actual.names == expected.names and actual.doubt is None
     np.testing.assert_allclose(actual.boxes, expected.boxes, atol=0.1)
-
-
-@pytest.mark.parametrize("kind", ["onnx", "openvino"])
-def test_the_docs_example_gives_the_objects_that_predict_counts(cli, exports, kind):
-    docs = (REPOSITORY / "docs/export.md").read_text(encoding="utf-8")
-    script = cli.folder / "detect.py"
-    script.write_text(re.search(r"(# detect\.py.*?)```", docs, re.DOTALL)[1], encoding="utf-8")
-    photo = write_image(cli.folder / "photo.jpg", (333, 420), [(30, 40, 100, 120)])
-    line = [sys.executable, "-c", WITHOUT_US, script, exports[kind].model, photo]
-    printed = subprocess.run(line, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
-    names, scores, boxes = zip(*map(json.loads, printed.splitlines()), strict=True)
-    run = cli.predict(exports[kind].model, photo, "score_threshold=auto")
-    entries, counts = run.read("predictions.json"), (run.folder / "counts.csv").read_text("utf-8")
-    assert f"photo.jpg,,,{len(names)}," in counts
-    assert len(names) < len(Predictor(exports[kind].model).predict(photo))
-    assert list(names) == [entry["category_name"] for entry in entries]
-    assert scores == pytest.approx([entry["score"] for entry in entries], abs=1e-5)
-    sized = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in boxes]
-    np.testing.assert_allclose(sized, [entry["bbox"] for entry in entries], atol=0.01)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.datasets import write_image
 
-from anydet.deploy.outputs.label_files import WRITERS, Labelled, Shape
+from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape
 from anydet_runtime.structures import LabelMap
 
 pytestmark = pytest.mark.label_tools

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from anydet.deploy.outputs.pictures import Pictures
+from anydet.deploy.pictures import Pictures
 from anydet.reports.drawing import Mark, class_colour, draw
 from anydet_runtime.inputs.frames import Frame
 from anydet_runtime.outputs.predicted import Predicted

@@ -14,7 +14,7 @@ from support.datasets import kinds, load, write_json
 from support.photos import names_in, photo, save_photo
 
 from anydet.datasets.settings import SplitPaths
-from anydet.deploy.outputs.prelabels import Prelabels
+from anydet.deploy.prelabels.writer import Prelabels
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.frames import Frame
 from anydet_runtime.inputs.loading import load_image

@@ -25,7 +25,7 @@ from anydet.deploy.export.runtime_files import add_runtime
 from anydet_runtime.__main__ import main
 from anydet_runtime.engines.description import Description
 from anydet_runtime.masks import resample, with_border
-from anydet_runtime.outputs.run_lengths import compress
+from anydet_runtime.outputs.run_lengths import compress_all
 from anydet_runtime.structures import LabelMap
 
 # Runs the command as where nothing is installed but the requirements.
@@ -144,12 +144,15 @@ def test_the_package_imports_itself_relatively():
 
 
 EDGES = [2**bits + step for bits in range(4, 28, 5) for step in (-1, 0, 1)]
+RUNS = st.lists(st.sampled_from([0, *EDGES]) | st.integers(0, 250_000_000))
 
 
-@given(st.lists(st.sampled_from([0, *EDGES]) | st.integers(0, 250_000_000), min_size=1))
-def test_run_lengths_are_written_as_pycocotools_writes_them(runs):
-    expected = mask_codec.frPyObjects({"counts": runs, "size": [1, 1]}, 1, 1)["counts"].decode()
-    assert compress(np.array(runs), (1, 1))["counts"] == expected
+@given(st.lists(RUNS, max_size=3))
+def test_run_lengths_are_written_as_pycocotools_writes_them(masks):
+    written = compress_all([np.array(runs) for runs in masks], (1, 1))
+    for runs, mask in zip(masks, written, strict=True):
+        expected = mask_codec.frPyObjects({"counts": runs, "size": [1, 1]}, 1, 1)
+        assert mask == {"size": [1, 1], "counts": expected["counts"].decode()}
 
 
 @pytest.mark.parametrize("padding", ["border", "zeros"])

@@ -13,12 +13,12 @@ from anydet.config.data import data_for
 from anydet.config.given import Given
 from anydet.config.hydra_errors import CONF
 from anydet.config.overrides import as_override
-from anydet.datasets.settings import Preprocessing
 from anydet.models.parts.registry import PARTS, part_sections
 from anydet.models.registry import base_architecture, model_class
 from anydet.tasks import task_named
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet_runtime.errors import UserError
+from anydet_runtime.preprocessing import Preprocessing
 
 Config = dict[str, Any]
 Compose = Callable[[str], Config]  # the command's config with this choice of model=

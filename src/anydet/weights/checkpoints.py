@@ -15,17 +15,17 @@ from anydet.base.redaction import redacted
 from anydet.base.settings import parse_settings
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.stored_settings import as_received, storable
-from anydet.evaluation.counting import CountRecord
 from anydet.models.base import Model, ModelSettings
 from anydet.models.parts.registry import part_sections, section_class
 from anydet.models.registry import build_model, model_class
 from anydet.storage.atomic import replacing
-from anydet.structures import LabelMap, Limits
 from anydet.tasks import Task, task_named
-from anydet.weights.folders import is_export
 from anydet.weights.offline import offline
 from anydet.weights.providers import check_code_is_available, providers_entry
+from anydet_runtime.counting import CountRecord
+from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.structures import LabelMap, Limits
 
 FORMAT_VERSION = 1
 _MOST_CAPACITY = 5000  # objects of one input; each costs several proposals

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from anydet_runtime.engines.opening import is_export as is_export
 from anydet_runtime.errors import UserError
 
 # A run that was stopped before its first validation has only its last checkpoint.

@@ -6,7 +6,8 @@ from typing import Any
 from anydet.config.compose import Composer
 from anydet.config.given import Given
 from anydet.config.overrides import key_of
-from anydet.weights.folders import find_model, is_export, model_file
+from anydet.weights.folders import find_model, model_file
+from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError
 
 Config = dict[str, Any]

@@ -12,8 +12,8 @@ from anydet.config.keys import StoredModelJob
 from anydet.console.display import describe_classes
 from anydet.datasets.stored_settings import data_of
 from anydet.deploy.opening import device_for, open_engine
-from anydet.deploy.outputs.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
-from anydet.deploy.outputs.prelabels import FOR_CLASSIFIERS, Prelabels
+from anydet.deploy.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
+from anydet.deploy.prelabels.writer import FOR_CLASSIFIERS, Prelabels
 from anydet.reports.drawing import shrunk
 from anydet.results import Result
 from anydet.storage.outputs import check_output_dir

@@ -6,7 +6,7 @@ from typing import Any
 from ..arrays import Found
 from ..masks import mask_windows
 from ..structures import LabelMap, Size
-from .run_lengths import compress, encode_window
+from .run_lengths import compress_all, encode_window
 
 Result = dict[str, Any]
 
@@ -23,8 +23,9 @@ def image_results(found: Found, size: Size) -> list[Result]:
         for label, (x1, y1, x2, y2), score in zip(*fields, strict=True)
     ]
     if windows := mask_windows(found, size):
-        for result, window in zip(results, windows, strict=True):
-            result["segmentation"] = compress(encode_window(*window, size), size)
+        masks = compress_all([encode_window(*window, size) for window in windows], size)
+        for result, mask in zip(results, masks, strict=True):
+            result["segmentation"] = mask
     return results
 
 

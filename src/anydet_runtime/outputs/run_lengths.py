@@ -1,6 +1,7 @@
 """COCO's run-length masks, handled without ever drawing a whole image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 # In COCO's text, a number is a little-endian series of 5-bit digits. Bit 5 says that more follow,
 # and the last digit's bit 4 is the sign. From the fourth on, a number is the difference from the
 # one two before.
-_SHIFTS = 5 * np.arange(8)
+_NEEDS_ANOTHER_DIGIT = 16 << 5 * np.arange(8)
 
 
 def parse_counts(counts: str | bytes | list[int]) -> np.ndarray:
@@ -32,17 +33,28 @@ def parse_counts(counts: str | bytes | list[int]) -> np.ndarray:
     return runs
 
 
+def compress_all(masks: Sequence[np.ndarray], size: tuple[int, int]) -> list[dict[str, Any]]:
+    """Return each mask's runs as a COCO file holds them. One pass for all is faster."""
+    if not masks:
+        return []
+    runs, lengths = np.concatenate(masks).astype(np.int64), np.array([len(x) for x in masks])
+    starts = lengths.cumsum() - lengths
+    differs = np.arange(len(runs)) - starts.repeat(lengths) >= 3
+    runs[2:] -= runs[:-2] * differs[2:]
+    widths = 1 + _NEEDS_ANOTHER_DIGIT.searchsorted(np.maximum(runs, ~runs), "right")
+    ends = widths.cumsum()
+    firsts = ends - widths
+    places = np.arange(widths.sum()) - firsts.repeat(widths)
+    digits = (runs.repeat(widths) >> 5 * places).astype(np.uint8) & 31 | 32
+    digits[ends - 1] -= 32
+    text = (digits + 48).tobytes().decode("ascii")
+    bounds = [*np.append(firsts, len(text))[starts].tolist(), len(text)]
+    return [{"size": list(size), "counts": text[start:end]} for start, end in pairwise(bounds)]
+
+
 def compress(runs: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
-    """Return the mask as a COCO file holds it."""
-    numbers = np.array(runs, np.int64)
-    numbers[3:] -= numbers[1:-2]
-    shifts = _SHIFTS[: int(numbers.max(initial=0) | -numbers.min(initial=0)).bit_length() // 5 + 1]
-    rests = numbers[:, None] >> shifts
-    goes_on = (rests < -16) | (rests > 15)
-    written = np.ones_like(goes_on)
-    written[:, 1:] = goes_on[:, :-1]
-    digits = (rests.astype(np.uint8) & 31 | goes_on.view(np.uint8) << 5) + 48
-    return {"size": list(size), "counts": digits[written].tobytes().decode("ascii")}
+    """Return one mask as a COCO file holds it."""
+    return compress_all([runs], size)[0]
 
 
 def encode_window(window: np.ndarray, top: int, left: int, size: tuple[int, int]) -> np.ndarray:

@@ -12,9 +12,9 @@ from anydet.datasets.formats.yolo.project import is_name_file
 from anydet.datasets.index import digest_of
 from anydet.datasets.splits import drafts
 from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
-from anydet.deploy.outputs.label_files import WRITERS, Labelled, Shape
-from anydet.deploy.outputs.label_order import labelling_order, uncertainty
-from anydet.deploy.outputs.pictures import free_path
+from anydet.deploy.pictures import free_path
+from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape
+from anydet.deploy.prelabels.label_order import labelling_order, uncertainty
 from anydet.evaluation.outlines import polygons_of
 from anydet.reports.files import write_csv
 from anydet_runtime.inputs.bands import stored_values

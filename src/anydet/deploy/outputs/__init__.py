@@ -1,1 +1,0 @@
-"""What `predict` writes: tables, pictures, videos and pre-labels."""

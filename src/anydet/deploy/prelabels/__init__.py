@@ -1,0 +1,1 @@
+"""Predictions as labels for a person to correct."""

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from anydet_runtime.counting import CountRecord as CountRecord
