@@ -59,7 +59,11 @@ class IndexBuilder:
         self._geometry = array("d")  # per object: box and area
         self._vertices, self._parts, self._runs = array("d"), array("i"), array("I")
         # The `Ragged` fields of an index that have a row for each object, by name.
-        self._shapes = {"vertices": self._vertices, "part_lengths": self._parts, "runs": self._runs}
+        self._shapes: dict[str, array] = {
+            "vertices": self._vertices,
+            "part_lengths": self._parts,
+            "runs": self._runs,
+        }
 
     def add_class(self, name: str, category_id: int | str | None = None) -> int:
         """Return the label of `name`. Classes without ids are sorted and numbered from 1."""

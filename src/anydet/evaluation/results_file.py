@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from anydet.datasets.formats.coco import id_key
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
@@ -15,7 +16,8 @@ from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.outputs.coco_results import Result
 
 
-class ResultsFile(NamedTuple):
+@dataclass(frozen=True)
+class ResultsFile:
     """A file's entries, and the labels that they are scored on."""
 
     path: Path

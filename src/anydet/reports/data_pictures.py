@@ -99,7 +99,7 @@ def detection_pictures(
     marks: list[list[Mark]] = [[] for _ in batch.images]
     for n, slot in targets.valid.nonzero().tolist():
         x1, y1, x2, y2 = box = targets.boxes[n, slot].round().int().tolist()
-        label, entry = int(targets.labels[n, slot]), {}
+        label, entry = int(targets.labels[n, slot]), dict[str, object]()
         for field in fields if x2 > x1 and y2 > y1 else ():
             entry |= field.as_coco(getattr(targets, field.name)[n, slot].numpy(), box, canvas)
         marks[n].append(Mark((x1, y1, x2 - x1, y2 - y1), label, shortened(names[label]), entry))
