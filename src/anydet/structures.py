@@ -21,9 +21,6 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
-from anydet_runtime.structures import LabelMap as LabelMap
-from anydet_runtime.structures import Limits as Limits
-
 
 class Targets(NamedTuple):
     """The objects of a batch."""

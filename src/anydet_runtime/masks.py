@@ -58,7 +58,7 @@ def _enlarged(logits: np.ndarray, size: Size) -> Window:
     positive = logits > 0
     if not positive.any():
         return np.zeros((1, 1), bool), 0, 0
-    rows, columns = _reach(positive.any(1), size[0]), _reach(positive.any(0), size[1])
+    rows, columns = _reach(positive.max(1), size[0]), _reach(positive.max(0), size[1])
     return _above(logits, 0, size, rows, columns), rows.start, columns.start
 
 

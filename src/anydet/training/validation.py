@@ -69,9 +69,12 @@ class ValidationModule(LightningModule):
         rules, size, limit = self.data.preprocessing, self.data.batch_size, self.evaluator.limit
         full_batches = self.device.type == "xla"
         detector = TiledDetector(self._on_device, rules, size, limit, full_batches)
-        padding = Image.new("RGB", (1, 1)), (1, 1)
-        images = zip(batch.images, map(tuple, batch.sizes.tolist()), strict=True)
-        return stacked([detector.in_image(*(each if each[0] else padding)) for each in images])
+        found = []
+        for image, (height, width) in zip(batch.images, batch.sizes.tolist(), strict=True):
+            if image is None:  # padding
+                image, height, width = Image.new("RGB", (1, 1)), 1, 1
+            found.append(detector.in_image(image, (height, width)))
+        return stacked(found)
 
     def _on_device(self, inputs: Arrays) -> Found:
         output = self.evaluated.predict(move_data_to_device(as_batch(inputs), self.device))

@@ -9,17 +9,17 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor
 
-from anydet.datasets.settings import Preprocessing
 from anydet.models.backbones.timm_model import BODY
 from anydet.models.backbones.timm_networks import PretrainedUnavailable, hub_repository
 from anydet.models.base import Model, ModelSettings
 from anydet.models.registry import build_model
-from anydet.structures import LabelMap
 from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file
 from anydet.weights.offline import offline
 from anydet.weights.transfer import State, TransferReport, load_backbone, transfer_weights
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.preprocessing import Preprocessing
+from anydet_runtime.structures import LabelMap
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from anydet.datasets.splits.record import SplitRecord
 from anydet.models.base import ModelSettings
 from anydet.models.detr_family import library
 from anydet.storage.cache import cache_entry
-from anydet.structures import LabelMap
 from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import Checkpoint, parse_model_settings, save_checkpoint
 from anydet.weights.initial import initial_model, read_stored_weights, resolve_settings
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import file_stamp
+from anydet_runtime.structures import LabelMap
 
 # COCO's ids have gaps, and a network with a row for each id has never trained those rows.
 _UNUSED_CLASS = re.compile(r"(N/A|unused)( \d+)?")

@@ -12,9 +12,9 @@ from torchvision.models import detection
 
 from anydet.models.base import ModelSettings
 from anydet.models.heads.box_head import BINS
-from anydet.structures import LabelMap
 from anydet.weights.transfer import State
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.structures import LabelMap
 
 SCHEME = "torchvision://"
 MIRROR_VARIABLE = "ANYDET_TORCHVISION_URL"

@@ -60,6 +60,6 @@ class ExportEngine(Engine):
         if not own.detects:
             return found
         slots = np.arange(found.scores.shape[1])
-        valid = slots < found.count.clip(max=own.max_detections)[:, None]
+        valid = slots < found.count.clip(max=own.max_detections or len(slots))[:, None]
         valid &= ~(found.scores <= (own.score_threshold or 0))  # a NaN must show
         return found.replace(valid=valid, count=None)

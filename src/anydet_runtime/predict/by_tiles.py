@@ -92,7 +92,7 @@ class TiledDetector:
             )
         found = with_masks_in_boxes(found, tile.size).moved(tile.size, tile.window)
         starts, ends = found.boxes[:, :2], found.boxes[:, 2:]
-        is_cut = ((starts < interior[:2]) | (ends > interior[2:])).any(1)
+        is_cut = ((starts < interior[:2]) | (ends > interior[2:])).max(1)
         lengths = (ends - starts) * self.rules.tile_scale
         wanted = lengths.min(1) > 0
         if tile.is_overview:  # what is shorter than the overlap lies whole in some tile

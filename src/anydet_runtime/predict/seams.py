@@ -36,7 +36,7 @@ def _around(boxes: np.ndarray) -> np.ndarray:
 
 def _holds(outer: np.ndarray, box: np.ndarray) -> np.ndarray:
     """Whether each of the boxes `outer` [..., 4] contains `box` [4]."""
-    return ((outer[..., :2] <= box[:2]) & (box[2:] <= outer[..., 2:])).all(-1)
+    return np.minimum(box[:2] - outer[..., :2], outer[..., 2:] - box[2:]).min(-1) >= 0
 
 
 def _grid(boxes: np.ndarray, windows: np.ndarray) -> BoxGrid:

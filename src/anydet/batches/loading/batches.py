@@ -14,14 +14,14 @@ from anydet.batches.arrays import as_batch
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import PADDING_ROW, BatchPlan
 from anydet.batches.loading.samples import Samples
-from anydet.batches.transforms.colours import jitter_colours
-from anydet.batches.transforms.custom import CustomTransforms
-from anydet.batches.transforms.fields import Field, PlacedObject
-from anydet.batches.transforms.fitting import (
+from anydet.batches.transforms.canvases import (
     blank_canvases,
     pad_square,
     paste,
 )
+from anydet.batches.transforms.colours import jitter_colours
+from anydet.batches.transforms.custom import CustomTransforms
+from anydet.batches.transforms.fields import Field, PlacedObject
 from anydet.batches.transforms.seeding import torch_seeded
 from anydet.batches.transforms.tiles import WholeImages
 from anydet.datasets.images import read_image, resize

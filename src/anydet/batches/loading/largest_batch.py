@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from anydet.batches.loading.batches import object_capacity
+from anydet.batches.transforms.canvases import blank_canvases
 from anydet.batches.transforms.fields import Field
-from anydet.batches.transforms.fitting import blank_canvases
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
+from anydet.batches.transforms.canvases import blank_canvases, paste
 from anydet.batches.transforms.fields import Field, PlacedObject
-from anydet.batches.transforms.fitting import blank_canvases, paste
 from anydet.batches.transforms.placement import (
     Placement,
     around_object,
