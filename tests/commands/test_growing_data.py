@@ -128,19 +128,23 @@ def test_a_class_keeps_its_id_when_another_is_added(cli, tmp_path):
     assert perfect.metrics["val/bbox/AP"] == pytest.approx(1)
 
 
-def test_results_for_either_releases_held_out_images_are_scored(cli, tmp_path):
+def test_results_are_scored_only_for_the_images_that_are_held_out(cli, tmp_path):
     write_photo_boxes(tmp_path / "data/labels.json", {n: "ab"[n % 2] for n in range(20)})
-    whole = load(tmp_path / "data", ("train",)).splits["train"]
-    then = whole.select_images(held_out_without_record(whole, 0.2, 0).nonzero()[0])
-    for index in (then, load(tmp_path / "data").splits["val"]):
+
+    def arguments(index):
         found = [
             {"image_id": index.image_id(row), "category_id": 2, "score": 1, "bbox": [4, 4, 20, 20]}
             for row in range(len(index))
         ]
         write_json(cli.folder / "found.json", found)
         keys = "predictions=found.json data.class_map={b:a} report=false"
-        scored = cli.run("evaluate", keys, on(tmp_path / "data"))
-        assert scored.metrics["val/bbox/AP"] == pytest.approx(1)
+        return "evaluate", keys, on(tmp_path / "data")
+
+    whole = load(tmp_path / "data", ("train",)).splits["train"]
+    others = whole.select_images(held_out_without_record(whole, 0.2, 0).nonzero()[0])
+    assert "found.json" in cli.refused(*arguments(others))
+    scored = cli.run(*arguments(load(tmp_path / "data").splits["val"]))
+    assert scored.metrics["val/bbox/AP"] == pytest.approx(1)
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ class CompareJob(SplitJob):
 
 
 def _record_of(model: StoredModel) -> SplitRecord:
-    """What a model has trained on. The first release stored no record, so its data is read."""
+    """What a model has trained on. An older file has no record, so its data is read."""
     if model.earlier.record:
         return model.earlier.record
     then = model.earlier.data

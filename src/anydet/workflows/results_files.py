@@ -1,7 +1,5 @@
 """Opening a results file for `evaluate`, with the labels that it is scored on."""
 
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +9,6 @@ from anydet.datasets.audit.findings import Problem
 from anydet.datasets.dataset import Dataset
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.reading.class_mapping import with_ids_of
-from anydet.datasets.splits.record import EarlierRun
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.evaluation.results_file import ResultsFile, read_entries
@@ -20,8 +17,6 @@ from anydet.workflows.crowding import limits_for
 from anydet.workflows.earlier_runs import run_of_results
 from anydet.workflows.scoring import load_split
 from anydet_runtime.errors import UserError, first_few
-from anydet_runtime.outputs.coco_results import Result
-from anydet_runtime.structures import LabelMap
 
 _COCO_LIMIT = 100  # the detections of an image that count, unless its labels are more
 
@@ -45,9 +40,12 @@ def _class_finder(dataset: Dataset, split: str) -> ClassFinder:
     return ClassFinder(index.classes, own, data.class_map or {}, bool(data.classes))
 
 
-def _joined(
-    job: EvaluateJob, path: Path, entries: list[Result], task: Task, dataset: Dataset
-) -> OpenResults:
+def open_results(job: EvaluateJob, path: Path) -> OpenResults:
+    """Read a detector's COCO results or a classifier's predictions.json, and the job's labels."""
+    entries = read_entries(path)
+    task = task_for_results(entries)
+    data = settle_data(data_for(job.data, None), task)
+    dataset = load_split(data, task, job.split, run_of_results(path, data), with_images=False)
     index, classes = dataset.splits[job.split], _class_finder(dataset, job.split)
     if not task.suits(index):
         raise UserError(
@@ -75,21 +73,3 @@ def _joined(
         )
     dataset.findings_of(job.split).forget(Problem.UNKNOWN_SPLIT)  # the file's ids have shown it
     return OpenResults(task, dataset, evaluator, notes)
-
-
-def open_results(job: EvaluateJob, path: Path) -> OpenResults:
-    """Read a detector's COCO results or a classifier's predictions.json, and the job's labels."""
-    entries = read_entries(path)
-    task = task_for_results(entries)
-    data = settle_data(data_for(job.data, None), task)
-    load = partial(load_split, data, task, job.split, with_images=False)
-    join = partial(_joined, job, path, entries, task)
-    dataset = load(earlier=run_of_results(path, data))
-    try:
-        return join(dataset)
-    except UserError:
-        if not dataset.held_out or dataset.earlier:
-            raise
-        with suppress(UserError):  # they may be for the images that the first release held out
-            return join(load(earlier=EarlierRun(path, data, LabelMap((), ()), None)))
-        raise

@@ -31,9 +31,7 @@ from anydet.training.callbacks.monitor import LossMonitor
 from anydet.training.callbacks.progress import TrainingProgress, ValidationProgress
 from anydet.training.callbacks.rescue import SaveOnLostData
 from anydet.training.learning_rate import FractionalSchedule
-from anydet.training.resume import (
-    RestoreCallbacks,
-)
+from anydet.training.resume import RestoreCallbacks
 from anydet.training.timeline import Timeline
 from anydet.workflows.earlier_runs import write_split
 from anydet.workflows.invocation import Invocation
