@@ -10,7 +10,7 @@ import pytest
 from support.datasets import write_image
 
 from anydet.datasets.builder import class_name
-from anydet.datasets.formats.parsing.label_maps import read_label_map
+from anydet.datasets.formats.parsing.records import read_label_map
 from anydet.datasets.formats.parsing.text_files import (
     located_errors,
     read_json,

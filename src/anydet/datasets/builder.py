@@ -41,6 +41,11 @@ def class_name(text: object) -> str:
     return unicodedata.normalize("NFC", whole).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
+def id_order(key: int | str) -> tuple[bool, int | str]:
+    """What ids are sorted by: numbers come before texts."""
+    return isinstance(key, str), key
+
+
 class IndexBuilder:
     """Raises ValueError or TypeError for a bad value; the reader adds where it stood."""
 
@@ -142,6 +147,13 @@ class IndexBuilder:
         self._facts.extend((row, label, crowd, difficult, *map(len, self._shapes.values())))
         self._object_ids.append(str(object_id))
 
+    def add_classified_image(self, image_id: int | str, file: str, names: Sequence[str]) -> None:
+        """Add a classifier's image with the one class in `names`, or note that it has none."""
+        if names:
+            self.add_object(self.add_image(image_id, file), self.add_class(names[0]), names[0])
+        else:
+            self.findings.note(Problem.NO_CLASS, file)
+
     def add_plain_objects(
         self,
         rows: list[int],
@@ -220,11 +232,8 @@ class IndexBuilder:
             **shapes,
         )
         if len(set(ids)) == len(names):
-            pairs = sorted(
-                zip(ids, names, strict=True), key=lambda p: (isinstance(p[0], str), p[0])
-            )
-            return index.relabelled(
-                LabelMap(tuple(n for _, n in pairs), tuple(i for i, _ in pairs))
-            )
+            name_of = dict(zip(ids, names, strict=True))
+            ids = tuple(sorted(ids, key=id_order))
+            return index.relabelled(LabelMap(tuple(name_of[i] for i in ids), ids))
         numbered = LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1)))
         return replace(index.relabelled(numbered), has_own_ids=False)

@@ -1,7 +1,7 @@
 """The shapes that annotation tools draw, as the polygons and run lengths that the index holds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,16 @@ from anydet.datasets.limits import MAX_COORDINATE
 from anydet_runtime.inputs.limits import check_pixels
 from anydet_runtime.outputs.run_lengths import compress, encode_window, parse_counts
 from anydet_runtime.structures import Size
+
+
+def recorded_size(height: Any, width: Any) -> Size:
+    """An image's size as labels give it: in numbers or texts, or else not at all, which is 0."""
+    return int(float(height or 0)), int(float(width or 0))
+
+
+def outline_of(points: Iterable[Sequence[Any]]) -> list[float]:
+    """Pairs of x and y -> x, y, x, y, ..."""
+    return [float(number) for x, y in points for number in (x, y)]
 
 
 def _turned(points: np.ndarray, centre: tuple[float, float], radians: float) -> list[float]:
@@ -69,11 +79,14 @@ class Parts:
     boxes: list[list[float]] = field(default_factory=list)  # as outlines; alone they are no mask
     _masks: list[np.ndarray] = field(default_factory=list)
 
-    def add_bitmap(self, window: np.ndarray, top: int, left: int) -> None:
-        """Add a mask [h, w] whose corner lies at `top` and `left` in the image."""
+    def _check_size(self) -> None:
         check_pixels(*self.size)
         if min(self.size) <= 0:
             raise ValueError("it has a mask, and its image's size is not given")
+
+    def add_bitmap(self, window: np.ndarray, top: int, left: int) -> None:
+        """Add a mask [h, w] whose corner lies at `top` and `left` in the image."""
+        self._check_size()
         window = window[
             max(-top, 0) : max(self.size[0] - top, 0), max(-left, 0) : max(self.size[1] - left, 0)
         ]
@@ -90,9 +103,7 @@ class Parts:
     def _encoded(self, outlines: list[list[float]]) -> list[dict[str, Any]]:
         if not (outlines := [outline for outline in outlines if len(outline) >= 6]):
             return []
-        check_pixels(*self.size)
-        if min(self.size) <= 0:
-            raise ValueError("it has a mask, and its image's size is not given")
+        self._check_size()
         if not all(abs(number) < MAX_COORDINATE for outline in outlines for number in outline):
             raise ValueError("its polygon lies far outside its image")
         return mask_codec.frPyObjects(outlines, *self.size)

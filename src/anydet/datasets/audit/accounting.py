@@ -12,9 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anydet.datasets.audit.findings import Findings, Problem
-from anydet.datasets.discovery.image_finder import shared_start, stem_of
 from anydet.datasets.discovery.layout import Layout, Located
-from anydet.datasets.discovery.tree import Tree, split_named, split_of, words_of
+from anydet.datasets.discovery.tree import (
+    Tree,
+    shared_start,
+    split_named,
+    split_of,
+    stem_of,
+    words_of,
+)
 from anydet.datasets.formats.parsing.records import PLACE
 from anydet.datasets.formats.parsing.split_lists import split_of_list
 from anydet.datasets.settings import SPLITS

@@ -1,6 +1,6 @@
 """What reading and auditing found, and what was done about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -65,6 +65,11 @@ class Problem(Enum):
     RESIZED_IMAGE = "images resized after labelling", "labels scaled with them"
     FURTHER_PAGES = "files with further pages or frames", "only the first is read"
     DEEP_PIXELS = "images of more than 8 bits", "all get this one scale, which the model keeps"
+    BANDS = (
+        "images of which some bands are read",
+        "three are red, green and blue, one is grey, and none is transparency",
+    )
+    NO_BANDS = "ordinary pictures, to which data.bands does not apply", "read as they are"
     EXIF_IGNORED = "images labelled without their EXIF rotation", "read without it"
     EXIF_ASSUMED = (
         "images whose labels could be with or without their EXIF rotation",
@@ -104,6 +109,28 @@ class Problem(Enum):
     UNUSED_CLASS = "classes without objects in any split", "kept"
     ABSENT_CLASS = "training classes without objects here", "left out of the mean score"
     UNTRAINED_CLASS = "classes with objects here and none in training", "scored, and never found"
+
+    EXTRA_NUMBERS = "YOLO lines with a confidence or a track id", "read without it"
+    KEYPOINTS = "YOLO lines that look like a box and keypoints", "read as boxes"
+    CLASS_LISTS = "folders that number their classes differently", "joined by class name"
+    UPRIGHT_LABELS = (
+        "images whose recorded size lacks the EXIF rotation that their labels have",
+        "read with it, unless data.exif=ignore",
+    )
+    SEVERAL_ANNOTATIONS = (
+        "tasks that were annotated more than once",
+        "the ground truth is read, or else the latest",
+    )
+    CLASS_MAPS = (
+        "masks whose values are classes",
+        "each connected shape is an object, unless data.separate_masks=false",
+    )
+    UNUSED_NAMES = "class lists that do not cover the masks' values", "passed over"
+    FOLDER_CLASSES = "masks beside their photos in class folders", "the folder gives their class"
+    MASK_BACKGROUND = "masks whose background is not 0", "the value at their edges is background"
+    NO_CLASS = "images without a class", "not used"
+    SPELLINGS = "other spellings of a class", "joined with it, unless data.class_map names them"
+    CODE_PAGE = "code pages that were guessed", "if names are misspelt, set data.encoding"
 
     OTHER_LABELS = (
         "other label files",
@@ -168,6 +195,13 @@ def as_one_note(findings: Sequence[Finding]) -> str:
     return f"{first.what[0].upper()}{first.what[1:]} ({where}): {first.action}."
 
 
+def code_pages_read(findings: Iterable[Finding]) -> str:
+    """What to print after class names: ", read as cp1254", or nothing if all text is Unicode."""
+    notes = (each for each in findings if each.kind == Problem.CODE_PAGE.name.lower())
+    names = sorted({example.split()[0] for note in notes for example in note.examples})
+    return f", read as {' and '.join(names)}" if names else ""
+
+
 @dataclass
 class Findings:
     """The findings of one split."""
@@ -177,7 +211,7 @@ class Findings:
     dropped_files: list[str] = field(default_factory=list)  # every image that a finding leaves out
     model_labelled: list[str] = field(default_factory=list)  # images whose label files say so
 
-    def note(self, problem: Enum, *examples: str, count: int | None = None) -> None:
+    def note(self, problem: Problem, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
         if examples:
             kind = problem.name.lower()
@@ -187,12 +221,14 @@ class Findings:
             if finding.action == "not used" and problem is not Problem.UNLABELLED_IMAGE:
                 self.dropped_files += examples  # so that accounting does not count them again
 
-    def note_where(self, problem: Enum, affected: np.ndarray, name: Callable[[int], str]) -> None:
+    def note_where(
+        self, problem: Problem, affected: np.ndarray, name: Callable[[int], str]
+    ) -> None:
         """Record the cases where `affected` is true; `name` describes one by its position."""
         positions = np.flatnonzero(affected)
         self.note(problem, *map(name, positions[:5].tolist()), count=len(positions))
 
-    def advise(self, problem: Enum, advice: str) -> None:
+    def advise(self, problem: Problem, advice: str) -> None:
         """Add the values in force and the values needed to a finding, if there is one."""
         if finding := self.found.get(problem.name.lower()):
             finding.action = f"{problem.value[1]}; {advice}"
@@ -205,7 +241,7 @@ class Findings:
             own.count += theirs.count
             own.examples += theirs.examples[: 5 - len(own.examples)]
 
-    def forget(self, problem: Enum) -> None:
+    def forget(self, problem: Problem) -> None:
         """Take back a finding, which is about to be counted anew."""
         self.found.pop(problem.name.lower(), None)
 

@@ -1,7 +1,6 @@
 """Checking images against what their labels say of them."""
 
 from dataclasses import replace
-from enum import Enum
 
 import numpy as np
 
@@ -12,25 +11,15 @@ from anydet_runtime.inputs.bands import default_bands
 from anydet_runtime.inputs.photos import NOT_FOUND
 
 
-class BandNote(Enum):
-    """Which bands were read. A value is what was counted, and the action taken."""
-
-    BANDS = (
-        "images of which some bands are read",
-        "three are red, green and blue, one is grey, and none is transparency",
-    )
-    NO_BANDS = "ordinary pictures, to which data.bands does not apply", "read as they are"
-
-
 def _note_bands(index: Index, counts: np.ndarray, usable: np.ndarray, findings: Findings) -> None:
     def choice(row: int) -> str:
         bands = ",".join(map(str, index.bands or default_bands(counts[row])))
         return f"{index.file(row)}, which has {counts[row]}; data.bands=[{bands}]"
 
     is_chosen = counts > 0 if index.bands else ~np.isin(counts, (0, 1, 3))
-    findings.note_where(BandNote.BANDS, usable & is_chosen, choice)
+    findings.note_where(Problem.BANDS, usable & is_chosen, choice)
     if index.bands:
-        findings.note_where(BandNote.NO_BANDS, usable & ~is_chosen, index.file)
+        findings.note_where(Problem.NO_BANDS, usable & ~is_chosen, index.file)
 
 
 def _same_shape(first: np.ndarray, second: np.ndarray) -> np.ndarray:

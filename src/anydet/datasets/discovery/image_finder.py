@@ -1,40 +1,30 @@
 """Finding the images that label files name, however stale their paths are."""
 
-import operator
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote, urlsplit
 
 from PIL import Image
 
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.tree import Tree, split_of
+from anydet.datasets.discovery.tree import Tree, is_image_name, shared_start, split_of, stem_of
 from anydet_runtime.errors import UserError
-from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES
 from anydet_runtime.inputs.photos import DECODE_ERRORS, orientation
 
 _NOT_PHOTOS = re.compile("mask|label|segmentation|annotation|thumb|visuali[sz]", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile("[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name
 
 
-def stem_of(name: str) -> str:
-    """An image's name without its suffix, in the form in which names are compared."""
-    dot = name.rfind(".")
-    stem = name[:dot] if name[dot:].lower() in IMAGE_SUFFIXES else name
-    return unicodedata.normalize("NFC", stem).casefold()  # macOS stores accents apart
-
-
-def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    """The number of leading parts that two paths have in common."""
-    return len(list(takewhile(bool, map(operator.eq, first, second))))
+def folders_of(files: Iterable[str]) -> set[Path]:
+    """The folders of many files, without the time that a Path for each would take."""
+    return set(map(Path, {file.rpartition(os.sep)[0] for file in files}))
 
 
 def _path_in(given: str) -> str:
@@ -52,6 +42,14 @@ def _without_prefix(given: str) -> str | None:
     if not (prefix := _UPLOAD_PREFIX.match(name)):
         return None
     return f"{folder}/{unquote(name[prefix.end() :])}"
+
+
+def image_size(file: str | Path | IO[bytes], exif: str = "ignore") -> tuple[int, int]:
+    """Height and width. An unreadable image gives 0, and the audit reports it."""
+    with suppress(*DECODE_ERRORS), Image.open(file) as image:
+        turned = exif != "ignore" and orientation(image) >= 5
+        return image.size if turned else (image.height, image.width)
+    return 0, 0
 
 
 class ImageFinder:
@@ -82,21 +80,14 @@ class ImageFinder:
         for folder in self.tree.folders:
             relative = Path(*folder.parts[len(self.tree.root.parts) :])
             split, photos = split_of(relative), not _NOT_PHOTOS.search(relative.name)
-            nearness = shared_start(folder.parts, self.labels.parts)
-            ranks[folder] = (
-                split in (own, None),
-                split == own,
-                photos,
-                nearness,
-                -len(folder.parts),
-            )
+            nearness = shared_start(folder.parts, self.labels.parts), -len(folder.parts)
+            ranks[folder] = split in (own, None), split == own, photos, *nearness
         return ranks
 
     def _best(self, given: str) -> tuple[Path, str] | None:
         *parents, name = _path_in(given).split("/")
-        candidates = self._by_stem.get(stem_of(name)) or self._by_stem.get(
-            stem_of(unquote(name)), []
-        )
+        by_stem = self._by_stem
+        candidates = by_stem.get(stem_of(name)) or by_stem.get(stem_of(unquote(name)), [])
         if len(candidates) <= 1:
             return candidates[0] if candidates else None
 
@@ -143,8 +134,7 @@ class ImageFinder:
 
     def _twin_name(self, stem: str) -> str:
         """The labels of a.png are a.txt or a.png.txt. The latter's image could be a.png.jpg too."""
-        is_whole_name = stem[stem.rfind(".") :].lower() in IMAGE_SUFFIXES
-        if is_whole_name and not (self.tree and stem_of(f"{stem}.jpg") in self._by_stem):
+        if is_image_name(stem) and not (self.tree and stem_of(f"{stem}.jpg") in self._by_stem):
             return stem
         return f"{stem}.jpg"
 
@@ -171,9 +161,7 @@ class ImageFinder:
     def neighbours(self, images: Iterable[str]) -> list[str]:
         """The other images in the folders of these."""
         taken = set(images)
-        folders = sorted(
-            {Path(folder) for folder in {image.rpartition(os.sep)[0] for image in taken}}
-        )
+        folders = sorted(folders_of(taken))
         near = self.tree.images if self.tree else {}
         paths = (folder / name for folder in folders for name in near.get(folder, ()))
         return [str(path) for path in paths if str(path) not in taken and path not in self._masks]
@@ -181,11 +169,3 @@ class ImageFinder:
     def note_unlabelled(self, builder: IndexBuilder) -> None:
         """Note the images that lie beside the builder's, and have no labels."""
         builder.findings.note(Problem.UNLABELLED_IMAGE, *self.neighbours(builder.files))
-
-    @staticmethod
-    def size(file: str, exif: str) -> tuple[int, int]:
-        """For labels in fractions of it. An unreadable image gives 0, and the audit reports it."""
-        with suppress(*DECODE_ERRORS), Image.open(file) as image:
-            turned = exif != "ignore" and orientation(image) >= 5
-            return image.size if turned else (image.height, image.width)
-        return 0, 0

@@ -60,10 +60,10 @@ def _nothing_found(tree: Tree, readers: list[LabelFormat]) -> UserError:
     elif other and not other.has_boxes:
         cure = f"It holds {other.name} labels, which are for model=classifier with data.format=auto"
     elif other:
-        cure = f"It holds {other.name} labels, which are for a detector"
-        cure += (
-            "; data.format=folders ignores them" if FOLDERS in readers else "; use data.format=auto"
+        instead = (
+            "data.format=folders ignores them" if FOLDERS in readers else "use data.format=auto"
         )
+        cure = f"It holds {other.name} labels, which are for a detector; {instead}"
     elif unread := unread_format(tree):
         cure = unread
     elif archive := next(tree.files(".zip"), None):
@@ -104,10 +104,6 @@ def _only(sources: list[Source], split: str) -> Source:
             "one set, name the right one."
         )
     return sources[0]
-
-
-def _files_of(source: Source) -> tuple[Path, ...]:
-    return source.files or (source.path,)
 
 
 def _has_photos(tree: Tree, source: Source) -> bool:
@@ -152,14 +148,11 @@ class Layout:
         guessing = classify and settings.format == "auto" and not named
         if self.tree and (found := _training_first(_discover(self.tree, self.readers))):
             (self._reader, sources), *self._others = found
-            # A table of boxes is often a mere extra beside class folders.
-            detectors = [r for r in all_formats() if r.has_boxes and r is not CSV_BOXES]
-            if (
-                guessing
-                and self._reader is FOLDERS
-                and any(r.discover(self.tree) for r in detectors)
-            ):
-                raise _nothing_found(self.tree, self.readers)
+            if guessing and self._reader is FOLDERS:
+                # A table of boxes is often a mere extra beside class folders.
+                detectors = [r for r in all_formats() if r.has_boxes and r is not CSV_BOXES]
+                if any(detector.discover(self.tree) for detector in detectors):
+                    raise _nothing_found(self.tree, self.readers)
             has_train = any(source.split == "train" for source in sources)
             for source in sources:
                 if source.split or not has_train:
@@ -199,10 +192,10 @@ class Layout:
         files: dict[Path, str] = {}
         for reader, sources in found:
             if reader is not FOLDERS:  # its images are counted as images
-                files |= {file: reader.name for source in sources for file in _files_of(source)}
+                files |= {file: reader.name for source in sources for file in source.paths}
         for split in SPLITS:  # two readers may both know a file
             for source in () if self._named(split) else self._discovered[split]:
-                for file in _files_of(source) if files else ():
+                for file in source.paths if files else ():
                     files.pop(file, None)
         return files
 
@@ -283,12 +276,8 @@ class Layout:
             images = self.tree or around
         shards: tuple[Path, ...] = ()
         # A JSON file may lie anywhere, so its own surroundings are searched only when need be.
-        if (
-            reader is COCO
-            and (given or self.tree)
-            and images.by_folder(RECORDS)
-            and not images.images
-        ):
+        may_have_shards = reader is COCO and (given or self.tree)
+        if may_have_shards and images.by_folder(RECORDS) and not images.images:
             found = _for_split(tfrecord.discover(images), split)
             shards = tuple(file for each in found for file in each.files)
         return Located(reader, source, labels, images, shards)

@@ -1,12 +1,15 @@
 """The files of a dataset, and the splits that their names suggest."""
 
 import hashlib
+import operator
 import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -23,6 +26,29 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "valset", "eval"), "val"),
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
+
+
+def is_image_name(text: str) -> bool:
+    """Whether a name ends in an image's suffix."""
+    return suffix_of(text) in IMAGE_SUFFIXES
+
+
+def stem_of(name: str) -> str:
+    """An image's name without its suffix, in the form in which names are compared."""
+    dot = name.rfind(".")
+    stem = name[:dot] if name[dot:].lower() in IMAGE_SUFFIXES else name
+    return unicodedata.normalize("NFC", stem).casefold()  # macOS stores accents apart
+
+
+def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    """The number of leading parts that two paths have in common."""
+    return len(list(takewhile(bool, map(operator.eq, first, second))))
+
+
+def best_fits(fits: Mapping[Path, int]) -> list[Path]:
+    """The paths that have the highest fit, unless that is 0."""
+    best = max(fits.values(), default=0)
+    return [path for path, fit in fits.items() if fit == best > 0]
 
 
 def words_of(name: str) -> list[str]:
@@ -47,6 +73,11 @@ class Source(NamedTuple):
     split: str | None
     path: Path
     files: tuple[Path, ...] = ()  # for labels in many files
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """Its label files, whether it has one or many."""
+        return self.files or (self.path,)
 
     def name_of(self, file: Path) -> str:
         """An image id for one of `files`, which a subfolder keeps apart from its namesakes."""
@@ -90,11 +121,16 @@ class Tree:
         """The names of each folder's images."""
         return self.by_folder("image")
 
-    def files(self, *suffixes: str) -> Iterator[Path]:
-        """The files that have one of these suffixes."""
+    @cached_property
+    def stems(self) -> set[str]:
+        """The `stem_of` each image."""
+        return {stem_of(name) for names in self.images.values() for name in names}
+
+    def files(self, *suffixes: str, per_folder: int | None = None) -> Iterator[Path]:
+        """The files that have one of these suffixes, or the first few of each folder."""
         for suffix in suffixes:
             for folder, names in self.by_folder(suffix).items():
-                yield from (folder / name for name in names)
+                yield from (folder / name for name in names[:per_folder])
 
     def holds(self, path: Path) -> bool:
         """Whether a path lies under the root."""
@@ -110,22 +146,26 @@ class Tree:
                 digest.update(repr(stamps).encode())
         return digest.hexdigest()
 
+    def split_at(self, path: Path) -> str | None:
+        """The split that a path under the root is named for."""
+        return split_of(path.relative_to(self.root)) if self.holds(path) else None
+
     def source(self, path: Path) -> Source:
         """The source for a file that holds a whole split, which its path may name."""
-        return Source(split_of(path.relative_to(self.root)), path)
+        return Source(self.split_at(path), path)
 
     def sources(self, files: Iterable[Path], by_name: bool = False) -> list[Source]:
         """Group label files by the split that their folder names, or `by_name` they themselves."""
-        splits: dict[Path, str | None] = {}
-        groups = defaultdict(list)
-        for file in files:
-            place = file if by_name else file.parent
-            if place not in splits:
-                splits[place] = (
-                    split_of(place.relative_to(self.root)) if self.holds(place) else None
-                )
-            groups[splits[place]].append(file)
-        return [source_of(split, members) for split, members in groups.items()]
+        split_at = cache(self.split_at)
+        return grouped_sources(files, lambda file: split_at(file if by_name else file.parent))
+
+
+def grouped_sources(files: Iterable[Path], split: Callable[[Path], str | None]) -> list[Source]:
+    """A source for each `split` that some of these label files are in."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[split(file)].append(file)
+    return [source_of(name, members) for name, members in groups.items()]
 
 
 def source_of(split: str | None, files: list[Path]) -> Source:

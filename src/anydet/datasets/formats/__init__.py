@@ -8,7 +8,7 @@ from PIL import Image
 
 from anydet.base.registry import Registry
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.image_finder import ImageFinder
+from anydet.datasets.discovery.image_finder import ImageFinder, image_size
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.index import Index, open_file
 from anydet.datasets.settings import DataSettings
@@ -22,6 +22,7 @@ _BUILT_IN = (
 _MODULES = {  # where it is not the format's name
     "yolo": "yolo.reader",
     "masks": "masks.reader",
+    "labelme_flags": "labelme",
     "label_studio": "label_studio.shapes",
     "label_studio_choices": "label_studio.choices",
 }
@@ -36,6 +37,10 @@ class Reading(NamedTuple):
     images: ImageFinder
     tree: Tree  # every label file that it reads must be in here, or the cache misses changes
     settings: DataSettings
+
+    def image_size(self, file: str) -> tuple[int, int]:
+        """An image's height and width, for labels in fractions of it."""
+        return image_size(file, self.settings.exif)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.builder import IndexBuilder, id_order
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
     MALFORMED,
@@ -25,7 +24,7 @@ from anydet.datasets.formats.parsing.text_files import (
     read_start,
 )
 from anydet.datasets.formats.parsing.upright_labels import labelled_upright
-from anydet.datasets.shapes import turned_box
+from anydet.datasets.shapes import recorded_size, turned_box
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.run_lengths import parse_counts
 
@@ -118,12 +117,6 @@ def read_segmentation(value: Any) -> dict[str, Any]:
     return {"polygons": value}
 
 
-def _is_label_studio(content: dict[str, Any]) -> bool:
-    return (
-        isinstance(info := content.get("info"), dict) and info.get("contributor") == "Label Studio"
-    )
-
-
 def _box_ends(content: dict[str, Any]) -> Iterator[tuple[int | str, float, float]]:
     """Each box's image id, right edge and bottom edge."""
     for item in content["annotations"]:
@@ -149,7 +142,7 @@ def _read_images(
     for image in content["images"]:
         entries[id_key(image["id"])].append(image)
     # In the order of their ids, because that is how COCO's scorer breaks ties.
-    keys = sorted(entries, key=lambda key: (isinstance(key, str), key))
+    keys = sorted(entries, key=id_order)
     names = [
         [str(i.get("file_name") or i.get("coco_url") or key) for i in entries[key]] for key in keys
     ]
@@ -157,11 +150,13 @@ def _read_images(
     files, sizes = reading.images.find([own[0] for own in names]), []
     for key in keys:
         place.now, image = f"image {key}", entries[key][0]
-        sizes.append((int(float(image.get("height") or 0)), int(float(image.get("width") or 0))))
+        sizes.append(recorded_size(image.get("height"), image.get("width")))
     upright = set()
     if reading.images.tree and reading.settings.exif != "ignore":
         images = dict(zip(keys, zip(files, sizes, strict=True), strict=True))
-        upright = labelled_upright(images, _box_ends(content), _is_label_studio(content))
+        info = content.get("info")
+        is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+        upright = labelled_upright(images, _box_ends(content), likely=is_label_studio)
     for key, own, file, (height, width) in zip(keys, names, files, sizes, strict=True):
         place.now, image = f"image {key}", entries[key][0]
         if len(set(own)) > 1:  # its annotations would fit either
@@ -170,7 +165,7 @@ def _read_images(
         builder.findings.note(Problem.REPEATED_IMAGE, *own[1:])
         if key in upright:
             height, width = width, height
-            builder.findings.note(Quirk.UPRIGHT_LABELS, file)
+            builder.findings.note(Problem.UPRIGHT_LABELS, file)
         rows[key] = builder.add_image(image["id"], file, height, width)
     return rows
 
@@ -254,8 +249,7 @@ def read(source: Source, reading: Reading) -> None:
                 f'{source.path} is not a COCO annotation file: it has no "{name}" list. '
                 f"Set data.{reading.images.split}.annotations to the right file."
             )
-    with located_errors(source.path) as place:
-        place.now = "a category, or an annotation's category_id"
+    with located_errors(source.path, "a category, or an annotation's category_id") as place:
         labels = _read_categories(content, builder)
         place.now = "the list of images"
         objects = _Objects(source.path, builder, _read_images(content, reading, place), labels)

@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.image_finder import stem_of
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.discovery.tree import Source, Tree, stem_of
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged, written_starts
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
@@ -25,12 +24,10 @@ def _fits(start: str) -> bool:
 def discover(tree: Tree) -> list[Source]:
     """The Create ML files of a dataset. labelImg writes one for each image."""
     per_image, sources = [], []
-    stems: set[str] = set()
     for folder, names in tree.by_folder(".json").items():
         if any(map(_fits, written_starts(folder, names, 20))):
-            stems = stems or {stem_of(name) for some in tree.images.values() for name in some}
             for path in (folder / name for name in names):
-                if stem_of(path.stem) in stems or len(names) > 20:
+                if stem_of(path.stem) in tree.stems or len(names) > 20:
                     per_image.append(path)
                 elif any(map(_fits, written_starts(folder, [path.name]))):
                     sources.append(tree.source(path))
@@ -56,7 +53,7 @@ def read(source: Source, reading: Reading) -> None:
     """Add the images and boxes of Create ML files."""
     twins = dict(zip(source.files, reading.images.twins(source.files), strict=True))
     rows: dict[str, int] = {}
-    for path in source.files or (source.path,):
+    for path in source.paths:
         entries = read_json(path)
         with located_errors(path) as place:
             if not isinstance(entries, list):
@@ -80,4 +77,4 @@ def read(source: Source, reading: Reading) -> None:
                 _add_boxes(reading, rows[name], entry[key] or [])
 
 
-CREATEML = register_format(LabelFormat("createml", discover, read, single_file=True))
+register_format(LabelFormat("createml", discover, read, single_file=True))

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.discovery.tree import Source, Tree, is_image_name
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.sniffing import with_damaged
-from anydet.datasets.formats.parsing.tables import Row, Table, is_image_name, is_number, number
+from anydet.datasets.formats.parsing.tables import Row, Table, is_number, number
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet_runtime.errors import UserError, first_few
 
@@ -106,12 +106,9 @@ def read(source: Source, reading: Reading) -> None:
     with located_errors(source.path) as place:
         for row in rows:
             place.now = f"line {row.line}"
-            table.check_width(row)
             if not table.header and len(row.cells) > max(*columns.box, columns.label or 0) + 1:
                 raise ValueError(f"it has {len(row.cells)} values, which is more than other rows")
-            if not row.cell(columns.file):
-                raise ValueError("it names no image")
-            first_rows.setdefault(row.cell(columns.file), row)
+            first_rows.setdefault(table.image_name(row, columns.file), row)
             if row.cell(class_column) or any(map(row.cell, columns.box)):
                 boxes.append((row, _box(columns, row)))
         in_fractions = all(max(box) <= 1.01 for _, box in boxes)  # as in Open Images
@@ -122,7 +119,7 @@ def read(source: Source, reading: Reading) -> None:
             place.now = f"line {row.line}"
             height, width = (int(number(row.cell(column) or "0")) for column in columns.size)
             if in_fractions and not (height and width):
-                height, width = reading.images.size(file, reading.settings.exif)
+                height, width = reading.image_size(file)
             images[name] = builder.add_image(name, file, height, width)
         for row, box in boxes:
             place.now, image = f"line {row.line}", images[row.cell(columns.file)]

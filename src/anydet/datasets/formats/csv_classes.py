@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from anydet.datasets.discovery.image_finder import ImageFinder, stem_of
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.discovery.image_finder import ImageFinder
+from anydet.datasets.discovery.tree import Source, Tree, is_image_name, stem_of
 from anydet.datasets.formats import LabelFormat, Reading, folders, register_format
 from anydet.datasets.formats.csv_boxes import box_columns
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.sniffing import with_damaged
-from anydet.datasets.formats.parsing.tables import Row, Table, column_key, is_image_name
+from anydet.datasets.formats.parsing.tables import Row, Table
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet_runtime.errors import UserError, first_few
 
@@ -32,11 +31,10 @@ def _file_column(table: Table, tree: Tree | None) -> int | None:
     named = table.column(tables.FILE_COLUMNS)
     if not tree or not tree.images:
         return named
-    stems = {stem_of(name) for names in tree.images.values() for name in names}
     candidates = [n for n, name in enumerate(table.header) if name] if named is None else [named]
     for column in candidates:
         values = {stem_of(row.cell(column).rpartition("/")[2]) for row in rows}
-        if len(values & stems) * 2 > len(rows):
+        if len(values & tree.stems) * 2 > len(rows):
             return column
     return None
 
@@ -98,11 +96,8 @@ def discover(tree: Tree) -> list[Source]:
     """The tables that give images their classes. One that only describes class folders is left."""
     found = []
     for table in tables.table_starts(tree):
-        if (
-            not table.rows
-            or box_columns(table)
-            or set(_GEOMETRY) & set(map(column_key, table.header))
-        ):
+        has_geometry = table.column(_GEOMETRY) is not None or box_columns(table)
+        if has_geometry or not table.rows:
             continue
         file = _file_column(table, tree)
         holds_json = any(cell.startswith(("[{", "{")) for cell in table.rows[0].cells)
@@ -113,12 +108,12 @@ def discover(tree: Tree) -> list[Source]:
     ):
         return []
     stated = [table for table, file in found if _stated_classes(table, file)]
-    splits = {None, *(tree.source(table.path).split for table in stated)}
+    splits = {None, *(tree.split_at(table.path) for table in stated)}
 
     def holds_classes(table: Table) -> bool:
         # A competition's test table has the columns of the training table, without the class.
         is_part = any(set(table.header) < set(other.header) for other, _ in found)
-        is_needed = not stated or tree.source(table.path).split not in splits
+        is_needed = not stated or tree.split_at(table.path) not in splits
         return table in stated or (is_needed and not is_part)
 
     found = [(table, file) for table, file in found if holds_classes(table)]
@@ -155,10 +150,8 @@ def read(source: Source, reading: Reading) -> None:
     classes: dict[str, list[str]] = {}
     with located_errors(source.path) as place:
         for row in table.rows_of(source.split):
-            place.now, name = f"line {row.line}", row.cell(file)
-            table.check_width(row)
-            if not name:
-                raise ValueError("it names no image")
+            place.now = f"line {row.line}"
+            name = table.image_name(row, file)
             classes[name] = list(dict.fromkeys([*classes.get(name, ()), *classes_of(row)]))
             if len(classes[name]) > 1:
                 raise ValueError(
@@ -166,12 +159,7 @@ def read(source: Source, reading: Reading) -> None:
                     "one per image"
                 )
     for (name, own), path in zip(classes.items(), reading.images.find(list(classes)), strict=True):
-        if own:
-            builder.add_object(builder.add_image(name, path), builder.add_class(own[0]), own[0])
-        else:
-            builder.findings.note(Quirk.NO_CLASS, path)
+        builder.add_classified_image(name, path, own)
 
 
-CSV_CLASSES = register_format(
-    LabelFormat("csv_classes", discover, read, has_boxes=False, single_file=True)
-)
+register_format(LabelFormat("csv_classes", discover, read, has_boxes=False, single_file=True))

@@ -22,10 +22,12 @@ from anydet.datasets.formats.parsing.text_files import (
     read_text,
     read_xml,
 )
-from anydet.datasets.shapes import Parts, ellipse, rectangle
+from anydet.datasets.shapes import Parts, ellipse, recorded_size, rectangle
 from anydet_runtime.inputs.limits import check_pixels
 from anydet_runtime.structures import Size
 
+_START = re.compile(r"<annotations>.*<(version|meta|image|track)\b", re.DOTALL)
+_SUBSET = re.compile(r'\ssubset="([^"]*)"')
 _MAX_FRAMES = 2_000_000  # of a video, which is 18 hours at 30 a second
 
 
@@ -39,27 +41,16 @@ class _Frame(NamedTuple):
     is_optional: bool = False  # it has no shapes, and may have been deleted or not exported
 
 
-def _splits_in(path: Path) -> set[str | None]:
-    """A project's export holds all of its subsets in one file."""
-    return set(map(split_named, set(re.findall(r'\ssubset="([^"]*)"', read_text(path)))))
-
-
 def discover(tree: Tree) -> list[Source]:
     """The CVAT files of a dataset."""
     sources = []
-    for folder, names in tree.by_folder(".xml").items():
-        for path in (folder / name for name in names[:20]):
-            if re.search(
-                r"<annotations>.*<(version|meta|image|track)\b", read_start(path), re.DOTALL
-            ):
-                splits = _splits_in(path)
-                own = [Source(split, path) for split in sorted(splits, key=str)]
-                sources += own if any(splits) else [tree.source(path)]
+    for path in tree.files(".xml", per_folder=20):
+        if _START.search(read_start(path)):
+            # A project's export holds all of its subsets in one file.
+            splits = set(map(split_named, set(_SUBSET.findall(read_text(path)))))
+            own = [Source(split, path) for split in sorted(splits, key=str)]
+            sources += own if any(splits) else [tree.source(path)]
     return with_damaged(tree, sources, ".xml")
-
-
-def _size(height: str | None, width: str | None) -> Size:
-    return int(float(height or 0)), int(float(width or 0))
 
 
 def _video_frames(root: Element) -> Iterator[tuple[str, range, Size]]:
@@ -80,7 +71,7 @@ def _video_frames(root: Element) -> Iterator[tuple[str, range, Size]]:
 def _original_size(*places: Element) -> Size:
     for place in places:
         if (size := place.find(".//original_size")) is not None:
-            return _size(size.findtext("height"), size.findtext("width"))
+            return recorded_size(size.findtext("height"), size.findtext("width"))
     return 0, 0
 
 
@@ -119,7 +110,9 @@ def _frames(root: Element, split: str | None) -> list[_Frame]:
     if len({split_named(item.get("subset", "")) for item in items}) > 1:
         items = [item for item in items if split_named(item.get("subset", "")) == split]
     frames = [
-        _Frame(item.attrib["name"], _size(item.get("height"), item.get("width")), list(item))
+        _Frame(
+            item.attrib["name"], recorded_size(item.get("height"), item.get("width")), list(item)
+        )
         for item in items
         if item.tag == "image"
     ]
@@ -139,18 +132,16 @@ def _add_shape(parts: Parts, shape: Element) -> None:
         x, y, x_radius, y_radius = numbers("cx", "cy", "rx", "ry")
         parts.polygons.append(ellipse(x, y, x_radius, y_radius, turn))
     elif shape.tag == "polygon":
-        parts.polygons.append(
-            [float(n) for n in re.split("[,;]", shape.attrib["points"].strip("; "))]
-        )
+        points = re.split("[,;]", shape.attrib["points"].strip("; "))
+        parts.polygons.append(list(map(float, points)))
     else:  # run lengths by rows, within the mask's own box
         top, left, height, width = map(int, numbers("top", "left", "height", "width"))
         check_pixels(height, width)
         runs = [int(run) for run in shape.attrib["rle"].split(",")]
         if sum(runs) != height * width or min(runs) < 0:
             raise ValueError(f"its run lengths do not add up to {width} x {height} pixels")
-        parts.add_bitmap(
-            np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width), top, left
-        )
+        is_inside = np.arange(len(runs)) % 2 == 1
+        parts.add_bitmap(np.repeat(is_inside, runs).reshape(height, width), top, left)
 
 
 def _add_objects(builder: IndexBuilder, row: int, frame: _Frame, place: Place) -> None:
@@ -171,7 +162,7 @@ def _add_objects(builder: IndexBuilder, row: int, frame: _Frame, place: Place) -
 def read(source: Source, reading: Reading) -> None:
     """Add the images or frames of a CVAT file, and their objects."""
     root, builder = read_xml(source.path), reading.builder
-    with located_errors(source.path, root) as place:
+    with located_errors(source.path, root=root) as place:
         for label in root.iterfind("meta/*/labels/label"):
             if label.findtext("type") not in ("tag", "points", "polyline", "skeleton"):
                 builder.add_class(label.findtext("name") or "")
@@ -186,4 +177,4 @@ def read(source: Source, reading: Reading) -> None:
             _add_objects(builder, row, frame, place)
 
 
-CVAT = register_format(LabelFormat("cvat", discover, read, single_file=True, records_sizes=True))
+register_format(LabelFormat("cvat", discover, read, single_file=True, records_sizes=True))

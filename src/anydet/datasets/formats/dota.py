@@ -41,4 +41,4 @@ def read(source: Source, reading: Reading) -> None:
                     raise ValueError("it is not eight numbers followed by a class")
 
 
-DOTA = register_format(LabelFormat("dota", discover, read))
+register_format(LabelFormat("dota", discover, read))

@@ -43,4 +43,4 @@ def read(source: Source, reading: Reading) -> None:
                     builder.add_object(row, label, place.now, (x1, y1, x2 - x1, y2 - y1))
 
 
-KITTI = register_format(LabelFormat("kitti", discover, read))
+register_format(LabelFormat("kitti", discover, read))

@@ -1,4 +1,4 @@
-"""LabelMe: a JSON file per image."""
+"""LabelMe: a JSON file per image, with shapes, or with a ticked flag that is its class."""
 
 import base64
 import io
@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,9 @@ from anydet.datasets.formats.parsing.embedded_masks import png_mask
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
 from anydet.datasets.index import Index, open_file
-from anydet.datasets.shapes import Parts, ellipse, extent
+from anydet.datasets.shapes import Parts, ellipse, extent, outline_of, recorded_size
 from anydet.datasets.splits.drafts import LABELME_STAMP, labelme_stamp
-from anydet_runtime.errors import UserError
+from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import suffix_of
 
 # The picture may come first, and fill all of the file's start.
@@ -29,32 +30,27 @@ _KEYS = re.compile(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:')
 _AREAS = ("polygon", "rectangle", "rotation", "oriented_rectangle", "circle", "mask")
 
 
-def label_files(tree: Tree) -> list[Path]:
-    """The LabelMe files of a dataset."""
-    return files_per_image(tree, ".json", _KEYS.search)
-
-
-def ticked_flags(content: dict[str, Any]) -> list[str]:
+def _ticked_flags(content: dict[str, Any]) -> list[str]:
     """The flags that are set on a whole image."""
     flags = content.get("flags") or {}
     return [n for n, on in flags.items() if str(on).lower() in ("true", "1") and n != "__ignore__"]
 
 
-def has_only_flags(files: list[Path]) -> bool:
+def _has_only_flags(files: list[Path]) -> bool:
     """Whether these files classify whole images: some have a flag set, and none has a shape."""
     flagged = False
     for path in files:
         with suppress(UserError, AttributeError):  # reading it gives the error
             if (content := read_json(path)).get("shapes"):
                 return False
-            flagged = flagged or bool(ticked_flags(content))
+            flagged = flagged or bool(_ticked_flags(content))
     return flagged
 
 
-def discover(tree: Tree) -> list[Source]:
-    """The LabelMe files of a dataset, by split, unless they only have flags."""
-    files = label_files(tree)
-    return [] if has_only_flags(files) else tree.sources(files)
+def discover(tree: Tree, of_flags: bool = False) -> list[Source]:
+    """The LabelMe files of a dataset, by split: with shapes, or else those that only have flags."""
+    files = files_per_image(tree, ".json", _KEYS.search)
+    return tree.sources(files) if _has_only_flags(files) == of_flags else []
 
 
 def open_image(index: Index, row: int) -> Image.Image:
@@ -65,7 +61,7 @@ def open_image(index: Index, row: int) -> Image.Image:
 
 
 def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
-    outline = [float(number) for x, y in shape["points"] for number in (x, y)]
+    outline = outline_of(shape["points"])
     if kind == "rectangle":  # from any corner to the opposite one, or all four
         x, y, width, height = extent(outline)
         parts.boxes.append([x, y, x + width, y, x + width, y + height, x, y + height])
@@ -73,14 +69,13 @@ def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
         radius = math.dist(outline[:2], outline[2:4])
         parts.polygons.append(ellipse(outline[0], outline[1], radius, radius))
     elif kind == "mask":
-        parts.add_bitmap(
-            png_mask(base64.b64decode(shape["mask"])), int(outline[1]), int(outline[0])
-        )
+        mask = png_mask(base64.b64decode(shape["mask"]))
+        parts.add_bitmap(mask, top=int(outline[1]), left=int(outline[0]))
     else:
         parts.polygons.append(outline)
 
 
-def contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str, Any], str]]:
+def _contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str, Any], str]]:
     """Each LabelMe file of a source, with its content and its image's file."""
     for path, twin in zip(source.files, reading.images.twins(source.files), strict=True):
         content = read_json(path)
@@ -99,10 +94,10 @@ def contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str,
 def read(source: Source, reading: Reading) -> None:
     """Add the image and the shapes of each LabelMe file."""
     builder = reading.builder
-    for path, content, file in contents(source, reading):
+    for path, content, file in _contents(source, reading):
         with located_errors(path) as place:
-            height, width = (int(float(content.get(f"image{s}") or 0)) for s in ("Height", "Width"))
-            row = builder.add_image(source.name_of(path), file, height, width)
+            size = recorded_size(content.get("imageHeight"), content.get("imageWidth"))
+            row = builder.add_image(source.name_of(path), file, *size)
             objects: dict[tuple[str, object], Parts] = {}
             for number, shape in enumerate(content["shapes"], 1):
                 place.now, place.route = f"shape {number}", ("shapes", number - 1)
@@ -116,7 +111,7 @@ def read(source: Source, reading: Reading) -> None:
                 else:
                     group = shape.get("group_id")
                     key = label, number if group in (None, "") else f"group {group}"
-                    _add_shape(objects.setdefault(key, Parts((height, width))), kind, shape)
+                    _add_shape(objects.setdefault(key, Parts(size)), kind, shape)
             for (label, object_id), parts in objects.items():
                 place.now = f"shape {object_id}"
                 place.route = ("shapes", object_id - 1) if isinstance(object_id, int) else ()
@@ -124,4 +119,19 @@ def read(source: Source, reading: Reading) -> None:
     reading.images.note_unlabelled(builder)
 
 
-LABELME = register_format(LabelFormat("labelme", discover, read, open_image=open_image))
+def read_flags(source: Source, reading: Reading) -> None:
+    """Add the image of each LabelMe file, with its flag."""
+    for path, content, file in _contents(source, reading):
+        with located_errors(path, "its flags"):
+            if len(flags := _ticked_flags(content)) > 1:
+                raise ValueError(
+                    f"{first_few(flags)} are ticked, and a classifier learns one class per image"
+                )
+            reading.builder.add_classified_image(source.name_of(path), file, flags)
+
+
+discover_flags = partial(discover, of_flags=True)
+register_format(LabelFormat("labelme", discover, read, open_image=open_image))
+register_format(
+    LabelFormat("labelme_flags", discover_flags, read_flags, has_boxes=False, open_image=open_image)
+)

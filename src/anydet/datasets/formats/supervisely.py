@@ -11,7 +11,7 @@ from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.embedded_masks import png_mask
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
-from anydet.datasets.shapes import Parts, extent
+from anydet.datasets.shapes import Parts, extent, outline_of
 from anydet_runtime.inputs.limits import MAX_PIXELS
 
 _OBJECT = re.compile(r'"classTitle"\s*:')
@@ -27,10 +27,6 @@ def _fits(start: str) -> bool:
 def discover(tree: Tree) -> list[Source]:
     """The Supervisely annotation files of a dataset, by split."""
     return tree.sources(f for f in files_per_image(tree, ".json", _fits) if f.name != "meta.json")
-
-
-def _outline(points: list[list[float]]) -> list[float]:
-    return [float(number) for x, y in points for number in (x, y)]
 
 
 def _png(text: str) -> bytes:
@@ -52,10 +48,10 @@ def _geometry(item: dict[str, Any], size: tuple[int, int]) -> dict[str, Any] | N
     if kind is None:  # older projects say it only in meta.json
         kind = {1: "point", 2: "rectangle"}.get(len(item["points"]["exterior"]), "polygon")
     if kind == "rectangle":
-        return {"box": extent(_outline(item["points"]["exterior"]))}
+        return {"box": extent(outline_of(item["points"]["exterior"]))}
     if kind == "polygon":
-        holes = [_outline(hole) for hole in item["points"].get("interior") or ()]
-        parts.add_polygon(_outline(item["points"]["exterior"]), holes)
+        holes = [outline_of(hole) for hole in item["points"].get("interior") or ()]
+        parts.add_polygon(outline_of(item["points"]["exterior"]), holes)
         return parts.arguments()
     if kind in ("point", "line", "graph"):
         return None
@@ -82,4 +78,4 @@ def read(source: Source, reading: Reading) -> None:
                     builder.add_object(row, label, number, **geometry)
 
 
-SUPERVISELY = register_format(LabelFormat("supervisely", discover, read, records_sizes=True))
+register_format(LabelFormat("supervisely", discover, read, records_sizes=True))

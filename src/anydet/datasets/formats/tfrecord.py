@@ -8,23 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.discovery.image_finder import image_size
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.coco import id_key
-from anydet.datasets.formats.parsing.label_maps import read_label_map
-from anydet.datasets.formats.parsing.records import Features, open_record, read_records
+from anydet.datasets.formats.parsing.embedded_masks import mask_runs
+from anydet.datasets.formats.parsing.records import (
+    Features,
+    open_record,
+    read_label_map,
+    read_records,
+)
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import RECORDS
-from anydet_runtime.inputs.limits import check_pixels
-from anydet_runtime.inputs.photos import DECODE_ERRORS, why_unreadable
-from anydet_runtime.outputs.run_lengths import encode_window
 
 
 def discover(tree: Tree) -> list[Source]:
@@ -65,22 +67,7 @@ def _source_id(features: Features) -> int | str | None:
 def _size(features: Features) -> tuple[int, int]:
     if (height := _first(features, "height")) and (width := _first(features, "width")):
         return int(height), int(width)
-    try:
-        with Image.open(io.BytesIO(_first(features, "encoded"))) as image:
-            return image.height, image.width
-    except DECODE_ERRORS:
-        return 0, 0  # the audit reports it
-
-
-def _runs(encoded: bytes) -> tuple[np.ndarray, tuple[int, int]]:
-    try:
-        with Image.open(io.BytesIO(encoded)) as image:
-            check_pixels(*(size := (image.height, image.width)))
-            if not (box := (grey := image.convert("L")).getbbox()):
-                return np.array([size[0] * size[1]]), size
-            return encode_window(np.asarray(grey.crop(box)) > 0, box[1], box[0], size), size
-    except DECODE_ERRORS as error:
-        raise ValueError(f"a mask cannot be read: {why_unreadable(error)}") from error
+    return image_size(io.BytesIO(_first(features, "encoded")))
 
 
 def _add_objects(
@@ -95,13 +82,10 @@ def _add_objects(
         return values or [None] * count
 
     height, width = builder.size(row)
-    corners = zip(
-        *(column(f"bbox/{key}", True) for key in ("xmin", "ymin", "xmax", "ymax")), strict=True
-    )
-    keys = "class/label", "class/text", "mask", "area", "is_crowd", "difficult"
-    for number, ((x1, y1, x2, y2), (category, text, mask, area, crowd, difficult)) in enumerate(
-        zip(corners, zip(*map(column, keys), strict=True), strict=True), 1
-    ):
+    corners = [column(f"bbox/{key}", required=True) for key in ("xmin", "ymin", "xmax", "ymax")]
+    others = map(column, ("class/label", "class/text", "mask", "area", "is_crowd", "difficult"))
+    for number, values in enumerate(zip(*corners, *others, strict=True), 1):
+        x1, y1, x2, y2, category, text, mask, area, crowd, difficult = values
         if text:
             label = builder.add_class(_text(text), category)
         elif category is not None:
@@ -113,7 +97,7 @@ def _add_objects(
             label,
             number,
             (x1 * width, y1 * height, (x2 - x1) * width, (y2 - y1) * height),
-            runs=_runs(mask) if mask else None,
+            runs=mask_runs(mask) if mask else None,
             area=area if area and area > 1 else np.nan,  # some writers give a fraction
             crowd=bool(crowd),
             difficult=bool(difficult),
@@ -131,8 +115,7 @@ def read(source: Source, reading: Reading) -> None:
             if image_id is None or image_id in seen:
                 image_id = file.removeprefix(str(source.path))[1:]
             seen.add(image_id)
-            with located_errors(file) as place:
-                place.now = "its features"
+            with located_errors(file, "its features"):
                 row = builder.add_image(image_id, file, *(_size(features) if features else ()))
                 _add_objects(builder, row, features or {}, names)
 

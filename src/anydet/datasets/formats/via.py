@@ -8,7 +8,7 @@ from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json, read_start
-from anydet.datasets.shapes import ellipse
+from anydet.datasets.shapes import ellipse, outline_of
 from anydet_runtime.errors import UserError, first_few
 
 _KEYS = re.compile(r'"_via_(settings|img_metadata)"|"(shape|file)_attributes"\s*:')
@@ -19,10 +19,9 @@ _USUAL_ATTRIBUTES = re.compile(
 
 def discover(tree: Tree) -> list[Source]:
     """The VIA files of a dataset."""
-    paths = [folder / n for folder, names in tree.by_folder(".json").items() for n in names[:20]]
     sources = [
         tree.source(path)
-        for path in paths
+        for path in tree.files(".json", per_folder=20)
         if "via_region_data" in path.name or _KEYS.search(read_start(path))
     ]
     return with_damaged(tree, sources, ".json")
@@ -49,9 +48,9 @@ def _class_attribute(source: Source, present: list[str], chosen: str | None) -> 
         return chosen
     if chosen == "none":
         return None
-    candidates = (
-        present if len(present) == 1 else list(filter(_USUAL_ATTRIBUTES.fullmatch, present))
-    )
+    candidates = [
+        name for name in present if len(present) == 1 or _USUAL_ATTRIBUTES.fullmatch(name)
+    ]
     if len(candidates) == 1 and not chosen:
         return candidates[0]
     raise UserError(
@@ -75,7 +74,7 @@ def _geometry(shape: dict[str, Any]) -> dict[str, Any] | None:
             return {"polygons": [ellipse(x, y, x_radius, y_radius, float(shape.get("theta", 0)))]}
         case "polygon" | "polyline":  # people close a polyline by hand, and mean an outline
             points = zip(shape["all_points_x"], shape["all_points_y"], strict=True)
-            return {"polygons": [[number for point in points for number in point]]}
+            return {"polygons": [outline_of(points)]}
         case "point":
             return None
     raise ValueError(f"{shape['name']} is not one of VIA's shapes")
@@ -107,4 +106,4 @@ def read(source: Source, reading: Reading) -> None:
                     builder.findings.note(problem, f"{file} (region {number})")
 
 
-VIA = register_format(LabelFormat("via", discover, read, single_file=True))
+register_format(LabelFormat("via", discover, read, single_file=True))

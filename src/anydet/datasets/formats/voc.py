@@ -74,8 +74,12 @@ def _listed_files(listing: Path) -> list[Path]:
     return found
 
 
+def _optional(node: Element, path: str) -> str:
+    return (node.findtext(path) or "").strip()
+
+
 def _text(node: Element, path: str) -> str:
-    if not (text := (node.findtext(path) or "").strip()):
+    if not (text := _optional(node, path)):
         raise KeyError(f"<{path}>")
     return text
 
@@ -102,7 +106,7 @@ def _rotation(item: Element) -> float:
     """CVAT's export has the box before it was turned, and the degrees among its attributes."""
     attributes = item.find("attributes")
     for attribute in () if attributes is None else attributes:
-        if (attribute.findtext("name") or "").strip() == "rotation":
+        if _optional(attribute, "name") == "rotation":
             with suppress(ValueError):  # a user's own attribute of that name
                 return _number(attribute.findtext("value") or "")
     return 0
@@ -132,21 +136,21 @@ def read(source: Source, reading: Reading) -> None:
         if root.tag != "annotation":
             builder.findings.note(Problem.OTHER_LABELS, str(path))
             continue
-        file = reading.images.choose(path, twin, (root.findtext("filename") or "").strip())
-        with located_errors(path, root) as place:
-            sides = ((root.findtext(f"size/{side}") or "").strip() for side in ("height", "width"))
-            row = builder.add_image(
-                source.name_of(path), file, *(int(_number(side or "0")) for side in sides)
+        file = reading.images.choose(path, twin, _optional(root, "filename"))
+        with located_errors(path, root=root) as place:
+            size = (
+                int(_number(_optional(root, side) or "0")) for side in ("size/height", "size/width")
             )
+            row = builder.add_image(source.name_of(path), file, *size)
             for number, item in enumerate(root.iterfind("object"), 1):
                 place.now, place.element = f"object {number}", item
-                if (item.findtext("deleted") or "").strip() == "1":
+                if _optional(item, "deleted") == "1":
                     continue
-                difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
+                difficult = _optional(item, "difficult").lower() in ("1", "true")
                 geometry, label = _geometry(item), builder.add_class(_text(item, "name"))
                 builder.add_object(row, label, number, difficult=difficult, **geometry)
     if source.files:
         reading.images.note_unlabelled(builder)
 
 
-VOC = register_format(LabelFormat("voc", discover, read, records_sizes=True))
+register_format(LabelFormat("voc", discover, read, records_sizes=True))

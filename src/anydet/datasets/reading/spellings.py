@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from anydet.datasets.formats.findings import Quirk
+from anydet.datasets.audit.findings import Problem
 from anydet.datasets.loaded import Dataset
 from anydet.datasets.reading.class_mapping import with_classes_mapped
 
@@ -37,4 +37,4 @@ def join_spellings(dataset: Dataset) -> None:
         if renamed and not index.has_own_ids:
             dataset.splits[split] = with_classes_mapped(index, renamed)
             examples = (f"{old} for {new}" for old, new in renamed.items())
-            dataset.findings_of(split).note(Quirk.SPELLINGS, *examples)
+            dataset.findings_of(split).note(Problem.SPELLINGS, *examples)

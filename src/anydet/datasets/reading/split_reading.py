@@ -13,7 +13,6 @@ from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.image_finder import ImageFinder
 from anydet.datasets.discovery.layout import Located
 from anydet.datasets.formats import Reading, tfrecord
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.index import Index
 from anydet.datasets.reading.index_cache import Audited, cached_index
 from anydet.datasets.settings import DataSettings
@@ -68,7 +67,9 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
             raise UserError(f"{source.path} lists no images. Check the export.")
         if of_names := code_page_of_names(located.images.root):
             guessed.setdefault(of_names, "the names in the zip file")
-        findings.note(Quirk.CODE_PAGE, *(f"{name} for {place}" for name, place in guessed.items()))
+        findings.note(
+            Problem.CODE_PAGE, *(f"{name} for {place}" for name, place in guessed.items())
+        )
         labelled = index.used_classes
         if with_images:
             index = tfrecord.join_records(index, shards, findings) if shards else index

@@ -2,7 +2,6 @@
 
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import LabelFormat, Reading, register_format
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.label_studio.tasks import annotated_tasks, exports
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet_runtime.errors import first_few
@@ -17,8 +16,7 @@ def read(source: Source, reading: Reading) -> None:
     """Add the image of each task, with its choice. `data.class_attribute` picks one question."""
     builder, question = reading.builder, reading.settings.class_attribute
     for task, file in annotated_tasks(source, reading):
-        with located_errors(task.path) as place:
-            place.now, place.route = f"task {task.id}", task.route
+        with located_errors(task.path, f"task {task.id}", task.route):
             answers = {
                 result.get("from_name"): result["value"]["choices"]
                 for result in task.results or ()
@@ -34,13 +32,9 @@ def read(source: Source, reading: Reading) -> None:
                 raise ValueError(
                     f"it has the classes {first_few(classes)}, and a classifier learns one"
                 )
-            if classes:
-                row = builder.add_image(task.id if isinstance(task.id, int) else str(task.id), file)
-                builder.add_object(row, builder.add_class(classes[0]), classes[0])
-            else:
-                builder.findings.note(Quirk.NO_CLASS, file)
+            builder.add_classified_image(task.id, file, classes)
 
 
-LABEL_STUDIO_CHOICES = register_format(
+register_format(
     LabelFormat("label_studio_choices", discover, read, has_boxes=False, single_file=True)
 )

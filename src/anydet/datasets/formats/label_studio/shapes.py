@@ -11,7 +11,7 @@ from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_f
 from anydet.datasets.formats.label_studio.tasks import SHAPE_KEYS, Result, annotated_tasks, exports
 from anydet.datasets.formats.parsing.embedded_masks import brush_mask, png_mask
 from anydet.datasets.formats.parsing.text_files import located_errors
-from anydet.datasets.shapes import Parts, ellipse, extent, rectangle_from_corner
+from anydet.datasets.shapes import Parts, ellipse, extent, recorded_size, rectangle_from_corner
 from anydet_runtime.structures import Size
 
 # Each kind of region, and the key that shows it where no type is declared, as in JSON-MIN.
@@ -51,12 +51,6 @@ def _labels(region: list[Result]) -> list[str]:
     labels = [name for key, names in values if key.endswith("labels") for name in names or ()]
     labels = labels or [name for key, names in values if key == "choices" for name in names][:1]
     return list(dict.fromkeys(label for label in labels if label not in (None, "")))
-
-
-def _size(result: Result) -> Size:
-    return int(float(result.get("original_height") or 0)), int(
-        float(result.get("original_width") or 0)
-    )
 
 
 def _kind(result: Result) -> str | None:
@@ -101,21 +95,20 @@ def read(source: Source, reading: Reading) -> None:
     """Add the image and the regions of each annotated task."""
     builder, objects = reading.builder, []
     for task, file in annotated_tasks(source, reading):
-        with located_errors(task.path) as place:
-            place.now, place.route = f"task {task.id}", task.route
+        with located_errors(task.path, f"task {task.id}", task.route):
             regions = _regions(task.results or [])
-            sizes = (_size(result) for region in regions for result in region)
-            size = next((size for size in sizes if min(size) > 1), (0, 0))
-            if min(size) <= 1:  # it records 1 x 1 when the image had not loaded yet
-                size = reading.images.size(file, reading.settings.exif)
-            row = builder.add_image(
-                task.id if isinstance(task.id, int) else str(task.id), file, *size
+            sizes = (
+                recorded_size(result.get("original_height"), result.get("original_width"))
+                for region in regions
+                for result in region
             )
+            # It records 1 x 1 when the image had not loaded yet.
+            size = next((size for size in sizes if min(size) > 1), None)
+            row = builder.add_image(task.id, file, *(size or reading.image_size(file)))
             objects += [(task, row, n, r, _labels(r)) for n, r in enumerate(regions, 1)]
     has_classes = any(labels and _kind(region[0]) != "keypoint" for *_, region, labels in objects)
     for task, row, number, region, labels in objects:
-        with located_errors(task.path) as place:
-            place.now, place.route = f"region {number} of task {task.id}", task.route
+        with located_errors(task.path, f"region {number} of task {task.id}", task.route):
             example = f"{builder.files[row]} (region {number})"
             if not min(builder.size(row)):  # the audit reports the image
                 continue
@@ -128,4 +121,4 @@ def read(source: Source, reading: Reading) -> None:
                     builder.add_object(row, builder.add_class(label), number, **geometry)
 
 
-LABEL_STUDIO = register_format(LabelFormat("label_studio", discover, read, single_file=True))
+register_format(LabelFormat("label_studio", discover, read, single_file=True))

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.discovery.tree import Source, Tree, is_image_name
 from anydet.datasets.formats import Reading
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.parsing.sniffing import with_damaged, written_starts
-from anydet.datasets.formats.parsing.tables import is_image_name
-from anydet.datasets.formats.parsing.text_files import located_errors, read_json
+from anydet.datasets.formats.parsing.text_files import Route, located_errors, read_json
 from anydet_runtime.errors import UserError
 
 # What a region's value has, whatever tag drew it.
@@ -26,6 +24,7 @@ _FULL_TOO = re.compile(
 _MINIMAL = re.compile(
     r'"annotation_id"\s*:|"(rectangle|polygon|ellipse|brush)labels"\s*:|"format"\s*:\s*"rle"'
 )
+_PLACEMENT = SHAPE_KEYS | {"y", "width"}
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 
 Result = dict[str, Any]
@@ -35,11 +34,11 @@ class Task(NamedTuple):
     """An image, and the results of its annotation. They are None if nobody has submitted one."""
 
     path: Path
-    id: object
+    id: int | str
     image: str
     results: list[Result] | None
     annotations: int
-    route: tuple[int, ...] = ()  # to it in its file
+    route: Route  # to it in its file
     predicted: bool = False  # the results are those that `predict` wrote for import
 
 
@@ -65,7 +64,7 @@ def _our_predictions(task: dict[str, Any]) -> list[dict[str, Any]]:
     return [each for each in task.get("predictions") or () if each.get("model_version") == "anydet"]
 
 
-def _full_task(path: Path, number: int, task: dict[str, Any]) -> Task:
+def _full_task(path: Path, route: Route, task_id: int | str, task: dict[str, Any]) -> Task:
     annotations = task.get("annotations") or task.get("completions") or ()
     predicted = [] if annotations or "annotations" in task else _our_predictions(task)
     annotations = annotations or predicted
@@ -76,11 +75,12 @@ def _full_task(path: Path, number: int, task: dict[str, Any]) -> Task:
         return bool(annotation.get("ground_truth")), str(when)
 
     results = list(max(reversed(done), key=rank)["result"] or ()) if done else None
-    image = _image_of(task["data"])
-    return Task(path, task.get("id", number), image, results, len(done), predicted=bool(predicted))
+    return Task(path, task_id, _image_of(task["data"]), results, len(done), route, bool(predicted))
 
 
-def _minimal_task(path: Path, task_id: object, records: list[dict[str, Any]]) -> Task:
+def _minimal_task(
+    path: Path, route: Route, task_id: int | str, records: list[dict[str, Any]]
+) -> Task:
     """JSON-MIN has a record per annotation, with the task's data and the results side by side."""
     record = max(reversed(records), key=lambda record: str(record.get("updated_at") or ""))
     results: list[Result] = []
@@ -88,16 +88,15 @@ def _minimal_task(path: Path, task_id: object, records: list[dict[str, Any]]) ->
         if isinstance(value, list):
             # One region's shape and its labels come apart here, and have only the shape in common.
             for item in (item for item in value if isinstance(item, dict)):
-                shape = repr(
-                    [item[name] for name in sorted(item) if name in SHAPE_KEYS | {"y", "width"}]
-                )
+                shape = repr([item[name] for name in sorted(item) if name in _PLACEMENT])
                 results.append({**item, "id": shape, "from_name": key, "value": item})
         elif isinstance(value, dict):
             results.append({"from_name": key, "value": value})
         elif key not in _BOOKKEEPING and re.match("choice|label|class|categor", key) and value:
             results.append({"from_name": key, "value": {"choices": [value]}})
     submitted = results or record.get("annotation_id") not in (None, "")
-    return Task(path, task_id, _image_of(record), results if submitted else None, len(records))
+    image = _image_of(record)
+    return Task(path, task_id, image, results if submitted else None, len(records), route)
 
 
 def _tasks(path: Path) -> list[Task]:
@@ -109,20 +108,21 @@ def _tasks(path: Path) -> list[Task]:
             place.route = route = (number - 1,) if isinstance(content, list) else ()
             if isinstance(item.get("task"), dict):  # a cloud storage gets a file per annotation
                 item = {**item["task"], "annotations": [item]}
+            task_id = given if isinstance(given := item.get("id", number), int) else str(given)
             if isinstance(item.get("data"), dict):
-                tasks.append(_full_task(path, number, item)._replace(route=route))
+                tasks.append(_full_task(path, route, task_id, item))
             else:
-                minimal[item.get("id", number)].append(item)
-                routes[item.get("id", number)] = route
+                minimal[task_id].append(item)
+                routes[task_id] = route
         for task_id, records in minimal.items():
             place.now, place.route = f"task {task_id}", routes[task_id]
-            tasks.append(_minimal_task(path, task_id, records)._replace(route=routes[task_id]))
+            tasks.append(_minimal_task(path, place.route, task_id, records))
     return tasks
 
 
 def _has_only_choices(source: Source) -> bool:
     with suppress(UserError, AttributeError, TypeError):  # reading it gives the error
-        tasks = (task for path in source.files[:50] or (source.path,) for task in _tasks(path))
+        tasks = (task for path in source.paths[:50] for task in _tasks(path))
         keys = {key for task in tasks for r in task.results or () for key in r.get("value", ())}
         return "choices" in keys and SHAPE_KEYS.isdisjoint(keys)
     return False
@@ -144,7 +144,7 @@ def exports(tree: Tree, of_choices: bool) -> list[Source]:
 
 def annotated_tasks(source: Source, reading: Reading) -> Iterator[tuple[Task, str]]:
     """Each task that has been annotated, with its image's file."""
-    tasks = [task for path in source.files or (source.path,) for task in _tasks(path)]
+    tasks = [task for path in source.paths for task in _tasks(path)]
     findings = reading.builder.findings
     if tasks and all(task.results is None for task in tasks):
         raise UserError(
@@ -156,7 +156,7 @@ def annotated_tasks(source: Source, reading: Reading) -> Iterator[tuple[Task, st
             findings.note(Problem.UNLABELLED_IMAGE, file)
             continue
         if task.annotations > 1:
-            findings.note(Quirk.SEVERAL_ANNOTATIONS, f"{file} (task {task.id})")
+            findings.note(Problem.SEVERAL_ANNOTATIONS, f"{file} (task {task.id})")
         if task.predicted:
             findings.model_labelled.append(file)
         yield task, file

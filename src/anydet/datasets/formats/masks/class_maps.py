@@ -8,7 +8,6 @@ import numpy as np
 
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.formats import Reading
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.masks.files import MaskFile, Role
 from anydet.datasets.formats.masks.legends import Legend, find_legend
 from anydet.datasets.formats.masks.meaning import values_are_classes
@@ -39,9 +38,8 @@ class ClassMaps:
         if self.legend:
             names = self.legend.classes(pixels, present)
         else:
-            void = (
-                (0, 255) if max(present) == 255 and (pixels.palette or len(present) > 2) else (0,)
-            )
+            has_outline = max(present) == 255 and (pixels.palette or len(present) > 2)
+            void = (0, 255) if has_outline else (0,)
             names = {v: "" if v in void else _shown(pixels, v) for v in present}
         for value, name in names.items():
             is_behind = self.background and pixels.colour(value) == self.background
@@ -115,7 +113,7 @@ def class_maps(
             for name in legend.names:
                 reading.builder.add_class(name)
             return maps
-        reading.builder.findings.note(Quirk.UNUSED_NAMES, str(legend.path))
+        reading.builder.findings.note(Problem.UNUSED_NAMES, str(legend.path))
     if is_stated or values_are_classes(everywhere[:: len(everywhere) // SAMPLE + 1], background):
         return ClassMaps(None, reading, background)
     return None

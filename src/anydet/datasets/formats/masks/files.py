@@ -1,13 +1,11 @@
 """Telling mask files from photos, and finding the photo that each mask belongs to."""
 
 import re
-from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from anydet.datasets.discovery.image_finder import stem_of
-from anydet.datasets.discovery.tree import Tree, split_named, split_of
+from anydet.datasets.discovery.tree import Tree, split_named, split_of, stem_of, words_of
 from anydet.datasets.formats.masks.pairing import similar_names
 from anydet.datasets.formats.masks.pixels import is_flat
 from anydet.datasets.formats.masks.unnamed import LOSSLESS, look_like_masks, unnamed_masks
@@ -89,7 +87,7 @@ def _masks_among(folder: Path, names: list[str], in_mask_folder: bool) -> list[s
     jpegs = list(filter(_is_named_as_mask, jpegs)) or jpegs
     sample = jpegs[:: len(jpegs) // 3 + 1]
     return (
-        jpegs if not _FACES.search(folder.name) and all(is_flat(folder / n) for n in sample) else []
+        [] if _FACES.search(folder.name) or not all(is_flat(folder / n) for n in sample) else jpegs
     )
 
 
@@ -99,6 +97,16 @@ class Files(NamedTuple):
     masks: dict[Path, int]  # each with its `_mask_depth`
     photos: dict[Path, list[str]]  # the names in each folder
     unnamed: set[Path]  # the masks that no name shows to be such
+
+    @property
+    def stems(self) -> set[str]:
+        """Those of the photos."""
+        return {stem_of(name) for names in self.photos.values() for name in names}
+
+    @property
+    def sample(self) -> list[Path]:
+        """A few of the masks."""
+        return list(self.masks)[:: len(self.masks) // 5 + 1]
 
 
 def sort_files(tree: Tree, with_root: bool) -> Files:
@@ -118,11 +126,6 @@ def sort_files(tree: Tree, with_root: bool) -> Files:
     return Files(dict.fromkeys(sorted(unnamed), 0), photos, unnamed)
 
 
-def _prefixes(stem: str) -> Iterator[tuple[str, str]]:
-    for separator in reversed(list(re.finditer(r"[-_. ]", stem))):
-        yield stem[: separator.start()], stem[separator.end() :]
-
-
 def _class_in(text: str) -> str | None:
     words = [word for word in re.split(r"[-_. ]", text) if word and not word.isdigit()]
     generic = re.compile(rf"({_WORDS}|inst|obj|object)s?\d*", re.IGNORECASE)
@@ -130,7 +133,7 @@ def _class_in(text: str) -> str | None:
 
 
 def _role_in(name: str) -> Role | None:
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    words = words_of(name)
     roles = [role for role in Role if not set(role.value).isdisjoint(words)]
     return roles[0] if len(roles) == 1 else None
 
@@ -146,12 +149,13 @@ def _describe(path: Path, depth: int, photos: set[str]) -> MaskFile:
     if owners and stem_of(whole) != stem_of(owners[0]):
         return MaskFile(path, stem_of(owners[0]), False, class_name)
     if stem_of(whole) not in photos:
-        for prefix, rest in _prefixes(stem):
-            if stem_of(prefix) in photos and re.fullmatch("[a-zA-Z]", rest):  # CamVid's a_L.png
-                whole = prefix
-                break
+        for separator in reversed(list(re.finditer(r"[-_. ]", stem))):
+            prefix, rest = stem[: separator.start()], stem[separator.end() :]
             if stem_of(prefix) in photos:
-                return MaskFile(path, stem_of(prefix), False, class_name or _class_in(rest))
+                if not re.fullmatch("[a-zA-Z]", rest):
+                    return MaskFile(path, stem_of(prefix), False, class_name or _class_in(rest))
+                whole = prefix  # CamVid's a_L.png
+                break
     places = stem[len(whole) :], *(parent.name for parent in path.parents[: depth + 1])
     role = next(filter(None, map(_role_in, places)), None)
     return MaskFile(path, stem_of(whole), True, class_name, role)
@@ -172,7 +176,7 @@ def _class_folders(masks: list[Path], photos: dict[Path, list[str]]) -> dict[Pat
 
 def describe(masks: dict[Path, int], around: Files) -> dict[Path, MaskFile]:
     """Pair masks, each with its `_mask_depth`, with the photos that are `around`."""
-    photos = {stem_of(name) for names in around.photos.values() for name in names}
+    photos = around.stems
     found = {path: _describe(path, depth, photos) for path, depth in masks.items()}
     strays = [mask for mask in found.values() if mask.photo not in photos]
     free = photos - {mask.photo for mask in found.values()}
@@ -193,12 +197,10 @@ def masks_in(tree: Tree) -> dict[Path, MaskFile]:
     if not may_hold_masks(tree):
         return {}
     files = sort_files(tree, with_root=False)
-    sample = list(files.masks)[:: len(files.masks) // 5 + 1]
-    if not any(map(is_flat, sample)):
+    if not any(map(is_flat, files.sample)):
         return {}
-    masks = describe(files.masks, files)
-    photos = {stem_of(name) for names in files.photos.values() for name in names}
-    return masks if not photos or any(masks[path].photo in photos for path in sample) else {}
+    masks, photos = describe(files.masks, files), files.stems
+    return masks if not photos or any(masks[path].photo in photos for path in files.sample) else {}
 
 
 def refuse_unpaired_masks(tree: Tree) -> None:

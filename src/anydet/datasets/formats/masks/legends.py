@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.discovery.tree import Tree
+from anydet.datasets.discovery.tree import Tree, is_image_name
 from anydet.datasets.formats.masks.pixels import Pixels, packed
 from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.text_files import MALFORMED, numbered_lines, read_json
@@ -35,6 +35,11 @@ _LINES = [
 _VOID = 255, packed(224, 224, 192)  # Pascal's outline, as an index and as a colour
 
 
+def _pascal_colour(value: int) -> int:
+    """LabelMe and Pascal colour a value by dealing its bits out to red, green and blue."""
+    return packed(*(sum((value >> 3 * n + c & 1) << 7 - n for n in range(3)) for c in range(3)))
+
+
 @dataclass
 class Legend:
     """The classes of a mask's values and colours. The background's name is empty."""
@@ -57,18 +62,11 @@ class Legend:
         """The classes, without the background."""
         return list(dict.fromkeys(filter(None, self.by_value.values())))
 
-    def _by_pascal_colour(self) -> dict[int, str]:
-        """LabelMe and Pascal colour a value by dealing its bits out to red, green and blue."""
-        return {
-            packed(
-                *(sum((value >> 3 * n + c & 1) << 7 - n for n in range(3)) for c in range(3))
-            ): name
-            for value, name in self.by_value.items()
-        }
-
     def classes(self, pixels: Pixels, values: list[int]) -> dict[int, str | None]:
         """The class of each of a mask's values. It is None for one that is not listed."""
-        colours = self.by_colour or (self._by_pascal_colour() if pixels.is_colour else {})
+        colours = self.by_colour
+        if pixels.is_colour and not colours:
+            colours = {_pascal_colour(value): name for value, name in self.by_value.items()}
         by_colour = {value: colours.get(pixels.colour(value)) for value in values}
         by_value = {value: self.by_value.get(value) for value in values}
         if len(self.names) == 1 and not self.by_colour and set(values) <= {0, 255}:
@@ -86,15 +84,13 @@ class Legend:
         known = np.array(sorted({0, *self.by_colour}))
         colours = pixels.values.astype(np.int32) * (1 if pixels.is_colour else 0x010101)
         rgb = [np.stack((each >> 16, each >> 8 & 255, each & 255), -1) for each in (known, colours)]
-        nearest_colour = spatial.KDTree(rgb[0]).query(rgb[1])[1]
+        closest = spatial.KDTree(rgb[0]).query(rgb[1])[1]
         # The blur between two colours may be nearest to a third, in a thin line.
-        solid = ndimage.maximum_filter(nearest_colour, 3) == ndimage.minimum_filter(
-            nearest_colour, 3
-        )
+        solid = ndimage.morphological_gradient(closest, 3) == 0
         if solid.any():
             rows, columns = ndimage.distance_transform_edt(~solid, return_indices=True)[1]
-            nearest_colour = nearest_colour[rows, columns]
-        return Pixels(known[nearest_colour], is_colour=True)
+            closest = closest[rows, columns]
+        return Pixels(known[closest], is_colour=True)
 
 
 def _read_lines(legend: Legend) -> None:
@@ -145,7 +141,7 @@ def find_legend(tree: Tree, masks: Path) -> Legend | None:
             for name in filter(_FILE_NAME.fullmatch, names):
                 with suppress(*MALFORMED):  # it is a file of another kind
                     read(legend := Legend(folder / name))
-                    if legend.names and not tables.is_image_name(legend.names[0].split()[0]):
+                    if legend.names and not is_image_name(legend.names[0].split()[0]):
                         legends[legend.path] = legend
     path = nearest(sorted(legends, key=lambda path: legends[path].is_plain_list), masks)
     return legends[path] if path else None

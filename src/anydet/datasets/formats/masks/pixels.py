@@ -21,7 +21,7 @@ class Pixels(NamedTuple):
     """A mask as it is stored."""
 
     values: np.ndarray  # [height, width]: grey levels, palette indices, or colours as 0xRRGGBB
-    palette: list[int] | None = None  # each index's colour
+    palette: Sequence[int] = ()  # each index's colour
     is_colour: bool = False
     clear: np.ndarray | None = None  # where it is transparent, if anywhere
     is_lossy: bool = False
@@ -44,9 +44,8 @@ def is_flat(path: Path) -> bool:
         check_pixels(image.height, image.width)
         if image.format == "JPEG":  # a few flat colours on black or white, but for some noise
             coarse = np.asarray(image.convert("RGB"), np.int32) >> 4
-            counts = np.bincount((coarse @ (256, 16, 1)).ravel(), minlength=4096) / (
-                coarse.size / 3
-            )
+            cells = (coarse @ (256, 16, 1)).ravel()
+            counts = np.bincount(cells, minlength=4096) / len(cells)
             return bool(np.sort(counts)[-12:].sum() > 0.85 and counts[0] + counts[-1] > 0.3)
         values = np.asarray(image)
         return bool((values[:, 1:] == values[:, :-1]).mean() > 0.6) if image.width > 1 else True
@@ -58,18 +57,15 @@ def read_pixels(path: Path) -> Pixels:
     try:
         with Image.open(path) as image:
             check_pixels(image.height, image.width)
-            colours = image.getpalette() if image.mode == "P" else None
+            colours = (image.getpalette() or []) if image.mode == "P" else []
             values = np.asarray(image.convert("RGBA") if image.mode in ("LA", "CMYK") else image)
             is_lossy = image.format == "JPEG"
     except DECODE_ERRORS as error:
         raise UserError(f"{path} cannot be read: {why_unreadable(error)}. Restore it.") from error
     if values.ndim == 2:
-        palette = (
-            [packed(*colours[n : n + 3]) for n in range(0, len(colours), 3)] if colours else None
-        )
-        return Pixels(
-            values.astype(np.uint8) if values.dtype == bool else values, palette, is_lossy=is_lossy
-        )
+        palette = [packed(*colours[n : n + 3]) for n in range(0, len(colours), 3)]
+        values = values.astype(np.uint8) if values.dtype == bool else values
+        return Pixels(values, palette, is_lossy=is_lossy)
     red, green, blue = np.moveaxis(values[..., :3].astype(np.int32), 2, 0)
     is_colour = bool((red != green).any() or (red != blue).any())
     clear = values[..., 3] < 128 if values.shape[2] == 4 else np.array(False)
@@ -126,10 +122,9 @@ def find_background(sample: Sequence[Path]) -> int:
     colour, count = edges.most_common(1)[0]
     share = count / edges.total()
     # Black shapes on white are rarer than a white object that reaches most of the edge.
-    is_background = (
-        (colour == _WHITE and share > 0.9) if has_black else (colour == _WHITE or share > 0.5)
-    )
-    return colour if is_background else 0
+    if has_black:
+        return colour if colour == _WHITE and share > 0.9 else 0
+    return colour if colour == _WHITE or share > 0.5 else 0
 
 
 def object_ids(path: Path, background: int = 0) -> np.ndarray:

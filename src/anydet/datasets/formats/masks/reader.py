@@ -1,7 +1,6 @@
 """Masks as pictures: per image a map of objects, a map of classes or both; or a file per object."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +8,8 @@ import numpy as np
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.image_finder import ImageFinder
-from anydet.datasets.discovery.tree import Source, Tree, source_of
+from anydet.datasets.discovery.tree import Source, Tree, grouped_sources
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, all_formats, register_format
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.masks.class_maps import SAMPLE, class_maps
 from anydet.datasets.formats.masks.files import (
     MaskFile,
@@ -34,8 +32,7 @@ def _folder_of_masks(tree: Tree) -> dict[Path, MaskFile]:
     if not may_hold_masks(tree):
         return {}
     files = sort_files(tree, with_root=True)
-    sample = list(files.masks)[:: len(files.masks) // 5 + 1]
-    if any(files.photos.values()) or not any(map(is_flat, sample)):
+    if any(files.photos.values()) or not any(map(is_flat, files.sample)):
         return {}
     others = (each for each in all_formats() if each.name not in ("masks", "folders"))
     if any(other.discover(tree) for other in others):  # then they are its images
@@ -47,10 +44,7 @@ def discover(tree: Tree) -> list[Source]:
     """The mask files of a dataset, by split."""
     masks = masks_in(tree) or _folder_of_masks(tree)
     splits = {folder: split_of_masks(folder, tree) for folder in {path.parent for path in masks}}
-    groups = defaultdict(list)
-    for path in masks:
-        groups[splits[path.parent]].append(path)
-    sources = [source_of(split, paths) for split, paths in groups.items()]
+    sources = grouped_sources(masks, lambda path: splits[path.parent])
     return listed_sources(tree, sources, lambda path: masks[path].photo)
 
 
@@ -94,12 +88,12 @@ def _add_objects(
             builder.add_object(row, label, f"{value} in {path.name}", runs=(runs, ids.shape))
 
 
-def _by_photo(masks: list[MaskFile], finder: ImageFinder) -> Iterator[tuple[str, list[MaskFile]]]:
+def _by_photo(masks: list[MaskFile], finder: ImageFinder) -> dict[str, list[MaskFile]]:
     names = [f"{mask.path.parent.as_posix()}/{mask.photo}.jpg" for mask in masks]
     groups = defaultdict(list)
     for mask, photo in zip(masks, finder.find(names), strict=True):
         groups[photo].append(mask)
-    yield from groups.items()
+    return groups
 
 
 def _may_hold_classes(mask: MaskFile) -> bool:
@@ -124,13 +118,13 @@ def read(source: Source, reading: Reading) -> None:
         [mask.path for mask in _sample([m for m in masks if m.role is not Role.OBJECTS] or masks)]
     )
     if background:
-        builder.findings.note(Quirk.MASK_BACKGROUND, str(masks[0].path), count=len(masks))
+        builder.findings.note(Problem.MASK_BACKGROUND, str(masks[0].path), count=len(masks))
     everywhere = sorted(path for path, mask in described.items() if _may_hold_classes(mask))
     classes = class_maps(_sample(candidates), everywhere, reading, background)
 
     image_ids: set[str] = set()
     plain_maps = []
-    for photo, own in _by_photo(masks, finder):
+    for photo, own in _by_photo(masks, finder).items():
         stem = Path(photo).stem
         image_ids.add(image_id := source.name_of(own[0].path) if stem in image_ids else stem)
         row, labels = builder.add_image(image_id, photo), None
@@ -139,15 +133,13 @@ def read(source: Source, reading: Reading) -> None:
             path, own = of_classes[0].path, [mask for mask in own if mask not in of_classes]
             labels = classes.labels(path)
             if not own:
-                builder.findings.note(Quirk.CLASS_MAPS, str(path))
-                with located_errors(path) as place:
-                    place.now, ids = "its pixels", labels
-                    _add_objects(
-                        builder, row, path, ids if separate is False else separated(ids), labels
-                    )
+                builder.findings.note(Problem.CLASS_MAPS, str(path))
+                with located_errors(path, "its pixels"):
+                    ids = labels if separate is False else separated(labels)
+                    _add_objects(builder, row, path, ids, labels)
         for mask in own:
-            with located_errors(mask.path) as place:
-                place.now, ids = "its pixels", object_ids(mask.path, background)
+            with located_errors(mask.path, "its pixels"):
+                ids = object_ids(mask.path, background)
                 if not mask.is_id_map:
                     ids = ids != 0
                 elif separate:
@@ -156,7 +148,7 @@ def read(source: Source, reading: Reading) -> None:
                     _add_objects(builder, row, mask.path, ids, labels)
                     continue
                 if mask.group:
-                    builder.findings.note(Quirk.FOLDER_CLASSES, str(mask.path))
+                    builder.findings.note(Problem.FOLDER_CLASSES, str(mask.path))
                 label = builder.add_class(mask.class_name or mask.group or ONLY_CLASS)
                 _add_objects(builder, row, mask.path, ids, label)
                 if mask.is_id_map:
@@ -167,4 +159,4 @@ def read(source: Source, reading: Reading) -> None:
         _check_meaning(plain_maps, background)
 
 
-MASKS = register_format(LabelFormat("masks", discover, read))
+register_format(LabelFormat("masks", discover, read))

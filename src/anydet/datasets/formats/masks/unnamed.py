@@ -8,14 +8,13 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from anydet.datasets.discovery.image_finder import stem_of
+from anydet.datasets.discovery.image_finder import image_size
+from anydet.datasets.discovery.tree import stem_of
 from anydet.datasets.formats.masks.pairing import similar_names
 from anydet.datasets.formats.masks.pixels import read_pixels
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.file_kinds import file_stamp, suffix_of
-from anydet_runtime.inputs.photos import DECODE_ERRORS
 
 LOSSLESS = (".png", ".bmp", ".tif", ".tiff", ".gif")
 
@@ -34,11 +33,9 @@ def _series(names: list[str]) -> Iterator[list[str]]:
     yield from series.values()
 
 
-def _size(path: Path) -> tuple[int, ...]:
-    """The sides, in either order, since only a photo has an EXIF rotation."""
-    with suppress(*DECODE_ERRORS), Image.open(path) as image:
-        return tuple(sorted(image.size))
-    return 0, 0
+def _sides(path: Path) -> list[int]:
+    """In either order, since only a photo has an EXIF rotation."""
+    return sorted(image_size(path))
 
 
 @lru_cache(maxsize=4096)  # each command looks for masks several times
@@ -47,7 +44,7 @@ def _levels(stamp: tuple[str, int, int, int]) -> int:
     path = Path(stamp[0])
     if (suffix := suffix_of(path.name)) not in LOSSLESS:
         return 0
-    if suffix == ".png" and stamp[1] > 2000 + np.prod(_size(path)) / 4:  # a mask packs far better
+    if suffix == ".png" and stamp[1] > 2000 + np.prod(_sides(path)) / 4:  # a mask packs far better
         return 0
     with suppress(UserError):
         pixels = read_pixels(path)
@@ -88,7 +85,7 @@ def unnamed_masks(images: dict[Path, list[str]]) -> set[Path]:
     def has_photo(mask: Path) -> bool:
         stem = stem_of(mask.name)
         namesakes = photos.get(similar.get(stem, stem), ())
-        return any(_size(photo) == _size(mask) for photo in namesakes)
+        return any(_sides(photo) == _sides(mask) for photo in namesakes)
 
     def are_paired(masks: list[Path]) -> bool:
         sample = masks[:: len(masks) // _SAMPLE + 1]

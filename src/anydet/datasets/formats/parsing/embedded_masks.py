@@ -1,26 +1,43 @@
-"""The masks that JSON label files carry inside them."""
+"""The masks that label files carry inside them."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
 
 from anydet_runtime.inputs.limits import check_pixels
 from anydet_runtime.inputs.photos import DECODE_ERRORS, why_unreadable
+from anydet_runtime.outputs.run_lengths import encode_window
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            check_pixels(image.height, image.width)
+            yield image
+    except DECODE_ERRORS as error:
+        raise ValueError(f"its mask cannot be read: {why_unreadable(error)}") from error
 
 
 def png_mask(data: bytes) -> np.ndarray:
     """[height, width] bool: where a picture is opaque or, if all of it is, not black."""
-    try:
-        with Image.open(io.BytesIO(data)) as image:
-            check_pixels(image.height, image.width)
-            if image.has_transparency_data:
-                alpha = np.asarray(image.convert("RGBA").getchannel("A"))
-                if not alpha.all():
-                    return alpha > alpha.max() // 2
-            return np.asarray(image.convert("L")) > 0
-    except DECODE_ERRORS as error:
-        raise ValueError(f"its mask cannot be read: {why_unreadable(error)}") from error
+    with _opened(data) as image:
+        if image.has_transparency_data:
+            alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+            if not alpha.all():
+                return alpha > alpha.max() // 2
+        return np.asarray(image.convert("L")) > 0
+
+
+def mask_runs(data: bytes) -> tuple[np.ndarray, tuple[int, int]]:
+    """The run lengths of where a picture is not black, and its size."""
+    with _opened(data) as image:
+        size, grey = (image.height, image.width), image.convert("L")
+    box = grey.getbbox() or (0, 0, 1, 1)
+    return encode_window(np.asarray(grey.crop(box)) > 0, box[1], box[0], size), size
 
 
 def brush_mask(packed: list[int], height: int, width: int) -> np.ndarray:

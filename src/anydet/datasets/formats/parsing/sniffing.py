@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from anydet.datasets.discovery.image_finder import stem_of
-from anydet.datasets.discovery.tree import Source, Tree, split_of
+from anydet.datasets.discovery.tree import Source, Tree, stem_of
 from anydet.datasets.formats.parsing.split_lists import split_of_list
 from anydet.datasets.formats.parsing.text_files import START_BYTES, read_start
 
@@ -29,15 +27,11 @@ def label_texts(tree: Tree, fits: Callable[[str], object]) -> dict[Path, list[st
     A name alone never decides: `license_1.txt` and `classes.txt` may well label a photo.
     """
 
-    @cache
-    def stems() -> set[str]:
-        return {stem_of(name) for names in tree.images.values() for name in names}
-
     def is_labels(folder: Path, name: str) -> bool:
         prose = _PROSE.fullmatch(name)
         if not (prose or name.lower() in CLASS_LISTS or split_of_list(name)):
             return True
-        start, has_image = read_start(folder / name).strip(_BLANK), stem_of(name[:-4]) in stems()
+        start, has_image = read_start(folder / name).strip(_BLANK), stem_of(name[:-4]) in tree.stems
         if prose and prose["rest"]:
             return has_image or bool(start and fits(start))
         return has_image and bool(not start or fits(start))
@@ -59,8 +53,8 @@ def files_per_image(tree: Tree, suffix: str, fits: Callable[[str], object]) -> l
     folders = [folder for folder in by_folder if any(map(fits, starts[folder]))]
     if not folders:
         return []
-    splits = {None, *(tree.source(f).split for f in folders if tree.holds(f))}
-    folders += [f for f in by_folder if not starts[f] and tree.source(f).split not in splits]
+    splits = {None, *(tree.split_at(f) for f in folders)}
+    folders += [f for f in by_folder if not starts[f] and tree.split_at(f) not in splits]
     return [folder / name for folder in folders for name in by_folder[folder]]
 
 
@@ -84,7 +78,7 @@ def with_damaged(tree: Tree, sources: list[Source], suffix: str) -> list[Source]
     homes = {path.parent for path in own}
     for folder, names in tree.by_folder(suffix).items():
         for path in (folder / name for name in names if len(names) < 20):
-            split = split_of(path.relative_to(tree.root))
+            split = tree.split_at(path)
             if split in splits or path in own:
                 continue
             is_namesake = _unsplit(path) in map(_unsplit, own)

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from anydet.datasets.discovery.image_finder import shared_start, stem_of
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.discovery.tree import Source, Tree, shared_start, stem_of
 from anydet.datasets.formats.parsing.text_files import numbered_lines
 
 LIST_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}

@@ -3,17 +3,16 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from statistics import multimode
 from typing import NamedTuple
 
-from anydet.datasets.discovery.tree import Source, Tree, split_named
+from anydet.datasets.discovery.tree import Source, Tree, is_image_name, split_named
 from anydet.datasets.formats.parsing.text_files import read_start, read_text
 from anydet_runtime.errors import UserError, first_few
-from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
 
 # Column names, as `column_key` gives them, with the likeliest first.
 FILE_COLUMNS = (
@@ -83,10 +82,13 @@ class Table(NamedTuple):
             return self.rows
         return [row for row in self.rows if split_named(row.cell(column)) == split]
 
-    def check_width(self, row: Row) -> None:
-        """Raise ValueError for a row with more values than the header has columns."""
+    def image_name(self, row: Row, column: int) -> str:
+        """The image that a row names. Raises ValueError for none, or for too many values."""
         if self.header and len(row.cells) > len(self.header):
             raise ValueError(f"it has {len(row.cells)} values for {len(self.header)} columns")
+        if not row.cell(column):
+            raise ValueError("it names no image")
+        return row.cell(column)
 
 
 def column_key(name: str) -> str:
@@ -108,11 +110,6 @@ def is_number(text: str) -> bool:
     return bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", text))
 
 
-def is_image_name(text: str) -> bool:
-    """Whether a cell ends in an image's suffix."""
-    return suffix_of(text) in IMAGE_SUFFIXES
-
-
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -126,12 +123,6 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Correct it.") from error
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
-    """How many rows have the commonest number of cells, past one; and that number."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-
 def _parse(path: Path, text: str) -> Table:
     # csv.Sniffer takes decimal commas for delimiters, and gives up at a title above the header.
     def first_rows(delimiter: str) -> list[Row]:
@@ -142,11 +133,12 @@ def _parse(path: Path, text: str) -> Table:
 
     delimiter = max("\t;,|", key=rows_split)
     rows = list(_rows(path, text.rstrip("\x1a"), delimiter))
-    width = _usual_width(rows[:30])[1]
+    widths = [len(row.cells) for row in rows[:30] if len(row.cells) > 1]
+    width = max(multimode(widths), default=2)
     for position, row in enumerate(rows[:30]):
         if any(map(is_image_name, row.cells)):
             return Table(path, [], rows[position:])
-        if len(row.cells) >= max(width, 2):  # anything narrower above it is a title
+        if len(row.cells) >= width:  # anything narrower above it is a title
             body = [other for other in rows[position + 1 :] if other.cells != row.cells]
             return Table(path, row.cells, body)
     return Table(path, [], [])
@@ -159,11 +151,10 @@ def read_table(path: Path) -> Table:
 
 def table_starts(tree: Tree) -> Iterator[Table]:
     """The first rows of each table that may hold labels."""
-    for suffix in (".csv", ".tsv"):
-        for folder, names in tree.by_folder(suffix).items():
-            for path in (folder / name for name in names[:50] if not _NOT_LABELS.search(name)):
-                with suppress(UserError):  # it is some other kind of table
-                    yield _parse(path, read_start(path))
+    for path in tree.files(".csv", ".tsv", per_folder=50):
+        if not _NOT_LABELS.search(path.name):
+            with suppress(UserError):  # it is some other kind of table
+                yield _parse(path, read_start(path))
 
 
 def table_sources(tree: Tree, start: Table) -> list[Source]:

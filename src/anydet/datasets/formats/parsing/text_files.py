@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ from anydet.storage.text_encodings import encoding_of, wrong_encoding
 from anydet_runtime.errors import UserError
 
 START_BYTES = 2**16
+Route = tuple[str | int, ...]  # into JSON: keys, and positions in lists or mappings
 
-_JSON_GAP = re.compile(r"[\s,:]*")
+_JSON_VALUE = re.compile(r"[^\s,:]|\Z")  # its first character
 
 
 def _read_bytes(path: Path, limit: int, only_start: bool = False) -> bytes:
@@ -146,22 +148,21 @@ MALFORMED = (
 )
 
 
+@dataclass
 class Place:
     """Where in a file a reader is: in words, and as an XML element or a route into JSON."""
 
-    now: object = "its top level"
+    now: str
+    route: Route
     element: Element | None = None
-    route: tuple[str | int, ...] = ()  # keys, and positions in lists or mappings
 
 
-def _json_line(path: Path, route: tuple[str | int, ...]) -> int:
+def _json_line(path: Path, route: Route) -> int:
     """The parser keeps no positions, so each step is found in the text, past those before it."""
     text, decoder = read_text(path, MAX_JSON_BYTES), json.JSONDecoder()
 
     def next_value(position: int) -> int:
-        gap = _JSON_GAP.match(text, position)
-        assert gap
-        return gap.end()
+        return next(_JSON_VALUE.finditer(text, position)).start()
 
     position = next_value(0)
     for step in route:
@@ -185,12 +186,14 @@ def _xml_line(path: Path, root: Element, element: Element) -> int:
 
 
 @contextmanager
-def located_errors(path: Path | str, root: Element | None = None) -> Iterator[Place]:
+def located_errors(
+    path: Path | str, now: str = "its top level", route: Route = (), root: Element | None = None
+) -> Iterator[Place]:
     """Report a missing field or a wrong value as the user's error, with its place.
 
     The error also gives the line of `Place.route`, or of `Place.element` under an XML `root`.
     """
-    place = Place()
+    place = Place(now, route)
     try:
         yield place
     except MALFORMED as error:

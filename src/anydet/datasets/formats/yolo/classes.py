@@ -35,8 +35,7 @@ def _one_name(value: object) -> str:
 def _from_yaml(path: Path, names: object) -> ClassList | None:
     if not isinstance(names, dict | list):
         return None
-    with located_errors(path) as place:
-        place.now = "names"
+    with located_errors(path, "names"):
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return ClassList(dict(sorted((int(n), _one_name(name)) for n, name in pairs)), path)
 

@@ -40,14 +40,15 @@ def numbers(line: str) -> list[float]:
     return [float(word) for word in words]
 
 
-def _surround(values: list[float], stride: int) -> bool:
-    """Whether the first four values, as a box, hold all the points that follow."""
-    x, y, width, height = values[:4]
-    points = zip(values[4::stride], values[5::stride], strict=False)
-    return all(
-        (px, py) == (0, 0) or (abs(px - x) <= width * 0.6 and abs(py - y) <= height * 0.6)
-        for px, py in points
-    )
+def _all_surround(lines: list[list[float]], stride: int, end: int) -> bool:
+    """Whether each line's first four values, as a box, hold all the points that follow."""
+    for values in lines:
+        x, y, width, height = values[:4]
+        for px, py in zip(values[4:end:stride], values[5:end:stride], strict=False):
+            is_near = abs(px - x) <= width * 0.6 and abs(py - y) <= height * 0.6
+            if not is_near and (px, py) != (0, 0):
+                return False
+    return True
 
 
 def _have_keypoints(lines: list[list[float]]) -> bool:
@@ -57,21 +58,14 @@ def _have_keypoints(lines: list[list[float]]) -> bool:
     # Up to two values may follow the keypoints. Each of these has a visibility of 0, 1 or 2.
     end = length - (length - 4) % 3
     flags = {flag for values in lines for flag in values[6:end:3]}
-    if (
-        flags <= {0, 1, 2}
-        and (2 in flags or length > 8)
-        and (length > 7 or _all_surround(lines, 3, 7))
-    ):
+    are_flags = flags <= {0, 1, 2} and (2 in flags or length > 8)
+    if are_flags and (length > 7 or _all_surround(lines, 3, 7)):
         return True
     # Without flags: a polygon's second corner lies near its first, and a width and height need not.
     apart = sum(abs(w - x) > w * 0.6 or abs(h - y) > h * 0.6 for x, y, w, h, *_ in lines)
     if length < 10 or len(lines) < 3 or apart * 2 <= len(lines):
         return False
     return _all_surround(lines, 2, length) or _all_surround(lines, 3, end)
-
-
-def _all_surround(lines: list[list[float]], stride: int, end: int) -> bool:
-    return all(_surround(values[:end], stride) for values in lines)
 
 
 def dialect_of(files: Sequence[Path]) -> Dialect:

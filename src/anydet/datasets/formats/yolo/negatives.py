@@ -1,12 +1,11 @@
 """Folders of background images in a YOLO dataset, which have no label files at all."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from anydet.datasets.discovery.image_finder import shared_start
-from anydet.datasets.discovery.tree import Source, Tree, split_of
+from anydet.datasets.discovery.image_finder import folders_of
+from anydet.datasets.discovery.tree import Source, Tree, best_fits, shared_start
 from anydet.datasets.formats import Reading
 from anydet.datasets.formats.yolo import project as yolo_project
 from anydet.datasets.formats.yolo.project import path_parts
@@ -18,8 +17,7 @@ def _folders_at(place: str, tree: Tree) -> list[Path]:
     """The one folder whose path ends most like `place`, if there is one."""
     wanted = path_parts(place)[::-1]
     holding = {above for f in tree.images for above in (f, *f.parents) if tree.holds(above)}
-    fits = {folder: shared_start(wanted, path_parts(str(folder))[::-1]) for folder in holding}
-    best = [folder for folder, fit in fits.items() if fit == max(fits.values()) > 0]
+    best = best_fits({f: shared_start(wanted, path_parts(str(f))[::-1]) for f in holding})
     return best if len(best) == 1 else []
 
 
@@ -36,7 +34,7 @@ def negatives(source: Source, reading: Reading, labelled: Iterable[str]) -> list
     tree, split = reading.images.tree, reading.images.split
     if tree is None:
         return []
-    used = set(map(Path, {image.rpartition(os.sep)[0] for image in labelled}))
+    used = folders_of(labelled)
     if not (others := [f for f in tree.images if f not in used and tree.holds(f)]):
         return []
     places = yolo_project.split_places(reading.tree, source.files[0].parent)
@@ -46,7 +44,7 @@ def negatives(source: Source, reading: Reading, labelled: Iterable[str]) -> list
         others = [folder for folder in others if not used.isdisjoint(folder.parents)]
 
     def is_background(folder: Path) -> bool:
-        named = split_of(folder.relative_to(tree.root))
+        named = tree.split_at(folder)
         owners = [s for s, some in homes.items() if any(map(folder.is_relative_to, some))]
         if owners:
             return owners[0] == own and named in (None, own)

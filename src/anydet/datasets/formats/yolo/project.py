@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from anydet.datasets.discovery.image_finder import shared_start
-from anydet.datasets.discovery.tree import Tree, split_named
+from anydet.datasets.discovery.tree import Tree, is_image_name, shared_start, split_named
 from anydet.datasets.formats.parsing.sniffing import CLASS_LISTS
+from anydet.datasets.formats.parsing.split_lists import LIST_NAMES
 from anydet.datasets.formats.parsing.text_files import read_start, read_text, read_yaml
-from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
+from anydet_runtime.inputs.file_kinds import suffix_of
+
+_CLASSES_KEY = re.compile(r"""(?m)(^|[\r{,])\s*["']?(names|nc)["']?\s*:""")
 
 
 def path_parts(text: str) -> list[str]:
@@ -18,12 +20,7 @@ def path_parts(text: str) -> list[str]:
 
 def dataset_files(tree: Tree) -> list[Path]:
     """The YAML files that describe a dataset."""
-    paths = tree.files(".yaml", ".yml")
-    return [
-        p
-        for p in paths
-        if re.search(r"""(?m)(^|[\r{,])\s*["']?(names|nc)["']?\s*:""", read_start(p))
-    ]
+    return [path for path in tree.files(".yaml", ".yml") if _CLASSES_KEY.search(read_start(path))]
 
 
 def shared_depth(path: Path, labels: Path) -> int:
@@ -55,9 +52,9 @@ def darknet_lists(tree: Tree, labels: Path) -> dict[str, str]:
     """The list of images that darknet's obj.data gives each split, as it is written."""
     key = re.compile(r"(?m)(?:^|\r)[ \t]*(train|valid|test)[ \t]*=[ \t]*([^\r\n#]*[^\s#])")
     path = nearest([p for p in tree.files(".data") if key.search(read_start(p))], labels)
-    lists: dict[str, str] = {}
-    for name, place in key.findall(read_text(path)) if path else ():
-        lists["val" if name == "valid" else name] = place
+    lists = {
+        LIST_NAMES[name]: place for name, place in key.findall(read_text(path) if path else "")
+    }
     # People without a validation set name the training list again.
     return {s: p for s, p in lists.items() if s == "train" or p != lists.get("train")}
 
@@ -75,17 +72,14 @@ def listed_images(path: Path) -> list[str]:
 def is_image_list(path: Path) -> bool:
     """Whether a text file lists images, and not objects."""
     lines = read_start(path).strip().splitlines()
-    return bool(lines) and suffix_of(lines[0].strip()) in IMAGE_SUFFIXES
+    return bool(lines) and is_image_name(lines[0].strip())
 
 
 def split_places(tree: Tree, labels: Path) -> dict[str, list[str]]:
     """The folders or lists that the YAML gives each split, as they are written."""
-    return {
-        split: [
-            place
-            for place in (value if isinstance(value, list) else [value])
-            if isinstance(place, str)
-        ]
-        for key, value in dataset_keys(tree, labels).items()
-        if isinstance(key, str) and key.isalpha() and (split := split_named(key))
-    }
+    places = {}
+    for key, value in dataset_keys(tree, labels).items():
+        if key.isalpha() and (split := split_named(key)):
+            listed = value if isinstance(value, list) else [value]
+            places[split] = [place for place in listed if isinstance(place, str)]
+    return places

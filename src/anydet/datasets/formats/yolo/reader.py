@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.image_finder import shared_start, stem_of
-from anydet.datasets.discovery.tree import Source, Tree, source_of, split_named
+from anydet.datasets.discovery.tree import (
+    Source,
+    Tree,
+    best_fits,
+    shared_start,
+    source_of,
+    split_named,
+    stem_of,
+)
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.dota import is_dota
-from anydet.datasets.formats.findings import Quirk
 from anydet.datasets.formats.masks.files import masks_in
 from anydet.datasets.formats.parsing.sniffing import label_texts, written_starts
 from anydet.datasets.formats.parsing.text_files import located_errors, read_start
@@ -58,8 +64,7 @@ def _best_fits(place: str, candidates: set[Path], root: Path) -> set[Path]:
         above = [p for p in (candidate, *candidate.parents) if p.is_relative_to(root)]
         return max((shared_start(named(place), named(str(p))) for p in above), default=0)
 
-    fits = {candidate: fit(candidate) for candidate in candidates}
-    return {candidate for candidate, value in fits.items() if value == max(fits.values()) > 0}
+    return set(best_fits({candidate: fit(candidate) for candidate in candidates}))
 
 
 def _split_lists(tree: Tree, lists: set[Path], files: list[Path]) -> list[tuple[Path, str]]:
@@ -102,10 +107,8 @@ def _pairs(source: Source, reading: Reading) -> list[tuple[Path | None, str]]:
         background = [*images.neighbours(twins), *map(str, negatives(source, reading, twins))]
         masks = masks_in(images.tree) if background and images.tree else {}
         return [*pairs, *((None, image) for image in background if Path(image) not in masks)]
-    labels, stems = (
-        dict(zip(twins, source.files, strict=True)),
-        {stem_of(f.stem) for f in source.files},
-    )
+    labels = dict(zip(twins, source.files, strict=True))
+    stems = {stem_of(file.stem) for file in source.files}
     names, listed = yolo_project.listed_images(source.path), []
     for name, image in zip(names, images.find(names), strict=True):
         if Path(image).exists() or stem_of(path_parts(name)[-1]) in stems:
@@ -144,7 +147,7 @@ def _folders(paths: list[Path], reading: Reading) -> dict[Path, _Folder]:
         files[path.parent].append(path)
     lists = class_lists(reading.tree, list(files))
     if disagree(list(lists.values())):
-        builder.findings.note(Quirk.CLASS_LISTS, *map(str, lists))
+        builder.findings.note(Problem.CLASS_LISTS, *map(str, lists))
         labels = {
             folder: {number: builder.add_class(name) for number, name in own.names.items()}
             for folder, own in lists.items()
@@ -152,14 +155,12 @@ def _folders(paths: list[Path], reading: Reading) -> dict[Path, _Folder]:
     else:
         names = {number: name for own in lists.values() for number, name in own.names.items()}
         labels = dict.fromkeys(lists, builder.add_categories(names))
-    has_keypoints = bool(paths) and "kpt_shape" in yolo_project.dataset_keys(
-        reading.tree, paths[0].parent
-    )
+    has_keypoints = "kpt_shape" in yolo_project.dataset_keys(reading.tree, paths[0].parent)
     folders = {}
     for folder, own_files in files.items():
         dialect = Dialect(keypoints=True) if has_keypoints else dialect_of(own_files)
         if dialect.keypoints and not has_keypoints:
-            builder.findings.note(Quirk.KEYPOINTS, str(folder))
+            builder.findings.note(Problem.KEYPOINTS, str(folder))
         folders[folder] = _Folder(lists[folder], labels[folder], dialect)
     return folders
 
@@ -180,7 +181,7 @@ def _add_file(builder: IndexBuilder, row: int, path: Path, folder: _Folder) -> N
                 builder.findings.note(Problem.UNNAMED_CLASSES, f"{category:g} in {path}")
             shape = coordinates(values, dialect)
             if len(shape) < len(values) and not dialect.keypoints:
-                builder.findings.note(Quirk.EXTRA_NUMBERS, f"{path} (line {number})")
+                builder.findings.note(Problem.EXTRA_NUMBERS, f"{path} (line {number})")
             _add_line(builder, row, labels[int(category)], number, shape)
 
 
@@ -194,7 +195,7 @@ def read(source: Source, reading: Reading) -> None:
         if path is None and image_id in image_ids:
             image_id = f"{Path(image).parent.name}/{image_id}"
         image_ids.add(image_id)
-        row = builder.add_image(image_id, image, *reading.images.size(image, reading.settings.exif))
+        row = builder.add_image(image_id, image, *reading.image_size(image))
         if path is None:
             builder.findings.note(Problem.NO_LABEL_FILE, image)
         else:
