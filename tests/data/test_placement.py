@@ -28,7 +28,7 @@ def test_a_box_keeps_to_its_pixels_within_a_fraction_of_one(seed, shrunk, height
     placement = placement._replace(grid=image.shape[:2])
     bright = placement.pixels(image)[0].numpy() / 255
     assert bright.shape[0] <= height and bright.shape[1] <= width
-    for (x1, y1, x2, y2), _, _ in placement.objects(builder.build(), 0, masks=False):
+    for (x1, y1, x2, y2), _, _ in placement.objects(builder.build(), 0, (), {}):
         for profile, low, high in ((bright.max(0), x1, x2), (bright.max(1), y1, y2)):
             if min(x2 - x1, y2 - y1) > 8:  # the blurred edge of a sliver never gets white
                 centre = profile @ (np.arange(len(profile)) + 0.5) / profile.sum()
