@@ -4,13 +4,17 @@ import json
 import re
 import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
-from support.cli import FEW_IMAGES, MODELS, REPOSITORY, words
+from support.cli import FEW_IMAGES, MODELS, REPOSITORY, Run, words
 from support.datasets import write_class_folders, write_coco, write_image
 from support.label_writers import record
 
 from anydet.cli.main import run_command
+from anydet.models import registry
+from anydet.models.parts.registry import PARTS
 from anydet.storage.buckets import open_bucket
 
 pytestmark = pytest.mark.slow
@@ -46,6 +50,9 @@ def follow(page, bucket=""):
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "text":  # output
             continue
+        if named := re.match(r"# (\w+\.py)\n", block):  # a file for the reader to save
+            Path(named[1]).write_text(block, encoding="utf-8")
+            continue
         if language == "python":
             exec(block, {})
             continue
@@ -74,7 +81,7 @@ def files(cli):
 
 def test_every_guide_has_a_test():
     names = {f"test_{page.stem.replace('-', '_')}" for page in GUIDES.iterdir()}
-    assert len(names) == 6 and names <= set(globals())
+    assert len(names) == 7 and names <= set(globals())
 
 
 def test_readme(files):
@@ -110,6 +117,19 @@ def test_gestures(files, capsys):
     assert follow(GUIDES / "gestures.md") == ["train", "export"]
     assert re.fullmatch(r"(fist|palm) [\d.]+", capsys.readouterr().out.splitlines()[-1])
     assert (files / "gestures/report/confusion_matrix.png").is_file()
+
+
+def test_own_loss(cli):
+    try:
+        assert follow(GUIDES / "own-loss.md") == ["train", "evaluate"]
+    finally:
+        sys.modules.pop("mine", None)
+        registry.MODELS._items.pop("heavy_masks", None)
+        PARTS["box_loss"]._items.pop("diou", None)
+    usual, own = (Run(cli.folder / "losses" / trial).checkpoint() for trial in "01")
+    assert (usual["model"]["box_loss"]["kind"], own["model"]["box_loss"]["power"]) == ("l1", 2)
+    assert usual["model"]["architecture"] == own["model"]["architecture"] == "heavy_masks"
+    assert not own["state_dict"]["rpn.deltas.bias"].equal(usual["state_dict"]["rpn.deltas.bias"])
 
 
 def test_intel_gpus(files):

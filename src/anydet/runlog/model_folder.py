@@ -12,24 +12,28 @@ from packaging.version import Version
 import anydet
 import anydet_runtime
 from anydet.base.process_state import quiet_libraries
-from anydet.models.registry import model_class
+from anydet.models.base import ModelSettings
+from anydet.models.detr_family.settings import DetrFamilySettings
 from anydet.tasks import Task
+from anydet.weights.providers import users_code
 from anydet_runtime.structures import LabelMap
 
 _RUNTIMES = {".onnx": "onnxruntime", ".xml": "openvino"}
 _WITH_GPL_CODE = ("av", "pillow-heif")  # in their wheels; only videos and HEIC files need them
 
 
-def _requirements(file: Path, architecture: str) -> list[str]:
+def _requirements(file: Path, model: ModelSettings | None) -> list[str]:
     """The installed versions of what anydet needs, and of what this file does."""
     needed = (Requirement(line) for line in metadata.requires("anydet") or ())
     names = [each.name for each in needed if not each.marker and each.name not in _WITH_GPL_CODE]
     if runtime := _RUNTIMES.get(file.suffix):
         names += metadata.packages_distributions()[runtime][:1]
-    elif (module := model_class(architecture).__module__).startswith("anydet.models.detr_family"):
-        names.append("transformers")
-    elif not module.startswith("anydet."):  # a user's own model, if a package brings it
-        names += metadata.packages_distributions().get(module.partition(".")[0], [])
+    elif model:
+        if isinstance(model, DetrFamilySettings):
+            names.append("transformers")
+        packages = metadata.packages_distributions()
+        for module in users_code(model).values():  # if a package brings it
+            names += [x for x in packages.get(module.partition(".")[0], []) if x not in names]
     return [f"{name}=={Version(metadata.version(name)).public}" for name in names]
 
 
@@ -45,7 +49,7 @@ def _mlflow_type(kind: Any) -> Any:
 
 
 def save_mlflow_model(
-    file: Path, task: Task, classes: LabelMap, folder: Path, architecture: str = ""
+    file: Path, task: Task, classes: LabelMap, folder: Path, model: ModelSettings | None = None
 ) -> Path:
     """Write a checkpoint or an export as a model, with anydet's source and no pickled code."""
     from mlflow import pyfunc  # takes seconds
@@ -76,7 +80,7 @@ def save_mlflow_model(
             data_path=str(file),
             signature=signature,
             code_paths=[str(Path(each.__path__[0])) for each in (anydet, anydet_runtime)],
-            pip_requirements=_requirements(file, architecture),
+            pip_requirements=_requirements(file, model),
         )
     if file.suffix == ".xml":
         shutil.copy(file.with_suffix(".bin"), folder / "data")

@@ -110,14 +110,13 @@ def storable_model(model: ModelSettings) -> dict[str, Any]:
 
 def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
     """The dictionary that a checkpoint's file holds."""
-    model = storable_model(checkpoint.model)
     return {
         "format": "anydet",
         "format_version": FORMAT_VERSION,
         "anydet_version": anydet.__version__,
         **vars(checkpoint),
-        "model": model,
-        **providers_entry(checkpoint.model, model),
+        "model": storable_model(checkpoint.model),
+        **providers_entry(checkpoint.model),
         "classes": asdict(checkpoint.classes),
         "data": storable(checkpoint.data),
         "counting": checkpoint.counting and asdict(checkpoint.counting),

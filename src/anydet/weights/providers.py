@@ -1,6 +1,6 @@
 """Where a user's model and parts come from, for telling someone who lacks their code."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from anydet.base.registry import Registry, is_built_in
 from anydet.models.base import ModelSettings
@@ -8,41 +8,48 @@ from anydet.models.parts.registry import PARTS, part_sections
 from anydet.models.registry import MODELS, model_class
 from anydet_runtime.errors import UserError
 
-Provider = dict[str, str | None]  # a `module`, and its `package` if that has an entry point
+
+class Choice(NamedTuple):
+    """The name in a slot, or in `model` that of the architecture."""
+
+    slot: str
+    name: str
+
+    @property
+    def registry(self) -> Registry[Any]:
+        """Where the name is looked up."""
+        return MODELS if self.slot == "model" else PARTS[self.slot]
+
+    def __str__(self) -> str:
+        return f"{self.registry.key}={self.name}"
 
 
-def modules_of(model: ModelSettings) -> dict[str, str]:
-    """The module that registers the `model`, and that of the part in each slot."""
-    parts = {slot: PARTS[slot].get(x.kind).module for slot, x in part_sections(model).items()}
-    return {"model": model_class(model.architecture).__module__} | parts
+def users_code(model: ModelSettings) -> dict[Choice, str]:
+    """The model's choices that are not built in, each with the module that registers it."""
+    modules = {Choice("model", model.architecture): model_class(model.architecture).__module__}
+    for slot, section in part_sections(model).items():
+        modules[Choice(slot, section.kind)] = PARTS[slot].get(section.kind).module
+    return {choice: module for choice, module in modules.items() if not is_built_in(module)}
 
 
-def _choice(slot: str, model: dict[str, Any]) -> tuple[Registry[Any], str]:
-    if slot == "model":
-        return MODELS, model["architecture"]
-    return PARTS[slot], model[slot]["kind"]
-
-
-def providers_entry(model: ModelSettings, section: dict[str, Any]) -> dict[str, Any]:
-    """What a checkpoint with this `model` section holds besides. It is only ever shown."""
-    providers: dict[str, Provider] = {}
-    for slot, module in modules_of(model).items():
-        if not is_built_in(module):
-            registry, name = _choice(slot, section)
-            entry = registry.entry_points().get(name)
-            package = entry.dist.name if entry and entry.dist else None
-            providers[slot] = {"package": package, "module": module}
+def providers_entry(model: ModelSettings) -> dict[str, Any]:
+    """What a checkpoint holds about that code. It is only ever shown."""
+    providers = {}
+    for choice, module in users_code(model).items():
+        entry = choice.registry.entry_points().get(choice.name)
+        package = entry.dist.name if entry and entry.dist else None
+        providers[choice.slot] = {"package": package, "module": module}
     return {"provider": providers.pop("model", None), "part_providers": providers}
 
 
 def check_code_is_available(content: dict[str, Any]) -> None:
     """Say what to install or import, if a checkpoint names a model or a part that is unknown."""
     providers = {"model": content.get("provider")} | content.get("part_providers", {})
-    missing = {}
+    model, missing = content["model"], {}
     for slot, provider in providers.items():
-        registry, name = _choice(slot, content["model"])
-        if provider and not registry.find(name):
-            missing[f"{registry.key}={name}"] = provider
+        choice = Choice(slot, model["architecture"] if slot == "model" else model[slot]["kind"])
+        if provider and not choice.registry.find(choice.name):
+            missing[str(choice)] = provider
     if not missing:
         return
     packages = sorted({each["package"] for each in missing.values() if each["package"]})
@@ -54,4 +61,6 @@ def check_code_is_available(content: dict[str, Any]) -> None:
         )
     elif modules:
         cures.append(f"Give imports=[{','.join(modules)}], or in Python import that first.")
-    raise UserError(f"anydet itself has no {', and no '.join(missing)}.\n{' '.join(cures)}")
+    raise UserError(
+        f"it needs code that is not part of anydet: {' '.join(missing)}\n{' '.join(cures)}"
+    )

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from anydet.batches.arrays import as_batch, fields_of
 from anydet.deploy.export.padding import padding_hidden
 from anydet.models.base import Model
+from anydet.weights.providers import users_code
 from anydet_runtime.engines.description import Description
 from anydet_runtime.errors import UserError, first_line
 from anydet_runtime.predict.fitting import inputs_for
@@ -101,9 +102,12 @@ def trace(
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
+        cure = "Train another model, or another model.backbone.name."
+        if own := " ".join(map(str, users_code(model.settings))):
+            cure = f"Check that the code of {own} predicts with tensor operations of fixed shapes."
         raise UserError(
             f"torch cannot export {model.settings.title}: {first_line(error.__cause__ or error)}. "
-            "Train another model, or another model.backbone.name."
+            + cure
         ) from error
     assert program
     traced = program.model_proto

@@ -61,8 +61,9 @@ class _KnownGradients(torch.autograd.Function):
 
 def _least_slots(model: Model, device: torch.device) -> int:
     """Room for the objects of most datasets, where the matching kernel skips the empty slots."""
-    has_anchors = isinstance(model.settings, AnchorDetectorSettings)
-    return 128 if has_anchors and has_matching_kernel(device) else 0
+    own = model.settings
+    matches_by_iou = isinstance(own, AnchorDetectorSettings) and own.matcher.kind == "iou"
+    return 128 if matches_by_iou and has_matching_kernel(device) else 0
 
 
 class CapturedStep:

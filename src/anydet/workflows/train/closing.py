@@ -161,7 +161,7 @@ class Closing:
         job, module, servable = self.job, self.best.module, None
         if job.log_model:
             classes, servable = module.template.classes, self.folder / "model"
-            save_mlflow_model(self.best.path, job.task, classes, servable, job.model.architecture)
+            save_mlflow_model(self.best.path, job.task, classes, servable, job.model)
             self.tracker.log_artifact(servable)
         best = {k.removeprefix("best/"): v for k, v in metrics.items() if k.startswith("best/")}
         step = best.pop("step")

@@ -8,6 +8,7 @@ from anydet.base.nested import flatten, put
 from anydet.config.given import Given
 from anydet.config.presets import has_preset, model_preset, preset
 from anydet.config.schema import TrainJob, parse_recipe_job
+from anydet.models.registry import base_architecture
 
 _DEFAULT_MODEL = "maskrcnn_small"
 
@@ -30,7 +31,8 @@ def _written(value: Any) -> str:
 def _set_by_groups(values: dict[str, Any]) -> set[str]:
     """The keys that a user's own model, or another choice of `data=`, has given other values."""
     name = values["model_name"]
-    neutral = model_preset(name if has_preset("model", name) else _DEFAULT_MODEL)
+    presets = name, base_architecture(values["model.architecture"]), _DEFAULT_MODEL
+    neutral = model_preset(next(each for each in presets if has_preset("model", each)))
     neutral |= flatten(preset("data", "custom"), "data.")
     keys = {key for key in values if key.startswith(("model.", "data."))}
     changed = {key for key in keys if values[key] != neutral.get(key, ...)}
