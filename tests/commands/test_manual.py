@@ -125,7 +125,7 @@ def test_own_loss(cli):
     finally:
         sys.modules.pop("mine", None)
         registry.MODELS._items.pop("heavy_masks", None)
-        PARTS["box_loss"]._items.pop("diou", None)
+        PARTS["box_loss"]._items.pop("relative", None)
     usual, own = (Run(cli.folder / "losses" / trial).checkpoint() for trial in "01")
     assert (usual["model"]["box_loss"]["kind"], own["model"]["box_loss"]["power"]) == ("l1", 2)
     assert usual["model"]["architecture"] == own["model"]["architecture"] == "heavy_masks"

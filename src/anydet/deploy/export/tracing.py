@@ -1,8 +1,10 @@
 """From a model to an ONNX graph of standard operators and fixed shapes."""
 
 import copy
+import io
 import logging
 import warnings
+from contextlib import redirect_stderr
 from typing import Any
 
 import onnx
@@ -90,7 +92,8 @@ def trace(
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # Where tracing fails, torch prints the whole graph so far.
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 graph,
                 tuple(inputs.values()),
