@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor
 
 from anydet.models.backbones.timm_model import BODY
-from anydet.models.backbones.timm_networks import PretrainedUnavailable, hub_repository
 from anydet.models.base import Model, ModelSettings
 from anydet.models.registry import build_model
 from anydet.weights import torchvision_weights
+from anydet.weights.backbones import check_hub
 from anydet.weights.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file
 from anydet.weights.offline import offline
 from anydet.weights.transfer import State, TransferReport, load_backbone, transfer_weights
@@ -129,20 +127,6 @@ def _load_whole(model: Model, classes: LabelMap, stored: StoredWeights) -> Trans
     return report
 
 
-def _check_hub(name: str) -> None:
-    """Ask once: without a network, the hub's client would retry in silence for most of a minute."""
-    repository = hub_repository(name)
-    files = ("model.safetensors", "pytorch_model.bin")
-    if not repository or any(hub.try_to_load_from_cache(repository, file) for file in files):
-        return
-    try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, files[0]), timeout=30)
-    except HfHubHTTPError:
-        pass  # the hub answered, and timm knows which other files to try
-    except Exception as error:  # the type depends on the version's HTTP library
-        raise PretrainedUnavailable.of(name, error) from error
-
-
 def initial_model(
     settings: ModelSettings,
     classes: LabelMap,
@@ -157,7 +141,7 @@ def initial_model(
         raise UserError(f"{stored.path} has group norms. Set model.backbone.norm=group, or auto.")
     download = stored is None and (backbone is None or backbone.pretrained)
     if download and backbone:
-        _check_hub(backbone.name)
+        check_hub(backbone.name)
     with offline() if stored and stored.settings else nullcontext():
         model = build_model(
             settings,

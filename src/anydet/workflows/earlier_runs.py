@@ -58,8 +58,9 @@ def starting_checkpoint(model: ModelSettings) -> Checkpoint | None:
 
 def run_of_weights(model: ModelSettings) -> EarlierRun | None:
     """The training behind a model's starting weights, if it was anydet's."""
-    checkpoint = starting_checkpoint(model)
-    return checkpoint and run_of_checkpoint(checkpoint, Path(start_of(model) or "").expanduser())
+    if not (checkpoint := starting_checkpoint(model)):
+        return None
+    return run_of_checkpoint(checkpoint, Path(start_of(model) or "").expanduser())
 
 
 def write_split(folder: Path, dataset: Dataset) -> None:

@@ -72,23 +72,22 @@ def train_on(
         callbacks = made("callbacks", plan.job.callbacks, callbacks, Callback, folder)
         if ranks.rank == 0:
             loggers = held.enter_context(own_loggers(plan.job.logger, loggers, folder))
-            _show_start(plan.job, run, call)
+            _show_start(run, call)
             tracker = _start_tracking(plan, folder, loggers, held)
         else:
             loggers, tracker = [], Tracker()
-        return _fit_and_score(plan.job, run, callbacks, loggers, tracker, folder, call.display)
+        return _fit_and_score(run, callbacks, loggers, tracker, folder, call.display)
 
 
 def _fit_and_score(
-    job: TrainJob,
-    run: Run,
+    run: Run[TrainJob],
     callbacks: Sequence[Callback],
     loggers: Sequence[Logger],
     tracker: Tracker,
     folder: Path,
     display: Display,
 ) -> TrainResult:
-    plan, module, timeline = run.plan, run.module, run.timeline
+    plan, job, module, timeline = run.plan, run.plan.job, run.module, run.timeline
     ranks, is_first = plan.ranks, plan.ranks.rank == 0
     module.template = replace(module.template, run_id=tracker.run_id)
 
@@ -164,8 +163,8 @@ def _open_folder(job: TrainJob, invocation: Invocation, held: ExitStack) -> Path
     return held.enter_context(invocation.output_folder(job.as_config(), job.model.architecture))
 
 
-def _show_start(job: TrainJob, run: Run, call: Invocation) -> None:
-    timeline = run.timeline
+def _show_start(run: Run[TrainJob], call: Invocation) -> None:
+    job, timeline = run.plan.job, run.timeline
     schedule = (
         f"{timeline.steps:,} steps ({timeline.epochs_at(timeline.steps):.1f} epochs) of "
         f"{timeline.global_batch} images, {job.optimizer.name} at {job.optimizer.lr:.2g}, "

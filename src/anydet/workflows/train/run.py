@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Generic
 
 import torch
 from lightning.pytorch import Callback
@@ -27,7 +28,7 @@ from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.weights.checkpoints import Checkpoint
 from anydet.weights.initial import initial_model, read_stored_weights
 from anydet.workflows.devices import make_loaders
-from anydet.workflows.train.plan import Plan
+from anydet.workflows.train.plan import Plan, R, R_co
 from anydet_runtime.errors import UserError
 from anydet_runtime.preprocessing import shared_canvas
 from anydet_runtime.structures import LabelMap
@@ -37,10 +38,10 @@ _SEEDED = threading.Lock()  # some runtimes run ranks as threads, which share a 
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[R_co]):
     """One rank's model, optimiser and loaders, ready for the first step."""
 
-    plan: Plan[RecipeJob]
+    plan: Plan[R_co]
     module: TrainingModule
     loaders: Loaders
     notes: list[str]  # all that the user should know of the device, the data and the model
@@ -95,7 +96,7 @@ class Run:
         }
 
 
-def build(plan: Plan[RecipeJob], scorer: Scorer = "hotcoco") -> Run:
+def build(plan: Plan[R], scorer: Scorer = "hotcoco") -> Run[R]:
     """Assemble the run. It decides nothing, and writes nothing. Every rank calls this."""
     job, dataset, hardware, ranks = plan.job, plan.dataset, plan.hardware, plan.ranks
     notes = [*hardware.notices, *dataset.notes(), *plan.notes]

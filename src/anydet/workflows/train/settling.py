@@ -33,10 +33,8 @@ def settle(
     notes = check_size_keys(asked.data, () if asked.resume else invocation.overrides)
     resumed = checkpoint_to_resume(asked.resume, ranks)
     notes += why_from_the_start(asked.resume, resumed)
-    if resumed:
-        earlier = run_of_checkpoint(resumed, last_checkpoint(asked.resume or ""))
-    else:
-        earlier = run_of_weights(asked.model)
+    last = last_checkpoint(asked.resume or "")
+    earlier = run_of_checkpoint(resumed, last) if resumed else run_of_weights(asked.model)
 
     # The labels, and what `experiment=auto` makes of them.
     if asked.auto_settings:
