@@ -169,7 +169,7 @@ def _settle_unusable(dataset: Dataset, needed: tuple[str, ...]) -> None:
 def _rebuilt_record(
     dataset: Dataset, earlier: EarlierRun, task: LabelNeeds | None
 ) -> SplitRecord | None:
-    """What a model of the first release has seen. It stored no record, so its data is read."""
+    """What a model without a record has seen, by reading its training data."""
     then, now = earlier.data, dataset.settings
     same_place = earlier.trained_at(now)
     if then.format == "synthetic" or (same_place and "train" in dataset.splits):

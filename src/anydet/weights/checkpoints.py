@@ -43,7 +43,7 @@ class Checkpoint:
     run_id: str | None = None  # in MLflow
     training: dict[str, Any] | None = None  # what resuming needs; only the last checkpoint has it
     canvas: tuple[int, int] | None = None  # holds most training images
-    split: str | None = None  # a `SplitRecord` as text; the first release stored none
+    split: str | None = None  # a `SplitRecord` as text; older files have none
     thresholds: tuple[float, ...] | None = None  # per class, with the best F1 in validation
     model_name: str | None = None  # the choice of model=, such as maskrcnn_small
     precision: str | None = None  # in which it was validated, and its thresholds were set
