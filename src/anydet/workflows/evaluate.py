@@ -22,7 +22,7 @@ from anydet.hardware.distributed.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import Model
 from anydet.results import EvaluateResult
-from anydet.runlog.tracker import check_store, start_tracking
+from anydet.runlog.starting import check_store, start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task, task_named
 from anydet.training.validation import Predicts, ValidationModule

@@ -15,7 +15,7 @@ from anydet.datasets.stored_settings import NotGivenError
 from anydet.deploy.export.check_images import check_images
 from anydet.results import ExportResult
 from anydet.runlog.model_folder import save_mlflow_model
-from anydet.runlog.tracker import start_tracking
+from anydet.runlog.starting import start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
 from anydet.workflows.crowding import checkpoint_with_room, may_raise_limits

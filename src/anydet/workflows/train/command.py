@@ -22,7 +22,8 @@ from anydet.hardware.selection import Hardware
 from anydet.results import TrainResult
 from anydet.runlog.callbacks import ProgressPictures, TrackerLogger
 from anydet.runlog.provenance import in_sweep
-from anydet.runlog.tracker import Tracker, check_store, start_tracking
+from anydet.runlog.starting import check_store, start_tracking
+from anydet.runlog.tracker import Tracker
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
 from anydet.training.callbacks.budget import FitToBudget
