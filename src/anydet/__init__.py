@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from anydet.api import evaluate, export, train
+from anydet.base.version import __version__ as __version__
 from anydet.results import EvaluateResult, ExportResult, TrainResult
 from anydet_runtime.errors import UserError
 
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from anydet.structures import ClassificationBatch, DetectionBatch, Detections, Targets
     from anydet_runtime.predict.prediction import Prediction
 
-__version__ = "0.1.0"
 __all__ = [
     "ClassRows",
     "ClassificationBatch",

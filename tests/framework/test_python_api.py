@@ -84,7 +84,7 @@ STATE_AROUND_CALLS = """
 import json, logging, os, random, signal, sys, warnings
 import lightning, mlflow, numpy, timm, torch
 import anydet
-from anydet.hardware.distributed import launch
+from anydet.hardware import launch
 
 launch.keep_freed_memory = None  # a call would fail: the allocator cannot be put back
 logging.basicConfig(level=logging.DEBUG, filename="own.log")

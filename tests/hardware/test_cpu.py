@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from anydet.hardware import launch
 from anydet.hardware.backends.cpu import Cpu, WidenProducts
-from anydet.hardware.distributed import launch
 from anydet.hardware.selection import HardwareRequest, select_hardware
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 
-from anydet.hardware.distributed.launch import OutOfMemory, launch, why_it_ended
+from anydet.hardware.launch import OutOfMemory, launch, why_it_ended
 from anydet.hardware.selection import HardwareRequest
 from anydet.workflows.benchmark.batch_search import completes
 from anydet_runtime.errors import UserError

@@ -19,8 +19,8 @@ from anydet.hardware import machine
 from anydet.hardware.backends import xpu
 from anydet.hardware.distributed import ddp
 from anydet.hardware.distributed.cluster import Cluster, find_cluster
-from anydet.hardware.distributed.launch import launch
 from anydet.hardware.ipex import why_ipex_missing
+from anydet.hardware.launch import launch
 from anydet.hardware.selection import HardwareRequest, all_backends, select_hardware
 from anydet.models.classifier import Classifier
 from anydet.training.module import why_not_fused

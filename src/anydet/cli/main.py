@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-import anydet
+from anydet.base.version import __version__
 from anydet.cli.mistakes import mistakes_reported
 from anydet_runtime.errors import suggestion
 
@@ -48,7 +48,7 @@ def main() -> None:
     if name in ("-h", "--help"):
         print(_usage())
     elif name == "--version":
-        print(anydet.__version__)
+        print(__version__)
     elif name in _COMMANDS:
         run_command(name, arguments)
     else:

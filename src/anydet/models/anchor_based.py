@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from anydet.base.bounds import between, fraction
 from anydet.models.backbones.features import Backbone
-from anydet.models.backbones.timm_model import TimmModel, TimmModelSettings
 from anydet.models.base import ClassRows, DetectorSettings, ModelContext
 from anydet.models.layers.norms import Norm
 from anydet.models.parts.assignment import Matcher
@@ -14,6 +13,7 @@ from anydet.models.parts.losses import BoxLoss, BoxLossSettings, ClassLoss
 from anydet.models.parts.necks import all_levels
 from anydet.models.parts.registry import Part, PartSettings
 from anydet.models.parts.suppression import Suppression
+from anydet.models.timm_model import TimmModel, TimmModelSettings
 from anydet.ops.anchors import AnchorSettings, anchors_for
 from anydet.ops.mirroring import from_both_views
 from anydet.ops.soft_nms import with_decayed_scores

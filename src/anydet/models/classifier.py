@@ -10,7 +10,6 @@ from torch.nn import functional
 from anydet.base.bounds import between, fraction
 from anydet.models.backbones.probing import WrongSize, probe
 from anydet.models.backbones.settings import BackboneSettings
-from anydet.models.backbones.timm_model import TimmModel, TimmModelSettings
 from anydet.models.backbones.timm_networks import (
     PixelNormalizer,
     constructor_takes,
@@ -19,6 +18,7 @@ from anydet.models.backbones.timm_networks import (
 )
 from anydet.models.base import ClassRows, ModelContext
 from anydet.models.registry import register_model
+from anydet.models.timm_model import TimmModel, TimmModelSettings
 from anydet.structures import ClassificationBatch
 from anydet_runtime.errors import UserError
 

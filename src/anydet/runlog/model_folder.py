@@ -3,14 +3,13 @@
 import shutil
 import warnings
 from importlib import metadata
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-import anydet
-import anydet_runtime
 from anydet.base.process_state import quiet_libraries
 from anydet.models.base import ModelSettings
 from anydet.models.detr_family.settings import DetrFamilySettings
@@ -79,7 +78,7 @@ def save_mlflow_model(
             loader_module="anydet.deploy.mlflow_model",
             data_path=str(file),
             signature=signature,
-            code_paths=[str(Path(each.__path__[0])) for each in (anydet, anydet_runtime)],
+            code_paths=[str(files(package)) for package in ("anydet", "anydet_runtime")],
             pip_requirements=_requirements(file, model),
         )
     if file.suffix == ".xml":

@@ -5,7 +5,7 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-import anydet
+from anydet.base.version import __version__
 
 # Set by the command line, so that they reach every rank and every trial.
 COMMAND_LINE = "ANYDET_COMMAND_LINE"
@@ -16,7 +16,7 @@ _LIBRARIES = ("torch", "torchvision", "timm", "lightning", "hydra-core", "mlflow
 
 def library_versions() -> dict[str, str]:
     """The versions of anydet, Python and the libraries that decide a result."""
-    own = {"anydet": anydet.__version__, "python": platform.python_version()}
+    own = {"anydet": __version__, "python": platform.python_version()}
     return own | {name: metadata.version(name) for name in _LIBRARIES}
 
 

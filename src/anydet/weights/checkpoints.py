@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-import anydet
 from anydet.base.redaction import redacted
 from anydet.base.settings import parse_settings
+from anydet.base.version import __version__
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.stored_settings import as_received, storable
 from anydet.models.base import Model, ModelSettings
@@ -113,7 +113,7 @@ def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         "format": "anydet",
         "format_version": FORMAT_VERSION,
-        "anydet_version": anydet.__version__,
+        "anydet_version": __version__,
         **vars(checkpoint),
         "model": storable_model(checkpoint.model),
         **providers_entry(checkpoint.model),
@@ -171,7 +171,7 @@ def parse_checkpoint(content: dict[str, Any], path: Path) -> Checkpoint:
         if content["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"it has format version {content['format_version']}, and anydet "
-                f"{anydet.__version__} reads up to {FORMAT_VERSION}. Upgrade anydet."
+                f"{__version__} reads up to {FORMAT_VERSION}. Upgrade anydet."
             )
         check_code_is_available(content)
         # Older files lack the newer fields, which then keep their defaults.

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from anydet.models.backbones.timm_model import BODY
 from anydet.models.base import Model, ModelSettings
 from anydet.models.registry import build_model
+from anydet.models.timm_model import BODY
 from anydet.weights import torchvision_weights
 from anydet.weights.backbones import check_hub
 from anydet.weights.checkpoints import is_checkpoint, parse_checkpoint, read_tensor_file

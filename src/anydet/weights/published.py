@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import anydet
+from anydet.base.version import __version__
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import SplitRecord
 from anydet.models.base import ModelSettings
@@ -55,7 +55,7 @@ class Published:
         weights = self.fetch()
         files = [weights, *sorted(weights.parent.glob("*config.json"))]
         stamps = [file_stamp(str(file)) for file in files]
-        with cache_entry("published", self.address, stamps, anydet.__version__) as folder:
+        with cache_entry("published", self.address, stamps, __version__) as folder:
             name = re.sub(r"[^\w.-]", "_", Path(self.address).name)
             if not (path := folder / f"{name}.ckpt").is_file():
                 save_checkpoint(self._converted(), path)

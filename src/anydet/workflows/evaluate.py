@@ -18,7 +18,7 @@ from anydet.datasets.stored_settings import data_of
 from anydet.deploy.opening import device_for, open_engine
 from anydet.evaluation.evaluator import Evaluator
 from anydet.hardware import ipex
-from anydet.hardware.distributed.launch import launch
+from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.models.base import Model
 from anydet.results import EvaluateResult

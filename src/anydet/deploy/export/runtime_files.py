@@ -4,8 +4,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import anydet
 import anydet_runtime
+from anydet.base.version import __version__
 from anydet.datasets.stored_settings import data_of, storable
 from anydet_runtime.engines.description import Description
 
@@ -19,7 +19,7 @@ _FOR_DEEP_PIXELS = ["imagecodecs>=2026.3.6"]  # Pillow reads such images only in
 
 def stored_text(description: Description) -> str:
     """The description as an exported file carries it, without secrets."""
-    return replace(description, data=storable(data_of(description))).to_json(anydet.__version__)
+    return replace(description, data=storable(data_of(description))).to_json(__version__)
 
 
 def add_runtime(model: Path, description: Description) -> None:

@@ -4,7 +4,7 @@ import multiprocessing
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from anydet.hardware.distributed.launch import OutOfMemory, why_it_ended
+from anydet.hardware.launch import OutOfMemory, why_it_ended
 from anydet_runtime.errors import UserError
 
 

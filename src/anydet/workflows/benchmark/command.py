@@ -11,8 +11,8 @@ import numpy as np
 from anydet.config.data import check_size_keys
 from anydet.config.schema import BenchmarkJob, parse_recipe_job
 from anydet.hardware.distributed.cluster import find_cluster
-from anydet.hardware.distributed.launch import launch
 from anydet.hardware.host_memory import limit_to_available
+from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware
 from anydet.results import Result
 from anydet.storage.outputs import check_output_dir, write_json

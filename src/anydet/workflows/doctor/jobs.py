@@ -13,7 +13,7 @@ from torch import Tensor, distributed
 from anydet.config.schema import TrainJob
 from anydet.console.display import Display
 from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SyntheticSettings
-from anydet.hardware.distributed.launch import launch
+from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware, HardwareRequest
 from anydet.peers.comparison import relative_error
 from anydet.runlog.settings import TrackingSettings

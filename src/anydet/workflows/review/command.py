@@ -15,7 +15,7 @@ from anydet.console.display import Display
 from anydet.datasets.dataset import Dataset
 from anydet.evaluation.reliability import UNPROVEN, Reliability
 from anydet.evaluation.suspects import Suspects
-from anydet.hardware.distributed.launch import launch
+from anydet.hardware.launch import launch
 from anydet.hardware.selection import HardwareRequest
 from anydet.reports.suspects import write_suspects
 from anydet.results import Result

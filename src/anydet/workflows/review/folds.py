@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-import anydet
+from anydet.base.version import __version__
 from anydet.config.schema import TrainJob
 from anydet.console.display import Display
 from anydet.datasets.audit.findings import Findings
@@ -57,7 +57,7 @@ class Folds:
         """Its name changes with whatever decides the predictions, apart from the device."""
         recipe = asdict(replace(self.job, data=self.dataset.settings))
         labels = self.dataset.splits["train"].fingerprint()
-        return self.store / short_hash(anydet.__version__, recipe, labels, held.tolist())
+        return self.store / short_hash(__version__, recipe, labels, held.tolist())
 
     def _finished(self, held: np.ndarray) -> dict[int, Any] | None:
         with suppress(OSError, msgspec.DecodeError):

@@ -16,8 +16,8 @@ from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.config.stored_run import write_config
 from anydet.console.display import Display
 from anydet.datasets.settings import SPLITS
-from anydet.hardware.distributed.launch import launch
 from anydet.hardware.distributed.ranks import Ranks
+from anydet.hardware.launch import launch
 from anydet.hardware.selection import Hardware
 from anydet.results import TrainResult
 from anydet.runlog.callbacks import ProgressPictures, TrackerLogger

@@ -1,0 +1,3 @@
+"""anydet's version."""
+
+__version__ = "0.1.0"
