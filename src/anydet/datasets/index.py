@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -118,9 +118,8 @@ class Index:
     def polygons(self, item: int) -> list[np.ndarray]:
         """The parts of an object's polygon, each [vertices, 2]."""
         row = self.shape_rows[item]
-        lengths = self.part_lengths.row(row)
-        parts = np.split(self.vertices.row(row), np.cumsum(lengths)[:-1]) if len(lengths) else []
-        return [part.reshape(-1, 2) for part in parts]
+        values, lengths = self.vertices.row(row), self.part_lengths.row(row).tolist()
+        return [values[a:b].reshape(-1, 2) for a, b in pairwise(accumulate(lengths, initial=0))]
 
     def run_lengths(self, item: int) -> np.ndarray:
         """An object's mask as run lengths; empty if it has polygons, or no mask."""
