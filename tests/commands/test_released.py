@@ -90,7 +90,7 @@ def public_names():
     for module in (anydet, xpu):
         names |= {f"{module.__name__}.{name}" for name in module.__all__}
     for kind in (anydet.Predictor, anydet.Prediction):
-        names |= {f"{kind.__name__}.{name}" for name in vars(kind) if not name.startswith("_")}
+        names |= {f"{kind.__name__}.{name}" for name in dir(kind) if not name.startswith("_")}
     for name in ("__init__", "predict", "predict_many"):
         parameters = list(inspect.signature(getattr(anydet.Predictor, name)).parameters)[1:]
         names |= {f"Predictor.{name}({parameter})" for parameter in parameters}

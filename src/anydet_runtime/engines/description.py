@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..inputs.bands import Bands
 from ..inputs.deep_pixels import PixelRange
 from ..preprocessing import Preprocessing, canvas_for, preprocessing_of
-from ..structures import LabelMap, Limits, Size
+from ..structures import LabelMap, Size
 
 FORMAT_VERSION = 1
 METADATA_KEY = "anydet"
@@ -57,11 +57,6 @@ class Description:
         """The range and the bands with which its images are read."""
         ends, bands = self.data.get("pixel_range"), self.data.get("bands")
         return None if ends in (None, "auto") else (ends[0], ends[1]), bands and tuple(bands)
-
-    @property
-    def limits(self) -> Limits:
-        """What is reported per image."""
-        return Limits(self.score_threshold, self.max_detections)
 
     @property
     def thresholds_by_name(self) -> dict[str, float] | None:
