@@ -9,7 +9,7 @@ defaults:
 #   trainer.devices trainer.num_nodes trainer.gradient_clip_val ema_decay augment finetune ddp
 #   compile capture model_name steps warmup_steps profile largest_batch_up_to
 output_dir: null                # by default a new folder under outputs/
-imports: []                     # modules that register models, formats or datasets
+imports: []                     # modules that register models, parts, formats or datasets
 seed: 0
 ipex: false                     # Intel's archived extension, for the CPU and XPUs
 fixed_shapes: false             # no host reads and no data-dependent shapes, at some cost in speed

@@ -6,7 +6,7 @@ defaults:
 
 # Generated from anydet.workflows.doctor.examine.DoctorJob, without: accelerator precision
 output_dir: null                # by default a new folder under outputs/
-imports: []                     # modules that register models, formats or datasets
+imports: []                     # modules that register models, parts, formats or datasets
 device: 0
 timed_steps: 5                  # beside torchvision; 0 leaves the timing out
 timed_size: null                # the images' short side: 800, or 128 on a CPU

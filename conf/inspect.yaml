@@ -6,7 +6,7 @@ defaults:
 
 # Generated from anydet.workflows.inspect.InspectJob, without: data model
 output_dir: null                # by default a new folder under outputs/
-imports: []                     # modules that register models, formats or datasets
+imports: []                     # modules that register models, parts, formats or datasets
 samples: 12                     # images drawn per split
 write_coco: false               # also write the cleaned labels as COCO JSON
 augment:

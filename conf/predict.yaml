@@ -7,7 +7,7 @@ defaults:
 
 # Generated from anydet.workflows.predict.PredictJob, without: data accelerator
 output_dir: null                # by default a new folder under outputs/
-imports: []                     # modules that register models, formats or datasets
+imports: []                     # modules that register models, parts, formats or datasets
 checkpoint: null                # a checkpoint; except for export, also a model.onnx or .xml
 onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or coreml
 max_detections: null            # these two replace the model's own

@@ -9,7 +9,7 @@ defaults:
 
 # Generated from anydet.workflows.review.command.ReviewJob, without: data accelerator precision
 output_dir: null                # by default a new folder under outputs/
-imports: []                     # modules that register models, formats or datasets
+imports: []                     # modules that register models, parts, formats or datasets
 checkpoint: null                # a checkpoint, an export, or the folder of either
 split: train                    # or val, or test
 folds: null                     # train so many models, each without a part

@@ -11,7 +11,7 @@ defaults:
 
 # Generated from anydet.config.schema.TrainJob, without: model data optimizer schedule accelerator precision
 output_dir: null                # by default a new folder under outputs/
-imports: []                     # modules that register models, formats or datasets
+imports: []                     # modules that register models, parts, formats or datasets
 seed: 0
 ipex: false                     # Intel's archived extension, for the CPU and XPUs
 fixed_shapes: false             # no host reads and no data-dependent shapes, at some cost in speed

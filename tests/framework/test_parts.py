@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from dataclasses import asdict
 from importlib import import_module
 
 import pandas
@@ -26,6 +27,7 @@ from anydet.ops.boxes import decode_boxes
 from anydet.ops.matching import Matches
 from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import parse_model_settings
+from anydet.weights.providers import check_code_is_available, providers_entry
 from anydet.workflows.named_models import with_model_files, with_model_settings
 
 MODULE = "support.own_parts"
@@ -154,6 +156,7 @@ def test_a_trial_leaves_out_the_settings_of_a_sweeps_other_kinds():
         ("box_loss.kind=distance box_loss.scal=2", "Did you mean model.box_loss.scale"),
         ("box_loss.kind=distance box_loss.scale=0", "model.box_loss.scale=0 is not valid"),
         ("neck.kind=lateral neck.kernel=wide", "model.neck.kernel=wide is not valid"),
+        ("box_loss=giou", "Give model.box_loss.kind=giou"),
         ("box_loss.scale=2", "needs model.box_loss.kind=distance"),
         ("architecture=halved class_loss.kind=cross_entropy", "only the R-CNNs have"),
         ("architecture=weighted mask_wieght=2", "Did you mean model.mask_weight"),
@@ -193,6 +196,21 @@ def test_a_wrong_part(slot, part, message):
     with pytest.raises(anydet.UserError, match=message):
         anydet.register_part(slot, "wrong")(part)
         narrow_model("fasterrcnn", f"model.{slot}.kind=wrong")(detection_batch())
+
+
+def test_an_installed_package_needs_no_import(tmp_path, monkeypatch, forget):
+    (info := tmp_path / "own_parts-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: own-parts\nVersion: 1\n", encoding="utf-8")
+    entry = f"[anydet.parts.box_loss]\ndistance = {MODULE}\n"
+    (info / "entry_points.txt").write_text(entry, encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    forget()
+    model = settled("model.box_loss.kind=distance")[0]
+    content = {"model": asdict(model)} | providers_entry(model)
+    forget()
+    (info / "entry_points.txt").unlink()
+    with pytest.raises(anydet.UserError, match=r"kind=distance\nInstall the package own-parts"):
+        check_code_is_available(content)
 
 
 def test_a_built_in_name_is_not_replaced():

@@ -100,7 +100,7 @@ def _with_added_keys(values: Config, stored: Checkpoint, chosen: Config, given: 
         if kind := outcome(f"{slot}.kind"):
             keys = [f"{slot}.{each.name}" for each in PARTS[slot].get(kind).signature.settings]
             values = {k: v for k, v in values.items() if k.removeprefix("model.") not in keys}
-            added += keys if kind == section.kind else []
+            added += [key for key in keys if key in own and kind == section.kind]
     return values | {f"model.{key}": own[key] for key in added if not _is_secret(key)}
 
 

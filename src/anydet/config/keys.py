@@ -15,7 +15,7 @@ class Job(Settings):
     """The typed config of a command."""
 
     output_dir: str | None = None  # by default a new folder under outputs/
-    imports: tuple[str, ...] = ()  # modules that register models, formats or datasets
+    imports: tuple[str, ...] = ()  # modules that register models, parts, formats or datasets
 
 
 @dataclass(frozen=True, kw_only=True)

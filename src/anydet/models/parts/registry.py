@@ -100,7 +100,8 @@ def section_class(slot: str, default: PartSettings, kind: object) -> type[PartSe
                 f"The {slot} {kind} has a setting {name}, and the model applies "
                 f"model.{slot}.{name} itself. Rename that parameter."
             )
-    return with_settings(type(default), settings)
+    section: type = type(default)
+    return with_settings(section, settings)
 
 
 class Part:
@@ -110,10 +111,9 @@ class Part:
         self._title = f"model.{slot}.kind={settings.kind}"
         self.make, (own, asked), module = PARTS[slot].get(settings.kind)
         self.is_built_in = is_built_in(module)
-        keys = vars(settings)
-        self._arguments = {each.name: keys.get(each.name, each.default) for each in own}
-        self._arguments |= {name: keys[name] for name in asked if name in keys}
-        self._asked = [name for name in asked if name not in keys]
+        self._arguments = {each.name: getattr(settings, each.name, each.default) for each in own}
+        self._arguments |= {key: getattr(settings, key) for key in asked if hasattr(settings, key)}
+        self._asked = [name for name in asked if name not in self._arguments]
 
     def __call__(self, *inputs: Any, **offered: Any) -> Any:
         """The part gets only those of the `offered` values that it has asked for."""

@@ -4,12 +4,9 @@ import inspect
 from collections.abc import Callable
 from dataclasses import Field, field, make_dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from anydet.base.bounds import Settings
 from anydet_runtime.errors import UserError
-
-S = TypeVar("S", bound=Settings)
 
 _PLAIN = bool | int | float | str | tuple | None  # what a config and a checkpoint can hold
 
@@ -38,7 +35,7 @@ class Signature(NamedTuple):
 def _setting(parameter: inspect.Parameter, title: str) -> Setting:
     default, bounds = parameter.default, {}
     if isinstance(default, Field):  # as from `positive`
-        default, bounds = default.default, dict(default.metadata)
+        bounds, default = dict(default.metadata), default.default
     default = tuple(default) if isinstance(default, list) else default
     if parameter.name == "kind":
         raise UserError(f"{title} has a parameter `kind`, the key that chooses it. Rename that.")
@@ -72,7 +69,7 @@ def read_signature(make: Callable[..., Any], inputs: tuple[str, ...], title: str
 
 
 @cache
-def with_settings(section: type[S], settings: tuple[Setting, ...]) -> type[S]:
+def with_settings(section: type, settings: tuple[Setting, ...]) -> type:
     """The class of a config's section, with a field for each of a part's own `settings`."""
     if not settings:
         return section
@@ -84,5 +81,5 @@ def with_settings(section: type[S], settings: tuple[Setting, ...]) -> type[S]:
     )
 
 
-def _unpickled(section: type[S], settings: tuple[Setting, ...], values: dict[str, Any]) -> S:
+def _unpickled(section: type, settings: tuple[Setting, ...], values: dict[str, Any]) -> object:
     return with_settings(section, settings)(**values)
