@@ -17,6 +17,8 @@ from anydet.models.parts.registry import PARTS, part_sections
 from anydet.models.registry import base_architecture, model_class
 from anydet.tasks import task_named
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet.weights.places import is_published
+from anydet.weights.published import published
 from anydet_runtime.errors import UserError
 from anydet_runtime.preprocessing import Preprocessing
 
@@ -169,12 +171,24 @@ def _from_whole_model(
     return config, values
 
 
+def _on_published_model(config: Config, given: Given, compose: Compose) -> Inheritance:
+    """The config on the choice of `model=` that its published weights were trained as."""
+    if "model" in given or "model.architecture" in given:
+        return Inheritance(config)
+    start, name = published(config["model"]["weights"]), str(config.get("model_name"))
+    config = _with_choice(config, compose(name), compose(start.model))
+    note = f"{start.address} brings model={start.model}. Its licence: {start.licence}."
+    return Inheritance(config, frozenset({"model"}), (note,))
+
+
 def inherit(config: Config, given: Given, compose: Compose, defaults: Compose) -> Inheritance:
     """Fill the keys that are not `given` from the checkpoint that the model starts from.
 
     `compose` gives this command's config with a choice of `model=`, and `defaults` a plain one.
     """
     model = config["model"]
+    if is_published(model.get("weights") or ""):
+        return _on_published_model(config, given, compose)
     path = Path(model.get("weights") or model["backbone"]["weights"]).expanduser()
     try:
         stored = load_checkpoint(path)

@@ -178,6 +178,11 @@ class EvaluateJob(ScoringJob, StoredModelJob):
                 "model.weights=. A checkpoint needs no model=."
             )
 
+    @property
+    def subject(self) -> str:
+        """The file or the address of what is scored."""
+        return self.checkpoint or self.predictions or (self.model or {})["weights"]
+
     def resolved(self) -> Self:
         if not self.model:
             return self

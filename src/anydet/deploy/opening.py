@@ -7,7 +7,7 @@ import torch
 from anydet.base.extras import require_for_exports
 from anydet.base.process_state import collector_paused
 from anydet.datasets.stored_settings import as_received, data_of, with_data
-from anydet.weights.folders import model_file
+from anydet.weights.places import model_file
 from anydet_runtime.engines import opening
 from anydet_runtime.engines.engine import Engine, ExportEngine
 from anydet_runtime.errors import UserError
@@ -58,11 +58,11 @@ def open_engine(path: Path, device: str, precision: str | None, limits: Limits) 
 
 
 class Predictor(predictor.Predictor):
-    """A trained model, from a checkpoint, a `model.onnx`, a `model.xml`, or the folder of one.
+    """A trained model, from a checkpoint, an export, the folder of one, or a published address.
 
     It takes the arguments of `anydet_runtime.Predictor`. For a checkpoint, `device` is an
     accelerator such as "xpu", and on a GPU `precision` is by default the one of its validation.
     """
 
-    def _open(self, path: Path, device: str, precision: str | None) -> Engine:
-        return open_engine(model_file(path), device, precision, self._limits)
+    def _open(self, place: str, device: str, precision: str | None) -> Engine:
+        return open_engine(model_file(place), device, precision, self._limits)

@@ -16,13 +16,26 @@ from anydet.models.detr_family import library
 from anydet.storage.cache import cache_entry
 from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import Checkpoint, parse_model_settings, save_checkpoint
-from anydet.weights.initial import initial_model, read_stored_weights, resolve_settings
+from anydet.weights.initial import (
+    StoredWeights,
+    initial_model,
+    read_stored_weights,
+    resolve_settings,
+)
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import file_stamp
 from anydet_runtime.structures import LabelMap
 
-# COCO's ids have gaps, and a network with a row for each id has never trained those rows.
-_UNUSED_CLASS = re.compile(r"(N/A|unused)( \d+)?")
+
+def _trained_classes(stored: StoredWeights) -> LabelMap:
+    """COCO's ids have gaps, and a network with a row for each id has never trained those rows."""
+    numbers = tuple(range(stored.class_count))
+    own = stored.classes or LabelMap(tuple(f"class {n}" for n in numbers), numbers)
+    rows = torchvision_weights.coco_classes()
+    coco = {n: name for n, name in zip(rows.ids, rows.names, strict=True) if "unused" not in name}
+    if coco.items() <= set(zip(own.ids, own.names, strict=True)) and len(own) <= len(rows) + 1:
+        return LabelMap(tuple(coco.values()), tuple(coco))
+    return own
 
 
 @dataclass(frozen=True)
@@ -65,10 +78,7 @@ class Published:
         settings = self.settings().settled(1)
         stored = read_stored_weights(settings)
         assert stored
-        numbers = tuple(range(stored.class_count))
-        listed = stored.classes or LabelMap(tuple(f"class {n}" for n in numbers), numbers)
-        used = [n for n in numbers if not _UNUSED_CLASS.fullmatch(listed.names[n])]
-        classes = LabelMap(tuple(listed.names[n] for n in used), tuple(listed.ids[n] for n in used))
+        classes = _trained_classes(stored)
         data = DataSettings(**settings.preprocessing)
         model, report = initial_model(settings, classes, stored, data.image_size, False)
         if report and report.not_loaded:

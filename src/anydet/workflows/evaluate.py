@@ -28,6 +28,7 @@ from anydet.tasks import Task, task_named
 from anydet.training.validation import Predicts, ValidationModule
 from anydet.weights.checkpoints import load_checkpoint, parse_model_settings, task_of
 from anydet.weights.initial import initial_model, read_stored_weights
+from anydet.weights.places import model_file
 from anydet.workflows.crowding import (
     checkpoint_with_room,
     make_room_in_export,
@@ -79,7 +80,7 @@ class _Subject:
 def evaluate(invocation: Invocation) -> EvaluateResult:
     """Score a model or a results file on one split."""
     job = parse_job(EvaluateJob, invocation.config)
-    path = Path(job.checkpoint or job.predictions or (job.model or {})["weights"]).expanduser()
+    path = model_file(job.checkpoint) if job.checkpoint else Path(job.subject).expanduser()
     device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)  # they must agree
     request = job.hardware_request(invocation.owns_process)
     if job.predictions or is_export(path):  # torch's part is then only to make the batches
@@ -114,8 +115,7 @@ def _evaluate_on(
         tags = run_tags(dataset, hardware if in_torch else None)
         for tag, value in (("device", subject.runtime), ("training_run", subject.trained_in)):
             tags |= {tag: value} if value else {}
-        scored = job.model["weights"] if job.model else path  # which may be an address
-        display.fields({"Scoring": scored} | _describe(job.split, dataset, tags))
+        display.fields({"Scoring": job.subject} | _describe(job.split, dataset, tags))
         display.notes([*invocation.notes, *hardware.notices, *dataset.notes(), *size_notes])
         display.notes(subject.notes)
 
@@ -217,7 +217,7 @@ def _from_weights(job: EvaluateJob, given: Given) -> _Opened:
 
 def _open_model(job: EvaluateJob, hardware: Hardware, given: Given) -> _Subject:
     if job.checkpoint:
-        opened = _from_checkpoint(job, Path(job.checkpoint).expanduser())
+        opened = _from_checkpoint(job, model_file(job.checkpoint))
     else:
         opened = _from_weights(job, given)
     model, classes, dataset, run_id, notes = opened

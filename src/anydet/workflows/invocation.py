@@ -18,6 +18,7 @@ from anydet.config.stored_run import resumed_config, with_environment, write_con
 from anydet.console.display import Display
 from anydet.console.terminal import lasting_output
 from anydet.storage.outputs import claimed_folder, full_disk_reported
+from anydet.weights.places import is_published
 from anydet.workflows.importing import import_workflow
 from anydet.workflows.named_models import with_model_files, with_model_settings
 from anydet_runtime.errors import UserError
@@ -111,7 +112,7 @@ def _local_file(place: str) -> str:
 def _with_local_paths(config: dict[str, Any], display: Display) -> Iterator[dict[str, Any]]:
     """Yield the config with local paths. What the command writes is copied to its bucket."""
     inputs = [key for key in ("checkpoint", "predictions") if is_remote(config.get(key))]
-    config = config | {key: _local_file(config[key]) for key in inputs}
+    config = config | {k: _local_file(config[k]) for k in inputs if not is_published(config[k])}
     keys = [key for key in ("output_dir", "resume") if is_remote(config.get(key))]
     if not keys:
         yield config

@@ -6,7 +6,7 @@ from typing import Any
 from anydet.config.compose import Composer
 from anydet.config.given import Given
 from anydet.config.overrides import key_of
-from anydet.weights.folders import find_model, model_file
+from anydet.weights.places import find_model, is_published, model_file
 from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError
 
@@ -28,7 +28,7 @@ def _with_weights_file(section: Config, key: str) -> Config:
 
 def with_model_files(config: Config) -> Config:
     """The config with a model's file in place of each folder of a run or an export."""
-    if isinstance(place := config.get("checkpoint"), str) and place:
+    if isinstance(place := config.get("checkpoint"), str) and place and not is_published(place):
         config = config | {"checkpoint": str(model_file(place))}
     if isinstance(model := config.get("model"), dict):
         model = _with_weights_file(model, "model.weights")

@@ -17,6 +17,7 @@ from anydet.deploy.prelabels.writer import FOR_CLASSIFIERS, Prelabels
 from anydet.reports.drawing import shrunk
 from anydet.results import Result
 from anydet.storage.outputs import check_output_dir
+from anydet.weights.places import model_file
 from anydet.workflows.invocation import Invocation
 from anydet_runtime.engines.engine import Engine
 from anydet_runtime.engines.opening import is_export
@@ -75,7 +76,7 @@ def predict(invocation: Invocation) -> Result:
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
     source = Source(*find_images(job.source))
     check_output_dir(job.output_dir, [job.source] if Path(job.source).is_dir() else [])
-    engine = _open(job, Path(job.checkpoint).expanduser())
+    engine = _open(job, model_file(job.checkpoint))
     own = engine.description
     notes = check_size_keys(data_of(own), invocation.overrides)
     if job.labels_as and not own.detects and job.labels_as not in FOR_CLASSIFIERS:

@@ -14,7 +14,7 @@ from anydet.deploy.checkpoint_engine import CheckpointEngine
 from anydet.deploy.opening import open_engine
 from anydet.tasks import Task, task_named
 from anydet.weights.checkpoints import load_checkpoint
-from anydet.weights.folders import model_file
+from anydet.weights.places import model_file
 from anydet.workflows.crowding import checkpoint_with_room, make_room_in_export
 from anydet.workflows.earlier_runs import parse_record
 from anydet_runtime.engines.engine import Engine, ExportEngine

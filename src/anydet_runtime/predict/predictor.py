@@ -102,10 +102,10 @@ class Predictor:
         self._objects_only = score_threshold is not None
         threshold = None if score_threshold == "auto" else score_threshold
         self._limits = Limits(threshold, max_detections)
-        self._engine = self._open(Path(path).expanduser(), device, precision)
+        self._engine = self._open(os.fspath(path), device, precision)
 
-    def _open(self, path: Path, device: str, precision: str | None) -> Engine:
-        engine = open_export(path, device, precision or "fp32")
+    def _open(self, place: str, device: str, precision: str | None) -> Engine:
+        engine = open_export(Path(place).expanduser(), device, precision or "fp32")
         engine.tighten(self._limits)
         return engine
 

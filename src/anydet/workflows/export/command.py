@@ -18,6 +18,7 @@ from anydet.runlog.model_folder import save_mlflow_model
 from anydet.runlog.starting import start_tracking
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.weights.checkpoints import Checkpoint, load_checkpoint
+from anydet.weights.places import model_file
 from anydet.workflows.crowding import checkpoint_with_room, may_raise_limits
 from anydet.workflows.earlier_runs import run_of_checkpoint
 from anydet.workflows.export.exporter import Exporter
@@ -39,7 +40,7 @@ def export(invocation: Invocation) -> ExportResult:
     job, display = parse_settings(ExportJob, invocation.config), invocation.display
     runtime = "onnxruntime" if job.format == "onnx" else "openvino"
     require_for_exports("Exporting", "onnx", "onnxscript", runtime, *(["nncf"] if job.int8 else []))
-    path = Path(job.checkpoint or "").expanduser()
+    path = model_file(job.checkpoint or "")
     stored = load_checkpoint(path)
     reference = Reference(job, stored)
     description, data = reference.description, reference.data

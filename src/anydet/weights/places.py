@@ -1,4 +1,4 @@
-"""Finding the model in the output folder of a training or an export."""
+"""The model's file that a place stands for: a run's or an export's folder, or an address."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,7 @@ from anydet_runtime.errors import UserError
 # A run that was stopped before its first validation has only its last checkpoint.
 _CHECKPOINTS = ("checkpoints/best.ckpt", "checkpoints/last.ckpt", "best.ckpt", "last.ckpt")
 _EXPORTS = ("model.onnx", "model.xml")
+_SCHEMES = ("hf://", "torchvision://")
 
 
 def find_model(folder: Path) -> Path | None:
@@ -15,8 +16,19 @@ def find_model(folder: Path) -> Path | None:
     return next(filter(Path.is_file, (folder / name for name in _CHECKPOINTS + _EXPORTS)), None)
 
 
+def is_published(place: str | os.PathLike[str]) -> bool:
+    """Whether `place` is a published model's address, or a folder that transformers has written."""
+    folder = Path(place).expanduser()
+    is_download = folder.is_dir() and (folder / "config.json").is_file() and not find_model(folder)
+    return is_download or str(place).startswith(_SCHEMES)
+
+
 def model_file(place: str | os.PathLike[str]) -> Path:
-    """The model that `place` stands for: the file itself, or the one in that folder."""
+    """The file itself, the model in that folder, or a published model as a checkpoint."""
+    if is_published(place):
+        from anydet.weights.published import published  # which imports the models
+
+        return published(os.path.expanduser(place)).checkpoint_file()  # noqa: PTH111
     path = Path(place).expanduser()
     if not path.is_dir():
         return path
