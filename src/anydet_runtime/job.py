@@ -118,6 +118,8 @@ class Job:
             return f"{given:g}, as score_threshold says"
         if not (stored := own.thresholds_by_name):
             return f"{USUAL_THRESHOLD}, as the model has none of its own"
+        if not own.counting and len(alike := set(stored.values())) == 1:
+            return f"{alike.pop():.2f}, as stored with the model"
         each = [f"{name} {value:.2f}" for name, value in stored.items()]
         if own.counting:
             rests_on = zip(each, own.counting.threshold_images, strict=False)

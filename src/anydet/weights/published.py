@@ -11,7 +11,7 @@ from typing import Any
 from anydet.base.version import __version__
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import SplitRecord
-from anydet.models.base import ModelSettings
+from anydet.models.base import Model, ModelSettings
 from anydet.models.detr_family import library
 from anydet.storage.cache import cache_entry
 from anydet.weights import torchvision_weights
@@ -36,6 +36,15 @@ def _trained_classes(stored: StoredWeights) -> LabelMap:
     if coco.items() <= set(zip(own.ids, own.names, strict=True)) and len(own) <= len(rows) + 1:
         return LabelMap(tuple(coco.values()), tuple(coco))
     return own
+
+
+def _threshold(model: Model) -> float:
+    """The score from which a detection counts.
+
+    DETR's softmax is sure of itself: on COCO's photos its F1 is best near 0.8, and at 0.3 it counts
+    twice too many.
+    """
+    return 0.8 if any(rows.trailing for rows in model.class_layers().values()) else 0.5
 
 
 @dataclass(frozen=True)
@@ -86,9 +95,15 @@ class Published:
                 f"{self.address} has no weights for {first_few(report.not_loaded)}, so it cannot "
                 "predict. It can start a training, as model.weights."
             )
-        unseen = SplitRecord.empty().to_text()
-        state = model.state_dict()
-        return Checkpoint(settings, classes, data, state, split=unseen, model_name=self.model)
+        return Checkpoint(
+            settings,
+            classes,
+            data,
+            model.state_dict(),
+            split=SplitRecord.empty().to_text(),
+            thresholds=(_threshold(model),) * len(classes),
+            model_name=self.model,
+        )
 
 
 _APACHE, _BSD = "Apache-2.0", "BSD-3-Clause"
