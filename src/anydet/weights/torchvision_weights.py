@@ -12,6 +12,7 @@ from torchvision.models import detection
 
 from anydet.models.base import ModelSettings
 from anydet.models.heads.box_head import BINS
+from anydet.models.registry import base_architecture
 from anydet.weights.transfer import State
 from anydet_runtime.errors import UserError, first_line
 from anydet_runtime.structures import LabelMap
@@ -85,7 +86,8 @@ def check_name(name: str) -> None:
 def name_for(settings: ModelSettings) -> str:
     """The published model that has the architecture of these settings."""
     backbone = settings.timm_backbone
-    name = settings.architecture + ("_v2" if getattr(settings, "head_norm", None) else "")
+    version = "_v2" if getattr(settings, "head_norm", None) else ""
+    name = base_architecture(settings.architecture) + version
     if not (name in _PUBLISHED and backbone and backbone.name.partition(".")[0] == "resnet50"):
         raise UserError(
             "model.weights=torchvision exists for the ResNet-50 detectors only. Choose "
