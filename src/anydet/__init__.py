@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from anydet.api import evaluate, export, train
+from anydet.api import evaluate, export, label, train
 from anydet.base.version import __version__ as __version__
 from anydet.results import EvaluateResult, ExportResult, TrainResult
 from anydet_runtime.errors import UserError
@@ -56,6 +56,7 @@ __all__ = [
     "export",
     "fraction",
     "global_count",
+    "label",
     "positive",
     "register_dataset",
     "register_format",

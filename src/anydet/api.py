@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anydet.base.registry import everything_registered
-from anydet.results import EvaluateResult, ExportResult, TrainResult
+from anydet.results import EvaluateResult, ExportResult, Result, TrainResult
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -61,3 +61,8 @@ def evaluate(overrides: Overrides) -> EvaluateResult:
 def export(overrides: Overrides) -> ExportResult:
     """Convert a checkpoint to ONNX or OpenVINO and check it, as `anydet export` does."""
     return _run("export", overrides)
+
+
+def label(overrides: Overrides) -> Result:
+    """Give boxes masks, or choose the photos to label first, as `anydet label` does."""
+    return _run("label", overrides)

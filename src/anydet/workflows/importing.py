@@ -9,7 +9,7 @@ from types import ModuleType
 
 from anydet.base.process_state import collector_paused
 
-_PACKAGES = "benchmark", "export", "review", "train"  # the commands that have several files
+_PACKAGES = "benchmark", "export", "label", "review", "train"  # commands of several files
 _MODULES = {"doctor": "doctor.examine", **{name: f"{name}.command" for name in _PACKAGES}}
 
 

@@ -1,0 +1,1 @@
+"""`anydet label`: the work before training, with a module for each `make`."""

@@ -1,0 +1,20 @@
+"""`anydet label`: masks from boxes, or the photos to label first."""
+
+from importlib import import_module
+
+from anydet.base.settings import parse_settings
+from anydet.results import Result
+from anydet.workflows.invocation import Invocation
+from anydet.workflows.label.settings import LabelJob
+from anydet_runtime.errors import UserError
+
+
+def label(invocation: Invocation) -> Result:
+    """Run the function `make` of the module that the key `make` names."""
+    job = parse_settings(LabelJob, invocation.config)
+    if not job.make:
+        raise UserError(
+            "label needs make=masks data.root=FOLDER, to give each box a mask, or make=selection "
+            "source=FOLDER count=N, to choose the photos to label first."
+        )
+    return import_module(f"{__package__}.{job.make}").make(job, invocation)
