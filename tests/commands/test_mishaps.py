@@ -16,7 +16,6 @@ from support.datasets import write_class_folders, write_coco, write_image
 from torch.utils.data._utils import signal_handling
 
 import anydet
-from anydet.runlog import delivery
 from anydet.workflows.train import command as train
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and names")
@@ -58,7 +57,7 @@ def test_a_full_output_disk_is_no_outage_and_the_run_is_marked_as_failed(cli, mo
         monkeypatch.setattr(tracker._journal, "_events", folder / "absent/events.jsonl")
         return tracker
 
-    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
+    monkeypatch.setattr("anydet.runlog.run._SECONDS_BETWEEN_SENDS", 0.01)
     monkeypatch.setattr(train, "_start_tracking", fill)
     assert "could not be written" in cli.refused(
         "train", tiny("classifier", "tracking.experiment=full")

@@ -17,16 +17,16 @@ from mlflow.utils.validation import _validate_tag
 from support.mlflow_mock import EXPERIMENT, RUN, mock_store, refusal
 from support.servers import wait_until
 
-from anydet.runlog import backlog, delivery, store
-from anydet.runlog.keys import with_safe_keys
+from anydet.runlog import backlog, store
 from anydet.runlog.run import TrackedRun
 from anydet.runlog.settings import TrackingSettings
+from anydet.runlog.tracker import with_safe_keys
 from anydet_runtime.errors import UserError
 
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
+    monkeypatch.setattr("anydet.runlog.run._SECONDS_BETWEEN_SENDS", 0.01)
     monkeypatch.delenv("MLFLOW_HTTP_REQUEST_TIMEOUT", raising=False)
     utils._artifact_repos_cache.clear()  # each mock's run has the same id
     with mock.patch.dict(os.environ), mock_store() as listening:
@@ -115,7 +115,9 @@ def test_ctrl_c_in_the_last_delivery_sends_the_status_and_names_the_rest(
             return 400, ""
         return None
 
-    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 60)  # so that all waits for the end
+    monkeypatch.setattr(
+        "anydet.runlog.run._SECONDS_BETWEEN_SENDS", 60
+    )  # so that all waits for the end
     server.interfere, before = interrupt, signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt), start(server.url, tmp_path) as run:
@@ -131,7 +133,7 @@ def test_ctrl_c_in_the_last_delivery_sends_the_status_and_names_the_rest(
 
 def test_a_stopped_run_sends_its_status_before_what_waits(server, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 60)
+    monkeypatch.setattr("anydet.runlog.run._SECONDS_BETWEEN_SENDS", 60)
     server.interfere = lambda call, body: seen.append(server.status) if "batch" in call else None
     with pytest.raises(KeyboardInterrupt), start(server.url, tmp_path) as run:
         log_a_training(run, tmp_path)
@@ -142,7 +144,7 @@ def test_a_stopped_run_sends_its_status_before_what_waits(server, tmp_path, monk
 def test_only_the_first_contact_is_short(server, tmp_path, monkeypatch, released):
     with start(server.url, tmp_path) as run:
         server.interfere = lambda call, body: time.sleep(0.3) if "artifacts" in call else None
-        monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_CHECKS", 0.05)
+        monkeypatch.setattr("anydet.runlog.run._SECONDS_BETWEEN_CHECKS", 0.05)
         log_a_training(run, tmp_path)
         assert MLFLOW_HTTP_REQUEST_TIMEOUT.get() >= 120
     assert server.files == ["report.txt"]
@@ -156,7 +158,7 @@ def test_a_run_leaves_a_server_that_has_fallen_silent(
     server, tmp_path, monkeypatch, caplog, released
 ):
     for name in ("_SECONDS_BETWEEN_CHECKS", "_SECONDS_FOR_THE_STATUS", "_PATIENCE_FOR_VALUES"):
-        monkeypatch.setattr(delivery, name, 0.05)
+        monkeypatch.setattr(f"anydet.runlog.run.{name}", 0.05)
     with start(server.url, tmp_path) as run:
         server.interfere = lambda call, body: released.wait() and (400, "")
         log_a_training(run, tmp_path)

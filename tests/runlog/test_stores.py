@@ -16,7 +16,6 @@ from support.servers import free_port, mlflow_server, wait_until
 from anydet.base import extras
 from anydet.base.redaction import without_credentials
 from anydet.cli.main import run_command
-from anydet.runlog import delivery
 from anydet.runlog.sender import Sender
 from anydet.training.module import TrainingModule
 
@@ -93,14 +92,14 @@ def test_steps_do_not_wait_for_a_store_that_hangs(cli, monkeypatch):
         monkeypatch.setattr(Sender, "catch_up", hanging)
         assert hung.wait(120)
 
-    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
+    monkeypatch.setattr("anydet.runlog.run._SECONDS_BETWEEN_SENDS", 0.01)
     at_steps(monkeypatch, {1: hang, 11: free.set})
     assert_whole(cli, cli.train("classifier", KEYS))
 
 
 def test_what_a_run_could_not_send_goes_with_the_next_command(cli, monkeypatch, caplog):
     with monkeypatch.context() as patch:
-        patch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
+        patch.setattr("anydet.runlog.run._SECONDS_BETWEEN_SENDS", 0.01)
         at_steps(
             patch, {5: lambda: patch.setattr(MlflowClient, "log_batch", lambda *_, **__: 1 / 0)}
         )
@@ -129,7 +128,7 @@ def test_the_status_arrives_while_an_upload_hangs(cli, monkeypatch):
         wait_until(lambda: self.get_run(run_id).info.status == "FINISHED")
         upload(self, run_id, *arguments)
 
-    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_SENDS", 0.01)
+    monkeypatch.setattr("anydet.runlog.run._SECONDS_BETWEEN_SENDS", 0.01)
     monkeypatch.setattr(MlflowClient, "log_artifact", hanging)
     assert_whole(cli, cli.train("classifier", KEYS))
 

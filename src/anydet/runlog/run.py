@@ -1,43 +1,32 @@
-"""One MLflow run. Logging only appends to a file; a delivery sends that to the store."""
+"""One MLflow run. Logging only appends to a journal, which threads send through any outage."""
 
-import hashlib
-import json
+import logging
+import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from anydet.base.nested import flatten
-from anydet.base.redaction import redacted, without_secrets
-from anydet.runlog.delivery import Delivery
+from anydet.base.redaction import without_secrets
+from anydet.runlog import backlog
+from anydet.runlog.answers import within
 from anydet.runlog.journal import Journal
-from anydet.runlog.keys import with_safe_keys
 from anydet.runlog.links import where_to_look
-from anydet.runlog.sender import Status
+from anydet.runlog.sender import Sender, Status
 from anydet.runlog.settings import TrackingSettings, resolve_uri
-from anydet.runlog.tracker import Tracker
+from anydet.runlog.tracker import Tracker, as_texts, now
 from anydet.storage.outputs import JOURNAL_FOLDER
+from anydet_runtime.errors import UserError, first_few, first_line
 
+log = logging.getLogger(__name__)
 
-def _texts(values: Mapping[str, Any]) -> dict[str, str]:
-    def text(value: Any) -> str:
-        return without_secrets(str(value)).encode("utf-8", "replace").decode()[:5000]
-
-    return with_safe_keys({key: text(value) for key, value in flatten(values)})
-
-
-def _numbers(values: Mapping[str, float | None]) -> dict[str, float]:
-    return with_safe_keys({key: float(value) for key, value in values.items() if value is not None})
-
-
-def _now() -> int:
-    return int(time.time() * 1000)
-
-
-def _digest_of(file: Path) -> str:
-    """A hash of a model's file. OpenVINO keeps its weights in a second one."""
-    with (file.with_suffix(".bin") if file.suffix == ".xml" else file).open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:32]
+_SECONDS_BETWEEN_SENDS = 2.0
+_ATTEMPTS_AT_THE_END = 3
+_SECONDS_FOR_THE_STATUS = 5.0
+_SECONDS_BETWEEN_CHECKS = 10.0
+# How long a store may be silent before a run leaves it. Storing a file can keep a server busy.
+_PATIENCE_FOR_VALUES, _PATIENCE_FOR_FILES = 30.0, 120.0
 
 
 def _status_after(error: BaseException | None) -> str:
@@ -49,6 +38,8 @@ def _status_after(error: BaseException | None) -> str:
 
 class TrackedRun(Tracker):
     """The run of an output folder. Leaving it as a context sets its status from how it was left.
+
+    One thread sends the values, and another the files, so that neither holds up the other.
 
     Args:
         run_id: the run to continue, if the folder does not know its own
@@ -65,104 +56,160 @@ class TrackedRun(Tracker):
         run_id: str | None = None,
         patient: bool = False,
     ) -> None:
+        super().__init__(folder, without_secrets(settings.run_name or folder.name))
         self.uri, self._journal = resolve_uri(settings.uri), Journal(folder)
-        name = without_secrets(settings.run_name or folder.name)
         self._start = {
             "experiment": settings.experiment_name,
-            "name": name,
+            "name": self._name,
             "run_id": run_id,
-            "tags": _texts(tags),
+            "tags": as_texts(tags),
         }
-        self._datasets: dict[str, tuple[str, str]] = {}  # the name and the digest of each split
+        self._sender: Sender | None = None  # until the store has been reached
+        self._status: Status | None = None
+        self._closing = threading.Event()
+        self._outage = self._refused = False
+        self._sending = threading.Thread(target=self._keep_sending, daemon=True)
+        self._uploading = threading.Thread(target=self._keep_uploading, daemon=True)
         (folder / JOURNAL_FOLDER).mkdir(parents=True, exist_ok=True)
-        self._delivery = Delivery(self._journal, self.uri, self._start)
         self._journal.lock.acquire()
         try:
-            self._append(start=_now())
-            self._delivery.begin(patient)
+            self._append(start=now())
+            self._catch_up(may_fail=patient)
+            backlog.remember(self._journal, self.uri, self._start)
+            self._sending.start()
+            self._uploading.start()
         except BaseException as error:
-            try:
-                if self._delivery.sender:  # the store has the run by now
-                    self._delivery.stop(self._end(_status_after(error)))
-            finally:
+            if self._sender:  # the store has the run by now
+                self._end(_status_after(error))
+                self._stop()
+            else:
                 self._journal.lock.release()
             raise
 
     @property
     def run_id(self) -> str | None:
         """None while a patient run has yet to reach its store."""
-        sender = self._delivery.sender
-        return sender.run_id if sender else self._journal.cursor().run_id
+        return self._sender.run_id if self._sender else self._journal.cursor().run_id
 
     @property
     def summary(self) -> dict[str, str]:
-        sender = self._delivery.sender
-        return where_to_look(self.uri, sender.link if sender else None)
+        return where_to_look(self.uri, self._sender.link if self._sender else None)
 
     def _append(self, **event: Any) -> None:
         self._journal.append(event)
 
-    def _end(self, name: str) -> Status:
-        status = name, _now()
-        self._append(status=status)
-        return status
+    def _catch_up(self, may_fail: bool = True, retry: bool = False) -> bool:
+        try:
+            self._sender = self._sender or Sender(self._journal, self.uri, self._start)
+            self._sender.catch_up(retry)
+        except Exception as error:  # each kind of store has errors of its own
+            cause = without_secrets(first_line(error))
+            if not may_fail:
+                if isinstance(error, UserError):
+                    raise
+                raise UserError(
+                    f"MLflow cannot start a run: {cause}. Check tracking.uri."
+                ) from error
+            if not self._outage:
+                log.warning(
+                    f"MLflow is out of reach. Values are kept on disk until it is back ({cause})."
+                )
+            self._outage = True
+            return False
+        if self._sender.refusal and not self._refused:
+            log.warning(f"MLflow refused some values, and the run goes on: {self._sender.refusal}.")
+            self._refused = True
+        self._outage = False
+        return True
 
-    def log_params(self, params: Mapping[str, Any]) -> None:
-        self._append(params=_texts(redacted(dict(params))))
+    def _keep_sending(self) -> None:
+        while not self._closing.wait(_SECONDS_BETWEEN_SENDS):
+            self._catch_up()
+        for attempt in range(_ATTEMPTS_AT_THE_END):
+            time.sleep(attempt * _SECONDS_BETWEEN_SENDS)
+            if self._journal.closed or self._catch_up(retry=True):
+                return
+        self._send_status()
 
-    def log_tags(self, tags: Mapping[str, Any]) -> None:
-        """Record nested values that may change."""
-        self._append(tags=_texts(tags))
+    def _keep_uploading(self) -> None:
+        if not self._outage:
+            backlog.send_backlog(self.uri)
+        while not self._closing.wait(_SECONDS_BETWEEN_SENDS):
+            if self._sender and not self._outage:
+                self._sender.uploader.catch_up()
+        self._sending.join()
+        if self._sender and (self._has_status() or not self._outage):
+            self._sender.uploader.catch_up(retry=True)
 
-    def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
-        self._append(metrics={"values": _numbers(metrics), "step": step or 0, "time": _now()})
+    def _has_status(self) -> bool:
+        return bool(self._sender and self._status and self._sender.status == self._status)
 
-    def log_artifact(self, path: Path) -> None:
-        self._append(artifact=self._inside(path))
+    def _send_status(self) -> None:
+        """Send the status ahead of what waits, or the run would look as if it were still going."""
+        sender, status = self._sender, self._status
+        if sender and status and not self._has_status():
+            with suppress(Exception):  # it is in the journal too
+                within(_SECONDS_FOR_THE_STATUS, lambda: sender.end_run(status))
 
-    def _inside(self, path: Path) -> str:
-        return path.relative_to(self._journal.output_folder).as_posix()
+    def _wait_for(self, thread: threading.Thread, patience: float) -> bool:
+        """Wait for as long as the store answers at all. Return whether the thread has ended."""
+        while True:
+            thread.join(_SECONDS_BETWEEN_CHECKS)
+            if not thread.is_alive():
+                return True
+            if self._sender:
+                try:
+                    within(patience, self._sender.ping)
+                except TimeoutError:
+                    return False
 
-    def log_picture(self, path: Path, name: str, step: int) -> None:
-        self._append(picture={"file": self._inside(path), "name": name, "step": step})
-
-    def log_table(self, name: str, columns: Mapping[str, list[Any]]) -> None:
-        self._append(table={"name": name, "columns": columns})
-
-    def log_dataset(
-        self, split: str, name: str, digest: str, source: str, profile: Mapping[str, Any]
-    ) -> None:
-        texts = _texts({"name": name[-200:], "digest": digest, "source": source})
-        self._datasets[split] = texts["name"], digest
-        self._append(dataset=texts | {"split": split, "profile": json.dumps(profile)[:60_000]})
-
-    def log_model(
-        self,
-        file: Path,
-        scores: Mapping[str, float | None],
-        step: int,
-        trained_in: str | None = None,
-        split: str = "val",
-        servable: Path | None = None,
-    ) -> None:
-        model = {
-            **_texts({"name": f"{self._start['name']}-{file.name}", "file": file.absolute()}),
-            "digest": _digest_of(file),
-            "scores": _numbers(scores),
-            "step": step,
-            "time": _now(),
-            "trained_in": trained_in,
-            "dataset": self._datasets.get(split, (None, None)),
-            "folder": servable and self._inside(servable),
-        }
-        self._append(model=model)
+    def _end(self, name: str) -> None:
+        self._status = name, now()
+        self._append(status=self._status)
 
     def close(self, status: str | None) -> None:
-        """Wait for the store to take everything, unless it is down. None leaves the run open."""
+        """Wait for the store to take everything, unless it is down or an interrupt comes.
+
+        A `status` of None leaves the run open.
+        """
         try:
-            self._delivery.finish(self._end(status) if status else None)
+            if status:
+                self._end(status)
+            if status == "KILLED":  # whoever stopped the run may not wait for long
+                self._send_status()
+            self._closing.set()
+            if self._wait_for(self._sending, _PATIENCE_FOR_VALUES):
+                self._wait_for(self._uploading, _PATIENCE_FOR_FILES)
+        finally:
+            self._stop()
+
+    def _stop(self) -> None:
+        """Send the status and no more, and say what is left for a later command."""
+        self._journal.closed = True
+        self._closing.set()
+        try:
+            self._send_status()
+            if unsent := self._unsent():
+                log.warning(
+                    f"MLflow lacks {'; '.join(unsent)}. The next command that uses the store "
+                    f"sends what is kept in {self._folder}."
+                )
+            else:
+                backlog.forget(self._journal, self.uri)
         finally:
             self._journal.lock.release()
+
+    def _unsent(self) -> list[str]:
+        if not self._sender:
+            return ["the whole run"]
+        unsent = ["the run's status"] if self._status and not self._has_status() else []
+        if self._sender.has_values_left():
+            unsent.append("some metrics, parameters or tags")
+        uploader = self._sender.uploader
+        if files := uploader.files_left():
+            cause = next(iter(uploader.failed.values()), None)
+            unsent.append(first_few(files) + (f" ({cause})" if cause else ""))
+        return unsent
 
     def __exit__(self, *exception: Any) -> None:
         error = exception[1]

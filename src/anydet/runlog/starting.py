@@ -28,7 +28,7 @@ def start_tracking(
 ) -> Tracker:
     """The tracker of an output folder. The last two arguments are those of `TrackedRun`."""
     if not settings.enabled:
-        return Tracker()
+        return Tracker(folder)
     with collector_paused():
         from anydet.runlog.run import TrackedRun
 

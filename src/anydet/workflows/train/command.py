@@ -76,7 +76,7 @@ def train_on(
             _show_start(run, call)
             tracker = _start_tracking(plan, folder, loggers, held)
         else:
-            loggers, tracker = [], Tracker()
+            loggers, tracker = [], Tracker(folder)
         return _fit_and_score(run, callbacks, loggers, tracker, folder, call.display)
 
 
