@@ -11,7 +11,7 @@ from support.scenes import evaluator_of, index_of, result
 from anydet.datasets.splits.kinship import Kinship
 from anydet.datasets.splits.near_duplicates import thumbnail
 from anydet.evaluation.comparison import FEWEST_IMAGES, paired_difference
-from anydet.evaluation.related_images import related_groups
+from anydet.evaluation.evaluator import related_groups
 
 BOX = (20, 20, 60, 60)
 

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
 from types import FrameType
@@ -35,12 +35,15 @@ def _is_new_request() -> bool:
 
 
 @contextmanager
-def _unblocked(numbers: tuple[signal.Signals, ...]) -> Iterator[None]:
-    """A sweep starts its processes with these signals blocked, until they have their handlers."""
+def masked(numbers: Iterable[int], blocked: bool) -> Iterator[None]:
+    """Block or unblock signals in this thread, and so in the processes that it starts.
+
+    A sweep starts its processes with these signals blocked, until they have their handlers.
+    """
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, numbers)
     try:
         yield
     finally:
@@ -66,7 +69,7 @@ def stops_as_interrupts() -> Iterator[None]:
         for number in numbers:
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                 signal.signal(number, interrupt)
-        with _unblocked(numbers):
+        with masked(numbers, blocked=False):
             yield
 
 
@@ -85,7 +88,7 @@ def signals_passed_to(pids: list[int]) -> Iterator[list[int]]:
     with handlers_restored() as numbers:
         for number in numbers:
             signal.signal(number, pass_on)
-        with _unblocked(numbers):
+        with masked(numbers, blocked=False):
             yield received
 
 
@@ -119,11 +122,8 @@ def start_fork_server(module: str) -> None:
 
     forkserver.set_forkserver_preload(["__main__", module])
     resource_tracker.ensure_running()  # starting it can unblock the signal
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, *_HANGUP})
-    try:
+    with masked({signal.SIGTERM, *_HANGUP}, blocked=True):
         forkserver.ensure_running()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def leave_signals_to_parent(_: int) -> None:

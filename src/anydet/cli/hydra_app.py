@@ -14,6 +14,7 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from anydet.base.process_state import variable_set
 from anydet.base.redaction import withhold, without_credentials
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
@@ -29,22 +30,6 @@ _WITHOUT_HYDRAS_FILES = {
     "hydra/job_logging": "none",
     "hydra/hydra_logging": "none",
 }
-
-
-@contextmanager
-def _variable(name: str, value: str | None) -> Iterator[None]:
-    def put(value: str | None) -> None:
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-    before = os.environ.get(name)
-    put(value)
-    try:
-        yield
-    finally:
-        put(before)
 
 
 @contextmanager
@@ -75,7 +60,7 @@ def _hydra_main(
     )
     try:
         # The variable makes Hydra raise, where it would print.
-        with _variable("HYDRA_FULL_ERROR", "1"), _help_texts_unchecked():
+        with variable_set("HYDRA_FULL_ERROR", "1"), _help_texts_unchecked():
             hydra.main(str(CONF), composer.command, version_base="1.3")(task)()
     finally:
         sys.argv = argv
@@ -89,12 +74,12 @@ def _run_sweep(composer: Composer, overrides: list[str], flags: list[str]) -> No
         for n, (key, _, value) in enumerate(each.partition("=") for each in overrides):
             # Launchers write the overrides to disk, so credentials go by the environment.
             if key == "tracking.uri" and without_credentials(value) != value:
-                held.enter_context(_variable("MLFLOW_TRACKING_URI", value.strip("'\"")))
+                held.enter_context(variable_set("MLFLOW_TRACKING_URI", value.strip("'\"")))
                 overrides[n] = f"{key}={without_credentials(value)}"
         folder = held.enter_context(sweep_folder(command, *composer.sweep_places(overrides)))
 
         def trial(node: DictConfig) -> float:
-            with _variable("HYDRA_FULL_ERROR", full_error), mistakes_reported():
+            with variable_set("HYDRA_FULL_ERROR", full_error), mistakes_reported():
                 config = resolved(node)
                 withhold(withheld_values(node, config))
                 return run_trial(composer, folder, overrides, config, HydraConfig.get())
@@ -142,7 +127,7 @@ def run_arguments(command: str, arguments: Sequence[str]) -> None:
     flags = [each for each in arguments if each not in options.overrides]
     asks = options.help, options.hydra_help, options.cfg, options.info, options.shell_completion
     line = shlex.join(["anydet", command, *map(without_credentials, arguments)])
-    with _variable(COMMAND_LINE, line):
+    with variable_set(COMMAND_LINE, line):
         if any(asks):
             composer.attempt(overrides, lambda: _hydra_main(composer, overrides, flags, print))
         elif multirun:

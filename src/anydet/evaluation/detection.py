@@ -14,11 +14,10 @@ from anydet.batches.loading.plans import PADDING_ROW
 from anydet.datasets.index import Index
 from anydet.evaluation.bootstrap import Resampled, resampled_ap
 from anydet.evaluation.coco_scores import IouType, Scorer, Scores, accumulated, summarise
-from anydet.evaluation.cross_fitting import cross_fitted
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.matches import Matches, match
 from anydet.evaluation.merged_classes import merged_detections
-from anydet.evaluation.thresholds import OperatingPoint, operating_point, outcome
+from anydet.evaluation.thresholds import OperatingPoint, cross_fitted, operating_point, outcome
 from anydet.structures import DetectionBatch, Detections
 from anydet_runtime.counting import CountRule
 from anydet_runtime.outputs.coco_results import Result, image_results

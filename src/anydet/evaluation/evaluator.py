@@ -8,13 +8,23 @@ import numpy as np
 from torch import Tensor
 
 from anydet.datasets.index import Index
-from anydet.datasets.splits.kinship import Kinship
+from anydet.datasets.splits.kinship import Kinship, first_rows
+from anydet.datasets.splits.near_duplicates import merged, scenes
 from anydet.evaluation.bootstrap import Resampled, draw_weights, score_interval
 from anydet.evaluation.coco_scores import Scores
-from anydet.evaluation.related_images import related_groups
 from anydet.evaluation.thresholds import OperatingPoint
 from anydet_runtime.counting import CountRule
 from anydet_runtime.outputs.coco_results import Result
+
+
+def related_groups(images: Kinship) -> np.ndarray:
+    """[N] group numbers from 0. Copies, near-duplicates and a group of `group_by` share one."""
+    rows = np.arange(len(images.index))
+    ties = [scenes(images.index.thumbnails)]
+    for keys in (images.contents, images.photos, images.groups):
+        firsts = first_rows(keys, keys)
+        ties.append(np.where(firsts < 0, rows, firsts))
+    return merged(rows, np.concatenate([np.stack((rows, tied)) for tied in ties], 1))
 
 
 class Evaluator(ABC):

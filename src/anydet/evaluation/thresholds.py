@@ -25,6 +25,7 @@ from anydet_runtime.counting import (
 FEWEST_IMAGES = 10
 _SAME_F1 = 0.01, 0.03  # the least and the most that is put down to chance
 _WORTHWHILE_F1 = 0.005  # the gain for which boxes that overlap little are taken for one object
+_PARTS = 5  # of the images, in cross-fitting
 
 Pair = tuple[int, int]  # of labels
 
@@ -160,12 +161,6 @@ def _fit(matches: Matches, index: Index, overlaps: Overlaps) -> tuple[CountRule,
     return CountRule(tuple(thresholds.tolist()), found.same_object_ious), is_own
 
 
-def fit_rule(matches: Matches, index: Index) -> CountRule | None:
-    """The rule that counts these images best, or None if no detection is right."""
-    fitted = _fit(matches, index, _overlaps(matches))
-    return fitted[0] if fitted else None
-
-
 def outcome(
     matches: Matches, index: Index, rule: CountRule, overlaps: Overlaps | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -195,3 +190,23 @@ def operating_point(matches: Matches, index: Index) -> OperatingPoint | None:
         same_object_ious=rule.same_object_ious,
     )
     return OperatingPoint(rule, is_own, by_class, by_image, record)
+
+
+def cross_fitted(matches: Matches, index: Index, groups: np.ndarray) -> np.ndarray | None:
+    """[K, 3] hits, false detections and missed objects. None if all images are related.
+
+    A threshold is chosen to suit its own images, so it does better on them than on new ones. Here
+    each part of the images is counted by the best rule for the other parts. Images with one number
+    in `groups` [N] stay in one part.
+    """
+    parts = groups % _PARTS
+    if len(used := np.unique(parts[matches.images])) < 2:
+        return None
+    counts_nothing = CountRule((np.inf,) * len(index.classes))
+    total = np.zeros((len(index.classes), 3), int)
+    for part in used:
+        others = matches.of_images(parts != part, index)
+        fitted = _fit(others, index, _overlaps(others))
+        rule = fitted[0] if fitted else counts_nothing
+        total += outcome(matches.of_images(parts == part, index), index, rule)[0]
+    return total

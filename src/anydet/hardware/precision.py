@@ -19,7 +19,6 @@ class UpdateAfterBackward(Precision):
 
     def after_backward_passes(self, optimizer: Any) -> None:
         """A hook between a step's last backward pass and its update."""
-        pass
 
     def optimizer_step(  # type: ignore[override]
         self, optimizer: Any, model: LightningModule, closure: Callable[[], Any], **kwargs: Any

@@ -10,7 +10,7 @@ from multiprocessing import resource_tracker
 
 import psutil
 
-from anydet.base.signals import handlers_restored
+from anydet.base.signals import handlers_restored, masked
 
 TRIAL_MODULE = "anydet.cli.worker"
 INTERRUPTED = "Interrupted. The same command goes on with this sweep."
@@ -32,18 +32,16 @@ def _blocked_in_new_processes(numbers: tuple[signal.Signals, ...]) -> Iterator[N
         return
     done = threading.Event()
     threading.Thread(target=done.wait, daemon=True).start()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
-        with suppress(ImportError):  # joblib would start these later, which unblocks the signals
-            from joblib.externals.loky.backend import resource_tracker as lokys_tracker
+        with masked(numbers, blocked=True):
+            with suppress(ImportError):  # joblib would start these later, and unblock the signals
+                from joblib.externals.loky.backend import resource_tracker as lokys_tracker
 
-            for tracker in (lokys_tracker, resource_tracker):
-                signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-                tracker.ensure_running()
-        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-        yield
+                for tracker in (lokys_tracker, resource_tracker):
+                    with masked(numbers, blocked=True):
+                        tracker.ensure_running()
+            yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
         done.set()
 
 

@@ -32,19 +32,14 @@ class BatchMaker(Protocol):
         """A split's batches, by plan."""
 
 
-def without_worker_traceback(error: UserError) -> UserError:
-    """A mistake that a loader's worker has met, with its message alone."""
-    return UserError(str(error).rpartition(".UserError: ")[2].strip())
-
-
 def _retrying(batches: Iterator[Any]) -> Iterator[Any]:
     while True:
         try:
             batch = next(batches)
         except InterruptedError:
             continue
-        except UserError as error:
-            raise without_worker_traceback(error) from error
+        except UserError as error:  # torch has put the worker's traceback before its message
+            raise UserError(str(error).rpartition(".UserError: ")[2].strip()) from error
         except StopIteration:
             return
         yield batch
@@ -94,21 +89,25 @@ class Loaders:
     def _on_disk(self, index: Index) -> CachedImages | None:
         return CachedImages(index) if self.settings.cache_images and index.digests.all() else None
 
+    def data_loader(self, batches: Dataset, workers: int, **options: Any) -> PatientLoader:
+        """torch's loader of whole `batches`, with further `options` of its own."""
+        return PatientLoader(
+            batches,
+            batch_size=None,
+            collate_fn=in_one_block,
+            num_workers=workers,
+            worker_init_fn=leave_signals_to_parent,
+            pin_memory=self.pins_memory and torch.accelerator.is_available(),
+            generator=torch.Generator(),  # or each pass would draw from the global one
+            **options,
+        )
+
     def _loader(self, images: ImageSource, augment: AugmentSettings, plans: Any) -> PatientLoader:
         workers = min(self._workers(), max(1, len(plans)))  # each takes time to start
         if workers:
             start_fork_server(__name__)
-        return PatientLoader(
-            self.batches(images, augment),
-            batch_size=None,
-            sampler=plans,
-            collate_fn=in_one_block,
-            num_workers=workers,
-            worker_init_fn=leave_signals_to_parent,
-            persistent_workers=workers > 0 and start_method() != "fork",
-            pin_memory=self.pins_memory and torch.accelerator.is_available(),
-            generator=torch.Generator(),  # or each pass would draw from the global one
-        )
+        batches, lasting = self.batches(images, augment), workers > 0 and start_method() != "fork"
+        return self.data_loader(batches, workers, sampler=plans, persistent_workers=lasting)
 
     @property
     def batches_at_once(self) -> int:

@@ -1,12 +1,12 @@
 """CPUs."""
 
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
 import torch
 from lightning.pytorch.accelerators import Accelerator, CPUAccelerator
 from lightning.pytorch.plugins import Precision
@@ -74,10 +74,8 @@ class Cpu(Backend):
         return None
 
     def details(self) -> dict[str, str]:
-        found = {"instructions": torch.backends.cpu.get_cpu_capability()}
-        if hasattr(os, "sysconf"):
-            found["memory"] = gibibytes(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-        return found
+        memory = gibibytes(psutil.virtual_memory().total)
+        return {"instructions": torch.backends.cpu.get_cpu_capability(), "memory": memory}
 
     def device_count(self) -> int:
         return 1

@@ -102,15 +102,13 @@ def _check_several_devices(report: Report, job: DoctorJob, backend: Backend) -> 
         report.check(f"{count} devices", partial(check_ranks, request))
 
 
-def _compare_operators(report: Report, job: DoctorJob, hardware: Hardware) -> list[str]:
-    """Return the names of those that disagree."""
+def _compare_operators(report: Report, job: DoctorJob, hardware: Hardware) -> None:
     report.say(f"\n{hardware.describe()} against the CPU's float32:")
     for notice in hardware.notices:
         report.say(f"Note: {notice}")
     if hardware.device.type in GPU_TYPES:
         used = [name for name, check in _KERNELS.items() if check(hardware.device)]
         report.say(f"  Triton kernels in use: {', '.join(used) or 'none'}")
-    mismatches = []
     for precision in _PRECISIONS if job.precision == "auto" else (hardware.precision,):
         if hardware.backend.why_not_precision(precision, job.device):
             continue
@@ -118,13 +116,11 @@ def _compare_operators(report: Report, job: DoctorJob, hardware: Hardware) -> li
             verdict = "ok" if result.passed else "MISMATCH"
             report.say(f"  {precision}  {result.name:<17}{verdict:<9}{result.outcome}")
             if not result.passed:
-                mismatches.append(f"{result.name} in {precision}")
-    return mismatches
+                report.mismatches.append(f"{result.name} in {precision}")
 
 
-def _compare_rocal(report: Report, gpu: int | None) -> list[str]:
+def _compare_rocal(report: Report, gpu: int | None) -> None:
     report.say("\nrocAL against our own loader:")
-    mismatches = []
     for device in dict.fromkeys((None, gpu)):
         name = "rocAL on the CPU" if device is None else f"rocAL on GPU {device}"
         try:
@@ -135,8 +131,7 @@ def _compare_rocal(report: Report, gpu: int | None) -> list[str]:
         passed = difference <= rocal_check.LIMIT
         report.say(f"  {name}  {'ok' if passed else 'MISMATCH'}  {outcome}")
         if not passed:
-            mismatches.append(name)
-    return mismatches
+            report.mismatches.append(name)
 
 
 def _time_a_step(report: Report, job: DoctorJob, hardware: Hardware) -> None:
@@ -170,9 +165,9 @@ def _examine(report: Report, job: DoctorJob) -> None:
     # First, because this process could not hand a TPU on once it had used it.
     _check_several_devices(report, job, backend)
     backend.accelerator().setup_device(hardware.device)
-    mismatches = _compare_operators(report, job, hardware)
+    _compare_operators(report, job, hardware)
     if not why_rocal_missing():
-        mismatches += _compare_rocal(report, job.device if backend.name == "rocm" else None)
+        _compare_rocal(report, job.device if backend.name == "rocm" else None)
     report.say(
         f"\nTraining with clipping and EMA, validating and resuming, in {hardware.precision}:"
     )
@@ -182,8 +177,8 @@ def _examine(report: Report, job: DoctorJob) -> None:
         report.attempt("the timed step", partial(_time_a_step, report, job, hardware))
 
     problems = []
-    if mismatches:
-        problems.append(f"The device disagrees with the CPU on {', '.join(mismatches)}.")
+    if report.mismatches:
+        problems.append(f"The device disagrees with the CPU on {', '.join(report.mismatches)}.")
     if report.failed:
         problems.append(f"These checks failed: {', '.join(report.failed)}.")
     if problems:

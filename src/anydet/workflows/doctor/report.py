@@ -11,11 +11,12 @@ T = TypeVar("T")
 
 
 class Report:
-    """What the doctor has found. `failed` names the checks that raised."""
+    """What the doctor has found: the checks that have `failed`, and the `mismatches` of results."""
 
     def __init__(self, display: Display) -> None:
         self.display, self.say, self.fields = display, display.say, display.fields
         self.failed: list[str] = []
+        self.mismatches: list[str] = []
 
     def attempt(self, name: str, check: Callable[[], T]) -> T | None:
         """Return what `check` does, or record its failure, with the traceback in the file."""

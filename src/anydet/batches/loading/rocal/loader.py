@@ -7,7 +7,7 @@ audit, renumber the classes and lose run-length masks.
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
 from itertools import islice
@@ -15,24 +15,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 from PIL import Image
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, get_worker_info
 
-from anydet.base.signals import leave_signals_to_parent
-from anydet.batches.loading.handover import in_one_block
+from anydet.base.process_state import variable_set
 from anydet.batches.loading.image_cache import ImageSource
-from anydet.batches.loading.loaders import Loaders, without_worker_traceback
+from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.plans import TrainingPlans
 from anydet.batches.loading.rocal.files import JpegFiles, jpeg_files
 from anydet.batches.loading.rocal.pipeline import decoded
 from anydet.batches.transforms.placement import largest_size
-from anydet.datasets.index import Index
-from anydet.datasets.settings import AugmentSettings
 from anydet.structures import Batch
 from anydet_runtime.errors import UserError, first_line
 from anydet_runtime.predict.fitting import size_for_classifier
-from anydet_runtime.preprocessing import Preprocessing
 from anydet_runtime.structures import Size
 
 _IMAGES_PER_PIPELINE = 10_000  # each needs a link, and replacing a pipeline takes a second
@@ -50,8 +45,9 @@ def why_rocal_missing() -> str | None:
     return None
 
 
-def _long_side(index: Index, rules: Preprocessing, augment: AugmentSettings) -> int:
+def _long_side(plans: TrainingPlans) -> int:
     """The long side that rocAL gives every image: the most that a batch can use of any."""
+    index, rules, augment = plans.index, plans.rules, plans.augment
     sizes = set(map(index.size, range(len(index))))
     if index.has_boxes:
         return max(min(max(largest_size(size, rules, augment)), max(size)) for size in sizes)
@@ -59,23 +55,13 @@ def _long_side(index: Index, rules: Preprocessing, augment: AugmentSettings) -> 
     return min(side, 2 * rules.image_size)  # or one panorama would enlarge all the others
 
 
-@contextmanager
-def _only_visible(gpu: int | None) -> Iterator[None]:
+def _only_visible(gpu: int | None) -> AbstractContextManager[None]:
     """Processes that start meanwhile see this GPU alone."""
     if gpu is None:
-        yield
-        return
+        return nullcontext()
     name = "HIP_VISIBLE_DEVICES"
-    before = os.environ.get(name)
-    visible = before or os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ[name] = visible.split(",")[gpu].strip() if visible else str(gpu)
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before
+    visible = os.environ.get(name) or os.environ.get("CUDA_VISIBLE_DEVICES")
+    return variable_set(name, visible.split(",")[gpu].strip() if visible else str(gpu))
 
 
 @dataclass(frozen=True)
@@ -96,14 +82,13 @@ class _Batches(IterableDataset[Batch]):
 
     loaders: "RocalLoaders"
     plans: TrainingPlans
-    augment: AugmentSettings
     files: JpegFiles
     scratch: Path
 
     def __iter__(self) -> Iterator[Batch]:
         worker, source = get_worker_info(), _Delivered(self.files.index)
-        batches, on_gpu = self.loaders.batches(source, self.augment), self.loaders.gpu is not None
-        plans = iter(self.plans)
+        batches = self.loaders.batches(source, self.plans.augment)
+        plans, on_gpu = iter(self.plans), self.loaders.gpu is not None
         if worker:
             plans = islice(plans, worker.id, None, worker.num_workers)
         count = max(1, _IMAGES_PER_PIPELINE // self.loaders.settings.batch_size)
@@ -122,7 +107,6 @@ class _Stream:
 
     loaders: "RocalLoaders"
     plans: TrainingPlans
-    augment: AugmentSettings
     files: JpegFiles
     workers: int
 
@@ -132,22 +116,15 @@ class _Stream:
     def __iter__(self) -> Iterator[Batch]:
         gpu = self.loaders.gpu
         with TemporaryDirectory(prefix="anydet-rocal-") as scratch:
-            loader = DataLoader(
-                _Batches(self.loaders, self.plans, self.augment, self.files, Path(scratch)),
-                batch_size=None,
-                collate_fn=in_one_block,
-                num_workers=self.workers,
-                worker_init_fn=leave_signals_to_parent,
+            loader = self.loaders.data_loader(
+                _Batches(self.loaders, self.plans, self.files, Path(scratch)),
+                self.workers,
                 multiprocessing_context=None if gpu is None else "spawn",  # HIP cannot be forked
-                pin_memory=self.loaders.pins_memory and torch.accelerator.is_available(),
-                generator=torch.Generator(),  # or it would draw from the global one
             )
             with _only_visible(gpu):
                 batches = iter(loader)
             try:
                 yield from batches
-            except UserError as error:
-                raise without_worker_traceback(error) from error
             except RuntimeError as error:
                 if not str(error).startswith("DataLoader worker"):
                     raise
@@ -167,9 +144,8 @@ class RocalLoaders(Loaders):
     gpu: int | None = None
 
     def _training(self, plans: TrainingPlans) -> _Stream:
-        index, rules, augment = plans.index, plans.rules, plans.augment
         on_gpu = self.gpu is not None
-        files = jpeg_files(index, _long_side(index, rules, augment), on_gpu)
+        files = jpeg_files(plans.index, _long_side(plans), on_gpu)
         # Only a new process can be shown one GPU alone.
         workers = max(1, self._workers()) if on_gpu else self._workers()
-        return _Stream(self, plans, augment, files, workers)
+        return _Stream(self, plans, files, workers)
