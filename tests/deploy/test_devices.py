@@ -110,7 +110,7 @@ def build(monkeypatch):
 
 @pytest.fixture
 def stored(tmp_path):
-    """Older exports of a detector, which lack the mark."""
+    """Older exports of a detector."""
     for packed in (Path(__file__).parents[1] / "fixtures/export_format_1").iterdir():
         (tmp_path / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
     return SimpleNamespace(onnx=tmp_path / "model.onnx", xml=tmp_path / "model.xml")
