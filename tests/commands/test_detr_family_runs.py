@@ -7,12 +7,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from support.batches import composed
 from support.cli import FEW_IMAGES, SHORT, Run, words
 from support.datasets import write_image
-from support.detr_family import keys_of, publish, transformers
+from support.detr_family import keys_of, publish, skip_unless_cached, transformers
 from support.simulation import simulate
 from torch.testing import assert_close
 
@@ -28,11 +27,6 @@ def tiny(cli, family, *overrides):
     if not (folder := cli.folder / family).exists():
         publish(family, folder)
     return words(FEW_IMAGES, SHORT, "data.min_size=96", keys_of(family, folder), *overrides)
-
-
-def skip_unless_cached(repository):
-    if not try_to_load_from_cache(repository, "model.safetensors"):
-        pytest.skip(f"{repository} is not cached; .ci/run shows how to fetch it")
 
 
 @pytest.mark.slow
@@ -80,7 +74,7 @@ def test_an_image_with_more_objects_than_queries_gets_a_finding(cli):
 
 def test_what_cannot_work_is_refused(cli, monkeypatch):
     assert "cannot start from hf://a/b" in cli.refused(
-        "train", FEW_IMAGES, "model.weights=hf://a/b"
+        "train", FEW_IMAGES, "model=maskrcnn model.weights=hf://a/b"
     )
     monkeypatch.setattr(Cpu, "compiles_per_shape", True)
     assert "reads tensors on the host" in cli.refused("train", tiny(cli, "rf_detr"))
@@ -140,10 +134,11 @@ def test_the_benchmark_times_a_step(cli):
 @pytest.mark.slow
 def test_published_detr_finds_what_transformers_pipeline_finds(cli, real_data):
     skip_unless_cached(repository := "facebook/detr-resnet-50")
-    keys = f"model=detr model.weights=hf://{repository} data=coco precision=fp32 report=false"
+    keys = f"checkpoint=hf://{repository} data=coco precision=fp32 report=false"
     keys += " data.batch_size=1 trainer.limit_val_batches=1 tracking.enabled=false"
     run = cli.run("evaluate", keys, [f"data.root={real_data / 'coco'}"])
     ours = run.read("predictions.json")
+    assert "80 (person, bicycle" in run.text and run.config["checkpoint"] == f"hf://{repository}"
     image = Image.open(real_data / "coco/val2017" / f"{ours[0]['image_id']:012}.jpg").convert("RGB")
     theirs = transformers.pipeline("object-detection", repository)(image, threshold=0.95)
     assert theirs

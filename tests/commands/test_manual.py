@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support.cli import FEW_IMAGES, MODELS, REPOSITORY, Run, words
 from support.datasets import write_class_folders, write_coco, write_image
+from support.detr_family import skip_unless_cached
 from support.label_writers import record
 
 from anydet.cli.main import run_command
@@ -85,8 +86,9 @@ def test_every_guide_has_a_test():
 
 
 def test_readme(files):
+    skip_unless_cached("facebook/detr-resnet-50")
     assert {"train", "export"} <= set(follow(REPOSITORY / "README.md"))
-    assert list(files.glob("outputs/*/model.xml"))
+    assert list(files.glob("outputs/*/model.xml")) and (files / "seen/pictures/a.jpg").is_file()
 
 
 def test_own_photos(files):

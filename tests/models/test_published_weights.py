@@ -6,16 +6,20 @@ import re
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 import torch
-from support.batches import detection_batch, model_settings
+from support.batches import composed, detection_batch, model_settings
 from support.datasets import write_coco
 from support.oracles import image_list, lively_oracle, oracle_overrides
 from torch.testing import assert_close
 from torchvision.models.detection._utils import overwrite_eps
 
+from anydet import Predictor
 from anydet.weights import torchvision_weights
+from anydet.weights.checkpoints import parse_model_settings
 from anydet.weights.initial import initial_model, read_stored_weights
+from anydet.weights.published import PUBLISHED
 from anydet_runtime.errors import UserError
 
 
@@ -102,3 +106,26 @@ def test_coco_weights_are_scored_and_fine_tuned_by_class_name(publish, cli, tmp_
     tuned = cli.run("train", keys, "optimizer.lr=0 trainer.max_steps=1", [f"data.root={root}"])
     dog = oracle.head.classification_head.cls_logits.weight.unflatten(0, (9, 91))[:, 18]
     assert torch.equal(tuned.weights()["class_head.output.weight"][::2], dog)
+
+
+@pytest.mark.parametrize("record", PUBLISHED, ids=lambda record: record.address)
+def test_a_record_has_the_settings_of_its_model(record):
+    own = parse_model_settings(record.changes | {"architecture": record.architecture})
+    assert own == parse_model_settings(composed(f"model={record.model}")["model"])
+
+
+@pytest.mark.slow
+def test_an_address_predicts_masks_and_starts_a_training(publish, cli, tmp_path):
+    oracle = lively_oracle("maskrcnn_v2", 90)
+    served = publish("maskrcnn_v2", oracle.state_dict())
+    predictor = Predictor(address := "torchvision://maskrcnn_v2", max_detections=3)
+    served.unlink()
+    assert len(predictor.class_names) == 80 and predictor.class_names[11] == "stop sign"
+    found = predictor.predict(np.random.default_rng(0).integers(256, size=(30, 200, 3), dtype="u1"))
+    assert found.masks.shape == (len(found.scores), 30, 200)
+
+    root = write_coco(tmp_path / "data", names=("dog", "yeti"), images=2)
+    keys = f"model.weights={address} data=custom data.min_size=64 trainer.max_steps=1 report=false"
+    run = cli.run("train", keys, [f"data.root={root}"], "model.box_head.samples=8")
+    assert run.config["model_name"] == "maskrcnn_v2" and "BSD-3-Clause" in run.text
+    assert "with fasterrcnn," in cli.refused("export", "checkpoint=torchvision://maskrcnn_v3")

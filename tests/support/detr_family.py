@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 
 from anydet.models.detr_family import library
 from anydet.weights.initial import initial_model, read_stored_weights, resolve_settings
@@ -48,6 +49,11 @@ FAMILIES = {
 }
 MAIN = ["detr", "rf_detr", "rf_detr_seg", "d_fine"]
 OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES if name not in MAIN]
+
+
+def skip_unless_cached(repository):
+    if not try_to_load_from_cache(repository, "model.safetensors"):
+        pytest.skip(f"{repository} is not cached; .ci/run shows how to fetch it")
 
 
 def processor_of(family):

@@ -77,7 +77,8 @@ class Published:
         weights = self.fetch()
         files = [weights, *sorted(weights.parent.glob("*config.json"))]
         stamps = [file_stamp(str(file)) for file in files]
-        with cache_entry("published", self.address, stamps, __version__) as folder:
+        conversion = __version__, Path(__file__).read_bytes()
+        with cache_entry("published", self.address, stamps, conversion) as folder:
             name = re.sub(r"[^\w.-]", "_", Path(self.address).name)
             if not (path := folder / f"{name}.ckpt").is_file():
                 save_checkpoint(self._converted(), path)
