@@ -26,7 +26,7 @@ def test_a_predictor_finds_what_transformers_finds(hub):
     network, processor = hub("d_fine"), processor_of("d_fine")
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype="u1"))
     predictor = Predictor("hf://owner/name@v1")
-    assert predictor.class_names == tuple(NAMES[:3]) and set(predictor.thresholds.values()) == {0.5}
+    assert predictor.class_names == tuple(NAMES) and set(predictor.thresholds.values()) == {0.5}
     output = network(**processor(image, return_tensors="pt"))
     (theirs,) = processor.post_process_object_detection(output, 0, [(96, 96)])
     ours = predictor.predict(image)
@@ -36,7 +36,7 @@ def test_a_predictor_finds_what_transformers_finds(hub):
 
 def test_a_folder_is_converted_again_when_its_weights_change(tmp_path):
     publish("detr", tmp_path / "model")
-    assert Predictor(tmp_path / "model").class_names == tuple(NAMES[:3])
+    assert Predictor(tmp_path / "model").class_names == tuple(NAMES)
     shutil.rmtree(tmp_path / "model")
     publish("detr", tmp_path / "model", ["nut", "bolt"])
     assert Predictor(tmp_path / "model").class_names == ("nut", "bolt")
@@ -53,7 +53,7 @@ def test_each_command_takes_an_address(cli, hub):
     assert "val/bbox/AP" in scored.metrics
     tuned = cli.run("train", FEW_IMAGES, SHORT, [f"model.weights={address}"])
     assert tuned.config["model"]["architecture"] == "detr"
-    assert address in cli.run("compare", [f"runs=['{address}','{tuned.folder}']"], data).text
+    assert address in cli.run("compare", [f"runs=[{address},{tuned.folder}]"], data).text
     assert cli.run("review", [f"checkpoint={address}"], data).metrics
     exported = cli.run("export", [f"checkpoint={address}"], "score_threshold=0")
-    assert Predictor(exported.model).class_names == tuple(NAMES[:3])
+    assert Predictor(exported.model).class_names == tuple(NAMES)

@@ -136,7 +136,7 @@ def compare(invocation: Invocation) -> Result:
     first, second = models = [open_model(place, job) for place in job.runs]
     task = second.task
     if first.task.family != task.family:
-        raise UserError(f"{first.path} and {second.path} are a detector and a classifier.")
+        raise UserError(f"{first.name} and {second.name} are a detector and a classifier.")
     check_output_dir(job.output_dir, second.data.places)
     dataset = load_split(replace(second.data, score_seen=False), task, job.split, second.earlier)
     rows, notes = _unseen(dataset, job.split, models)
@@ -145,7 +145,7 @@ def compare(invocation: Invocation) -> Result:
     with invocation.output_folder() as folder:
         place = dataset.settings.root or dataset.format
         images = f"{len(rows):,} {job.split}, of {place}"
-        display.fields({"First": first.path, "Second": second.path, "Images": images})
+        display.fields({"First": first.name, "Second": second.name, "Images": images})
         display.notes([*invocation.notes, *dataset.notes(), *notes])
         before, after = (_scored(model, dataset, job, rows, display) for model in models)
         metric = [name for name in after.main_scores if name in before.main_scores][-1]
@@ -153,7 +153,7 @@ def compare(invocation: Invocation) -> Result:
         if overall is None:
             raise UserError(f"The {job.split} images have no objects, so there is no score.")
         content = {
-            "runs": [str(model.path) for model in models],
+            "runs": [model.name for model in models],
             "metric": metric,
             "images": len(rows),
             "refused_images": offered - len(rows),

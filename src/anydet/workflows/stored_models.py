@@ -14,7 +14,7 @@ from anydet.deploy.checkpoint_engine import CheckpointEngine
 from anydet.deploy.opening import open_engine
 from anydet.tasks import Task, task_named
 from anydet.weights.checkpoints import load_checkpoint
-from anydet.weights.places import model_file
+from anydet.weights.places import is_published, model_file
 from anydet.workflows.crowding import checkpoint_with_room, make_room_in_export
 from anydet.workflows.earlier_runs import parse_record
 from anydet_runtime.engines.engine import Engine, ExportEngine
@@ -34,6 +34,7 @@ class SplitJob(Job):
 class StoredModel(NamedTuple):
     """A trained model, ready to run."""
 
+    name: str  # its address, or else its file
     path: Path
     engine: Engine
     earlier: EarlierRun  # its training
@@ -50,15 +51,14 @@ class StoredModel(NamedTuple):
 
 
 def open_model(place: str, job: SplitJob) -> StoredModel:
-    """`place` is a model's file, or the output folder of a training or an export."""
+    """`place` is a model's file, the output folder of a training or an export, or an address."""
     path = model_file(place)
     device = ("auto", "fp32") if is_export(path) else (job.accelerator, job.precision)
     engine = open_engine(path, *device, Limits())
     own = engine.description
     engine.description = with_data_keys(own, job.data, is_export(path))
-    return StoredModel(
-        path, engine, EarlierRun(path, data_of(own), own.classes, parse_record(own.split, path))
-    )
+    earlier = EarlierRun(path, data_of(own), own.classes, parse_record(own.split, path))
+    return StoredModel(place if is_published(place) else str(path), path, engine, earlier)
 
 
 def engine_for(model: StoredModel, dataset: Dataset, job: SplitJob) -> tuple[Engine, list[str]]:

@@ -135,7 +135,7 @@ def review(invocation: Invocation) -> Result:
 
     with _output_folder(job, invocation) as folder:
         images, folds = f"{len(dataset.splits[job.split]):,} {job.split}", None
-        display.fields({"Model": model.path, "Device": model.engine.device, "Images": images})
+        display.fields({"Model": model.name, "Device": model.engine.device, "Images": images})
         display.notes([*invocation.notes, *dataset.notes()])
         if recipe and job.folds:
             put_on_classes(dataset, model.task, own.classes, own.max_detections)
