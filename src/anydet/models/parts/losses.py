@@ -77,9 +77,9 @@ class BoxLoss:
         It is zero where `positives` [B, N] is false.
         """
         # Padding holds empty boxes, whose logarithms would put NaN into the gradient.
-        unit = (torch.arange(4, device=deltas.device) // 2).float()
-        references = torch.where(positives[..., None], references, unit)
-        objects = torch.where(positives[..., None], objects, unit)
+        any_box = torch.arange(4, dtype=torch.float32, device=deltas.device)
+        references = torch.where(positives[..., None], references, any_box)
+        objects = torch.where(positives[..., None], objects, any_box)
         if not self._part.is_built_in:  # it may have no slope there, and 0 times NaN is NaN
             deltas = zero_padding(deltas, positives)
         if self._on_deltas:
