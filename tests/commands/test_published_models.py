@@ -39,7 +39,7 @@ def test_a_folder_is_converted_again_when_its_weights_change(tmp_path):
     assert Predictor(tmp_path / "model").class_names == tuple(NAMES)
     shutil.rmtree(tmp_path / "model")
     publish("detr", tmp_path / "model", ["nut", "bolt"])
-    assert Predictor(tmp_path / "model").class_names == ("nut", "bolt")
+    assert Predictor(tmp_path / "model").thresholds == {"nut": 0.8, "bolt": 0.8}
 
 
 @pytest.mark.slow

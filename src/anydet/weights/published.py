@@ -11,8 +11,9 @@ from typing import Any
 from anydet.base.version import __version__
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import SplitRecord
-from anydet.models.base import Model, ModelSettings
+from anydet.models.base import ModelSettings
 from anydet.models.detr_family import library
+from anydet.models.detr_family.settings import DetrFamilySettings
 from anydet.storage.cache import cache_entry
 from anydet.weights import torchvision_weights
 from anydet.weights.checkpoints import Checkpoint, parse_model_settings, save_checkpoint
@@ -38,13 +39,15 @@ def _trained_classes(stored: StoredWeights) -> LabelMap:
     return own
 
 
-def _threshold(model: Model) -> float:
+def _threshold(settings: ModelSettings) -> float:
     """The score from which a detection counts.
 
     DETR's softmax is sure of itself: on COCO's photos its F1 is best near 0.8, and at 0.3 it counts
     twice too many.
     """
-    return 0.8 if any(rows.trailing for rows in model.class_layers().values()) else 0.5
+    if not isinstance(settings, DetrFamilySettings):
+        return 0.5
+    return 0.8 if settings.spec.config["model_type"] in ("detr", "table-transformer") else 0.5
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class Published:
             data,
             model.state_dict(),
             split=SplitRecord.empty().to_text(),
-            thresholds=(_threshold(model),) * len(classes),
+            thresholds=(_threshold(settings),) * len(classes),
             model_name=self.model,
         )
 
