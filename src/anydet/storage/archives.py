@@ -4,7 +4,7 @@ import shutil
 import struct
 import zipfile
 import zlib
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from anydet.console.meter import Meter, side_console
 from anydet.storage.file_names import local_paths
@@ -22,15 +22,6 @@ NAME_ENCODINGS = ("ascii", "utf-8", *EAST_ASIAN, "cp437", "cp737", "cp852", "cp8
 _GUESS_FILE = ".encoding-of-names"
 _UTF8_FLAG = 0x800
 _UNICODE_PATH = 0x7075  # an extra field: a version, the checksum of the stored name, and UTF-8
-
-
-def safe_parts(name: str) -> tuple[str, ...] | None:
-    """The parts of a path that stays inside its folder on every system; None for any other."""
-    path = PureWindowsPath(name)  # which knows both separators, and drives
-    escapes = path.anchor or any(
-        part.rstrip(" ") == ".." or PureWindowsPath(part).drive for part in path.parts
-    )
-    return None if escapes else path.parts
 
 
 def _declared_name(member: zipfile.ZipInfo) -> str | None:
@@ -90,17 +81,9 @@ def unpack(archive: Path, target: Path) -> None:
             members = [m for m in opened.infolist() if not m.filename.endswith(("/", "\\"))]
             _check_size(archive, members, target)
             with guessed_code_pages() as guessed:
-                decoded = _names(archive, members)
+                names = _names(archive, members)
             for encoding in guessed:
                 (target / _GUESS_FILE).write_text(encoding, encoding="utf-8")
-            names = {}
-            for member, name in decoded.items():
-                if (parts := safe_parts(name)) is None:
-                    raise UserError(
-                        f"{archive} holds {member.filename}, which would land outside its "
-                        "folder. Pack the data again."
-                    )
-                names[member] = parts
             places = local_paths(archive, names, target)
             with Meter(side_console(), f"unpacking {archive.name}", len(places)) as meter:
                 for done, (member, path) in enumerate(places.items(), 1):

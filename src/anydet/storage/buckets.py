@@ -12,7 +12,6 @@ import fsspec
 
 from anydet.base.extras import require
 from anydet.console.meter import Meter, side_console
-from anydet.storage.archives import safe_parts
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry
 from anydet.storage.file_names import local_name, local_paths
@@ -83,13 +82,7 @@ def mirror(url: str, pattern: str | None = None) -> Path:
             for line in record.read_text(encoding="utf-8").splitlines():
                 held.update(json.loads(line))
         versions = {key: [info.get(f) for f in _VERSION_FIELDS] for key, info in files.items()}
-        names = {}
-        for key in files:
-            if (parts := safe_parts(key.removeprefix(path).lstrip("/"))) is None:
-                raise UserError(
-                    f"{url} holds {key}, which would land outside its folder. Rename it."
-                )
-            names[key] = parts
+        names = {key: key.removeprefix(path).lstrip("/") for key in files}
         places = local_paths(url, names, base, all_needed=bool(pattern))
         for gone in {file for file in top.rglob("*") if file.is_file()} - set(places.values()):
             gone.unlink()

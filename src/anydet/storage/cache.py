@@ -25,23 +25,18 @@ def cache_root() -> Path:
 class CacheUnusable(UserError):
     """The cache cannot be written."""
 
-    pass
-
 
 @contextmanager
 def cache_entry(kind: str, *key: object) -> Iterator[Path]:
     """Yield the folder for `key`, held by this process alone: others wait, and find it done."""
     folder = cache_root() / kind / short_hash(*key)
-    lock = FileLock(folder.with_suffix(".lock"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        held = FileLock(folder.with_suffix(".lock")).acquire()
     except OSError as error:
         raise CacheUnusable(
             f"The cache {folder} cannot be written: {error.strerror}. Set the environment "
             "variable ANYDET_CACHE to another folder."
         ) from error
-    try:
+    with held:
         yield folder
-    finally:
-        lock.release()

@@ -57,11 +57,8 @@ def download(url: str, path: Path) -> None:
             return
         except OSError as error:  # which includes all of requests' errors
             failures = 0 if partial.stat().st_size > before else failures + 1
-            refused = getattr(getattr(error, "response", None), "status_code", None) in (
-                401,
-                403,
-                404,
-            )
+            response = getattr(error, "response", None)
+            refused = response is not None and response.status_code in (401, 403, 404)
             if refused or failures == _ATTEMPTS:
                 raise UserError(
                     f"{url} could not be downloaded: {first_line(error)}.\nCheck the address and "

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 from anydet_runtime.errors import UserError
@@ -33,6 +33,15 @@ _FORBIDDEN = re.compile(
 
 def _is_forbidden(name: str) -> bool:
     return _WINDOWS and bool(_FORBIDDEN.search(name))
+
+
+def safe_parts(name: str) -> tuple[str, ...] | None:
+    """The parts of a path that stays inside its folder on every system; None for any other."""
+    path = PureWindowsPath(name)  # which knows both separators, and drives
+    escapes = path.anchor or any(
+        part.rstrip(" ") == ".." or PureWindowsPath(part).drive for part in path.parts
+    )
+    return None if escapes else path.parts
 
 
 def local_name(remote_path: str, default: str) -> str:
@@ -70,7 +79,7 @@ def _check_names(source: object, paths: Iterable[Parts], folder: Path) -> None:
 
 
 def local_paths(
-    source: object, files: Mapping[Key, Parts], folder: Path, all_needed: bool = False
+    source: object, files: Mapping[Key, str], folder: Path, all_needed: bool = False
 ) -> dict[Key, Path]:
     """Return where in `folder` the `files` of an archive or a bucket go.
 
@@ -79,7 +88,11 @@ def local_paths(
     left out.
     """
     paths, needed = {}, []
-    for key, parts in files.items():
+    for key, name in files.items():
+        if (parts := safe_parts(name)) is None:
+            raise UserError(
+                f"{source} holds {name}, which would land outside its folder. Rename it."
+            )
         path = folder.joinpath(*parts)
         room = max(1, ROOM_IN_A_FOLDER - len(path.name) - 1)  # 1 for the name of a partial copy
         if all_needed or (is_image_or_labels(path.name) and not any(map(is_hidden, parts))):

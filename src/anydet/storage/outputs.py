@@ -49,15 +49,19 @@ def check_output_dir(output_dir: str | None, protected: Iterable[str | None] = (
             raise UserError(f"output_dir lies inside the dataset {root}. Choose a folder outside.")
 
 
+def _unwritable(error: OSError, place: object) -> UserError:
+    return UserError(
+        f"{error.filename or place} cannot be written: {error.strerror}. Free some space, or "
+        "choose another output_dir."
+    )
+
+
 @contextmanager
 def _writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(
-            f"{error.filename or 'An output'} cannot be written: {error.strerror}. Free some "
-            "space, or choose another output_dir."
-        ) from error
+        raise _unwritable(error, "An output") from error
 
 
 @contextmanager
@@ -68,10 +72,7 @@ def full_disk_reported(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise UserError(
-            f"{error.filename or folder} cannot be written: {error.strerror}. Free some space, or "
-            "choose another output_dir."
-        ) from error
+        raise _unwritable(error, folder) from error
 
 
 def lock_folder(path: Path) -> FileLock:

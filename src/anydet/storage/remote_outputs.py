@@ -7,14 +7,13 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from anydet.storage.archives import safe_parts
 from anydet.storage.atomic import PARTIAL
 from anydet.storage.buckets import bucket_errors, is_bucket, open_bucket
 from anydet.storage.cache import cache_root, short_hash
-from anydet.storage.file_names import local_name
+from anydet.storage.file_names import local_name, safe_parts
 from anydet.storage.outputs import in_use, lock_folder
 from anydet_runtime.errors import UserError, first_line
 from anydet_runtime.inputs.file_kinds import file_stamp
@@ -67,13 +66,8 @@ class _Mirror:
         if keys and not continues:
             raise in_use(self.url)
         # After a kill or an outage here, the local folder is ahead of the bucket.
-        if (
-            continues
-            and trust_local
-            and heartbeat
-            and heartbeat[0] == self._owner
-            and self.folder.exists()
-        ):
+        was_ours = heartbeat and heartbeat[0] == self._owner and self.folder.exists()
+        if continues and trust_local and was_ours:
             return
         shutil.rmtree(self.folder, ignore_errors=True)
         for key in keys:
@@ -125,24 +119,16 @@ def mirrored(url: str, continues: bool, rank: int | None = None) -> Iterator[Pat
             mirror.download(continues=True, trust_local=False)
         yield mirror.folder
         return
-    lock = lock_folder(mirror.home)
-    try:
+    with ExitStack() as ending:
+        ending.callback(lock_folder(mirror.home).release)
         with bucket_errors(url, "used"):
             mirror.check_idle()
             mirror.download(continues, trust_local=rank is None)
             mirror.beat()
-        actions = mirror.beat, mirror.upload
-        threads = [
-            threading.Thread(target=_repeat, args=(a, done, url), daemon=True) for a in actions
-        ]
-        for thread in threads:
+        ending.callback(mirror.finish)
+        for action in (mirror.beat, mirror.upload):
+            thread = threading.Thread(target=_repeat, args=(action, done, url), daemon=True)
             thread.start()
-        try:
-            yield mirror.folder
-        finally:
-            done.set()
-            for thread in threads:
-                thread.join()
-            mirror.finish()
-    finally:
-        lock.release()
+            ending.callback(thread.join)
+            ending.callback(done.set)
+        yield mirror.folder

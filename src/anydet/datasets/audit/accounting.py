@@ -15,14 +15,14 @@ from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.discovery.layout import Layout, Located
 from anydet.datasets.discovery.tree import (
     Tree,
+    is_image_name,
     shared_start,
     split_named,
-    split_of,
     stem_of,
     words_of,
 )
 from anydet.datasets.formats.parsing.records import PLACE
-from anydet.datasets.formats.parsing.split_lists import split_of_list
+from anydet.datasets.formats.parsing.split_lists import image_sets_of, split_of_list
 from anydet.datasets.settings import SPLITS
 from anydet_runtime.errors import first_few
 from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
@@ -75,7 +75,7 @@ class _Files:
 
 
 def _is_image(file: Path) -> bool:
-    return suffix_of(file.name) in IMAGE_SUFFIXES
+    return is_image_name(file.name)
 
 
 def _stem(name: str) -> str:
@@ -96,10 +96,10 @@ def _is_list(file: Path) -> bool:
     """Whether a text file lists the images of a split, as Pascal VOC's and darknet's do."""
     if suffix_of(file.name) != ".txt":
         return False
-    if split_of_list(file.name) or "imagesets" in (p.name.lower() for p in file.parents[:2]):
+    if split_of_list(file.name) or image_sets_of(file):
         return True
     first_line = _first_bytes(file).partition(b"\n")[0].strip().decode("latin-1")
-    return suffix_of(first_line) in IMAGE_SUFFIXES
+    return is_image_name(first_line)
 
 
 def _label_files(read: Read) -> Iterator[Path]:
@@ -143,35 +143,34 @@ class Accounts:
 
     def __init__(self, layout: Layout, tree: Tree, read: Sequence[Read]) -> None:
         self.layout, self.tree, self.read = layout, tree, read
+        self.passed_over = _Files(layout.passed_over())
         self.images = {each.split: _Files() for each in read}
         self.labels = _Files(file for each in read for file in _label_files(each))
         for each in read:
             self.images[each.split].add(each.images)
-        self.unused = [
-            folder / name for folder in tree.folders for name in self._unused_names(folder)
-        ]
+        self.used = *self.images.values(), self.labels
+        self.unused = [f / name for f in tree.folders for name in self._unused_names(f)]
 
     def _unused_names(self, folder: Path) -> list[str]:
         names = self.tree.folders[folder]
-        for used in (*self.images.values(), self.labels):
+        for used in self.used:
             taken = used.names_in(folder)
             names = [name for name in names if name not in taken]
         kinds = IMAGE_SUFFIXES | LABEL_SUFFIXES | _UNREAD_KINDS
         names = [name for name in names if suffix_of(name) in kinds]
-        return [n for n in names if suffix_of(n) in IMAGE_SUFFIXES or not _SIDE_FILE.fullmatch(n)]
+        return [n for n in names if is_image_name(n) or not _SIDE_FILE.fullmatch(n)]
 
     def _split_of(self, folder: Path) -> str:
         """The split that has other images in a folder, or that the folder is named for."""
         sharing = (split for split, used in self.images.items() if used.names_in(folder))
-        return next(sharing, None) or split_of(folder.relative_to(self.tree.root)) or "all"
+        return next(sharing, None) or self.tree.split_at(folder) or "all"
 
     def note_unused(self, findings_of: Callable[[str], Findings]) -> None:
         """Count each unused file in one finding. All splits must have been read."""
-        passed_over = _Files(self.layout.passed_over())
         split_of_folder = cache(self._split_of)
         for file in self.unused:
             suffix = suffix_of(file.name)
-            if file in passed_over or (suffix in LABEL_SUFFIXES and _is_list(file)):
+            if file in self.passed_over or (suffix in LABEL_SUFFIXES and _is_list(file)):
                 continue  # `note_passed_over` counts the first kind, and the second is no labels
             if suffix in IMAGE_SUFFIXES:
                 problem = Problem.UNLABELLED_IMAGE
@@ -194,22 +193,22 @@ class Accounts:
         for place in tree.folders:
             if place != root and _split_of_data(place.name) == split and is_ours(place):
                 inside = [folder for folder in tree.folders if folder.is_relative_to(place)]
-                sets = (*self.images.values(), self.labels)
-                if not any(used.names_in(folder) for used in sets for folder in inside):
+                if not any(used.names_in(folder) for used in self.used for folder in inside):
                     yield place, [file for file in self.unused if file.is_relative_to(place)]
 
     def reason_to_stop(self, split: str) -> str | None:
         """Why a dataset cannot go without this split, for which no labels were found."""
-        passed_over = _Files(self.layout.passed_over())
-        images_are_left = any(_is_image(file) and file not in passed_over for file in self.unused)
+        images_are_left = any(
+            _is_image(file) and file not in self.passed_over for file in self.unused
+        )
         chosen = bool(self.layout.settings.train.annotations)
         for place, files in self._barren_places(split):
-            labels = [f for f in files if not _is_image(f) or f in passed_over]
-            broken = [f for f in labels if f not in passed_over and not _first_bytes(f)]
-            if labels and all(f in passed_over or _is_list(f) for f in labels):
+            labels = [f for f in files if not _is_image(f) or f in self.passed_over]
+            broken = [f for f in labels if f not in self.passed_over and not _first_bytes(f)]
+            if labels and all(f in self.passed_over or _is_list(f) for f in labels):
                 if not images_are_left and not all(map(_is_list, labels)):
                     continue  # the same images, in another format
-                if "imagesets" in (parent.name.lower() for parent in place.parents[:2]):
+                if image_sets_of(place):
                     continue
             if split == "test":  # which often comes without labels
                 stops = any(suffix_of(file.name) != ".txt" for file in broken)

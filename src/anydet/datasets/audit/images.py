@@ -1,11 +1,12 @@
 """Checking images against what their labels say of them."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from anydet.datasets.audit.findings import Findings, Problem
-from anydet.datasets.audit.measuring import Measures
+from anydet.datasets.audit.measuring import measure_images
 from anydet.datasets.index import SHAPE_TOLERANCE, Index
 from anydet_runtime.inputs.bands import default_bands
 from anydet_runtime.inputs.photos import NOT_FOUND
@@ -36,18 +37,23 @@ def _labels_fit(index: Index, sizes: np.ndarray) -> np.ndarray:
     return np.bincount(index.image_of_object[outside], minlength=len(index)) == 0
 
 
-def audit_images(index: Index, measures: Measures, exif: str, findings: Findings) -> Index:
-    """Drop the unusable images, fill in sizes, and pick the orientation that the labels fit."""
-    for row, fault in measures.faults.items():
+def audit_images(index: Index, memory: Path | None, exif: str, findings: Findings) -> Index:
+    """Drop the unusable images, fill in sizes, and pick the orientation that the labels fit.
+
+    `memory` is as for `measure_images`.
+    """
+    measures, faults = measure_images(index, memory)
+    for row, fault in sorted(faults.items()):
         problem = Problem.MISSING_IMAGE if fault == NOT_FOUND else Problem.CORRUPT_IMAGE
         findings.note(problem, f"{index.file(row)} ({fault})")
-    stored, readable, recorded = measures.sizes, measures.sizes[:, 0] > 0, index.sizes[:, 0] > 0
-    turned = np.where(measures.orientations[:, None] >= 5, stored[:, ::-1], stored)
+    stored, orientations = measures["size"], measures["orientation"]
+    readable, recorded = stored[:, 0] > 0, index.sizes[:, 0] > 0
+    turned = np.where(orientations[:, None] >= 5, stored[:, ::-1], stored)
     fits_turned, fits_stored = (
         np.where(recorded, _same_shape(frame, index.sizes), _labels_fit(index, frame))
         for frame in (turned, stored)
     )
-    has_turn = readable & (measures.orientations > 1)
+    has_turn = readable & (orientations > 1)
     upright = fits_turned | ~fits_stored if exif == "auto" else np.full(len(index), exif == "apply")
     upright |= ~has_turn
     actual = np.where(upright[:, None], turned, stored)
@@ -60,14 +66,15 @@ def audit_images(index: Index, measures: Measures, exif: str, findings: Findings
     usable = readable & _same_shape(actual, sizes)
     findings.note_where(Problem.WRONG_SIZE, readable & ~usable, both_sizes)
     findings.note_where(Problem.RESIZED_IMAGE, usable & (actual != sizes).any(1), both_sizes)
-    findings.note_where(Problem.FURTHER_PAGES, usable & measures.has_pages, index.file)
-    _note_bands(index, measures.bands, usable, findings)
+    findings.note_where(Problem.FURTHER_PAGES, usable & measures["has_pages"], index.file)
+    _note_bands(index, measures["bands"], usable, findings)
     findings.note_where(Problem.EXIF_IGNORED, usable & ~upright, index.file)
     if exif == "auto" and index.has_boxes:
         unsure = usable & has_turn & (fits_turned == fits_stored)
         findings.note_where(Problem.EXIF_ASSUMED, unsure, index.file)
-    index = replace(index, sizes=sizes, upright=upright, digests=measures.digests)
-    index = replace(index, thumbnails=measures.thumbnails, value_ranges=measures.value_ranges)
+    index = replace(index, sizes=sizes, upright=upright, digests=measures["digest"].copy())
+    thumbnails, value_ranges = measures["thumbnail"].copy(), measures["range"].copy()
+    index = replace(index, thumbnails=thumbnails, value_ranges=value_ranges)
     if not usable.all():
         findings.dropped_files += map(index.file, np.flatnonzero(~usable).tolist())
         index = index.select_images(np.flatnonzero(usable))

@@ -11,16 +11,12 @@ from anydet.datasets.audit.findings import Problem
 from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import files_per_image
-from anydet.datasets.formats.parsing.split_lists import LIST_NAMES
+from anydet.datasets.formats.parsing.split_lists import LIST_NAMES, image_sets_of
 from anydet.datasets.formats.parsing.text_files import located_errors, read_text, read_xml
 from anydet.datasets.shapes import turned_box
 from anydet_runtime.errors import UserError, first_few
 
 _ROOT = re.compile(r"<annotation[\s>]")
-
-
-def _image_sets(path: Path) -> Path | None:
-    return next((parent for parent in path.parents[:2] if parent.name.lower() == "imagesets"), None)
 
 
 def _has_annotations(listing: Path, tree: Tree) -> bool:
@@ -32,12 +28,12 @@ def _has_annotations(listing: Path, tree: Tree) -> bool:
 def discover(tree: Tree) -> list[Source]:
     """The VOC files of a dataset, by split."""
     if tree.root.is_file():
-        return [Source(None, tree.root)] if _image_sets(tree.root) else []
+        return [Source(None, tree.root)] if image_sets_of(tree.root) else []
     files = files_per_image(tree, ".xml", _ROOT.search)
     lists = {
         (path.parent, path.stem.lower()): path
         for path in tree.files(".txt")
-        if _image_sets(path) and path.parent.name.lower() in ("main", "imagesets")
+        if image_sets_of(path) and path.parent.name.lower() in ("main", "imagesets")
         if _has_annotations(path, tree)
     }
     sources = [Source(LIST_NAMES[s], path) for (_, s), path in lists.items() if s in LIST_NAMES]
@@ -49,7 +45,7 @@ def discover(tree: Tree) -> list[Source]:
 
 
 def _listed_files(listing: Path) -> list[Path]:
-    image_sets = _image_sets(listing)
+    image_sets = image_sets_of(listing)
     assert image_sets
     files = {}
     for folder in image_sets.parent.iterdir():

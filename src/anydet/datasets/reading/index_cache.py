@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from anydet.datasets.audit.findings import Finding, Findings
+from anydet.datasets.audit.findings import Findings
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, map_array
 from anydet.storage.cache import CacheUnusable, cache_entry, short_hash
@@ -51,14 +52,11 @@ def _load(folder: Path) -> Audited:
     values: dict[str, Any] = about["plain"]
     for field in fields(Index):
         if field.type is Ragged:
-            values[field.name] = Ragged(
-                array(f"{field.name}.values"), array(f"{field.name}.offsets")
-            )
+            values[field.name] = Ragged(*(array(f"{field.name}.{part}") for part in Ragged._fields))
         elif field.type is np.ndarray:
             values[field.name] = array(field.name)
     classes = LabelMap(*map(tuple, about["classes"].values()))
-    found = {kind: Finding(**finding) for kind, finding in about["findings"]["found"].items()}
-    return Index(classes, **values), Findings(**about["findings"] | {"found": found})
+    return Index(classes, **values), msgspec.convert(about["findings"], Findings)
 
 
 def cached_index(place: object, state: object, build: Callable[[Path | None], Audited]) -> Audited:

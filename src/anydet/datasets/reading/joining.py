@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +24,15 @@ Opener = Callable[[Index, int], Image.Image]
 _SAME_OBJECT = 0.9  # the overlap of two label sets' boxes of one class
 
 
-@dataclass(frozen=True)
-class _Openers:
-    """Opens each image as the format that it came from does."""
-
-    usual: Opener
-    others: dict[str, Opener]  # by file
-
-    def __call__(self, index: Index, row: int) -> Image.Image:
-        return self.others.get(index.file(row), self.usual)(index, row)
+def _open_own_way(usual: Opener, by_file: dict[str, Opener], index: Index, row: int) -> Image.Image:
+    """Open an image as the format that it came from does."""
+    return by_file.get(index.file(row), usual)(index, row)
 
 
 def _opener(parts: Sequence[Index]) -> Opener:
     usual = max(parts, key=len).open_image
     others = {f: x.open_image for x in parts if x.open_image != usual for f in x.all_files()}
-    return _Openers(usual, others) if others else usual
+    return partial(_open_own_way, usual, others) if others else usual
 
 
 def _joined_classes(parts: Sequence[Index]) -> LabelMap:

@@ -7,7 +7,6 @@ from pathlib import Path
 from anydet.base.process_state import collector_paused
 from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.images import audit_images
-from anydet.datasets.audit.measuring import measure_images
 from anydet.datasets.audit.objects import audit_objects
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.discovery.image_finder import ImageFinder
@@ -73,7 +72,7 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
         labelled = index.used_classes
         if with_images:
             index = tfrecord.join_records(index, shards, findings) if shards else index
-            index = audit_images(index, measure_images(index, memory), settings.exif, findings)
+            index = audit_images(index, memory, settings.exif, findings)
         index = audit_objects(index, settings, findings, builder.plain_boxes)
         if len(index):
             findings.note(Problem.LOST_CLASS, *sorted(labelled - index.used_classes))

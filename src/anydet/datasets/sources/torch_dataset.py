@@ -1,7 +1,7 @@
 """A torch `Dataset` as a split. It is read once for its labels, and again for each image."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -52,19 +52,10 @@ def _as_image(value: Any) -> Image.Image:
     return functional.to_pil_image(value)
 
 
-@dataclass(frozen=True)
-class _Images:
-    """Opens an index's images. An image's file name ends with its place in the dataset."""
-
-    dataset: Any
-
-    def __call__(self, index: Index, row: int) -> Image.Image:
-        item = int(index.file(row).rpartition("/")[2])
-        return _as_image(self.dataset[item][0]).copy()  # the caller closes it
-
-
-def _digest(image: Image.Image) -> int:
-    return digest_of(image.tobytes())
+def _open_image(dataset: Any, index: Index, row: int) -> Image.Image:
+    """An image's file name ends with its place in the dataset."""
+    item = int(index.file(row).rpartition("/")[2])
+    return _as_image(dataset[item][0]).copy()  # the caller closes it
 
 
 def _add_objects(builder: IndexBuilder, row: int, target: Mapping[str, Any], count: int) -> None:
@@ -108,9 +99,9 @@ def _read(
             place.now = f"item {item}"
             pixels, target = dataset[item]
             image = _as_image(pixels)
-            digests.append(_digest(image))
+            digests.append(digest_of(content := image.tobytes()))
             thumbnails += thumbnail(image)
-            if item < 8 and _digest(_as_image(dataset[item][0])) != digests[-1]:
+            if item < 8 and _as_image(dataset[item][0]).tobytes() != content:
                 raise ValueError("it changes at each read; use augment.transforms for random ones")
             row = builder.add_image(item, f"{name}/{split}/{item}", image.height, image.width)
             builder.has_boxes = isinstance(target, Mapping)
@@ -119,5 +110,6 @@ def _read(
             else:
                 builder.add_object(row, _label(target, count), 0)
             meter.update(item + 1)
-    index = replace(builder.build(), digests=np.array(digests), open_image=_Images(dataset))
+    open_image = partial(_open_image, dataset)
+    index = replace(builder.build(), digests=np.array(digests), open_image=open_image)
     return replace(index, thumbnails=np.frombuffer(thumbnails, np.uint8).reshape(len(index), -1))

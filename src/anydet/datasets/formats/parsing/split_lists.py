@@ -20,6 +20,11 @@ def split_of_list(name: str) -> str | None:
     return _NAMES[match["split"].lower()] if (match := _LIST_FILE.fullmatch(name)) else None
 
 
+def image_sets_of(path: Path) -> Path | None:
+    """Pascal's `ImageSets` folder, if a list lies in it."""
+    return next((parent for parent in path.parents[:2] if parent.name.lower() == "imagesets"), None)
+
+
 def _named_in(listing: Path, by_stem: dict[str, list[Path]]) -> Iterator[Path]:
     """A line is a name or a path, with or without a suffix. A class or a mask may follow it."""
     for _, line in numbered_lines(listing):
