@@ -171,14 +171,12 @@ class Layout:
             return [(f"data.{split}.images", path) for path in paths.image_places]
         return []
 
-    def _named_places(self) -> list[Tree]:
-        return [self._place(*named) for split in SPLITS for named in self._named(split)]
-
     def _sources(self, split: str) -> list[Source]:
         """What was discovered for a split, less the files that a key gives to another."""
         if not self._discovered[split]:
             return []
-        taken = {place.root.resolve() for place in self._named_places() if not place.pattern}
+        places = (self._place(*named) for other in SPLITS for named in self._named(other))
+        taken = {place.root.resolve() for place in places if not place.pattern}
         return [source for source in self._discovered[split] if source.path.resolve() not in taken]
 
     def has(self, split: str) -> bool:

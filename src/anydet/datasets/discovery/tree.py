@@ -126,11 +126,19 @@ class Tree:
         """The `stem_of` each image."""
         return {stem_of(name) for names in self.images.values() for name in names}
 
-    def files(self, *suffixes: str, per_folder: int | None = None) -> Iterator[Path]:
-        """The files that have one of these suffixes, or the first few of each folder."""
+    def files(
+        self,
+        *suffixes: str,
+        named: Callable[[str], object] | None = None,
+        per_folder: int | None = None,
+    ) -> Iterator[Path]:
+        """The files that have one of these suffixes.
+
+        `per_folder` takes only the first of each folder, and `named` those whose name it accepts.
+        """
         for suffix in suffixes:
             for folder, names in self.by_folder(suffix).items():
-                yield from (folder / name for name in names[:per_folder])
+                yield from (folder / name for name in filter(named, names[:per_folder]))
 
     def holds(self, path: Path) -> bool:
         """Whether a path lies under the root."""

@@ -40,7 +40,7 @@ def _parents_of_classes(tree: Tree) -> list[Source]:
 def discover(tree: Tree) -> list[Source]:
     """The folders whose subfolders are classes, or the lists that divide one such folder."""
     sources = _parents_of_classes(tree)
-    if len(sources) != 1 or not any(split_of_list(path.name) for path in tree.files(".txt")):
+    if len(sources) != 1 or not any(tree.files(".txt", named=split_of_list)):
         return sources
     images = chain.from_iterable(_images_by_subfolder(tree, sources[0].path).values())
     whole = [sources[0]._replace(files=tuple(images))]

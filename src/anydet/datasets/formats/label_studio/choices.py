@@ -1,15 +1,12 @@
 """Label Studio's own JSON for classification, where a choice is the class of a whole image."""
 
-from anydet.datasets.discovery.tree import Source, Tree
+from functools import partial
+
+from anydet.datasets.discovery.tree import Source
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.label_studio.tasks import annotated_tasks, exports
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet_runtime.errors import first_few
-
-
-def discover(tree: Tree) -> list[Source]:
-    """The Label Studio exports of a dataset that have choices, and no regions."""
-    return exports(tree, of_choices=True)
 
 
 def read(source: Source, reading: Reading) -> None:
@@ -35,6 +32,7 @@ def read(source: Source, reading: Reading) -> None:
             builder.add_classified_image(task.id, file, classes)
 
 
+discover = partial(exports, of_choices=True)
 register_format(
     LabelFormat("label_studio_choices", discover, read, has_boxes=False, single_file=True)
 )

@@ -3,10 +3,11 @@
 import base64
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.discovery.tree import Source
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.label_studio.tasks import SHAPE_KEYS, Result, annotated_tasks, exports
 from anydet.datasets.formats.parsing.embedded_masks import brush_mask, png_mask
@@ -25,11 +26,6 @@ _KEY_OF_KIND = {
     "rectangle": "height",
     "keypoint": "x",
 }
-
-
-def discover(tree: Tree) -> list[Source]:
-    """The Label Studio exports of a dataset that have regions."""
-    return exports(tree, of_choices=False)
 
 
 def _regions(results: list[Result]) -> list[list[Result]]:
@@ -121,4 +117,5 @@ def read(source: Source, reading: Reading) -> None:
                     builder.add_object(row, builder.add_class(label), number, **geometry)
 
 
+discover = partial(exports, of_choices=False)
 register_format(LabelFormat("label_studio", discover, read, single_file=True))

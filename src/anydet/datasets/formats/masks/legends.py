@@ -137,11 +137,10 @@ def find_legend(tree: Tree, masks: Path) -> Legend | None:
     readers = {".txt": _read_lines, ".csv": _read_table, ".json": _read_mapping}
     legends = {}
     for suffix, read in readers.items():
-        for folder, names in tree.by_folder(suffix).items():
-            for name in filter(_FILE_NAME.fullmatch, names):
-                with suppress(*MALFORMED):  # it is a file of another kind
-                    read(legend := Legend(folder / name))
-                    if legend.names and not is_image_name(legend.names[0].split()[0]):
-                        legends[legend.path] = legend
+        for file in tree.files(suffix, named=_FILE_NAME.fullmatch):
+            with suppress(*MALFORMED):  # it is a file of another kind
+                read(legend := Legend(file))
+                if legend.names and not is_image_name(legend.names[0].split()[0]):
+                    legends[file] = legend
     path = nearest(sorted(legends, key=lambda path: legends[path].is_plain_list), masks)
     return legends[path] if path else None

@@ -52,10 +52,9 @@ def _sources_of(lists: dict[str, Path], by_stem: dict[str, list[Path]]) -> list[
 
 def _lists_by_folder(tree: Tree, labels: set[Path]) -> dict[Path, dict[str, Path]]:
     lists: dict[Path, dict[str, Path]] = defaultdict(dict)
-    for folder, names in tree.by_folder(".txt").items():
-        for name in names:
-            if (split := split_of_list(name)) and folder / name not in labels:
-                lists[folder].setdefault(split, folder / name)
+    for path in tree.files(".txt", named=split_of_list):
+        if (split := split_of_list(path.name)) and path not in labels:
+            lists[path.parent].setdefault(split, path)
     # Pascal has lists for each of its tasks, and its boxes do not come here.
     return {f: own for f, own in lists.items() if f.name.lower() == "segmentation"} or lists
 

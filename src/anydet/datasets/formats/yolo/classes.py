@@ -61,16 +61,9 @@ def _from_list(path: Path) -> ClassList:
 
 
 def _list_files(tree: Tree) -> list[Path]:
-    paths = [
-        folder / name
-        for suffix in (".names", ".labels", ".txt")
-        for folder, names in tree.by_folder(suffix).items()
-        for name in names
-        if yolo_project.is_name_file(name) and not START.search(read_start(folder / name).strip())
-    ]
-    return paths or [
-        f / "notes.json" for f, names in tree.by_folder(".json").items() if "notes.json" in names
-    ]
+    paths = tree.files(".names", ".labels", ".txt", named=yolo_project.is_name_file)
+    lists = [path for path in paths if not START.search(read_start(path).strip())]
+    return lists or list(tree.files(".json", named=lambda name: name == "notes.json"))
 
 
 def disagree(lists: Sequence[ClassList]) -> bool:
