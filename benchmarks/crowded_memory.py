@@ -17,8 +17,8 @@ import torch
 from anydet.batches.loading.batches import DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.findings import Findings
 from anydet.datasets.settings import NO_AUGMENTATION, DataSettings
 from anydet.datasets.sources.synthetic import synthetic_index
 from anydet.models.registry import build_model, model_class

@@ -11,9 +11,9 @@ from anydet_runtime.errors import UserError
 
 if TYPE_CHECKING:
     from anydet.base.bounds import at_least, between, fraction, positive
-    from anydet.datasets.discovery.tree import Source, Tree
     from anydet.datasets.formats import LabelFormat, Reading, register_format
     from anydet.datasets.sources.torch_dataset import register_dataset
+    from anydet.datasets.tree import Source, Tree
     from anydet.deploy.opening import Predictor
     from anydet.models.base import ClassRows, DetectorSettings, Model, ModelContext, ModelSettings
     from anydet.models.fasterrcnn import FasterRcnn
@@ -80,7 +80,7 @@ _IMPORTED_AT_FIRST_USE = {
     ".ops.counts": ("global_count",),
     ".base.bounds": ("at_least", "between", "fraction", "positive"),
     ".datasets.formats": ("LabelFormat", "Reading", "register_format"),
-    ".datasets.discovery.tree": ("Source", "Tree"),
+    ".datasets.tree": ("Source", "Tree"),
     ".datasets.sources.torch_dataset": ("register_dataset",),
 }
 

@@ -7,7 +7,7 @@ from PIL import Image
 from support.datasets import kinds, load, rectangle, write_coco, write_image, write_json
 
 from anydet.datasets import limits
-from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.matching import match_to_model
 from anydet.tasks import BOXES
 from anydet_runtime.errors import UserError
 

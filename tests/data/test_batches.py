@@ -20,9 +20,9 @@ from anydet.batches.loading.plans import (
     evaluation_plans,
 )
 from anydet.batches.transforms.placement import fitted_size, random_placement
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.dataset import load_dataset
+from anydet.datasets.findings import Findings
 from anydet.datasets.images import as_pixels
 from anydet.datasets.settings import (
     NO_AUGMENTATION,

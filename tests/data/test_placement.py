@@ -9,8 +9,8 @@ from torchvision.transforms.v2 import functional
 
 from anydet.batches.transforms.colours import jitter_colours, recoloured
 from anydet.batches.transforms.placement import random_placement
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.findings import Findings
 from anydet.datasets.settings import AugmentSettings
 
 

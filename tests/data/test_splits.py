@@ -12,9 +12,9 @@ from PIL import Image, ImageEnhance
 from support.datasets import kinds, load, write_image
 from support.photos import names_in, photo, save_photo, write_photo_classes
 
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.dataset import load_dataset
+from anydet.datasets.findings import Findings
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits import near_duplicates
 from anydet.datasets.splits.kinship import Kinship, text_keys

@@ -16,8 +16,8 @@ from support.datasets import (
 from support.label_writers import WRITERS, Saver
 from support.readings import objects, train, write_text
 
-from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.formats.unread import unread_format
+from anydet.datasets.tree import Tree
 from anydet_runtime.errors import UserError
 
 TURNED = [("rod", 17, 13, 6, 20)]  # 10, 20, 20, 6 by a quarter turn

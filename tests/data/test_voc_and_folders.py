@@ -3,7 +3,7 @@ import pytest
 from support import datasets
 from support.datasets import write_class_folders, write_image, write_voc_file
 
-from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.matching import match_to_model
 from anydet.tasks import BOXES, CLASSES
 from anydet_runtime.errors import UserError
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from pycocotools import mask as mask_codec
 
-from anydet.datasets.audit.findings import Findings, Problem
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_OBJECTS, MAX_VERTICES
 from anydet.datasets.ragged import Ragged, offsets_of

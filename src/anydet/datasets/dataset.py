@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from anydet.base.nested import flatten
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.audit.objects import audit_objects
 from anydet.datasets.audit.splits import compare_classes
-from anydet.datasets.index import Index
-from anydet.datasets.loaded import Dataset as Dataset
-from anydet.datasets.needs import LabelNeeds
-from anydet.datasets.reading.class_mapping import (
+from anydet.datasets.class_mapping import (
     map_for_model,
     mapped_classes,
     with_classes_chosen,
     with_classes_mapped,
     with_ids_of,
 )
+from anydet.datasets.findings import Problem
+from anydet.datasets.index import Index
+from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.label_sets import read_files
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES, IndexSource
+from anydet.datasets.splits.loaded import Dataset as Dataset
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.datasets.splits.unchecked import leave_out_unchecked
 from anydet.datasets.splits.unseen import leave_out_seen

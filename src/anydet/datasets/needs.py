@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from anydet.datasets.audit.findings import Findings
+from anydet.datasets.findings import Findings
 from anydet.datasets.index import Index
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from anydet.batches.loading.plans import PADDING_ROW
+from anydet.datasets.class_mapping import with_ids_of
 from anydet.datasets.index import Index
-from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.evaluation.bootstrap import Resampled, resampled_accuracy
 from anydet.evaluation.coco_scores import Scores
 from anydet.evaluation.evaluator import Evaluator

@@ -8,10 +8,10 @@ from PIL import Image
 from torch import Tensor
 
 from anydet.batches.transforms.fields import Field
-from anydet.datasets.audit.matching import sides_at_model_size
 from anydet.datasets.formats.coco_writing import object_fields
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index
+from anydet.datasets.matching import sides_at_model_size
 from anydet.reports.drawing import TILE, Mark, draw
 from anydet.reports.files import figure, shortened, write_csv
 from anydet.structures import ClassificationBatch, DetectionBatch

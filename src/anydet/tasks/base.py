@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.transforms.fields import Field
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.findings import Problem
 from anydet.datasets.index import Index
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.settings import AugmentSettings, DataSettings

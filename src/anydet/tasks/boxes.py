@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 from anydet.batches.loading.batches import DetectionBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.largest_batch import largest_detection_batch
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.findings import Problem
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.coco_scores import BBOX, IouType, Scorer, Scores

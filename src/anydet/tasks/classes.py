@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 from anydet.batches.loading.batches import ClassificationBatches
 from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.largest_batch import largest_classification_batch
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.findings import Problem
 from anydet.datasets.index import Index
 from anydet.datasets.settings import AugmentSettings, DataSettings
 from anydet.evaluation.classification import ClassificationEvaluator

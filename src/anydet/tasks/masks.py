@@ -2,7 +2,7 @@
 
 from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.patches import MaskPatches
-from anydet.datasets.audit.findings import Findings, Problem
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.evaluation.coco_scores import BBOX
 from anydet.evaluation.mask_scores import SEGM

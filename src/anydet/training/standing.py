@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from anydet.datasets.loaded import Dataset
+from anydet.datasets.splits.loaded import Dataset
 from anydet.weights.checkpoints import Checkpoint
 
 # Lightning's callbacks that compare each score with their best, by the start of their state's key.

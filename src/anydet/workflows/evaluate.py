@@ -11,8 +11,8 @@ from anydet.config.data import check_size_keys, data_for, data_for_export, settl
 from anydet.config.given import Given
 from anydet.config.schema import EvaluateJob, parse_job
 from anydet.console.display import describe_classes
-from anydet.datasets.audit.findings import code_pages_read
 from anydet.datasets.dataset import Dataset
+from anydet.datasets.findings import code_pages_read
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.stored_settings import data_of
 from anydet.deploy.opening import device_for, open_engine

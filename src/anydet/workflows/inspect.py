@@ -13,11 +13,11 @@ from anydet.batches.loading.loaders import Loaders
 from anydet.config.data import check_size_keys, settle_data
 from anydet.config.keys import Job
 from anydet.console.display import describe_classes
-from anydet.datasets.audit.findings import code_pages_read
-from anydet.datasets.audit.matching import match_to_model
 from anydet.datasets.dataset import Dataset, survey_dataset
+from anydet.datasets.findings import code_pages_read
 from anydet.datasets.formats.coco_writing import coco_content
 from anydet.datasets.index import Index
+from anydet.datasets.matching import match_to_model
 from anydet.datasets.settings import AugmentSettings
 from anydet.models.base import DetectorSettings
 from anydet.reports import data_pictures

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from anydet.config.data import data_for, settle_data
 from anydet.config.schema import EvaluateJob
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.class_mapping import with_ids_of
 from anydet.datasets.dataset import Dataset
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats.parsing.text_files import located_errors
-from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.result_names import ClassFinder, ImageFinder
 from anydet.evaluation.results_file import ResultsFile, read_entries

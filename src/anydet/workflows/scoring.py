@@ -10,9 +10,9 @@ from torch import Tensor
 from anydet.batches.arrays import OnBatches
 from anydet.batches.loading.loaders import Loaders
 from anydet.console.display import Display
-from anydet.datasets.audit.matching import match_to_model
+from anydet.datasets.class_mapping import mapped_classes
 from anydet.datasets.dataset import Dataset, load_dataset, renaming_of_model
-from anydet.datasets.reading.class_mapping import mapped_classes
+from anydet.datasets.matching import match_to_model
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.stored_settings import data_of

@@ -11,9 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.discovery.layout import Layout, Located
-from anydet.datasets.discovery.tree import (
+from anydet.datasets.findings import Findings, Problem
+from anydet.datasets.formats.parsing.records import PLACE
+from anydet.datasets.formats.parsing.split_lists import image_sets_of, split_of_list
+from anydet.datasets.settings import SPLITS
+from anydet.datasets.tree import (
     Tree,
     is_image_name,
     shared_start,
@@ -21,9 +24,6 @@ from anydet.datasets.discovery.tree import (
     stem_of,
     words_of,
 )
-from anydet.datasets.formats.parsing.records import PLACE
-from anydet.datasets.formats.parsing.split_lists import image_sets_of, split_of_list
-from anydet.datasets.settings import SPLITS
 from anydet_runtime.errors import first_few
 from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, LABEL_SUFFIXES, suffix_of
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.measuring import measure_images
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import SHAPE_TOLERANCE, Index
 from anydet_runtime.inputs.bands import default_bands
 from anydet_runtime.inputs.photos import NOT_FOUND

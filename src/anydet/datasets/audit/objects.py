@@ -6,7 +6,7 @@ import numpy as np
 from pycocotools import mask as mask_codec
 
 from anydet.datasets.audit.box_conventions import as_xywh, better_format, in_pixels, unclear_boxes
-from anydet.datasets.audit.findings import Findings, Problem
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_COORDINATE
 from anydet.datasets.settings import DataSettings

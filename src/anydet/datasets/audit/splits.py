@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from anydet.datasets.audit.findings import LOST_IMAGES, LOST_OBJECTS, Findings, Problem
+from anydet.datasets.findings import LOST_IMAGES, LOST_OBJECTS, Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
 from anydet_runtime.errors import first_few

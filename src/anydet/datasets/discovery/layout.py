@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anydet.datasets.discovery.places import local_tree
-from anydet.datasets.discovery.tree import Source, Tree, source_of
 from anydet.datasets.formats import FORMATS, LabelFormat, all_formats, tfrecord
 from anydet.datasets.formats.coco import COCO
 from anydet.datasets.formats.csv_boxes import CSV_BOXES
@@ -22,6 +21,7 @@ from anydet.datasets.formats.yolo import reader as yolo
 from anydet.datasets.formats.yolo.reader import YOLO
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES
+from anydet.datasets.tree import Source, Tree, source_of
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import RECORDS
 

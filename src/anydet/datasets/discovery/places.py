@@ -10,8 +10,8 @@ from urllib.request import url2pathname
 import requests
 
 from anydet.base.redaction import without_credentials
-from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.stored_settings import check_given
+from anydet.datasets.tree import Tree
 from anydet.storage import archives, buckets, downloads
 from anydet.storage.atomic import move
 from anydet.storage.cache import cache_entry, short_hash

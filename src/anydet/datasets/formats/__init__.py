@@ -8,10 +8,10 @@ from PIL import Image
 
 from anydet.base.registry import Registry
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.image_finder import ImageFinder, image_size
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.formats.parsing.image_finder import ImageFinder, image_size
 from anydet.datasets.index import Index, open_file
 from anydet.datasets.settings import DataSettings
+from anydet.datasets.tree import Source, Tree
 
 # Where a folder holds several formats, the first wins. Users' formats come after these.
 _BUILT_IN = (

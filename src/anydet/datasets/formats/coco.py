@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder, id_order
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
@@ -25,6 +24,7 @@ from anydet.datasets.formats.parsing.text_files import (
 )
 from anydet.datasets.formats.parsing.upright_labels import labelled_upright
 from anydet.datasets.shapes import recorded_size, turned_box
+from anydet.datasets.tree import Source, Tree
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.run_lengths import parse_counts
 

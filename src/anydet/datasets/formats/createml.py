@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree, stem_of
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged, written_starts
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
+from anydet.datasets.tree import Source, Tree, stem_of
 
 _IMAGE_KEYS = ("image", "imagefilename", "imageFilename", "imagefileName")
 _BOX = re.compile(r'"coordinates"\s*:\s*\{')

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree, is_image_name
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.tables import Row, Table, is_number, number
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet.datasets.tree import Source, Tree, is_image_name
 from anydet_runtime.errors import UserError, first_few
 
 _CORNERS = (

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from anydet.datasets.discovery.image_finder import ImageFinder
-from anydet.datasets.discovery.tree import Source, Tree, is_image_name, stem_of
 from anydet.datasets.formats import LabelFormat, Reading, folders, register_format
 from anydet.datasets.formats.csv_boxes import box_columns
 from anydet.datasets.formats.parsing import tables
+from anydet.datasets.formats.parsing.image_finder import ImageFinder
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.tables import Row, Table
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet.datasets.tree import Source, Tree, is_image_name, stem_of
 from anydet_runtime.errors import UserError, first_few
 
 _YES = re.compile(r"1([.,]0*)?|true|yes", re.IGNORECASE)

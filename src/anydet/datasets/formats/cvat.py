@@ -10,9 +10,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.tree import Source, Tree, split_named
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
@@ -23,6 +22,7 @@ from anydet.datasets.formats.parsing.text_files import (
     read_xml,
 )
 from anydet.datasets.shapes import Parts, ellipse, recorded_size, rectangle
+from anydet.datasets.tree import Source, Tree, split_named
 from anydet_runtime.inputs.limits import check_pixels
 from anydet_runtime.structures import Size
 

@@ -2,11 +2,11 @@
 
 import re
 
-from anydet.datasets.discovery.tree import Source, Tree
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, numbered_lines
 from anydet.datasets.shapes import extent
+from anydet.datasets.tree import Source, Tree
 
 _LINE = re.compile(
     r"(?P<corners>(-?[\d.]+\s+){8})(?P<name>[^\W\d].{0,200}?)(\s+(?P<difficult>\d))?"

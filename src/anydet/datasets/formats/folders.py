@@ -4,11 +4,11 @@ import re
 from itertools import chain
 from pathlib import Path
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree, split_named, stem_of
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.masks.files import masks_in, refuse_unpaired_masks
 from anydet.datasets.formats.parsing.split_lists import listed_sources, split_of_list
+from anydet.datasets.tree import Source, Tree, split_named, stem_of
 
 
 def _images_by_subfolder(tree: Tree, parent: Path) -> dict[str, list[Path]]:

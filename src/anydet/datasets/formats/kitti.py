@@ -2,11 +2,11 @@
 
 import re
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, numbered_lines
+from anydet.datasets.tree import Source, Tree
 
 # A class; truncation, occlusion and an angle; the box; seven numbers in 3D; and perhaps a score.
 _LINE = re.compile(r"(?P<name>[^\W\d][^:\r\n]{0,200}?)(?P<numbers>([^\S\r\n]+[-+\d.,eE]+){14,15})")

@@ -5,13 +5,13 @@ import re
 import zlib
 from typing import Any
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.embedded_masks import png_mask
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
 from anydet.datasets.shapes import Parts, extent, outline_of
+from anydet.datasets.tree import Source, Tree
 from anydet_runtime.inputs.limits import MAX_PIXELS
 
 _OBJECT = re.compile(r'"classTitle"\s*:')

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.image_finder import image_size
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.coco import id_key
 from anydet.datasets.formats.parsing.embedded_masks import mask_runs
+from anydet.datasets.formats.parsing.image_finder import image_size
 from anydet.datasets.formats.parsing.records import (
     Features,
     open_record,
@@ -25,6 +24,7 @@ from anydet.datasets.formats.parsing.records import (
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged
+from anydet.datasets.tree import Source, Tree
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import RECORDS
 

@@ -2,8 +2,8 @@
 
 import re
 
-from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.formats.parsing.text_files import read_start
+from anydet.datasets.tree import Tree
 
 # A suffix, what the start of such a file has, the format, and what to do.
 _KNOWN = (

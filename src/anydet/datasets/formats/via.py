@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json, read_start
 from anydet.datasets.shapes import ellipse, outline_of
+from anydet.datasets.tree import Source, Tree
 from anydet_runtime.errors import UserError, first_few
 
 _KEYS = re.compile(r'"_via_(settings|img_metadata)"|"(shape|file)_attributes"\s*:')

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.split_lists import LIST_NAMES, image_sets_of
 from anydet.datasets.formats.parsing.text_files import located_errors, read_text, read_xml
 from anydet.datasets.shapes import turned_box
+from anydet.datasets.tree import Source, Tree
 from anydet_runtime.errors import UserError, first_few
 
 _ROOT = re.compile(r"<annotation[\s>]")

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from anydet.datasets.audit.findings import Findings
+from anydet.datasets.findings import Findings
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, map_array
 from anydet.storage.cache import CacheUnusable, cache_entry, short_hash

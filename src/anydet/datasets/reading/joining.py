@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from anydet.datasets.audit.findings import Findings, Problem
+from anydet.datasets.class_mapping import with_classes_mapped
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.formats.parsing.records import PLACE
 from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, offsets_of
-from anydet.datasets.reading.class_mapping import with_classes_mapped
 from anydet_runtime.errors import UserError
 from anydet_runtime.structures import LabelMap
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anydet.datasets.audit.accounting import Accounts, Read, note_passed_over
-from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.splits import reasons_to_stop
 from anydet.datasets.discovery.layout import Layout
-from anydet.datasets.discovery.tree import Tree
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
-from anydet.datasets.loaded import Dataset
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.joining import join_indexes
 from anydet.datasets.reading.spellings import join_spellings
 from anydet.datasets.reading.split_reading import read_split
 from anydet.datasets.settings import SPLITS, DataSettings
+from anydet.datasets.splits.loaded import Dataset
 from anydet.datasets.stored_settings import unmarked
+from anydet.datasets.tree import Tree
 from anydet.storage.downloads import download_coco
 from anydet_runtime.errors import UserError, first_few, first_line
 

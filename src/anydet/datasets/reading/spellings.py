@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.loaded import Dataset
-from anydet.datasets.reading.class_mapping import with_classes_mapped
+from anydet.datasets.class_mapping import with_classes_mapped
+from anydet.datasets.findings import Problem
+from anydet.datasets.splits.loaded import Dataset
 
 _SHORTEST_WORD = 3  # `a` and `A` are different classes when a model reads letters
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from anydet.base.process_state import collector_paused
-from anydet.datasets.audit.findings import Findings, Problem
 from anydet.datasets.audit.images import audit_images
 from anydet.datasets.audit.objects import audit_objects
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.image_finder import ImageFinder
 from anydet.datasets.discovery.layout import Located
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.formats import Reading, tfrecord
+from anydet.datasets.formats.parsing.image_finder import ImageFinder
 from anydet.datasets.index import Index
 from anydet.datasets.reading.index_cache import Audited, cached_index
 from anydet.datasets.settings import DataSettings

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageDraw
 
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.findings import Findings
 from anydet.datasets.index import Index
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES

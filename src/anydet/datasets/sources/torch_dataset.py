@@ -11,8 +11,8 @@ from PIL import Image
 
 from anydet.base.instantiation import call
 from anydet.console.meter import Meter, side_console
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.builder import IndexBuilder
+from anydet.datasets.findings import Findings
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.index import Index, digest_of
 from anydet.datasets.settings import DataSettings

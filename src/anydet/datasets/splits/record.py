@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.findings import Problem
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits import likeness
 from anydet.datasets.splits.kinship import Kinship, first_rows

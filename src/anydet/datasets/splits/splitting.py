@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Findings, Problem
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.splits.kinship import Kinship, first_rows, text_keys
 from anydet.datasets.splits.near_duplicates import merged, unite_near_duplicates

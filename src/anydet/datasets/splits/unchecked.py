@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets import drafts
 from anydet.datasets.builder import class_name
+from anydet.datasets.drafts import Draft, DraftImage
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats.parsing.tables import read_table
 from anydet.datasets.index import Index
-from anydet.datasets.loaded import Dataset
-from anydet.datasets.splits import drafts
-from anydet.datasets.splits.drafts import Draft, DraftImage
 from anydet.datasets.splits.kinship import Kinship, photo_of
+from anydet.datasets.splits.loaded import Dataset
 
 _KEPT = 0.02  # pixels; the formats keep two decimals
 _REDRAWN = 1.5  # pixels, for an outline that a tool has turned into a mask or a box

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from anydet.datasets.audit.findings import LEAKS, Problem
-from anydet.datasets.loaded import Dataset
+from anydet.datasets.findings import LEAKS, Problem
 from anydet.datasets.splits.kinship import first_rows
+from anydet.datasets.splits.loaded import Dataset
 from anydet.datasets.splits.record import SplitRecord
 
 _CERTAIN = Problem.LEAKED_IMAGE, Problem.LEAKED_GROUP

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.class_mapping import with_classes_chosen
+from anydet.datasets.findings import Problem
 from anydet.datasets.index import Index
-from anydet.datasets.loaded import Dataset
-from anydet.datasets.reading.class_mapping import with_classes_chosen
+from anydet.datasets.splits.loaded import Dataset
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.splits.splitting import choose_held_out, held_out_without_record
 from anydet_runtime.errors import UserError

@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 import yaml
 
-from anydet.datasets.splits.drafts import LABELME_STAMP, labelme_stamp
+from anydet.datasets.drafts import LABELME_STAMP, labelme_stamp
 from anydet.evaluation.outlines import as_one_polygon
 from anydet.storage.atomic import write_text
 from anydet.storage.outputs import write_json

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as mask_codec
 
+from anydet.datasets import drafts
 from anydet.datasets.formats.yolo.project import is_name_file
 from anydet.datasets.index import digest_of
-from anydet.datasets.splits import drafts
 from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
 from anydet.deploy.pictures import free_path
 from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape

@@ -8,8 +8,8 @@ from anydet.base.extras import require_for_exports
 from anydet.base.settings import parse_settings
 from anydet.config.data import check_size_keys, names_data
 from anydet.console.display import describe_classes
-from anydet.datasets.audit.matching import match_to_model
 from anydet.datasets.dataset import Dataset, load_dataset
+from anydet.datasets.matching import match_to_model
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.stored_settings import NotGivenError
 from anydet.deploy.export.check_images import check_images

@@ -11,8 +11,8 @@ import numpy as np
 from anydet.base.version import __version__
 from anydet.config.schema import TrainJob
 from anydet.console.display import Display
-from anydet.datasets.audit.findings import Findings
 from anydet.datasets.dataset import Dataset
+from anydet.datasets.findings import Findings
 from anydet.datasets.splits.splitting import choose_held_out
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from anydet.batches.loading.rocal.loader import why_rocal_missing
 from anydet.config.schema import RecipeJob
-from anydet.datasets.audit.matching import match_to_model
 from anydet.datasets.dataset import Dataset, load_dataset
+from anydet.datasets.matching import match_to_model
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun
 from anydet.tasks import Task

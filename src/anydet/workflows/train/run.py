@@ -14,9 +14,9 @@ from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.plans import batches_per_epoch
 from anydet.config.schema import RecipeJob
 from anydet.console.display import describe_classes
-from anydet.datasets.audit.findings import code_pages_read
+from anydet.datasets.class_mapping import mapped_classes
 from anydet.datasets.dataset import Dataset, renaming_of_model
-from anydet.datasets.reading.class_mapping import mapped_classes
+from anydet.datasets.findings import code_pages_read
 from anydet.evaluation.coco_scores import Scorer
 from anydet.models.base import Model
 from anydet.structures import Batch

@@ -9,8 +9,8 @@ from anydet.config.given import Given
 from anydet.config.schema import TrainJob
 from anydet.config.stored_run import keys_given_to
 from anydet.console.display import Display
-from anydet.datasets.audit.matching import note_crowded_images
 from anydet.datasets.dataset import Dataset
+from anydet.datasets.matching import note_crowded_images
 from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.selection import Hardware
 from anydet.training.resume import checkpoint_to_resume, last_checkpoint, why_from_the_start

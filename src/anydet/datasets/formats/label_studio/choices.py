@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from anydet.datasets.discovery.tree import Source
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.label_studio.tasks import annotated_tasks, exports
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet.datasets.tree import Source
 from anydet_runtime.errors import first_few
 
 

@@ -6,13 +6,13 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
 from anydet.datasets.formats.label_studio.tasks import SHAPE_KEYS, Result, annotated_tasks, exports
 from anydet.datasets.formats.parsing.embedded_masks import brush_mask, png_mask
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.shapes import Parts, ellipse, extent, recorded_size, rectangle_from_corner
+from anydet.datasets.tree import Source
 from anydet_runtime.structures import Size
 
 # Each kind of region, and the key that shows it where no type is declared, as in JSON-MIN.

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anydet.datasets.audit.findings import Problem
-from anydet.datasets.discovery.tree import Source, Tree, is_image_name
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import Reading
 from anydet.datasets.formats.parsing.sniffing import with_damaged, written_starts
 from anydet.datasets.formats.parsing.text_files import Route, located_errors, read_json
+from anydet.datasets.tree import Source, Tree, is_image_name
 from anydet_runtime.errors import UserError
 
 # What a region's value has, whatever tag drew it.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import Reading
 from anydet.datasets.formats.masks.files import MaskFile, Role
 from anydet.datasets.formats.masks.legends import Legend, find_legend

@@ -5,10 +5,10 @@ from enum import Enum
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from anydet.datasets.discovery.tree import Tree, split_named, split_of, stem_of, words_of
 from anydet.datasets.formats.masks.pairing import similar_names
 from anydet.datasets.formats.masks.pixels import is_flat
 from anydet.datasets.formats.masks.unnamed import LOSSLESS, look_like_masks, unnamed_masks
+from anydet.datasets.tree import Tree, split_named, split_of, stem_of, words_of
 from anydet_runtime.errors import UserError
 
 _WORDS = "mask|label|annotation|annot|anno|ann|instance|segmentation|semantic|seg|gt|ground.?truth"

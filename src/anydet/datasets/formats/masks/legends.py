@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.discovery.tree import Tree, is_image_name
 from anydet.datasets.formats.masks.pixels import Pixels, packed
 from anydet.datasets.formats.parsing import tables
 from anydet.datasets.formats.parsing.text_files import MALFORMED, numbered_lines, read_json
-from anydet.datasets.formats.yolo.project import nearest
+from anydet.datasets.tree import Tree, is_image_name, nearest
 from anydet_runtime.errors import UserError
 
 _FILE_NAME = re.compile(

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.image_finder import ImageFinder
-from anydet.datasets.discovery.tree import Source, Tree, grouped_sources
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, all_formats, register_format
 from anydet.datasets.formats.masks.class_maps import SAMPLE, class_maps
 from anydet.datasets.formats.masks.files import (
@@ -21,8 +19,10 @@ from anydet.datasets.formats.masks.files import (
     split_of_masks,
 )
 from anydet.datasets.formats.masks.pixels import find_background, is_flat, object_ids, separated
+from anydet.datasets.formats.parsing.image_finder import ImageFinder
 from anydet.datasets.formats.parsing.split_lists import listed_sources
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet.datasets.tree import Source, Tree, grouped_sources
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.run_lengths import runs_by_value
 

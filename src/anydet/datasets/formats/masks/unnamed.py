@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.datasets.discovery.image_finder import image_size
-from anydet.datasets.discovery.tree import stem_of
 from anydet.datasets.formats.masks.pairing import similar_names
 from anydet.datasets.formats.masks.pixels import read_pixels
+from anydet.datasets.formats.parsing.image_finder import image_size
+from anydet.datasets.tree import stem_of
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.file_kinds import file_stamp, suffix_of
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
-from anydet.datasets.discovery.tree import Source, Tree, stem_of
 from anydet.datasets.formats.parsing.split_lists import split_of_list
 from anydet.datasets.formats.parsing.text_files import START_BYTES, read_start
+from anydet.datasets.tree import Source, Tree, stem_of
 
 CLASS_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from anydet.datasets.discovery.tree import Source, Tree, shared_start, stem_of
 from anydet.datasets.formats.parsing.text_files import numbered_lines
+from anydet.datasets.tree import Source, Tree, shared_start, stem_of
 
 LIST_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import multimode
 from typing import NamedTuple
 
-from anydet.datasets.discovery.tree import Source, Tree, is_image_name, split_named
 from anydet.datasets.formats.parsing.text_files import read_start, read_text
+from anydet.datasets.tree import Source, Tree, is_image_name, split_named
 from anydet_runtime.errors import UserError, first_few
 
 # Column names, as `column_key` gives them, with the likeliest first.

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.datasets.discovery.tree import Tree
 from anydet.datasets.formats.parsing.text_files import (
     MALFORMED,
     located_errors,
@@ -16,6 +15,7 @@ from anydet.datasets.formats.parsing.text_files import (
 )
 from anydet.datasets.formats.yolo import project as yolo_project
 from anydet.datasets.formats.yolo.lines import START
+from anydet.datasets.tree import Tree, nearest, shared_depth
 from anydet_runtime.errors import UserError
 
 
@@ -88,23 +88,23 @@ def class_lists(tree: Tree, folders: Sequence[Path]) -> dict[Path, ClassList]:
         return disagree([read(path) for path in homes.values()])
 
     def class_list(folder: Path) -> ClassList:
-        yaml, nearest = yolo_project.nearest(yamls, folder), yolo_project.nearest(files, folder)
+        yaml, closest = nearest(yamls, folder), nearest(files, folder)
         named = _from_yaml(yaml, read_yaml(yaml).get("names")) if yaml else None
-        if not nearest:
+        if not closest:
             return named or ClassList({})
-        is_own = folder.is_relative_to(nearest.parent) and nearest.parent != tree.root
+        is_own = folder.is_relative_to(closest.parent) and closest.parent != tree.root
         if named and not (is_own and len(files) > 1 and lists_disagree()):
             return named
-        depth = yolo_project.shared_depth(nearest, folder)
-        rivals = {p.parent: p for p in files if yolo_project.shared_depth(p, folder) == depth}
-        if not folder.is_relative_to(nearest.parent) and disagree(list(map(read, rivals.values()))):
+        depth = shared_depth(closest, folder)
+        rivals = {p.parent: p for p in files if shared_depth(p, folder) == depth}
+        if not folder.is_relative_to(closest.parent) and disagree(list(map(read, rivals.values()))):
             first, second, *_ = rivals.values()
             raise UserError(
                 f"{folder} has no class list, and those near it differ, such as {first} and "
                 f"{second}. Copy the right one into it."
             )
-        if not read(nearest).names and any(read(path).names for path in files):
-            raise UserError(f"{nearest} is empty. List the classes in it, or remove it.")
-        return read(nearest)
+        if not read(closest).names and any(read(path).names for path in files):
+            raise UserError(f"{closest} is empty. List the classes in it, or remove it.")
+        return read(closest)
 
     return {folder: class_list(folder) for folder in folders}

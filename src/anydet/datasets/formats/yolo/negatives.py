@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from anydet.datasets.discovery.image_finder import folders_of
-from anydet.datasets.discovery.tree import Source, Tree, best_fits, shared_start
 from anydet.datasets.formats import Reading
+from anydet.datasets.formats.parsing.image_finder import folders_of
 from anydet.datasets.formats.yolo import project as yolo_project
 from anydet.datasets.formats.yolo.project import path_parts
+from anydet.datasets.tree import Source, Tree, best_fits, shared_start
 
 _NEGATIVES = re.compile(r"(hard.?)?neg(atives?)?|backgrounds?|bg|empty|nothing|no.?objects?", re.I)
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from anydet.datasets.discovery.tree import Tree, is_image_name, shared_start, split_named
 from anydet.datasets.formats.parsing.sniffing import CLASS_LISTS
 from anydet.datasets.formats.parsing.split_lists import LIST_NAMES
 from anydet.datasets.formats.parsing.text_files import read_start, read_text, read_yaml
+from anydet.datasets.tree import Tree, is_image_name, nearest, split_named
 from anydet_runtime.inputs.file_kinds import suffix_of
 
 _CLASSES_KEY = re.compile(r"""(?m)(^|[\r{,])\s*["']?(names|nc)["']?\s*:""")
@@ -21,21 +21,6 @@ def path_parts(text: str) -> list[str]:
 def dataset_files(tree: Tree) -> list[Path]:
     """The YAML files that describe a dataset."""
     return [path for path in tree.files(".yaml", ".yml") if _CLASSES_KEY.search(read_start(path))]
-
-
-def shared_depth(path: Path, labels: Path) -> int:
-    """How many folders a file's path has in common with a folder of labels."""
-    return shared_start(path.parent.parts, labels.parts)
-
-
-def nearest(candidates: list[Path], labels: Path) -> Path | None:
-    """The file that is nearest to a folder of labels."""
-
-    def nearness(path: Path) -> tuple[object, ...]:
-        is_usual = path.stem.lower() in ("data", "dataset")
-        return shared_depth(path, labels), -len(path.parts), is_usual
-
-    return max(candidates, key=nearness, default=None)
 
 
 def read_dataset_file(path: Path) -> dict[str, Any]:

@@ -4,17 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.tree import (
-    Source,
-    Tree,
-    best_fits,
-    shared_start,
-    source_of,
-    split_named,
-    stem_of,
-)
+from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.dota import is_dota
 from anydet.datasets.formats.masks.files import masks_in
@@ -32,6 +23,15 @@ from anydet.datasets.formats.yolo.lines import (
 )
 from anydet.datasets.formats.yolo.negatives import negatives
 from anydet.datasets.formats.yolo.project import is_image_list, path_parts
+from anydet.datasets.tree import (
+    Source,
+    Tree,
+    best_fits,
+    shared_start,
+    source_of,
+    split_named,
+    stem_of,
+)
 from anydet_runtime.errors import UserError
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from anydet.batches.loading.plans import repeats_per_epoch
 from anydet.batches.transforms.tiles import areas_in_tiles, has_large_objects
-from anydet.datasets.audit.matching import sides_at_model_size
 from anydet.datasets.index import Index
+from anydet.datasets.matching import sides_at_model_size
 from anydet.workflows.crowding import detections_for
 from anydet.workflows.train.auto.choices import Choices
 from anydet_runtime.preprocessing import Preprocessing

@@ -12,9 +12,9 @@ from urllib.parse import unquote, urlsplit
 
 from PIL import Image
 
-from anydet.datasets.audit.findings import Problem
 from anydet.datasets.builder import IndexBuilder
-from anydet.datasets.discovery.tree import Tree, is_image_name, shared_start, split_of, stem_of
+from anydet.datasets.findings import Problem
+from anydet.datasets.tree import Tree, is_image_name, shared_start, split_of, stem_of
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.photos import DECODE_ERRORS, orientation
 

@@ -51,6 +51,21 @@ def best_fits(fits: Mapping[Path, int]) -> list[Path]:
     return [path for path, fit in fits.items() if fit == best > 0]
 
 
+def shared_depth(path: Path, labels: Path) -> int:
+    """How many folders a file's path has in common with a folder of labels."""
+    return shared_start(path.parent.parts, labels.parts)
+
+
+def nearest(candidates: list[Path], labels: Path) -> Path | None:
+    """The file that is nearest to a folder of labels."""
+
+    def nearness(path: Path) -> tuple[object, ...]:
+        is_usual = path.stem.lower() in ("data", "dataset")
+        return shared_depth(path, labels), -len(path.parts), is_usual
+
+    return max(candidates, key=nearness, default=None)
+
+
 def words_of(name: str) -> list[str]:
     """The words of a file's or a folder's name, in lower case and without its digits."""
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

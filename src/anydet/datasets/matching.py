@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from anydet.datasets.audit.findings import Problem
+from anydet.datasets.class_mapping import with_ids_of
 from anydet.datasets.dataset import Dataset
+from anydet.datasets.findings import Problem
 from anydet.datasets.index import Index
 from anydet.datasets.needs import LabelNeeds
-from anydet.datasets.reading.class_mapping import with_ids_of
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.preprocessing import Preprocessing, resized
 from anydet_runtime.structures import LabelMap
