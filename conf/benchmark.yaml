@@ -38,9 +38,10 @@ augment:
   cutmix: 0.0
   transforms: []                # torchvision v2 transforms, each with _target_
 finetune:
-  train: auto                   # or a number of backbone stages
+  train: auto                   # or a number of stages
   backbone_lr_factor: 1.0
   unfreeze_at: null             # the fraction of the run from which all trains
+  borrow: null                  # [[class,the weights' class]]; or found
 ddp: {}                         # such as ddp.find_unused_parameters=true
 steps: 20                       # that are timed
 warmup_steps: 5

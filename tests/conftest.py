@@ -6,6 +6,7 @@ from pathlib import Path
 # Tests talk to loopback only. These are set before any library reads them.
 os.environ.update(
     HF_HUB_OFFLINE="1",
+    ANYDET_TORCHVISION_URL="http://127.0.0.1:1",
     MLFLOW_DISABLE_TELEMETRY="true",
     TPU_SKIP_MDS_QUERY="1",
     AWS_EC2_METADATA_DISABLED="true",

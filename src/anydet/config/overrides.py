@@ -102,7 +102,7 @@ def as_override(key: str, value: Any) -> str:
     """A key and its value as a user would type them, for showing."""
     if isinstance(value, Mapping):
         return f"{key}={class_map_as_text(value)}"
-    plain = isinstance(value, str) and re.fullmatch(r"[\w.-]+", value)
+    plain = isinstance(value, str) and re.fullmatch(r"[\w.:/-]+", value)
     return f"{key}={value if plain else _written(key, value)}"
 
 

@@ -51,7 +51,7 @@ class Pruning(Callback):
         return own.pruned
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if pl_module.scores_count:
+        if pl_module.scores_count and trainer.global_step:  # a start says little of its trial
             step = trainer.global_step
             report = partial(self._report, step, pl_module.score, step == trainer.max_steps)
             trainer.should_stop |= pl_module.ranks.on_rank_zero(report)

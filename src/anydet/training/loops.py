@@ -26,7 +26,7 @@ class _EpochLoop(_TrainingEpochLoop):
         """Whether the last step is to be validated, and has not been."""
         trainer, step = self.trainer, self.global_step
         stops = trainer.should_stop and trainer.fit_loop._can_stop_early
-        due = stops or self.timeline.validates_at(step)
+        due = stops or self.timeline.validates_at(step) or self.validated_step < 0
         return trainer.enable_validation and due and self.validated_step < step
 
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
@@ -62,7 +62,8 @@ class _EpochLoop(_TrainingEpochLoop):
 class TimelineLoop(_FitLoop):
     """A fit loop that starts after `step` steps, of which `validated_step` was validated last.
 
-    Its loader yields the batches from there to the run's end.
+    Its loader yields the batches from there to the run's end. With a `validated_step` of -1, it
+    first validates the starting weights.
     """
 
     epoch_loop: _EpochLoop

@@ -17,6 +17,7 @@ from anydet.hardware.distributed.ranks import Ranks
 from anydet.hardware.graphs import Graphs
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
+from anydet.models.encoder_decoder import share_feature_cache
 from anydet.models.layers.norms import BatchNorm
 from anydet.structures import Batch
 from anydet.training.averaging import WeightAverage
@@ -124,6 +125,8 @@ class TrainingModule(ValidationModule):
             late = frozen_parameters(model, finetune.train) if late else []
         set_trainable(model, late, False)
         self.late = late
+        if finetune.caches_features(hardware.device):
+            share_feature_cache(model, self.evaluated)
         self.scheduler = build_scheduler(self.optimizer, recipe.schedule, recipe.timeline)
         self.first_options = [dict(group, params=None) for group in self.optimizer.param_groups]
         self.lr = current_lr(self.optimizer)

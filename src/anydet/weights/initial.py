@@ -1,5 +1,6 @@
 """Building a model from the weights that its settings name."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from anydet.models.base import Model, ModelSettings
+from anydet.models.detr_family import library
 from anydet.models.registry import build_model
 from anydet.models.timm_model import BODY
 from anydet.weights import torchvision_weights
@@ -35,7 +37,8 @@ class StoredWeights:
         """The file's class names. Unnamed classes are taken for `own` if the counts agree."""
         if self.classes and (self.names_its_classes or len(own) != self.class_count):
             return self.classes.names
-        return own.names if len(own) == self.class_count else ("",) * self.class_count
+        numbered = tuple(f"class {n}" for n in range(self.class_count))
+        return own.names if len(own) == self.class_count else numbered
 
 
 def _tensors(content: dict[str, Any]) -> dict[str, Tensor]:
@@ -76,6 +79,15 @@ def _file_of(settings: ModelSettings, weights: str) -> Path:
     return Path(weights)
 
 
+def fetch_weights(settings: ModelSettings) -> None:
+    """Download `model.weights` now, if they are an address that is not cached."""
+    weights = settings.weights or ""
+    if weights.startswith(library.HUB) and not settings.timm_backbone:
+        library.weights_file(weights)
+    else:
+        _file_of(settings, weights)
+
+
 def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
     """Read `model.weights`, or else `model.backbone.weights`."""
     backbone_file = settings.timm_backbone.weights if settings.timm_backbone else None
@@ -102,8 +114,10 @@ def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
     return StoredWeights(path, state, count, coco if count == len(coco) else None)
 
 
-def _load_whole(model: Model, classes: LabelMap, stored: StoredWeights) -> TransferReport:
-    report = transfer_weights(model, classes.names, stored.state, stored.names_for(classes))
+def _load_whole(
+    model: Model, classes: LabelMap, stored: StoredWeights, borrow: Iterable[tuple[str, str]]
+) -> TransferReport:
+    report = transfer_weights(model, classes.names, stored.state, stored.names_for(classes), borrow)
     heads, backbone, trained_as = (
         model.class_layers(),
         model.settings.timm_backbone,
@@ -133,6 +147,7 @@ def initial_model(
     stored: StoredWeights | None,
     image_size: int,
     fixed_shapes: bool,
+    borrow: Iterable[tuple[str, str]] = (),
 ) -> tuple[Model, TransferReport | None]:
     """Return the model to start from, and what `model.weights` gave it."""
     backbone = settings.timm_backbone
@@ -153,7 +168,7 @@ def initial_model(
     if stored is None:
         return model, None
     if settings.weights or not backbone:
-        return model, _load_whole(model, classes, stored)
+        return model, _load_whole(model, classes, stored, borrow)
     body = stored.state
     if earlier:
         body = {k.removeprefix(BODY): v for k, v in stored.state.items() if k.startswith(BODY)}

@@ -17,8 +17,8 @@ class _Download(Exception):
     """torch's hub was about to fetch a file."""
 
 
-def _refuse_download(url: str, *args: Any, **kwargs: Any) -> NoReturn:
-    raise _Download(url)
+def _refuse_download(url: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    raise _Download(getattr(url, "full_url", url))
 
 
 def _names_the_hub(error: Exception) -> str:
@@ -39,6 +39,7 @@ def offline(explain: Callable[[Exception], str] = _names_the_hub) -> Iterator[No
             _PATCHING,
             patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
             patch("torch.hub.download_url_to_file", _refuse_download),
+            patch("urllib.request.urlopen", _refuse_download),
         ):
             yield
     except Exception as error:

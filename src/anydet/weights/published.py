@@ -28,7 +28,7 @@ from anydet_runtime.inputs.file_kinds import file_stamp
 from anydet_runtime.structures import LabelMap
 
 
-def _trained_classes(stored: StoredWeights) -> LabelMap:
+def trained_classes(stored: StoredWeights) -> LabelMap:
     """COCO's ids have gaps, and a network with a row for each id has never trained those rows."""
     numbers = tuple(range(stored.class_count))
     own = stored.classes or LabelMap(tuple(f"class {n}" for n in numbers), numbers)
@@ -58,6 +58,10 @@ class Published:
     model: str  # the choice of model=
     licence: str
     changes: dict[str, Any] = field(default_factory=dict, hash=False)  # that `model` makes
+    # For `experiment=auto`, beside its small R-CNN: the work of training on an image, roughly, and
+    # a factor on that image's size. It tries only those that have a cost.
+    cost: float = 0.0
+    detail: float = 1.2
 
     @property
     def architecture(self) -> str:
@@ -68,6 +72,13 @@ class Published:
         """The `model.*` keys, with the network and the preprocessing that it was published with."""
         values = self.changes | {"architecture": self.architecture, "weights": self.address}
         return resolve_settings(parse_model_settings(values), None)
+
+    def check_available(self) -> None:
+        """Raise UserError unless `fetch` should succeed. Nothing is downloaded."""
+        if self.address.startswith(torchvision_weights.SCHEME):
+            torchvision_weights.check_available(self.model)
+        else:
+            library.check_available(self.address)
 
     def fetch(self) -> Path:
         """The publisher's file of weights, which is downloaded unless it is in their cache."""
@@ -91,7 +102,7 @@ class Published:
         settings = self.settings().settled(1)
         stored = read_stored_weights(settings)
         assert stored
-        classes = _trained_classes(stored)
+        classes = trained_classes(stored)
         data = DataSettings(**settings.preprocessing)
         model, report = initial_model(settings, classes, stored, data.image_size, False)
         if report and report.not_loaded:
@@ -120,16 +131,16 @@ _RETINANET_V2 = {
 
 # All have learnt COCO.
 PUBLISHED = (
-    Published("hf://facebook/detr-resnet-50", "detr", _APACHE),
-    Published("hf://Roboflow/rf-detr-nano", "rfdetr", _APACHE),
+    Published("hf://facebook/detr-resnet-50", "detr", _APACHE, cost=2, detail=1.4),
+    Published("hf://Roboflow/rf-detr-nano", "rfdetr", _APACHE, cost=3),
     Published("hf://Roboflow/rf-detr-small", "rfdetr", _APACHE),
-    Published("hf://Roboflow/rf-detr-seg-nano", "rfdetr_seg", _APACHE),
+    Published("hf://Roboflow/rf-detr-seg-nano", "rfdetr_seg", _APACHE, cost=5),
     Published("hf://Roboflow/rf-detr-seg-small", "rfdetr_seg", _APACHE),
-    Published("hf://ustc-community/dfine-nano-coco", "dfine", _APACHE),
+    Published("hf://ustc-community/dfine-nano-coco", "dfine", _APACHE, cost=2.5, detail=2),
     Published("torchvision://fasterrcnn", "fasterrcnn", _BSD),
-    Published("torchvision://fasterrcnn_v2", "fasterrcnn_v2", _BSD, _RCNN_V2),
+    Published("torchvision://fasterrcnn_v2", "fasterrcnn_v2", _BSD, _RCNN_V2, cost=15),
     Published("torchvision://maskrcnn", "maskrcnn", _BSD),
-    Published("torchvision://maskrcnn_v2", "maskrcnn_v2", _BSD, _RCNN_V2),
+    Published("torchvision://maskrcnn_v2", "maskrcnn_v2", _BSD, _RCNN_V2, cost=15),
     Published("torchvision://retinanet", "retinanet", _BSD),
     Published("torchvision://retinanet_v2", "retinanet_v2", _BSD, _RETINANET_V2),
 )

@@ -3,7 +3,11 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.client import HTTPException
 from pathlib import Path
+from urllib import request
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -20,6 +24,7 @@ from anydet_runtime.structures import LabelMap
 SCHEME = "torchvision://"
 MIRROR_VARIABLE = "ANYDET_TORCHVISION_URL"
 
+_SECONDS_TO_ANSWER = 10
 _PUBLISHED = {
     "fasterrcnn": detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.url,
     "fasterrcnn_v2": detection.FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url,
@@ -96,23 +101,40 @@ def name_for(settings: ModelSettings) -> str:
     return name
 
 
-def fetch_coco_weights(name: str) -> Path:
-    """Return a published model's file from torch's cache, downloading it if needed."""
-    check_name(name)
-    url = _PUBLISHED[name]
-    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
-    if path.is_file() and _sha256(path).startswith(_hash_prefix(url)):
-        return path
-    if mirror := os.environ.get(MIRROR_VARIABLE):
-        url = f"{mirror.rstrip('/')}/{path.name}"
+def _cached_file(name: str) -> Path:
+    return Path(torch.hub.get_dir()) / "checkpoints" / _PUBLISHED[name].rpartition("/")[2]
+
+
+@contextmanager
+def _asking_for(name: str) -> Iterator[str]:
+    """A model's URL, once its host has answered. torch's download would wait without end."""
+    mirror = os.environ.get(MIRROR_VARIABLE)
+    url = f"{mirror.rstrip('/')}/{_cached_file(name).name}" if mirror else _PUBLISHED[name]
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        torch.hub.download_url_to_file(url, str(path), _hash_prefix(url), progress=os.isatty(2))
-    except (OSError, RuntimeError, ValueError) as error:
+        request.urlopen(request.Request(url, method="HEAD"), timeout=_SECONDS_TO_ANSWER).close()
+        yield url
+    except (OSError, RuntimeError, ValueError, HTTPException) as error:
         raise UserError(
             f"torchvision's weights could not be fetched from {url}: {first_line(error)}.\n"
             f"Check the network, or download the file elsewhere and give model.weights=FILE."
         ) from error
+
+
+def check_available(name: str) -> None:
+    """Raise UserError unless a model's file is in torch's cache, or its host offers it."""
+    if not _cached_file(name).is_file():
+        with _asking_for(name):
+            pass
+
+
+def fetch_coco_weights(name: str) -> Path:
+    """Return a published model's file from torch's cache, downloading it if needed."""
+    check_name(name)
+    path, prefix = _cached_file(name), _hash_prefix(_PUBLISHED[name])
+    if not (path.is_file() and _sha256(path).startswith(prefix)):
+        with _asking_for(name) as url:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(url, str(path), prefix, progress=os.isatty(2))
     return path
 
 

@@ -1,6 +1,6 @@
 """Loading whatever fits from another model's weights, and reporting what did not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anydet.models.backbones.timm_networks import plain_name
 from anydet.models.base import ClassRows, Model
-from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.errors import UserError, first_few, suggestion
 
 State = Mapping[str, Tensor]
 
@@ -21,6 +21,7 @@ class TransferReport:
 
     loaded: int = 0
     kept_classes: list[str] = field(default_factory=list)
+    borrowed: list[str] = field(default_factory=list)  # such as "raccoon from cat"
     new_classes: list[str] = field(default_factory=list)
     not_loaded: list[str] = field(default_factory=list)  # layers that keep their fresh values
     unused: list[str] = field(default_factory=list)  # layers of the file that have no place
@@ -30,6 +31,7 @@ class TransferReport:
         lines = [f"Loaded {self.loaded} tensors."]
         for title, names in (
             ("Classes kept", self.kept_classes),
+            ("Classes that borrow their start", self.borrowed),
             ("Classes that start fresh", self.new_classes),
             ("Layers not loaded", self.not_loaded),
             ("Layers of the file left unused", self.unused),
@@ -62,13 +64,30 @@ def _copy_class_rows(
     return True
 
 
+def _check_borrowed(borrowed: Mapping[str, str], own: Sequence[str], theirs: Sequence[str]) -> None:
+    sides = (borrowed.keys(), own, "the data"), (borrowed.values(), theirs, "model.weights")
+    for names, known, owner in sides:
+        for name in sorted(set(names) - set(known)):
+            raise UserError(
+                f"finetune.borrow names {name}, which is no class of {owner}."
+                f"{suggestion(name, known)} With finetune.borrow=null the pairs are found anew."
+            )
+
+
 @torch.no_grad()
 def transfer_weights(
-    model: Model, classes: Sequence[str], source: State, source_classes: Sequence[str]
+    model: Model,
+    classes: Sequence[str],
+    source: State,
+    source_classes: Sequence[str],
+    borrow: Iterable[tuple[str, str]] = (),
 ) -> TransferReport:
-    """Copy each tensor of `source` that fits. Class rows follow their names."""
+    """Copy each tensor of `source` that fits. Class rows follow their names, or else `borrow`."""
+    borrowed = dict(borrow)
+    _check_borrowed(borrowed, classes, source_classes)
     source_labels = {name: label for label, name in enumerate(source_classes)}
-    shared = {n: source_labels[name] for n, name in enumerate(classes) if name in source_labels}
+    lenders = [borrowed.get(name, name) for name in classes]
+    shared = {n: source_labels[name] for n, name in enumerate(lenders) if name in source_labels}
     class_layers, state = model.class_layers(), model.state_dict()
     missed = []
     for key, own in state.items():
@@ -84,7 +103,8 @@ def transfer_weights(
         shared = {}
     return TransferReport(
         loaded=len(state) - len(missed),
-        kept_classes=[classes[label] for label in shared],
+        kept_classes=[classes[n] for n in shared if lenders[n] == classes[n]],
+        borrowed=[f"{classes[n]} from {lenders[n]}" for n in shared if lenders[n] != classes[n]],
         new_classes=[name for label, name in enumerate(classes) if label not in shared],
         not_loaded=_layers(missed),
         unused=_layers([key for key in source if key not in state]),

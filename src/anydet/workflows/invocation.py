@@ -62,6 +62,15 @@ class Invocation:
         return self if rank == 0 else replace(self, display=Display(shown=False))
 
     @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Leave some work, such as a download, out of `budget_minutes`."""
+        stopped = time.time()
+        try:
+            yield
+        finally:
+            self.started += time.time() - stopped
+
+    @contextmanager
     def recorded_in(self, folder: Path, config: dict[str, Any], log: str = "") -> Iterator[Path]:
         """Keep the config, the overrides and a plain log in `folder`."""
         write_config(folder, config)

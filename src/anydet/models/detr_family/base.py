@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from anydet.models.backbones.timm_networks import PixelNormalizer
-from anydet.models.base import ClassRows, Model, ModelContext
+from anydet.models.base import ClassRows, ModelContext
 from anydet.models.detr_family import library
 from anydet.models.detr_family.settings import DetrFamilySettings
+from anydet.models.encoder_decoder import EncoderDecoder
 from anydet.ops.precision import keep_in_float32
 from anydet.ops.ranking import stable_top
 from anydet.ops.set_losses import corners
@@ -28,6 +29,7 @@ _CLASS_LAYER = re.compile(r"(class_embed|class_labels_classifier|score_head)(\.\
 _GEOMETRY = re.compile(
     r"(bbox_(embed|predictor|head)(\.\d+)?|integral|(cross|encoder)_attn\.attn)$"
 )
+_ENCODER = re.compile(r"backbone|position_embedding|input_proj(ection)?|encoder(_input_proj)?")
 _BACKBONE_STAGE = re.compile(r"\.(?:layer|stages?)\.?(\d+)\.")
 
 
@@ -59,7 +61,7 @@ def _protect_geometry(network: nn.Module) -> None:
             keep_in_float32(module)
 
 
-class QueryDetector(Model):
+class QueryDetector(EncoderDecoder):
     """A network of transformers that gives a class and a box for each of Q queries.
 
     Attributes:
@@ -71,6 +73,7 @@ class QueryDetector(Model):
     needs_host = True
     settings: DetrFamilySettings
     backbone_lr_factor = 1.0
+    _classes_apart = False
 
     def __init__(self, settings: DetrFamilySettings, context: ModelContext) -> None:
         super().__init__(settings, context)
@@ -99,6 +102,11 @@ class QueryDetector(Model):
             return stretch(self.normalizer(batch.images), batch.sizes, self.spec.size)
         return self.normalizer(batch.images, batch.sizes)
 
+    def score_classes_apart(self) -> None:
+        """From now on, report each class as if a softmax had no others, to see what it finds."""
+        if any(rows.trailing for rows in self.class_layers().values()):
+            self._classes_apart, self.max_detections = True, self.queries * self.classes
+
     def best_queries(
         self, logits: Tensor, boxes: Tensor, sizes: Tensor
     ) -> tuple[Detections, Tensor]:
@@ -107,6 +115,8 @@ class QueryDetector(Model):
         `logits` are [B, Q, K], or [B, Q, K + 1] for a softmax whose last class is the background.
         `boxes` [B, Q, 4] are relative to the images' `sizes` [B, 2].
         """
+        if self._classes_apart:
+            logits = logits[..., :-1].float() - logits[..., -1:].float()
         if logits.shape[-1] > self.classes:
             scores, labels = logits.float().softmax(-1)[..., :-1].max(-1)
             scores, queries = stable_top(scores, self.max_detections)
@@ -125,6 +135,10 @@ class QueryDetector(Model):
     def backbone(self) -> nn.Module:
         """The part of the network that was pretrained on classification."""
         return self.network.model.backbone
+
+    def encoder_parts(self) -> list[nn.Module]:
+        parts = self.network.model.named_children()
+        return [part for name, part in parts if _ENCODER.fullmatch(name)]
 
     def compiled_parts(self) -> list[nn.Module]:
         return [self.backbone()]

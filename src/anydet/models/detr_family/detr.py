@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from anydet.models.detr_family.library import Config
 from anydet.models.detr_family.settings import DetrFamilySettings, NetworkSpec
 from anydet.models.registry import register_model
 from anydet.ops.counts import global_count
+from anydet.ops.layers import attention_kind
 from anydet.ops.precision import call_in_float32
 from anydet.ops.set_losses import relative_boxes
 from anydet.structures import DetectionBatch, Detections
@@ -40,6 +42,13 @@ def label_lists(batch: DetectionBatch) -> list[dict[str, Tensor]]:
         {"class_labels": targets.labels[n, :count], "boxes": boxes[n, :count]}
         for n, count in enumerate(targets.valid.sum(1).tolist())
     ]
+
+
+def _pixel_mask(batch: DetectionBatch) -> Tensor:
+    """int64 [B, H, W], 1 on the images and 0 on their canvas."""
+    rows, columns = (torch.arange(n, device=batch.sizes.device) for n in batch.images.shape[2:])
+    inside = (rows < batch.sizes[:, :1])[:, :, None] & (columns < batch.sizes[:, 1:])[:, None]
+    return inside.long()
 
 
 @dataclass(frozen=True)
@@ -81,13 +90,47 @@ class Detr(QueryDetector):
         super().__init__(settings, context)
         self.network.loss_function = partial(call_in_float32, self.network.loss_function)
 
-    def _run(self, batch: DetectionBatch, **arguments: Any) -> Any:
-        pixels = self.pixels(batch)
-        if not self.spec.stretches:
-            rows = torch.arange(pixels.shape[2], device=pixels.device) < batch.sizes[:, :1]
-            columns = torch.arange(pixels.shape[3], device=pixels.device) < batch.sizes[:, 1:]
-            arguments["pixel_mask"] = (rows[:, :, None] & columns[:, None, :]).long()
-        return self.network(pixels, **arguments)
+    def _positions(self, mask: Tensor) -> Tensor:
+        """[B, h, w] -> [B, h * w, C]. They would be most of a cache, and are quickly made."""
+        shape = torch.Size((len(mask), 1, *mask.shape[1:]))
+        table = self.network.model.position_embedding(shape, mask.device, torch.float32, mask)
+        return table.flatten(2).mT
+
+    def encode(self, batch: DetectionBatch) -> list[Tensor]:
+        """The original DETR's tokens [B, h * w, C], and which lie on the image [B, h, w]."""
+        model = self.network.model
+        cells, mask = model.backbone(self.pixels(batch), _pixel_mask(batch))[-1]
+        tokens = model.input_projection(cells).flatten(2).mT
+        encoded = model.encoder(tokens, mask.flatten(1), self._positions(mask))
+        return [encoded.last_hidden_state, mask]
+
+    def _decode(self, batch: DetectionBatch, labels: list[dict[str, Tensor]] | None) -> Any:
+        """The rest of the original DETR, which transformers cannot run without its backbone."""
+        network, config = self.network, self.network.config
+        config._attn_implementation = attention_kind(batch.images, False)
+        tokens, mask = self.encoded(batch)
+        config._attn_implementation = attention_kind(batch.images, self.training)
+        queries = network.model.query_position_embeddings.weight.expand(len(tokens), -1, -1)
+        decoded = network.model.decoder(
+            torch.zeros_like(queries), None, tokens, mask.flatten(1), self._positions(mask), queries
+        )
+        states = decoded.last_hidden_state[None]  # [layers, B, Q, C]
+        if config.auxiliary_loss:
+            states = torch.cat((decoded.intermediate_hidden_states[:-1], states))
+        logits = network.class_labels_classifier(states)
+        boxes = network.bbox_predictor(states).sigmoid()
+        output = SimpleNamespace(logits=logits[-1], pred_boxes=boxes[-1])
+        if labels is not None:
+            output.loss, output.loss_dict, _ = network.loss_function(
+                logits[-1], labels, tokens.device, boxes[-1], config, logits, boxes
+            )
+        return output
+
+    def _run(self, batch: DetectionBatch, labels: list[dict[str, Tensor]] | None = None) -> Any:
+        mask = None if self.spec.stretches else _pixel_mask(batch)
+        if self.feature_cache and mask is not None and self.network.config.model_type == "detr":
+            return self._decode(batch, labels)
+        return self.network(self.pixels(batch), pixel_mask=mask, labels=labels)
 
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         assert batch.targets is not None

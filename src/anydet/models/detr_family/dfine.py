@@ -132,6 +132,18 @@ class DFine(QueryDetector):
         super().__init__(settings, context)
         self.norms = [each for each in self.modules() if isinstance(each, nn.BatchNorm2d)]
 
+    def encode(self, batch: DetectionBatch) -> list[Tensor]:
+        """A map [B, C, h, w] for each level."""
+        model, pixels = self.network.model, self.pixels(batch)
+        levels = model.backbone(pixels, torch.ones_like(pixels[:, 0]))
+        pairs = zip(model.encoder_input_proj, levels, strict=True)
+        return model.encoder([project(level) for project, (level, _) in pairs]).last_hidden_state
+
+    def _inputs(self, batch: DetectionBatch) -> dict[str, Any]:
+        """The arguments with which transformers' network starts at its decoder."""
+        maps = self.encoded(batch)
+        return {"pixel_values": None, "inputs_embeds": maps[0], "encoder_outputs": (maps,)}
+
     def forward(self, batch: DetectionBatch) -> dict[str, Tensor]:
         targets, model = batch.targets, self.network.model
         assert targets is not None
@@ -139,7 +151,7 @@ class DFine(QueryDetector):
             for norm in self.norms:
                 norm.eval()
         lists = label_lists(batch)
-        output = model(self.pixels(batch), labels=lists)
+        output = model(**self._inputs(batch), labels=lists)
         noise = output.denoising_meta_values
         noisy, groups = (noise["dn_num_split"][0], noise["dn_num_group"]) if noise else (0, 0)
         proposals = Layer(output.enc_topk_logits.float(), output.enc_topk_bboxes)
@@ -155,5 +167,5 @@ class DFine(QueryDetector):
 
     @torch.no_grad()
     def predict(self, batch: DetectionBatch) -> Detections:
-        output = self.network(self.pixels(batch))
+        output = self.network(**self._inputs(batch))
         return self.best_queries(output.logits, output.pred_boxes, batch.sizes)[0]

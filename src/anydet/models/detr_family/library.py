@@ -5,12 +5,19 @@ transformers is imported at the first call, so that the other models never wait 
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import huggingface_hub as hub
 import torch
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 from torch import Tensor
 
 from anydet.base.extras import require
@@ -19,6 +26,7 @@ from anydet_runtime.errors import UserError, first_line
 HUB = "hf://"
 Config = dict[str, Any]
 
+_SECONDS_TO_ANSWER = 10
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # With these a config could have code or weights fetched, which a checkpoint must never cause.
@@ -93,33 +101,24 @@ def is_published(weights: str) -> bool:
     return weights.startswith(HUB) or Path(weights).is_dir()
 
 
-def _fetch_one_of(repository: str, revision: str | None, names: tuple[str, ...]) -> Path | None:
-    """The first of these files that a repository has. A cached one needs no network."""
-    import huggingface_hub as hub
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-    cached = [hub.try_to_load_from_cache(repository, name, revision=revision) for name in names]
-    if path := next((each for each in cached if isinstance(each, str)), None):
-        return Path(path)
-    for name, known in zip(names, cached, strict=True):
-        try:
-            if known is None:  # or else the cache remembers that there is no such file
-                return Path(hub.hf_hub_download(repository, name, revision=revision))
-        except LocalEntryNotFoundError:
-            raise
-        except EntryNotFoundError:
-            continue
-    return None
+def _cached(repository: str, revision: str | None, names: tuple[str, ...]) -> list[Any]:
+    """For each file its path, or None, or a mark that the repository has no such file."""
+    return [hub.try_to_load_from_cache(repository, name, revision=revision) for name in names]
 
 
-def _find(source: str, names: tuple[str, ...]) -> Path | None:
-    if not source.startswith(HUB):
-        return next(filter(Path.is_file, (Path(source, name) for name in names)), None)
-    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+def _ask_hub(repository: str, revision: str | None) -> None:
+    """Without a network, a download would retry in silence for minutes."""
+    with suppress(EntryNotFoundError):
+        url = hub.hf_hub_url(repository, "config.json", revision=revision)
+        hub.get_hf_file_metadata(url, timeout=_SECONDS_TO_ANSWER)
 
+
+@contextmanager
+def _on_hub(source: str) -> Iterator[tuple[str, str | None]]:
+    """An address's repository and revision. What goes wrong with them gets a cause and a cure."""
     repository, _, revision = source.removeprefix(HUB).partition("@")
     try:
-        return _fetch_one_of(repository, unquote(revision) or None, names)
+        yield repository, unquote(revision) or None
     except RepositoryNotFoundError as error:  # without a login, the Hub does not tell which
         raise UserError(
             f"The Hub does not give out {repository}: the name is wrong, or the repository is "
@@ -130,9 +129,37 @@ def _find(source: str, names: tuple[str, ...]) -> Path | None:
         raise UserError(f"{repository} has no branch, tag or commit named {revision}.") from error
     except Exception as error:  # the type depends on the version's HTTP library
         raise UserError(
-            f"{names[0]} of {source} could not be fetched: {first_line(error)[:160]}.\nCheck the "
-            "name and the network, or download the model elsewhere and give model.weights=FOLDER."
+            f"{source} could not be fetched: {first_line(error)[:160]}.\nCheck the name and the "
+            "network, or download the model elsewhere and give its folder."
         ) from error
+
+
+def check_available(source: str) -> None:
+    """Raise UserError unless a model's weights are on this machine, or the Hub offers them."""
+    require("transformers", "A model of the DETR family", "transformers")
+    if source.startswith(HUB):
+        with _on_hub(source) as place:
+            if not any(isinstance(each, str) for each in _cached(*place, _WEIGHT_FILES)):
+                _ask_hub(*place)
+
+
+def _find(source: str, names: tuple[str, ...]) -> Path | None:
+    """The first of these files that a model has. A cached one needs no network."""
+    if not source.startswith(HUB):
+        return next(filter(Path.is_file, (Path(source, name) for name in names)), None)
+    with _on_hub(source) as (repository, revision):
+        cached = _cached(repository, revision, names)
+        if path := next((each for each in cached if isinstance(each, str)), None):
+            return Path(path)
+        for name in (name for name, known in zip(names, cached, strict=True) if known is None):
+            _ask_hub(repository, revision)
+            try:
+                return Path(hub.hf_hub_download(repository, name, revision=revision))
+            except LocalEntryNotFoundError:  # the network has gone
+                raise
+            except EntryNotFoundError:
+                continue
+    return None
 
 
 def _required(source: str, *names: str) -> Path:

@@ -184,11 +184,19 @@ class RfDetr(QueryDetector):
         rows = embedding.weight.unflatten(0, (self.detector.model.group_detr, -1))
         return rows[: self.groups, : self.queries].flatten(0, 1)[None]
 
+    def encoder_parts(self) -> list[nn.Module]:
+        return [self.detector.model.backbone]
+
+    def encode(self, batch: DetectionBatch) -> list[Tensor]:
+        """One map [B, C, h, w]."""
+        maps = self.backbone()(self.pixels(batch)).feature_maps
+        return [self.detector.model.backbone.projector(maps)]
+
     def run(self, batch: DetectionBatch) -> tuple[list[Layer], Tensor]:
         """The last decoder layer, in training the others and the proposals; and the feature map."""
         model = self.detector.model
         self.network.config._attn_implementation = attention_kind(batch.images, self.training)
-        features = model.backbone.projector(self.backbone()(self.pixels(batch)).feature_maps)
+        (features,) = self.encoded(batch)
         count, _, height, width = features.shape
         tokens = features.flatten(2).mT.float()
         proposals = self._proposals(tokens, (height, width))

@@ -33,11 +33,13 @@ class Budget:
     validation: float
     validation_batches: float = 0.0  # of one rank; 0 once a whole validation has been timed
     test_share: float = 0.0  # what scoring the test split at the end takes, beside a validation
+    first_validation: float = 0.0  # at step 0; like the test split, it finds no features cached
 
     def steps_left(self, validations: int) -> int:
         """The steps that there is time for, with so many `validations` before the last one."""
         report = min(_REPORT_SHARE * self.validation, _MOST_FOR_REPORT * self.total)
-        closing = _CLOSING_SECONDS + report + (validations + 1 + self.test_share) * self.validation
+        test = self.test_share * max(self.validation, self.first_validation)
+        closing = _CLOSING_SECONDS + report + (validations + 1) * self.validation + test
         end = self.started + (1 - _TOLERANCE) * self.total
         return int((end - time.time() - closing) / self.step)
 
@@ -91,6 +93,8 @@ class FitToBudget(Callback):
         if self.module.scores_count:
             seconds = time.time() - self._validating_since
             self.budget = replace(self.budget, validation=seconds, validation_batches=0)
+            if not trainer.global_step:
+                self.budget = replace(self.budget, first_validation=seconds)
             self._since += seconds
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:

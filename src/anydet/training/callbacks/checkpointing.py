@@ -108,7 +108,7 @@ class LastCheckpoint(CheckpointCallback):
             self._stop()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.module.scores_count:
+        if self.module.scores_count and trainer.global_step:  # step 0 has nothing to resume
             self._save_after_step(trainer)
         self.losses.restart_clock()
 

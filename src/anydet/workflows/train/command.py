@@ -25,7 +25,7 @@ from anydet.runlog.provenance import in_sweep
 from anydet.runlog.starting import check_store, start_tracking
 from anydet.runlog.tracker import Tracker
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
-from anydet.training.callbacks.best import BestCheckpoint, StopWithoutProgress
+from anydet.training.callbacks.best import BestCheckpoint, BestScore, StopWithoutProgress
 from anydet.training.callbacks.budget import FitToBudget
 from anydet.training.callbacks.checkpointing import LastCheckpoint
 from anydet.training.callbacks.monitor import LossMonitor
@@ -108,7 +108,8 @@ def _fit_and_score(
 
     with rescue.advising_to_resume():
         tracking = TrackerLogger(tracker, plan.hardware, folder)
-        run.fit([*own, *callbacks, last, rescue], [tracking, *loggers], folder)
+        every = [*own, *callbacks, last, rescue]
+        run.fit(every, [tracking, *loggers], folder, validates_start=run.knows_classes)
     steps = module.global_step
     if steps < timeline.steps:
         display.notes([f"Stopped early at step {steps}."])
@@ -120,7 +121,7 @@ def _fit_and_score(
         "train/steps": steps,
         **module.scores,
         monitored: best.state.best_score,
-        "best/step": best.state.best_step or steps,
+        "best/step": steps if best.state == BestScore() else best.state.best_step,
     }
     if is_first and plan.budget:
         tracker.log_params({"trainer": _length_keys(timeline)})

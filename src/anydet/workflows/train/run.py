@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
@@ -14,8 +14,7 @@ from anydet.batches.loading.loaders import Loaders
 from anydet.batches.loading.plans import batches_per_epoch
 from anydet.config.schema import RecipeJob
 from anydet.console.display import describe_classes
-from anydet.datasets.class_mapping import mapped_classes
-from anydet.datasets.dataset import Dataset, renaming_of_model
+from anydet.datasets.dataset import Dataset
 from anydet.datasets.findings import code_pages_read
 from anydet.evaluation.coco_scores import Scorer
 from anydet.models.base import Model
@@ -26,12 +25,13 @@ from anydet.training.resume import position, restore_module, restored_model
 from anydet.training.timeline import Timeline, plan_timeline
 from anydet.training.trainer import build_trainer, lightning_errors
 from anydet.weights.checkpoints import Checkpoint
-from anydet.weights.initial import initial_model, read_stored_weights
+from anydet.weights.initial import initial_model
+from anydet.weights.transfer import TransferReport
 from anydet.workflows.devices import make_loaders
+from anydet.workflows.train.borrowing import starting_weights
 from anydet.workflows.train.plan import Plan, R, R_co
 from anydet_runtime.errors import UserError
 from anydet_runtime.preprocessing import shared_canvas
-from anydet_runtime.structures import LabelMap
 
 _DEMO_STEPS = 200  # the default for synthetic data, which is learnt by then
 _SEEDED = threading.Lock()  # some runtimes run ranks as threads, which share a generator
@@ -45,6 +45,7 @@ class Run(Generic[R_co]):
     module: TrainingModule
     loaders: Loaders
     notes: list[str]  # all that the user should know of the device, the data and the model
+    knows_classes: bool  # the starting weights give it a score before any step
 
     @property
     def timeline(self) -> Timeline:
@@ -64,11 +65,13 @@ class Run(Generic[R_co]):
         loggers: Sequence[Logger] = (),
         folder: Path | None = None,
         batches: Iterable[Batch] | None = None,
+        validates_start: bool = False,
     ) -> None:
         """Take the steps and the validations under Lightning, on other `batches` if given."""
         plan, job, module = self.plan, self.plan.job, self.module
         trainer = build_trainer(plan.hardware, job.trainer, callbacks, loggers, folder, job.ddp)
-        trainer.fit_loop = TimelineLoop(trainer, self.timeline, *position(plan.resumed))
+        step, validated_step = (0, -1) if validates_start else position(plan.resumed)
+        trainer.fit_loop = TimelineLoop(trainer, self.timeline, step, validated_step)
         validates = job.trainer.limit_val_batches != 0
         validation = self.loaders.evaluation(plan.dataset.splits["val"]) if validates else None
         with lightning_errors():
@@ -102,10 +105,11 @@ def build(plan: Plan[R], scorer: Scorer = "hotcoco") -> Run[R]:
     notes = [*hardware.notices, *dataset.notes(), *plan.notes]
 
     if plan.resumed:
-        model = restored_model(plan.resumed, job.model, job.fixed_shapes)
+        model, report = restored_model(plan.resumed, job.model, job.fixed_shapes), None
     else:
-        model, transfer_notes = _starting_model(job, dataset)
-        notes += transfer_notes
+        model, report = _starting_model(job, dataset)
+    if report:
+        notes.append(f"{job.model.weights}: {' '.join(report.lines())}")
     hardware.check_model(model.needs_host, job.model.architecture)
     if model.trains_grid_sample and (cause := hardware.backend.why_not_grid_sample()):
         raise UserError(f"{job.model.title} cannot train on {hardware.backend.name}: {cause}")
@@ -131,26 +135,17 @@ def build(plan: Plan[R], scorer: Scorer = "hotcoco") -> Run[R]:
         notes.append("compile=true: the first step on each new size of image may take minutes.")
 
     loaders = make_loaders(job.data, job.task, job.fixed_shapes, hardware, ranks)
-    return Run(plan, module, loaders, notes)
+    knows_classes = bool(report and (report.kept_classes or report.borrowed))
+    return Run(plan, module, loaders, notes, knows_classes)
 
 
-def _starting_model(job: RecipeJob, dataset: Dataset) -> tuple[Model, list[str]]:
-    """The seeded model with its starting weights, and a note on what those have given it."""
-    classes, stored = dataset.splits["train"].classes, read_stored_weights(job.model)
-    if stored and stored.classes and job.data.class_map:
-        stored = replace(stored, classes=_renamed(stored.classes, dataset))
+def _starting_model(job: RecipeJob, dataset: Dataset) -> tuple[Model, TransferReport | None]:
+    """The seeded model with its starting weights, and what those have given it."""
+    classes, stored = dataset.splits["train"].classes, starting_weights(job, dataset)
     with _SEEDED:
         torch.manual_seed(job.seed)
-        size = job.data.image_size
-        model, report = initial_model(job.model, classes, stored, size, job.fixed_shapes)
-    return model, [f"{stored.path}: {' '.join(report.lines())}"] if stored and report else []
-
-
-def _renamed(classes: LabelMap, dataset: Dataset) -> LabelMap:
-    """Stored weights' classes under `data.class_map`. Of merged ones, one gives its weights."""
-    merged = mapped_classes(classes, renaming_of_model(dataset, classes))[0]
-    new_names = dict(zip(merged.ids, merged.names, strict=True))
-    return replace(classes, names=tuple(new_names.get(i, "") for i in classes.ids))
+        size, borrow = job.data.image_size, job.finetune.borrow or ()
+        return initial_model(job.model, classes, stored, size, job.fixed_shapes, borrow)
 
 
 def _timeline(job: RecipeJob, dataset: Dataset, ranks: int) -> Timeline:

@@ -16,11 +16,13 @@ from anydet.hardware.selection import Hardware
 from anydet.training.resume import checkpoint_to_resume, last_checkpoint, why_from_the_start
 from anydet.training.standing import for_validation_on, has_other_data
 from anydet.weights.checkpoints import Checkpoint
+from anydet.weights.initial import fetch_weights
 from anydet.workflows.crowding import note_on_room, with_room_for
-from anydet.workflows.earlier_runs import run_of_checkpoint, run_of_weights
+from anydet.workflows.earlier_runs import run_of_checkpoint, run_of_weights, starting_checkpoint
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.train.auto.choices import Choice
 from anydet.workflows.train.auto.choosing import Chosen, choose_settings
+from anydet.workflows.train.borrowing import probe_weights
 from anydet.workflows.train.budget import time_plan, within_budget
 from anydet.workflows.train.labels import Labels
 from anydet.workflows.train.plan import Plan, plan_for
@@ -47,6 +49,8 @@ def settle(
     # The model's limits, then what the device and the weights decide, and last the length.
     job = _with_room(chosen.job, dataset, invocation.given, resumed, ranks)
     notes += note_on_room(chosen.job.model, job.model)
+    if not resumed:
+        job = _with_borrowed_classes(job, dataset, invocation, hardware, ranks)
     plan = plan_for(job, dataset, hardware, ranks, for_validation_on(resumed, dataset))
     if job.fits_budget:
         plan = within_budget(plan, chosen.speed or time_plan(plan), invocation.started)
@@ -66,6 +70,21 @@ def _with_room(
     if model != job.model:
         note_crowded_images(dataset, model.limits.max_detections, model.proposals)
     return replace(job, model=model)
+
+
+def _with_borrowed_classes(
+    job: TrainJob, dataset: Dataset, invocation: Invocation, hardware: Hardware, ranks: Ranks
+) -> TrainJob:
+    """The job with `finetune.borrow` settled, if it starts from a published detector."""
+    weights = job.model.weights
+    if not (weights and job.task.family == "detector") or starting_checkpoint(job.model):
+        return job
+    with invocation.off_the_clock():
+        fetch_weights(job.model)
+    if job.finetune.borrow is not None:
+        return job
+    borrow = ranks.on_rank_zero(lambda: probe_weights(job, dataset, hardware).borrow)
+    return replace(job, finetune=replace(job.finetune, borrow=borrow))
 
 
 def _show_choices(choices: Sequence[Choice], display: Display) -> None:

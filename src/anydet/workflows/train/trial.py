@@ -100,7 +100,9 @@ def _trial_of_rank(plan: Plan[RecipeJob]) -> Trial:
     on_cpu = _is_cpu(plan.hardware)
     warmup, timed = _WARMUP_AND_TIMED[on_cpu]
     run, batches, loading = build(_shortened(plan, warmup + timed)), None, 0.0
-    if not on_cpu:  # each new shape has slow first steps, and workers take time to start
+    # Each new shape has slow first steps on an accelerator, and workers take time to start. With
+    # cached features, an image is slow only the first time.
+    if not on_cpu or plan.job.finetune.caches_features(plan.hardware.device):
         batch, seconds = _one_batch(run)
         batches, loading = repeat(batch), seconds / run.loaders.batches_at_once
     watch = Stopwatch(plan.hardware, warmup, timed, None)

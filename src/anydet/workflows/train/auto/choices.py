@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from anydet.base.nested import flatten, put
 from anydet.config.given import Given
+from anydet.config.overrides import as_override
 from anydet.config.presets import has_preset, model_preset, preset
 from anydet.config.schema import TrainJob, parse_recipe_job
 from anydet.models.registry import base_architecture
@@ -18,14 +19,6 @@ class Choice(NamedTuple):
 
     overrides: str
     reason: str
-
-
-def _written(value: Any) -> str:
-    if value is None:
-        return "null"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_written, value))}]"
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _set_by_groups(values: dict[str, Any]) -> set[str]:
@@ -69,6 +62,10 @@ class Choices:
         """Whether the user, or an earlier choice, has set any of these keys."""
         return any(key in self._given or key in self._kept or key in self._chosen for key in keys)
 
+    def given_keys(self) -> list[str]:
+        """All keys that are no longer open."""
+        return [key for key in self._values if self.is_given(key)]
+
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
 
@@ -82,7 +79,7 @@ class Choices:
         self._set(values)
         self._chosen |= values.keys()
         if values:
-            overrides = " ".join(f"{key}={_written(value)}" for key, value in values.items())
+            overrides = " ".join(as_override(key, value) for key, value in values.items())
             self.made.append(Choice(overrides, reason))
 
     def revise(self, reason: str, key: str, value: Any) -> None:
