@@ -30,6 +30,17 @@ def _write_json(path: Path, content: object) -> None:
     path.write_bytes(f"{text}\n".encode("utf-8", "backslashreplace"))
 
 
+def list_unreadable(source: Source, folder: Path, images: int) -> list[str]:
+    """Write unreadable.json if there is cause, and return a note. No `images` is an error."""
+    if not (unreadable := dict(sorted(source.unreadable.items()))):
+        return []
+    _write_json(folder / "unreadable.json", unreadable)
+    causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
+    if not images:
+        raise UserError(f"{causes}. No image is left.")
+    return [f"{len(unreadable)} not read in full, all listed in unreadable.json: {causes}."]
+
+
 class Report(NamedTuple):
     """What a finished job has to tell."""
 
@@ -87,7 +98,7 @@ class Job:
                     progress(predicted)
         metrics = {"images": tables.images, "predictions": results.count}
         _write_json(folder / "metrics.json", metrics)
-        notes = self._list_unreadable(folder, tables.images)
+        notes = list_unreadable(self.source, folder, tables.images)
         if doubtful.count:
             listed = f"{doubtful.file.name} lists {doubtful.count:,} of the counts"
             notes.append(f"{listed}. The first is of {doubtful.first}.")
@@ -101,15 +112,6 @@ class Job:
                 results = prediction.to_coco()
                 objects = list(compress(results, prediction.counted))
                 yield Predicted(name, frame, results, objects, prediction.size, prediction.doubt)
-
-    def _list_unreadable(self, folder: Path, images: int) -> list[str]:
-        if not (unreadable := dict(sorted(self.source.unreadable.items()))):
-            return []
-        _write_json(folder / "unreadable.json", unreadable)
-        causes = first_few([cause.rstrip(".") for cause in unreadable.values()], 5)
-        if not images:
-            raise UserError(f"{causes}. No image is left to predict on.")
-        return [f"{len(unreadable)} not read in full, all listed in unreadable.json: {causes}."]
 
     def _explain_thresholds(self) -> str:
         """Each class's threshold, and where it comes from."""

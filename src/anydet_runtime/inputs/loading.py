@@ -36,9 +36,15 @@ def _from_array(
 
 
 def load_image(
-    source: ImageInput, pixel_range: PixelRange | None = None, bands: Bands | None = None
+    source: ImageInput,
+    pixel_range: PixelRange | None = None,
+    bands: Bands | None = None,
+    at_least: tuple[int, int] | None = None,
 ) -> Image.Image:
-    """An image upright and in RGB. `pixel_range` and `bands` are those of the model's training."""
+    """An image upright and in RGB. `pixel_range` and `bands` are those of the model's training.
+
+    A JPEG file may come at a reduced size, down to `at_least`.
+    """
     if not isinstance(source, str | os.PathLike | bytes | Image.Image | np.ndarray):
         raise TypeError(f"expected a path, bytes, a PIL image or an array, not {type(source)}")
     try:
@@ -52,7 +58,7 @@ def load_image(
                     "it has several pages or frames. Give each as a PIL image, from "
                     "PIL.ImageSequence.Iterator, or use anydet predict"
                 )
-            return decode(image, pixel_range=pixel_range, bands=bands)
+            return decode(image, at_least, pixel_range=pixel_range, bands=bands)
     except DECODE_ERRORS as error:
         name = source if isinstance(source, str | os.PathLike) else "The image"
         raise UserError(f"{name} cannot be read: {why_unreadable(error)}.") from error

@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from PIL import Image
 
 from ..engines.description import Description
 from ..errors import UserError, first_few
 from ..inputs.backlog import Backlog
+from ..inputs.bands import Bands
+from ..inputs.deep_pixels import PixelRange
 from ..inputs.finding import is_text
 from ..inputs.frames import Frame, contents_of, read_film, read_pages
 from ..inputs.loading import load_image
@@ -19,6 +22,8 @@ from .fitting import Fitted, fit
 # A file's name, one of its images, and that as the model takes it.
 Input = tuple[str, Frame, Fitted]
 Keep = Callable[[Image.Image], Image.Image]  # gives what the outputs need of an image
+PixelValues = tuple[PixelRange | None, Bands | None]  # how images of over 8 bits are read
+T = TypeVar("T")
 
 _DECODING_PIXELS = 26_000_000  # Pillow takes four bytes for each, and eight while it turns a photo
 _BATCH_PIXELS = 12_000_000
@@ -56,7 +61,7 @@ class Source:
             return found
         return f"{found}; labels and other text are left aside: {first_few(self._texts)}"
 
-    def _places(self, model: Description) -> Iterator[tuple[str, Frame | Path, int]]:
+    def _places(self, values: PixelValues) -> Iterator[tuple[str, Frame | Path, int]]:
         """Each image, and its pixels. A photo comes as its path, for any thread to decode."""
         for name in self.names:
             path = self.root / name
@@ -65,33 +70,37 @@ class Source:
                 if kind == "photo":
                     yield name, path, pixels
                 else:
-                    is_stack = kind == "pages"
-                    frames = read_pages(path, *model.pixel_values) if is_stack else read_film(path)
+                    frames = read_pages(path, *values) if kind == "pages" else read_film(path)
                     for frame in frames:
                         yield name, frame, frame.image.width * frame.image.height
             except UserError as error:
                 self.unreadable[name] = str(error)
             self.done += 1
 
-    def _input(
-        self, name: str, place: Frame | Path, model: Description, keep: Keep
-    ) -> Input | None:
-        try:
-            frame = (
-                place if isinstance(place, Frame) else Frame(load_image(place, *model.pixel_values))
-            )
-        except UserError as error:
-            self.unreadable[name] = str(error)
-            return None
-        return name, frame._replace(image=keep(frame.image)), fit(frame.image, model)
+    def images(
+        self,
+        prepare: Callable[[str, Frame], T],
+        values: PixelValues,
+        at_least: tuple[int, int] | None = None,
+        most_pixels: int = _DECODING_PIXELS,
+    ) -> Generator[T, None, None]:
+        """Yield in order what `prepare` makes of each image and its file's name, in threads.
 
-    def _inputs(
-        self, model: Description, keep: Keep, most_pixels: int
-    ) -> Generator[Input, None, None]:
-        backlog = Backlog[Input | None](most_pixels)
-        for name, place, pixels in self._places(model):
-            job = partial(self._input, name, place, model, keep)
-            yield from filter(None, backlog.add(job, pixels))
+        A JPEG may come at a reduced size, down to `at_least`.
+        """
+
+        def prepared(name: str, place: Frame | Path) -> T | None:
+            try:
+                if isinstance(place, Path):
+                    place = Frame(load_image(place, *values, at_least))
+            except UserError as error:
+                self.unreadable[name] = str(error)
+                return None
+            return prepare(name, place)
+
+        backlog = Backlog[T | None](most_pixels)
+        for name, place, pixels in self._places(values):
+            yield from filter(None, backlog.add(partial(prepared, name, place), pixels))
         yield from filter(None, backlog.finish())
 
     def read(
@@ -101,8 +110,12 @@ class Source:
 
         As soon as an image is decoded, its frame holds only what `keep` gives of it.
         """
+
+        def as_input(name: str, frame: Frame) -> Input:
+            return name, frame._replace(image=keep(frame.image)), fit(frame.image, model)
+
         room = _ACCELERATOR_ROOM if accelerated else 1
-        inputs = self._inputs(model, keep, room * _DECODING_PIXELS)
+        inputs = self.images(as_input, model.pixel_values, most_pixels=room * _DECODING_PIXELS)
         next_batch = partial(_batch, inputs, size, room * _BATCH_PIXELS)
         with closing(inputs), ThreadPoolExecutor(1) as reader:
             coming = reader.submit(next_batch)
