@@ -23,6 +23,7 @@ _MAX_SHIFT = 0.6  # cells
 _MAX_CELL_CHANGE = 0.9  # likewise; more is an object that one of the two lacks
 _MAX_COLOUR_CHANGE = 32  # grey levels, of a channel's mean
 _MOST_SCENES = 50  # that are told apart in one chain of near-duplicates; it bounds the time
+_NEIGHBOURS = 8  # the most similar sketches, whose images one that is to be kept is compared with
 
 
 def thumbnail(image: Image.Image) -> bytes:
@@ -78,7 +79,7 @@ def _difference(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return difference[:, :, 0] - (shift * gradients).sum(1)
 
 
-def _look_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def look_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[N] bool, for two arrays of N thumbnails."""
     (ours, our_colours), (theirs, their_colours) = patterns(first), patterns(second)
     difference = _difference(ours, theirs)
@@ -115,7 +116,7 @@ def _best_pairs(
         best = similarity.argmax(2)
         close = np.take_along_axis(similarity, best[:, :, None], 2)[:, :, 0] > _MIN_LIKENESS
         found = np.stack((rows[close], np.take_along_axis(rows, best, 1)[close]))
-        pairs.append(found[:, _look_alike(thumbnails[found[0]], thumbnails[found[1]])])
+        pairs.append(found[:, look_alike(thumbnails[found[0]], thumbnails[found[1]])])
     return np.concatenate(pairs, 1)
 
 
@@ -152,7 +153,24 @@ def scenes(thumbnails: np.ndarray) -> np.ndarray:
         left, leaders = left[left != leaders], leaders[left != leaders]
         if not len(left):
             break
-        alike = _look_alike(thumbnails[left], thumbnails[leaders])
+        alike = look_alike(thumbnails[left], thumbnails[leaders])
         firsts[left[alike]] = leaders[alike]
         left = left[~alike]
     return firsts
+
+
+def without_repeats(thumbnails: np.ndarray, order: np.ndarray, known: int = 0) -> Iterator[int]:
+    """Yield the rows of `order` that resemble no row yielded before, nor one of the first `known`.
+
+    Each takes time in proportion to the number of those.
+    """
+    rows, sketches, kept = np.arange(len(thumbnails)), _sketches(thumbnails), known
+    kept_sketches = sketches.copy()  # like `rows`, filled up to `kept`
+    for row in order.tolist():
+        likeness = kept_sketches[:kept] @ sketches[row]
+        close = np.argsort(-likeness)[:_NEIGHBOURS]
+        others = thumbnails[rows[close[likeness[close] > 0]]]  # a blank image resembles none
+        if not look_alike(others, np.broadcast_to(thumbnails[row], others.shape)).any():
+            rows[kept], kept_sketches[kept] = row, sketches[row]
+            kept += 1
+            yield row

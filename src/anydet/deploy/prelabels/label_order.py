@@ -4,8 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from anydet.datasets.splits.near_duplicates import scenes
+from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, patterns, scenes
+from anydet.deploy.prelabels.variety import by_variety
 from anydet_runtime.outputs.coco_results import Result
+
+_SITTING = 20  # images; among so few, it is all one to the model which is labelled first
 
 
 def uncertainty(results: list[Result], thresholds: Mapping[str, float]) -> float:
@@ -23,6 +26,12 @@ def uncertainty(results: list[Result], thresholds: Mapping[str, float]) -> float
     return float(sum(value**2 for value in nearness))
 
 
+def weights_of(doubts: np.ndarray, empty: np.ndarray) -> np.ndarray:
+    """[N] from 1 for the surest image to 3 for the least sure. An `empty` one has at least 2."""
+    weights = 1 + 2 * np.searchsorted(np.sort(doubts), doubts) / max(len(doubts) - 1, 1)
+    return np.where(empty, weights.clip(min=2), weights)
+
+
 def _turns(order: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     """[N] how many images of its kind come before each one of `order`."""
     by_kind = np.argsort(kinds[order], kind="stable")
@@ -34,11 +43,17 @@ def _turns(order: np.ndarray, kinds: np.ndarray) -> np.ndarray:
 def labelling_order(doubts: np.ndarray, empty: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
     """[N] rows: one image of each scene before any scene's second.
 
-    Within each such round, the `empty` images take turns with the least certain of the others. A
-    model that finds nothing is sure of it, and may have missed everything.
+    The first round goes by variety, a sitting at a time. Within a sitting or a later round, the
+    `empty` images take turns with the least certain of the others. A model that finds nothing is
+    sure of it, and may have missed everything.
     """
     order = np.lexsort((-doubts, ~empty))
-    rounds = np.empty(len(order), int)
-    rounds[order] = _turns(order, scenes(thumbnails))
+    repeats = np.empty(len(order), int)
+    repeats[order] = _turns(order, scenes(thumbnails))
+    firsts = np.flatnonzero(repeats == 0)
+    looks = patterns(thumbnails[firsts])[0].reshape(-1, THUMBNAIL_BYTES) / THUMBNAIL_BYTES**0.5
+    varied = firsts[by_variety(looks, weights_of(doubts[firsts], empty[firsts]))]
+    rounds = len(order) + repeats
+    rounds[varied] = np.arange(len(varied)) // _SITTING
     turns = _turns(order, 2 * rounds + empty)
     return order[np.lexsort((turns, rounds[order]))]
