@@ -40,8 +40,9 @@ def fields_of(output: Output) -> dict[str, Tensor]:
 
 
 def as_found(output: Output) -> Found:
-    """A model's output, from any device."""
-    return Found(**{name: field.numpy(force=True) for name, field in fields_of(output).items()})
+    """A model's output, from any device, in float32. Under autocast a model may give bf16."""
+    fields = {k: x.float() if x.is_floating_point() else x for k, x in fields_of(output).items()}
+    return Found(**{name: field.numpy(force=True) for name, field in fields.items()})
 
 
 def as_output(found: Found) -> Output:
