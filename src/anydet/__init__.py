@@ -1,13 +1,20 @@
 """Train, score and export detectors, instance segmenters and classifiers."""
 
 import os
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+# A script in an export's folder would get that export's copy of the runtime, of any version.
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from anydet_runtime.errors import UserError
+
+sys.path.pop(0)
 
 from anydet.api import evaluate, export, label, train
 from anydet.base.version import __version__ as __version__
 from anydet.results import EvaluateResult, ExportResult, TrainResult
-from anydet_runtime.errors import UserError
 
 if TYPE_CHECKING:
     from anydet.base.bounds import at_least, between, fraction, positive
