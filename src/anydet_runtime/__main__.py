@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-detections", type=_count, metavar="N", help="the most of one image")
     devices = "for ONNX cpu, cuda, tensorrt, migraphx, directml or coreml; else CPU, GPU or NPU"
     add("--onnx-provider", "--openvino-device", dest="device", default="auto", help=devices)
-    add("--precision", choices=("fp32", "bf16", "fp16"), default="fp32")
+    add("--precision", choices=("fp32", "bf16", "fp16", "auto"), default="fp32")
     add("--threads", type=_count, default=0, metavar="N", help="by default, as the engine chooses")
     return parser
 
@@ -71,7 +71,16 @@ def _predict(options: argparse.Namespace) -> None:
     job = Job(engine, source, given, objects_only=threshold is not None)
     folder.mkdir(parents=True, exist_ok=True)
     _show(job.describe())
-    report = job.run(folder)
+    try:
+        report = job.run(folder)
+    except UserError:
+        if len(source.unreadable) == len(source.names):  # the same command can follow the cure
+            for empty_table in folder.iterdir():
+                empty_table.unlink()
+        raise
+    except KeyboardInterrupt:
+        print(f"Stopped. The tables in {folder} hold only the images so far.", file=sys.stderr)
+        raise
     for note in report.notes:
         print(f"Note: {note}")
     _show(report.lines | {"Outputs": folder})

@@ -21,11 +21,14 @@ from support.released import unpacked
 from torch.nn import functional
 
 import anydet_runtime
+from anydet.batches.arrays import as_found
 from anydet.deploy.export.runtime_files import add_runtime
+from anydet.structures import Detections
 from anydet_runtime.__main__ import main
 from anydet_runtime.engines.description import Description
 from anydet_runtime.masks import resample, with_border
 from anydet_runtime.outputs.run_lengths import compress_all
+from anydet_runtime.outputs.tables import Tables
 from anydet_runtime.structures import LabelMap
 
 # Runs the command as where nothing is installed but the requirements.
@@ -122,6 +125,47 @@ def test_mistakes_get_a_cause_and_change_no_file(photos, tmp_path, monkeypatch):
     }.items():
         assert cause in main(line.split())
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_the_same_command_works_once_its_images_can_be_read(photos, tmp_path):
+    model, photo = unpacked("export_format_1", tmp_path) / "model.onnx", photos / "broken.jpg"
+    line = [str(model), str(photo), f"--output={tmp_path / 'out'}"]
+    assert "No image is left" in main(line)
+    write_image(photo)
+    assert main(line) == 0 and "broken.jpg" in cells(tmp_path / "out/counts.csv")
+
+
+def test_ctrl_c_leaves_whole_files_and_says_that_they_are_partial(
+    photos, tmp_path, monkeypatch, capsys
+):
+    def add_and_stop(tables, predicted, add=Tables.add):
+        add(tables, predicted)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Tables, "add", add_and_stop)
+    model, folder = unpacked("export_format_1", tmp_path) / "model.onnx", tmp_path / "out"
+    assert main([str(model), str(photos), f"--output={folder}"]) == 130
+    assert "only the images so far" in capsys.readouterr().err
+    results = json.loads((folder / "predictions.json").read_bytes())
+    assert {each["file_name"] for each in results} == {"=two.png"}
+
+
+def test_anydet_never_takes_the_copy_in_an_exports_folder(tmp_path):
+    (tmp_path / "anydet_runtime").mkdir()
+    (tmp_path / "anydet_runtime/__init__.py").write_text("raise SystemExit('the copy')", "utf-8")
+    script = "import sys; before = sys.path[:]; import anydet; assert sys.path == before"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_a_models_output_in_bf16_becomes_float32():
+    boxes, scores = torch.tensor([[[1, 2, 30, 40]]]).bfloat16(), torch.tensor([[0.75]]).bfloat16()
+    found = as_found(Detections(boxes, scores, torch.tensor([[3]]), torch.tensor([[True]])))
+    assert {name: (x.dtype.name, x[0, 0].tolist()) for name, x in vars(found).items()} == {
+        "boxes": ("float32", [1, 2, 30, 40]),
+        "scores": ("float32", 0.75),
+        "labels": ("int64", 3),
+        "valid": ("bool", True),
+    }
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml"])

@@ -86,7 +86,8 @@ def video_frames(path: Path) -> Iterator[tuple[Image.Image, int, float]]:
     try:
         import av
     except ImportError as error:  # its wheel holds GPL code, so some leave it out
-        raise UserError(f"{path} cannot be read: a video needs `pip install av`.") from error
+        cause = "it is no known kind of image, and a video needs `pip install av`"
+        raise UserError(f"{path} cannot be read: {cause}.") from error
     from av.stream import Disposition
     from av.video.reformatter import VideoReformatter
 
