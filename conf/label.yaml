@@ -9,3 +9,6 @@ defaults:
 output_dir: null                # by default a new folder under outputs/
 imports: []                     # modules that register models, parts, formats or datasets
 make: null                      # masks or selection
+weights: 'hf://facebook/sam2.1-hiera-tiny'  # masks: a SAM 2, or its folder
+labels_as: null                 # masks: also as coco, yolo, labelme, cvat or label_studio
+max_pictures: 100               # masks: how many of the least certain are drawn

@@ -15,6 +15,7 @@ _COMMANDS = {
     "review": "rank the labels that are most likely wrong",
     "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",
     "inspect": "audit a dataset, and draw it",
+    "label": "give boxes masks, or choose the photos to label first",
     "doctor": "list the hardware, and check that it can do a whole training job",
     "benchmark": "measure training speed and memory on this hardware",
 }

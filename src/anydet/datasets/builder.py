@@ -60,7 +60,7 @@ class IndexBuilder:
         self._counts: list[int] = []  # of objects, per image
         self._sizes: list[tuple[int, int]] = []
         self._object_ids: list[str] = []
-        self._facts = array("q")  # per object: image, label, crowd, difficult, ends of its shapes
+        self._facts = array("q")  # per object: image, label, three flags, ends of its shapes
         self._geometry = array("d")  # per object: box and area
         self._vertices, self._parts, self._runs = array("d"), array("i"), array("I")
         # The `Ragged` fields of an index that have a row for each object, by name.
@@ -113,6 +113,7 @@ class IndexBuilder:
         area: float = np.nan,
         crowd: bool = False,
         difficult: bool = False,
+        model_mask: bool = False,
     ) -> None:
         """Without a `box` (x, y, width, height), the extent of the mask is taken.
 
@@ -144,7 +145,8 @@ class IndexBuilder:
         if len(box) != 4:
             raise ValueError(f"a box has {len(box)} numbers instead of 4")
         self._geometry.extend(_numbers([*box, area]))
-        self._facts.extend((row, label, crowd, difficult, *map(len, self._shapes.values())))
+        ends = map(len, self._shapes.values())
+        self._facts.extend((row, label, crowd, difficult, model_mask, *ends))
         self._object_ids.append(str(object_id))
 
     def add_classified_image(self, image_id: int | str, file: str, names: Sequence[str]) -> None:
@@ -180,8 +182,8 @@ class IndexBuilder:
         geometry = np.column_stack((np.array(boxes, np.float64), np.array(areas, np.float64)))
         added = {"vertices": vertex_ends, "part_lengths": part_ends}
         ends = (len(values) + added.get(name, 0) for name, values in self._shapes.items())
-        facts = np.stack(np.broadcast_arrays(rows, labels, crowd, False, *ends), 1).astype(np.int64)
-        self._facts.frombytes(facts.tobytes())
+        facts = np.stack(np.broadcast_arrays(rows, labels, crowd, False, False, *ends), 1)
+        self._facts.frombytes(facts.astype(np.int64).tobytes())
         self._geometry.frombytes(geometry.tobytes())
         self._vertices.frombytes(vertices.tobytes())
         self._parts.frombytes(lengths.tobytes())
@@ -202,12 +204,12 @@ class IndexBuilder:
 
     def build(self) -> Index:
         """The index of everything that was added."""
-        facts = np.frombuffer(self._facts, np.int64).reshape(-1, 4 + len(self._shapes))
+        facts = np.frombuffer(self._facts, np.int64).reshape(-1, 5 + len(self._shapes))
         geometry = np.frombuffer(self._geometry, np.float64).reshape(-1, 5)
         order = np.argsort(facts[:, 0], kind="stable")
         shapes: dict[str, Any] = {
             name: Ragged(np.asarray(values), np.concatenate(([0], ends)))
-            for (name, values), ends in zip(self._shapes.items(), facts.T[4:], strict=True)
+            for (name, values), ends in zip(self._shapes.items(), facts.T[5:], strict=True)
         }
         names = tuple(self._classes)
         ids = tuple(value for value in self._classes.values() if value is not None)
@@ -227,6 +229,7 @@ class IndexBuilder:
             areas=geometry[order, 4],
             crowd=facts[order, 2].astype(bool),
             difficult=facts[order, 3].astype(bool),
+            model_masks=facts[order, 4].astype(bool),
             object_ids=Ragged.of_texts(self._object_ids),
             has_boxes=self.has_boxes,
             **shapes,

@@ -24,7 +24,7 @@ from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES, IndexSource
 from anydet.datasets.splits.loaded import Dataset as Dataset
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
-from anydet.datasets.splits.unchecked import leave_out_unchecked
+from anydet.datasets.splits.unchecked import leave_out_unchecked, with_model_masks_marked
 from anydet.datasets.splits.unseen import leave_out_seen
 from anydet.datasets.splits.validation import check_group_by, hold_out
 from anydet.datasets.stored_settings import check_given
@@ -210,6 +210,7 @@ def load_dataset(
     else:
         with decoding_as(settings.encoding):
             read_files(dataset, task, splits, extra, with_images)
+        dataset.splits = {s: with_model_masks_marked(x) for s, x in dataset.splits.items()}
     check_group_by(dataset)
     _choose_images(dataset, "val" in wanted, splits)
     kept = {s: dataset.splits[s] for s in SPLITS if s in dataset.splits and s in wanted}

@@ -6,7 +6,7 @@ labelling tool in another folder.
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,11 +42,15 @@ class DraftImage(msgspec.Struct, array_like=True):
 
 
 class Draft(msgspec.Struct):
-    """The pre-labels of one `predict`, which wrote them for `tool` in `folder`."""
+    """The pre-labels of one `predict`, which wrote them for `tool` in `folder`.
+
+    With `only_masks`, they are the masks that `label` has drawn in boxes that it was given.
+    """
 
     folder: str
     tool: str
     images: list[DraftImage]
+    only_masks: bool = False
 
 
 def outline_area(parts: Iterable[np.ndarray]) -> float:
@@ -54,6 +58,13 @@ def outline_area(parts: Iterable[np.ndarray]) -> float:
     return sum(
         abs(float(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2 for x, y in map(np.transpose, parts)
     )
+
+
+def outlined_object(name: str, parts: Sequence[np.ndarray]) -> DraftObject:
+    """The record of an object of these polygons [n, 2]."""
+    points = np.concatenate(parts)
+    corners = np.concatenate((points.min(0), points.max(0))).round(3).tolist()
+    return DraftObject(name, tuple(corners), round(outline_area(parts), 3))
 
 
 def labelme_stamp(content: Mapping[str, Any]) -> str:

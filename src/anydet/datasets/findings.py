@@ -164,6 +164,7 @@ LOST_IMAGES = (
     Problem.SHARED_IMAGE_ID,
 )
 LOST_OBJECTS = Problem.EMPTY_BOX, Problem.UNKNOWN_IMAGE, Problem.UNNAMED_OBJECT
+_LOST = LOST_IMAGES + LOST_OBJECTS
 LEAKS = (
     Problem.LEAKED_IMAGE,
     Problem.LEAKED_COPY,
@@ -210,6 +211,7 @@ class Findings:
     found: dict[str, Finding] = field(default_factory=dict)
     dropped_files: list[str] = field(default_factory=list)  # every image that a finding leaves out
     model_labelled: list[str] = field(default_factory=list)  # images whose label files say so
+    lost: list[list[str]] = field(default_factory=list)  # each dropped image or object, and why
 
     def note(self, problem: Problem, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
@@ -218,6 +220,8 @@ class Findings:
             finding = self.found.setdefault(kind, Finding(kind, self.split, *problem.value))
             finding.count += len(examples) if count is None else count
             finding.examples += examples[: 5 - len(finding.examples)]
+            if problem in _LOST:
+                self.lost += ([example, finding.what] for example in examples)
             if finding.action == "not used" and problem is not Problem.UNLABELLED_IMAGE:
                 self.dropped_files += examples  # so that accounting does not count them again
 
@@ -226,7 +230,8 @@ class Findings:
     ) -> None:
         """Record the cases where `affected` is true; `name` describes one by its position."""
         positions = np.flatnonzero(affected)
-        self.note(problem, *map(name, positions[:5].tolist()), count=len(positions))
+        named = positions if problem in _LOST else positions[:5]
+        self.note(problem, *map(name, named.tolist()), count=len(positions))
 
     def advise(self, problem: Problem, advice: str) -> None:
         """Add the values in force and the values needed to a finding, if there is one."""
@@ -236,6 +241,7 @@ class Findings:
     def add(self, other: "Findings") -> None:
         """Take in the findings of another label set."""
         self.model_labelled += other.model_labelled
+        self.lost += other.lost
         for kind, theirs in other.found.items():
             own = self.found.setdefault(kind, replace(theirs, count=0, examples=[]))
             own.count += theirs.count

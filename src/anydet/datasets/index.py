@@ -78,6 +78,7 @@ class Index:
     areas: np.ndarray  # [O]; NaN where the file gives none
     crowd: np.ndarray  # [O] bool: not trained on, and scored as COCO scores crowds
     difficult: np.ndarray  # [O] bool: trained on, and neither rewarded nor punished in scores
+    model_masks: np.ndarray  # [O] bool: a model drew the mask, in a box that it was given
     object_ids: Ragged  # texts, for messages
     vertices: Ragged  # x, y, x, y, ... of all the parts of a polygon
     part_lengths: Ragged  # the count of coordinates in each part
@@ -157,7 +158,7 @@ class Index:
     def with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
         """The index of these objects alone, which `offsets` divides among the images."""
         # The shapes are most of the memory, so they stay where they are.
-        names = ("shape_rows", "labels", "boxes", "areas", "crowd", "difficult")
+        names = ("shape_rows", "labels", "boxes", "areas", "crowd", "difficult", "model_masks")
         return replace(self, object_offsets=offsets, **{n: getattr(self, n)[items] for n in names})
 
     def select_images(self, rows: np.ndarray) -> "Index":

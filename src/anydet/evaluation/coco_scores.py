@@ -33,6 +33,10 @@ class IouType:
         """Whether any object of `index` has something to compare."""
         return index.has_boxes
 
+    def remarks(self, index: Index) -> list[str]:
+        """What a reader of this kind's scores on `index` should know."""
+        return []
+
     def truth(self, index: Index, item: int, size: Size) -> dict[str, Any]:
         """An object's area, and what it is compared by besides its box."""
         return {"area": object_area(index, item, size, index.boxes[item])}

@@ -119,8 +119,10 @@ class DetectionEvaluator(Evaluator):
         ]
 
     def remarks(self) -> list[str]:
+        remarks = [remark for kind in self.kinds for remark in kind.remarks(self.index)]
         if any(self.outputs.values()):
-            return []
+            return remarks
         return [
-            "Nothing was detected, so AP is 0. A model needs some hundred steps to find objects."
+            *remarks,
+            "Nothing was detected, so AP is 0. A model needs some hundred steps to find objects.",
         ]

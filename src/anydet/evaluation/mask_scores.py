@@ -22,6 +22,14 @@ class MaskIou(IouType):
     def is_labelled(self, index: Index) -> bool:
         return bool(index.has_mask.any())
 
+    def remarks(self, index: Index) -> list[str]:
+        if not (count := index.model_masks.sum()):
+            return []
+        return [
+            f"{count:,} of these {index.has_mask.sum():,} masks are model-labelled, so mask AP "
+            "measures agreement with the model that drew them. Correct them for a true score."
+        ]
+
     def truth(self, index: Index, item: int, size: Size) -> dict[str, Any]:
         if not (mask := object_mask(index, item, size)):
             box = mask_codec.frPyObjects(np.array([index.boxes[item]]), *size)[0]

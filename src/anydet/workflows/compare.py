@@ -162,6 +162,7 @@ def compare(invocation: Invocation) -> Result:
         }
         write_json(folder / "comparison.json", content)
         _show(display, metric, overall, classes)
+        display.notes(x for x in after.remarks() if x in before.remarks())
         _write_changes(folder, task, before, after)
         display.fields({"Outputs": folder})
     return Result(metrics=content, output_dir=folder)

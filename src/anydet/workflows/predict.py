@@ -13,6 +13,7 @@ from anydet.console.display import describe_classes
 from anydet.datasets.stored_settings import data_of
 from anydet.deploy.opening import device_for, open_engine
 from anydet.deploy.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
+from anydet.deploy.prelabels.label_files import Tool
 from anydet.deploy.prelabels.writer import FOR_CLASSIFIERS, Prelabels
 from anydet.reports.drawing import shrunk
 from anydet.results import Result
@@ -27,8 +28,6 @@ from anydet_runtime.job import Job, keep_nothing
 from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.predict.sources import Keep, Source
 from anydet_runtime.structures import Limits
-
-Tool = Literal["coco", "yolo", "labelme", "cvat", "label_studio"]
 
 
 @dataclass(frozen=True, kw_only=True)

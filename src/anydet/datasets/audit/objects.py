@@ -45,12 +45,15 @@ def _mask_corners(index: Index) -> np.ndarray:
 
 
 def _repair_boxes(index: Index, limits: np.ndarray, repair: bool, findings: Findings) -> Index:
-    """A box agrees if each side is within 2 pixels, or 15% of the mask's size, of the mask's."""
+    """A box agrees if each side is within 2 pixels, or 15% of the mask's size, of the mask's.
+
+    A model's mask has come from its box, and so cannot correct it.
+    """
     masks = _mask_corners(index)
     boxes = np.concatenate((index.boxes[:, :2], index.boxes[:, :2] + index.boxes[:, 2:]), 1)
     sides, edges = masks[:, 2:] - masks[:, :2], np.tile(limits, 2)
     near = abs(boxes.clip(0, edges) - masks.clip(0, edges)) <= np.tile(sides * 0.15, 2).clip(min=2)
-    wrong = ~near.all(1) & ~np.isnan(masks[:, 0]) & ~index.crowd
+    wrong = ~near.all(1) & ~np.isnan(masks[:, 0]) & ~index.crowd & ~index.model_masks
     findings.note_where(
         Problem.BOX_REPLACED if repair else Problem.BOX_DISAGREES, wrong, index.describe
     )

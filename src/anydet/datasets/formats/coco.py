@@ -14,6 +14,7 @@ import numpy as np
 from anydet.datasets.builder import IndexBuilder, id_order
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.datasets.formats.coco_writing import ALL_ALIKE, DIFFICULT, MODEL_MASK
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
     MALFORMED,
@@ -187,6 +188,8 @@ class _Objects:
             raise ValueError("an id is repeated")
         if any(_rotation(item) for item in items if "attributes" in item):
             raise ValueError("a box is turned")
+        if any(MODEL_MASK in item or DIFFICULT in item for item in items):
+            raise ValueError("an object is marked")
         self.builder.add_plain_objects(
             [int(self.rows[item["image_id"]]) for item in items],
             [self.labels[item["category_id"]] for item in items],
@@ -235,6 +238,8 @@ class _Objects:
             box,
             area=item.get("area") or np.nan,
             crowd=_flag(item.get("iscrowd")),
+            difficult=_flag(item.get(DIFFICULT)),
+            model_mask=bool(shape) and _flag(item.get(MODEL_MASK)),
             **shape,
         )
 
@@ -249,6 +254,8 @@ def read(source: Source, reading: Reading) -> None:
                 f'{source.path} is not a COCO annotation file: it has no "{name}" list. '
                 f"Set data.{reading.images.split}.annotations to the right file."
             )
+    if isinstance(info := content.get("info"), dict) and info.get(ALL_ALIKE):
+        builder.findings.note(Problem.ALL_ALIKE, str(source.path), count=len(content["images"]))
     with located_errors(source.path, "a category, or an annotation's category_id") as place:
         labels = _read_categories(content, builder)
         place.now = "the list of images"

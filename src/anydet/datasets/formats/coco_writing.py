@@ -1,6 +1,6 @@
 """An index as COCO JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,10 @@ from pycocotools import mask as mask_codec
 
 from anydet.datasets.index import Index
 from anydet_runtime.outputs.run_lengths import compress
+
+# Keys of our own, for what COCO has no word for: two of an annotation, and one of `info`.
+MODEL_MASK, DIFFICULT = "model_labelled_mask", "voc_difficult"
+ALL_ALIKE = "validated_on_the_same_scene"
 
 
 def object_mask(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any] | None:
@@ -40,6 +44,7 @@ def _annotation(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any
     segmentation: Any = [part.ravel().tolist() for part in index.polygons(item)]
     if len(runs := index.run_lengths(item)):
         segmentation = compress(runs, size)
+    marks = {MODEL_MASK: index.model_masks[item], DIFFICULT: index.difficult[item]}
     return {
         "id": item + 1,
         "category_id": index.classes.ids[index.labels[item]],
@@ -47,20 +52,32 @@ def _annotation(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any
         "area": object_area(index, item, size, box),
         "iscrowd": int(index.crowd[item]),
         "segmentation": segmentation,
+        **{key: True for key, is_set in marks.items() if is_set},
     }
 
 
-def coco_content(index: Index, file_name: Callable[[str], str]) -> dict[str, Any]:
-    """Boxes are clipped. Images are numbered anew unless all their ids are distinct integers."""
+def coco_lists(index: Index, file_name: Callable[[int], str]) -> dict[str, list[dict[str, Any]]]:
+    """Categories and images. Images are numbered anew unless their ids are distinct integers."""
     ids = [index.image_id(row) for row in range(len(index))]
     if len({i for i in ids if isinstance(i, int)}) < len(ids):
         ids = list(range(1, len(ids) + 1))
-    images, annotations = [], []
-    for row, image_id in enumerate(ids):
-        size, name = index.size(row), file_name(index.file(row))
-        images.append({"id": image_id, "file_name": name, "height": size[0], "width": size[1]})
-        for item in index.objects(row).tolist():
-            annotations.append({"image_id": image_id, **_annotation(index, item, size)})
+    images = [
+        {"id": ids[row], "file_name": file_name(row), "height": height, "width": width}
+        for row, (height, width) in enumerate(index.sizes.tolist())
+    ]
     classes = zip(index.classes.ids, index.classes.names, strict=True)
-    categories = [{"id": category, "name": name} for category, name in classes]
-    return {"info": {}, "categories": categories, "images": images, "annotations": annotations}
+    return {"categories": [{"id": i, "name": name} for i, name in classes], "images": images}
+
+
+def coco_annotations(index: Index, row: int, image_id: int) -> Iterator[dict[str, Any]]:
+    """An image's objects, with their boxes clipped."""
+    for item in index.objects(row).tolist():
+        yield {"image_id": image_id, **_annotation(index, item, index.size(row))}
+
+
+def coco_content(index: Index, file_name: Callable[[str], str]) -> dict[str, Any]:
+    """A whole file. `file_name` gives the name for an image's path."""
+    lists = coco_lists(index, lambda row: file_name(index.file(row)))
+    images = enumerate(lists["images"])
+    annotations = [x for row, image in images for x in coco_annotations(index, row, image["id"])]
+    return {"info": {}, **lists, "annotations": annotations}

@@ -1,8 +1,8 @@
-"""Keeping the pre-labels that nobody has changed or checked from being taken for the truth."""
+"""Keeping what a model drew, and nobody has changed or checked, from being taken for the truth."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from anydet.datasets import drafts
 from anydet.datasets.builder import class_name
 from anydet.datasets.drafts import Draft, DraftImage
 from anydet.datasets.findings import Problem
+from anydet.datasets.formats.parsing.image_finder import folders_of
 from anydet.datasets.formats.parsing.tables import read_table
 from anydet.datasets.index import Index
 from anydet.datasets.splits.kinship import Kinship, photo_of
@@ -95,9 +96,9 @@ def unchecked_images(dataset: Dataset, split: str) -> np.ndarray:
     flagged = set(dataset.findings_of(read_as).model_labelled)
     unchecked = np.array([file in flagged for file in files], bool)
     checked = np.zeros(len(files), bool)
-    here = list(drafts.drafts_around(map(Path, set(map(os.path.dirname, files)))))
+    here = list(drafts.drafts_around(folders_of(files)))
     for number, draft in enumerate(chain(here, drafts.drafts_in_cache())):
-        if unchanged := _unchanged(images, draft, number < len(here)):
+        if not draft.only_masks and (unchanged := _unchanged(images, draft, number < len(here))):
             ticked = _ticked(draft)
             for row, entry in unchanged.items():
                 checked[row] |= entry.name.lstrip("'") in ticked
@@ -123,3 +124,16 @@ def leave_out_unchecked(dataset: Dataset, split: str) -> np.ndarray:
         return unchecked
     dataset.splits[split] = index.select_images(np.flatnonzero(~unchecked))
     return unchecked[~unchecked]
+
+
+def with_model_masks_marked(index: Index) -> Index:
+    """Know a model's masks again in a tool's format, by outlines that nobody has changed."""
+    if not len(index.vertices.values):
+        return index
+    marks, folders = index.model_masks.copy(), folders_of(index.all_files())
+    for draft in chain(drafts.drafts_around(folders), drafts.drafts_in_cache()):
+        entries = {entry.digest: entry for entry in draft.images if draft.only_masks}
+        for row in np.flatnonzero(np.isin(index.digests, list(entries))).tolist():
+            compared = _compared(index, row, entries[int(index.digests[row])])
+            marks[index.objects(row)] |= np.array([is_proof for _, is_proof in compared], bool)
+    return replace(index, model_masks=marks & index.has_mask)

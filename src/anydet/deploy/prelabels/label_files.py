@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -18,12 +18,14 @@ from anydet.storage.atomic import write_text
 from anydet.storage.outputs import write_json
 from anydet_runtime.structures import LabelMap
 
+Tool = Literal["coco", "yolo", "labelme", "cvat", "label_studio"]
+
 
 class Shape(NamedTuple):
     """One object, or a classifier's answer, which has no box."""
 
     label: int
-    score: float
+    score: float | None  # None for what no model has drawn
     box: list[float] | None = None  # x, y, width, height
     parts: tuple[np.ndarray, ...] = ()  # of its outline, each [n, 2]
     area: float = 0.0
@@ -36,6 +38,7 @@ class Labelled(NamedTuple):
     width: int
     height: int
     shapes: list[Shape]
+    predicted: bool = True  # or else the objects are given, and a model has drawn masks at most
 
 
 def _corners(box: list[float]) -> list[float]:
@@ -51,7 +54,7 @@ def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
         for i, name in zip(ids, classes.names, strict=True)
     ]
     listed, annotations = [], list[dict[str, Any]]()
-    for number, (name, width, height, shapes) in enumerate(images, 1):
+    for number, (name, width, height, shapes, _) in enumerate(images, 1):
         listed.append({"id": number, "file_name": name, "width": width, "height": height})
         for shape in shapes:
             annotations.append(
@@ -73,12 +76,17 @@ def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
     )
 
 
+def write_yolo_project(folder: Path, places: dict[str, str], classes: LabelMap) -> None:
+    """data.yaml, with the folder of each split's images."""
+    project = {**places, "names": dict(enumerate(classes.names))}
+    write_text(folder / "data.yaml", yaml.safe_dump(project, allow_unicode=True, sort_keys=False))
+
+
 def write_yolo(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
     """data.yaml, classes.txt, and a text file for each image under `labels/`."""
-    project = {"train": "images", "val": "images", "names": dict(enumerate(classes.names))}
-    write_text(folder / "data.yaml", yaml.safe_dump(project, allow_unicode=True, sort_keys=False))
+    write_yolo_project(folder, {"train": "images", "val": "images"}, classes)
     write_text(folder / "classes.txt", "".join(f"{name}\n" for name in classes.names))
-    for name, width, height, shapes in images:
+    for name, width, height, shapes, _ in images:
         lines = []
         for shape in shapes:
             corner, sides = np.reshape(shape.box or [], (2, 2))
@@ -92,8 +100,9 @@ def write_yolo(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
 
 def write_labelme(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
     """A JSON file beside each image. The parts of one object share a group."""
-    for name, width, height, shapes in images:
+    for name, width, height, shapes, predicted in images:
         drawn, flags = [], {}
+        origin = "predicted" if predicted else "a model-labelled mask"
         for number, shape in enumerate(shapes, 1):
             if shape.box is None:
                 flags = {each: n == shape.label for n, each in enumerate(classes.names)}
@@ -101,7 +110,9 @@ def write_labelme(folder: Path, images: Iterable[Labelled], classes: LabelMap) -
             common: dict[str, Any] = {
                 "label": classes.names[shape.label],
                 "group_id": number if len(shape.parts) > 1 else None,
-                "description": f"predicted with a score of {shape.score:.2f}",
+                "description": ""
+                if shape.score is None
+                else f"{origin} with a score of {shape.score:.2f}",
                 "shape_type": "polygon" if shape.parts else "rectangle",
                 "flags": {},
             }
@@ -110,7 +121,7 @@ def write_labelme(folder: Path, images: Iterable[Labelled], classes: LabelMap) -
         path = folder / "images" / name
         content = {"version": "5.0.0", "flags": flags, "shapes": drawn, "imagePath": path.name}
         image = {"imageData": None, "imageHeight": height, "imageWidth": width}
-        stamp = {LABELME_STAMP: labelme_stamp(content)}
+        stamp = {LABELME_STAMP: labelme_stamp(content)} if predicted else {}
         write_json(path.with_suffix(".json"), content | image | stamp)
 
 
@@ -127,11 +138,12 @@ def write_cvat(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
     labels = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
     for name in classes.names:
         SubElement(SubElement(labels, "label"), "name").text = name
-    for number, (name, width, height, shapes) in enumerate(sorted(images, key=lambda x: x.name)):
+    for number, (name, width, height, shapes, _) in enumerate(sorted(images, key=lambda x: x.name)):
         sides = {"width": str(width), "height": str(height)}
         image = SubElement(root, "image", sides, id=str(number), name=name)
         for group, shape in enumerate(shapes, 1):
-            common = {"label": classes.names[shape.label], "source": "auto", "occluded": "0"}
+            source = "manual" if shape.score is None else "auto"
+            common = {"label": classes.names[shape.label], "source": source, "occluded": "0"}
             if len(shape.parts) > 1:
                 common["group_id"] = str(group)
             for part in shape.parts:
@@ -168,20 +180,25 @@ def _regions(image: Labelled, names: tuple[str, ...]) -> Iterator[dict[str, Any]
             "original_width": image.width,
             "original_height": image.height,
             "image_rotation": 0,
-            "score": shape.score,
+            **({} if shape.score is None else {"score": shape.score}),
             "value": value | {kind: [names[shape.label]]},
         }
 
 
 def write_label_studio(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
-    """tasks.json with predictions, in the order given; and the interface that they are for."""
+    """tasks.json, in the order given; and the interface that its tasks are for."""
     tasks, kinds = [], set[str]()
     for image in images:
         regions = list(_regions(image, classes.names))
         kinds.update(region["type"] for region in regions)
         address = f"/data/local-files/?d=images/{quote(os.fsencode(image.name))}"
         prediction = {"model_version": "anydet", "result": regions}
-        tasks.append({"data": {"image": address}, "predictions": [prediction]})
+        labels = (
+            {"predictions": [prediction]}
+            if image.predicted
+            else {"annotations": [{"result": regions}]}
+        )
+        tasks.append({"data": {"image": address}, **labels})
     write_text(folder / "tasks.json", json.dumps(tasks))
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true")

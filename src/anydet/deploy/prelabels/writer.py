@@ -124,17 +124,16 @@ class Prelabels(Writer):
         name = self.classes.names[shape.label]
         if not shape.box:
             return drafts.DraftObject(name)
+        if shape.parts:
+            return drafts.outlined_object(name, shape.parts)
         x, y, width, height = shape.box
-        points = np.concatenate(shape.parts or [[(x, y), (x + width, y + height)]])
-        corners = np.concatenate((points.min(0), points.max(0))).round(3).tolist()
-        area = round(drafts.outline_area(shape.parts), 3) if shape.parts else None
-        return drafts.DraftObject(name, tuple(corners), area)
+        return drafts.DraftObject(name, tuple(np.round((x, y, x + width, y + height), 3).tolist()))
 
     def close(self) -> None:
         images, labels = self._images, self.folder / "labels"
         entries = [
             drafts.DraftImage(name, digest, height, width, list(map(self._recorded, shapes)))
-            for (name, width, height, shapes), digest in zip(images, self._digests, strict=False)
+            for (name, width, height, shapes, _), digest in zip(images, self._digests, strict=False)
         ]
         drafts.write_draft(drafts.Draft(str(labels.absolute()), self.tool, entries))
         thumbnails = np.frombuffer(self._thumbnails, np.uint8).reshape(-1, THUMBNAIL_BYTES)

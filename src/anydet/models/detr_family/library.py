@@ -43,7 +43,7 @@ def import_transformers() -> Any:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Without progress bars and loading reports. anydet gives its own."""
     logging = import_transformers().logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -72,7 +72,7 @@ def make_config(values: Config, classes: int = 2) -> Any:
     if "backbone_config" in values:
         values.pop("backbone", None)
     try:
-        with _quietly():
+        with quietly():
             return kinds[values.pop("model_type")](**values, num_labels=classes)
     except Exception as error:  # its validators raise types of their own
         cause = " ".join(str(error).split())[:300]
@@ -88,7 +88,7 @@ def build_network(class_name: str, values: Config, classes: int) -> Any:
     """The network of transformers' class `class_name`, with fresh weights."""
     kind, config = getattr(import_transformers(), class_name), make_config(values, classes)
     try:
-        with _quietly():
+        with quietly():
             return kind(config).train()
     except (ValueError, TypeError, IndexError, RuntimeError) as error:
         raise UserError(
@@ -186,7 +186,7 @@ def read_image_processor(source: str) -> Any | None:
         return None
     kind = import_transformers().AutoImageProcessor
     try:
-        with _quietly():
+        with quietly():
             return kind.from_pretrained(path.parent, trust_remote_code=False)
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"{path} cannot be read: {first_line(error)}.") from error
@@ -206,7 +206,7 @@ def read_weights(source: str, class_name: str) -> tuple[dict[str, Tensor], list[
     config = make_config(values, len(names) or values.get("num_labels", 2))
     kind = getattr(import_transformers(), class_name)
     try:
-        with _quietly(), torch.random.fork_rng(devices=[]):
+        with quietly(), torch.random.fork_rng(devices=[]):
             network, loading = kind.from_pretrained(
                 path.parent, config=config, dtype=torch.float32, output_loading_info=True
             )

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from anydet.base.bounds import between
 from anydet.config.keys import Job
+from anydet.deploy.prelabels.label_files import Tool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,3 +16,6 @@ class LabelJob(Job):
     data: dict[str, Any] = field(default_factory=dict)
     accelerator: str = "auto"
     precision: str = "auto"
+    weights: str = "hf://facebook/sam2.1-hiera-tiny"  # masks: a SAM 2, or its folder
+    labels_as: Tool | None = None  # masks: also as coco, yolo, labelme, cvat or label_studio
+    max_pictures: int = between(0, 2000, 100)  # masks: how many of the least certain are drawn
