@@ -12,3 +12,6 @@ make: null                      # masks or selection
 weights: 'hf://facebook/sam2.1-hiera-tiny'  # masks: a SAM 2, or its folder
 labels_as: null                 # masks: also as coco, yolo, labelme, cvat or label_studio
 max_pictures: 100               # masks: how many of the least certain are drawn
+source: null                    # selection: a folder, a video or a glob
+count: null                     # selection: how many images to choose
+checkpoint: null                # selection: a model whose doubt counts too
