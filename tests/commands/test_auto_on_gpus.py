@@ -10,6 +10,7 @@ import torch
 from support import graph_stand_in
 from support.cli import tiny
 from support.datasets import write_coco
+from support.detr_family import publish
 
 from anydet.config.compose import Composer
 from anydet.config.schema import TrainJob, parse_recipe_job
@@ -20,10 +21,12 @@ from anydet.hardware.selection import Hardware
 from anydet.training.callbacks import budget
 from anydet.training.loops import TimelineLoop
 from anydet.training.timeline import Timeline
+from anydet.weights.published import Published
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.train import trial
-from anydet.workflows.train.auto import spending
+from anydet.workflows.train.auto import candidates, spending, start
 from anydet.workflows.train.auto.choosing import choose_settings
+from anydet.workflows.train.borrowing import Probe
 from anydet.workflows.train.labels import Labels
 from anydet.workflows.train.settling import settle as settle_plan
 from anydet.workflows.train.trial import Trial
@@ -46,6 +49,7 @@ def settle(photos, monkeypatch):
     """Chooses for a device that trains on `speed` images a second at the size that is tried."""
 
     monkeypatch.setattr(spending, "can_fetch_backbone", lambda model: True)
+    monkeypatch.setattr(candidates, "PUBLISHED", [])  # whatever this machine has cached
 
     def settled(keys, speed, memory=0.02, loader_speed=math.inf, backend=Cuda):
         def take_trial(plan):
@@ -171,3 +175,16 @@ def test_a_budget_is_kept_through_slow_first_steps_and_a_host_that_runs_ahead(mo
         fitting.on_train_batch_end(trainer, module, outputs, None, 0)
     assert 112 < now.device - plan.started < 115  # the rest is for closing
     assert min(length for _, length in timeline.earlier_lengths) == 2800
+
+
+@pytest.mark.parametrize(("speed", "model"), [(1, "rfdetr_seg"), (400, "maskrcnn_small")])
+def test_a_fair_start_trains_whole_unless_imagenet_has_time_to_pass_it(
+    settle, tmp_path, monkeypatch, speed, model
+):
+    publish("rf_detr_seg", tmp_path)
+    record = Published(str(tmp_path), "rfdetr_seg", "MIT", cost=1)
+    monkeypatch.setattr(candidates, "PUBLISHED", [record])
+    monkeypatch.setattr(start, "probe_weights", lambda *_: Probe(24, (("cat", "star"),), 0.3, 0.5))
+    job = settle("budget_minutes=2", speed).job
+    assert (job.model_name, job.finetune.train) == (model, "auto")
+    assert bool(job.finetune.borrow) == (model == "rfdetr_seg")
