@@ -10,6 +10,8 @@ from support.datasets import write_coco, write_image
 from support.detr_family import NAMES, processor_of, publish
 
 from anydet import Predictor
+from anydet.weights.places import is_published
+from anydet.weights.published import published
 
 
 @pytest.fixture
@@ -40,6 +42,15 @@ def test_a_folder_is_converted_again_when_its_weights_change(tmp_path):
     shutil.rmtree(tmp_path / "model")
     publish("detr", tmp_path / "model", ["nut", "bolt"])
     assert Predictor(tmp_path / "model").thresholds == {"nut": 0.8, "bolt": 0.8}
+
+
+def test_a_folder_may_be_under_home_and_no_weights_are_not_the_working_one(tmp_path, monkeypatch):
+    publish("detr", tmp_path / "model")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.chdir(tmp_path / "model")
+    assert published("~/model").model == "detr"
+    assert is_published(".") and not is_published("")
 
 
 @pytest.mark.slow

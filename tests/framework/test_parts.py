@@ -143,6 +143,31 @@ def test_a_part_keeps_its_own_defaults_and_its_settings_can_go_to_another_proces
     assert settled("model.mask_head.kind=coarse model.mask_head.convs=4")[0].mask_head.convs == 4
 
 
+def test_a_part_needs_no_annotations_that_can_be_evaluated():
+    @anydet.register_part("box_loss", "loose")
+    def loose(boxes: "Tensor", objects: "Tensor", gamma=2, width: "int" = 8):  # noqa: F821
+        return (boxes - objects).abs().pow(gamma).sum(-1)
+
+    keys = "model.box_loss.kind=loose model.box_loss.gamma=1.5 model.box_loss.width=4"
+    own = settled(keys)[0].box_loss
+    assert (own.gamma, own.width, type(own.width)) == (1.5, 4, int)
+
+
+def test_imports_need_no_brackets():
+    overrides = [prepare_override("imports=mine,yours", multirun=True)]
+    assert Composer("train").composed(overrides).config["imports"] == ["mine", "yours"]
+
+
+def test_a_subclass_takes_the_model_of_published_weights():
+    model = settled("model.architecture=weighted model.weights=torchvision://maskrcnn_v2")[0]
+    assert (model.architecture, model.box_head.convs) == ("weighted", 4)
+    assert model.backbone.name.startswith("resnet50")
+
+
+def test_an_unknown_model_key_is_refused_where_no_model_is_chosen(cli):
+    assert "model is not a setting" in cli.refused("export", "checkpoint=a.ckpt model.iou=1")
+
+
 def test_a_trial_leaves_out_the_settings_of_a_sweeps_other_kinds():
     model, notes = settled("model.box_loss.kind=l1 model.box_loss.scale=4")
     assert model == settled("")[0]
@@ -159,6 +184,7 @@ def test_a_trial_leaves_out_the_settings_of_a_sweeps_other_kinds():
         ("box_loss=giou", "Give model.box_loss.kind=giou"),
         ("box_loss.scale=2", "needs model.box_loss.kind=distance"),
         ("architecture=halved class_loss.kind=cross_entropy", "only the R-CNNs have"),
+        ("class_loss.kind=focal", "an R-CNN has a softmax"),
         ("architecture=weighted mask_wieght=2", "Did you mean model.mask_weight"),
     ],
 )

@@ -29,6 +29,19 @@ def test_a_function_takes_the_kernel_of_its_first_tensors_target(monkeypatch):
     assert target(torch.ones(1)) == "export"
 
 
+@Op
+def negated(x):
+    return -x
+
+
+def test_a_compiled_function_takes_no_exports_kernel(monkeypatch):
+    """In torch 2.8 and 2.9, `is_exporting` is true in whatever Dynamo traces."""
+    monkeypatch.setattr(torch.compiler, "is_exporting", torch.compiler.is_dynamo_compiling)
+    negated.kernel("export")(lambda x: x)
+    compiled = torch.compile(lambda x: negated(x), backend="eager", fullgraph=True)
+    assert compiled(torch.ones(())) == -1
+
+
 def assert_same_values_and_gradients(actual, expected, inputs):
     assert_close(actual, expected)
     slopes = torch.randn_like(expected)

@@ -173,9 +173,12 @@ def _from_whole_model(
 
 def _on_published_model(config: Config, given: Given, compose: Compose) -> Inheritance:
     """The config on the choice of `model=` that its published weights were trained as."""
-    if "model" in given or "model.architecture" in given:
+    if "model" in given:
         return Inheritance(config)
     start, name = published(config["model"]["weights"]), str(config.get("model_name"))
+    is_kin = base_architecture(config["model"]["architecture"]) == start.architecture
+    if "model.architecture" in given and not is_kin:
+        return Inheritance(config)
     config = _with_choice(config, compose(name), compose(start.model))
     note = f"{start.address} brings model={start.model}. Its licence: {start.licence}."
     return Inheritance(config, frozenset({"model"}), (note,))

@@ -64,6 +64,8 @@ def prepare_override(argument: str, multirun: bool) -> str:
     if is_added or _OPEN_KEYS.fullmatch(key):
         return f"++{argument.lstrip('+')}"
     is_plain = value not in ("", "null") and value[0] not in "'\""
+    if is_plain and key == "imports" and value[0] != "[":
+        return f"{key}=[{value}]"
     if is_plain and key.lstrip("+") == "data.class_map":
         maps = (m if m == "null" else quoted(m) for m in _choices(value, "{}", multirun))
         return f"{key}={','.join(maps)}"

@@ -25,6 +25,7 @@ from anydet.ops.mirroring import with_mirror_images
 from anydet.ops.nms import best_detections
 from anydet.ops.slots import occupied_slots, take, zero_padding
 from anydet.structures import DetectionBatch, Detections, Targets
+from anydet_runtime.errors import UserError
 
 _DELTA_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 _FIRST_PASS_THRESHOLD = 0.05
@@ -41,6 +42,13 @@ class FasterRcnnSettings(AnchorDetectorSettings):
     sampler: PartSettings = PartSettings("balanced")
     rpn: RpnSettings = RpnSettings()
     box_head: BoxHeadSettings = BoxHeadSettings()
+
+    def check(self) -> None:
+        if self.class_loss.kind == "focal":
+            raise UserError(
+                "model.class_loss.kind=focal is RetinaNet's loss of sigmoids, and an R-CNN has a "
+                "softmax. Use cross_entropy, or your own loss of a softmax."
+            )
 
     @property
     def norm(self) -> Norm | None:

@@ -16,6 +16,12 @@ R = TypeVar("R")
 Target = Literal["export", "triton", "cpu", "xla", "mps"]
 
 
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Asked outside the trace, where torch 2.8 and 2.9 take `torch.compile` for an export too."""
+    return torch.compiler.is_exporting()
+
+
 class Op(Generic[P, R]):
     """Decorates a plain function, which runs on any device, so that kernels can stand in for it.
 
@@ -42,7 +48,7 @@ class Op(Generic[P, R]):
         return add
 
     def _target(self, tensor: Tensor) -> str:
-        if torch.compiler.is_exporting():
+        if _is_exporting():
             return "export"
         if self._suits_triton is not None and self._suits_triton(tensor.device):
             return "triton"

@@ -39,7 +39,7 @@ def offline(explain: Callable[[Exception], str] = _names_the_hub) -> Iterator[No
             _PATCHING,
             patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
             patch("torch.hub.download_url_to_file", _refuse_download),
-            patch("urllib.request.urlopen", _refuse_download),
+            patch("anydet.weights.torchvision_weights.urlopen", _refuse_download),
         ):
             yield
     except Exception as error:

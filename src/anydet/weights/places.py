@@ -18,6 +18,8 @@ def find_model(folder: Path) -> Path | None:
 
 def is_published(place: str | os.PathLike[str]) -> bool:
     """Whether `place` is a published model's address, or a folder that transformers has written."""
+    if not place:  # which would stand for the working folder
+        return False
     folder = Path(place).expanduser()
     is_download = folder.is_dir() and (folder / "config.json").is_file() and not find_model(folder)
     return is_download or str(place).startswith(_SCHEMES)
@@ -28,7 +30,7 @@ def model_file(place: str | os.PathLike[str]) -> Path:
     if is_published(place):
         from anydet.weights.published import published  # which imports the models
 
-        return published(os.path.expanduser(place)).checkpoint_file()  # noqa: PTH111
+        return published(os.fspath(place)).checkpoint_file()
     path = Path(place).expanduser()
     if not path.is_dir():
         return path

@@ -3,6 +3,7 @@
 A published model is converted once, into the cache. Every command then opens an ordinary file.
 """
 
+import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -160,4 +161,5 @@ def published(address: str) -> Published:
     for listed in PUBLISHED:
         if listed.address == address.partition("@")[0]:
             return replace(listed, address=address)
+    address = os.path.expanduser(address)  # noqa: PTH111, since a Path would fold the // of hf://
     return Published(address, _model_for(library.read_config(address)), "see its model card")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
-from urllib import request
+from urllib.request import Request, urlopen
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -111,7 +111,9 @@ def _asking_for(name: str) -> Iterator[str]:
     mirror = os.environ.get(MIRROR_VARIABLE)
     url = f"{mirror.rstrip('/')}/{_cached_file(name).name}" if mirror else _PUBLISHED[name]
     try:
-        request.urlopen(request.Request(url, method="HEAD"), timeout=_SECONDS_TO_ANSWER).close()
+        # It asks as torch's download will, since a host may refuse HEAD or another client.
+        question = Request(url, headers={"User-Agent": "torch.hub"})
+        urlopen(question, timeout=_SECONDS_TO_ANSWER).close()
         yield url
     except (OSError, RuntimeError, ValueError, HTTPException) as error:
         raise UserError(

@@ -42,7 +42,7 @@ def with_model_settings(
     config: Config, overrides: list[str], given: Given, composer: Composer
 ) -> tuple[Config, frozenset[str], list[str]]:
     """The config with what its weights and parts bring, the keys that weights decide, and notes."""
-    if not isinstance(model := config.get("model"), dict):
+    if not isinstance(model := config.get("model"), dict) or "architecture" not in model:
         return config, frozenset(), []
     # These import the models, which a command with an export does without.
     from anydet.config.inheritance import Inheritance, inherit, on_base_of_subclass

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from anydet_runtime.errors import UserError
 
 _PLAIN = bool | int | float | str | tuple | None  # what a config and a checkpoint can hold
+_TYPE_OF_DEFAULT = {type(None): Any, int: int | float}  # `gamma=2` does not rule out 1.5
 
 
 class Setting(NamedTuple):
@@ -45,14 +46,17 @@ def _setting(parameter: inspect.Parameter, title: str) -> Setting:
             "is a number, a text, a bool, a list of those, or None."
         )
     kind = parameter.annotation
-    if kind is parameter.empty:
-        kind = Any if default is None else type(default)
+    if kind is parameter.empty or isinstance(kind, str):
+        kind = _TYPE_OF_DEFAULT.get(type(default), type(default))
     return Setting(parameter.name, kind, default, tuple(bounds.items()))
 
 
 def read_signature(make: Callable[..., Any], inputs: tuple[str, ...], title: str) -> Signature:
     """The signature of a part that is given `inputs` by position. `title` names it in errors."""
-    signature = inspect.signature(make, eval_str=True)
+    try:
+        signature = inspect.signature(make, eval_str=True)
+    except NameError:  # an annotation has a name that only a type checker imports
+        signature = inspect.signature(make)
     try:
         taken = signature.bind_partial(*inputs).arguments
     except TypeError as error:
