@@ -1,39 +1,24 @@
 """Pre-labels: a folder of the images and their predictions, for a person to correct."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from pycocotools import mask as mask_codec
 
 from anydet.datasets import drafts
-from anydet.datasets.formats.yolo.project import is_name_file
 from anydet.datasets.index import digest_of
 from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
-from anydet.deploy.pictures import free_path
+from anydet.deploy.prelabels.copies import Copies
 from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape
 from anydet.deploy.prelabels.label_order import labelling_order, uncertainty
 from anydet.evaluation.outlines import polygons_of
 from anydet.reports.files import write_csv
-from anydet_runtime.inputs.bands import stored_values
-from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
 from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.structures import LabelMap
 
 FOR_CLASSIFIERS = ("labelme", "label_studio")
-_JPEG = ".jpg", ".jpeg"
-_SUFFIXES = {"JPEG": _JPEG, "MPO": _JPEG, "PNG": (".png",)}  # of the formats that every tool shows
-_LOSSY = "HEIF", "AVIF"
-
-
-def _format_of(path: Path) -> tuple[str, bool]:
-    """An image's format, and whether a tool shows the file as the model saw it."""
-    with Image.open(path) as image:
-        plain = image.format in _SUFFIXES and image.mode != "CMYK"
-        return image.format or "", plain and stored_values(image, None) is None
 
 
 class Prelabels(Writer):
@@ -47,51 +32,13 @@ class Prelabels(Writer):
         classes: LabelMap,
         thresholds: Mapping[str, float],
     ) -> None:
-        self.folder, self.root, self.tool = folder, root, tool
+        self.folder, self.tool = folder, tool
         self.classes, self.thresholds = classes, thresholds
         self._images: list[Labelled] = []
         self._doubts: list[float] = []
         self._digests: list[int] = []
         self._thumbnails = bytearray()
-        self._stems: set[str] = set()
-
-    def _free_path(self, name: str, suffixes: tuple[str, ...]) -> Path:
-        """A place in the folder with a stem of its own, since label files go by that."""
-        path = self.folder / "labels" / "images" / name
-        if path.suffix.lower() not in suffixes:
-            was_image = suffix_of(path.name) in IMAGE_SUFFIXES
-            path = path.with_name(f"{path.stem if was_image else path.name}{suffixes[0]}")
-
-        def is_taken() -> bool:  # YOLO's readers take labels named classes.txt for a class list
-            reserved = self.tool == "yolo" and is_name_file(f"{path.stem}.txt")
-            return reserved or str(path.with_suffix("")).casefold() in self._stems
-
-        while is_taken():
-            path = path.with_stem(f"{path.stem}_{path.suffix[1:]}")
-        self._stems.add(str(path.with_suffix("")).casefold())
-        path = free_path(path, (path.suffix.lower(),))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-    def _copy(self, predicted: Predicted) -> Path:
-        """Put the image into the folder. Any but a plain JPEG or PNG is written as one, upright."""
-        name, frame, plain = predicted.name, predicted.frame, False
-        if frame.number is None:
-            kind, plain = _format_of(self.root / name)
-            suffixes = _SUFFIXES.get(kind, _JPEG if kind in _LOSSY else (".png",))
-        else:  # a video's frame has a time, and a stack's page has none
-            name, suffixes = (
-                f"{name}_{frame.number:06d}",
-                (".png",) if frame.time is None else _JPEG,
-            )
-        path = self._free_path(name, suffixes)
-        if plain:
-            shutil.copyfile(self.root / name, path)
-        else:
-            pixels = frame.image.copy()
-            pixels.info = {}  # whose rotation and colour profile are those of the source
-            pixels.save(path, quality=95)
-        return path
+        self._copies = Copies(folder / "labels" / "images", root, for_yolo=tool == "yolo")
 
     def _shape(self, result: Result, size: tuple[int, int]) -> Shape | None:
         shape = Shape(self.classes.names.index(result["category_name"]), result["score"])
@@ -113,9 +60,8 @@ class Prelabels(Writer):
     def add(self, predicted: Predicted) -> None:
         size = predicted.frame.image.size
         shapes = [shape for each in predicted.objects if (shape := self._shape(each, size))]
-        path = self._copy(predicted)
-        name = path.relative_to(self.folder / "labels" / "images").as_posix()
-        self._digests.append(digest_of(path.read_bytes()))
+        name = self._copies.add(predicted.name, predicted.frame)
+        self._digests.append(digest_of((self._copies.folder / name).read_bytes()))
         self._thumbnails += thumbnail(predicted.frame.image)
         self._doubts.append(uncertainty(predicted.results, self.thresholds))
         self._images.append(Labelled(name, *size, shapes))
