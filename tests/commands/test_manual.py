@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 from support.cli import FEW_IMAGES, MODELS, REPOSITORY, Run, words
-from support.datasets import write_class_folders, write_coco, write_image
+from support.datasets import write_class_folders, write_coco, write_image, write_json
 from support.detr_family import skip_unless_cached
 from support.label_writers import record
+from support.photos import save_photo
+from support.sam import publish_sam
 
 from anydet.cli.main import run_command
 from anydet.models import registry
@@ -82,7 +84,7 @@ def files(cli):
 
 def test_every_guide_has_a_test():
     names = {f"test_{page.stem.replace('-', '_')}" for page in GUIDES.iterdir()}
-    assert len(names) == 7 and names <= set(globals())
+    assert len(names) == 8 and names <= set(globals())
 
 
 def test_readme(files):
@@ -113,6 +115,35 @@ def test_second_week(files):
     assert json.loads((files / "second/audit.json").read_bytes())["train"]["images"] == 6
     for name in ("draft/label_next.csv", "doubts/suspects.csv", "verdict/comparison.json"):
         assert (files / name).is_file()
+
+
+def correct_boxes(folder):
+    """What a person would leave in LabelMe."""
+    box = {"label": "thing", "shape_type": "rectangle", "points": [[6, 5], [50, 40]]}
+    for path in folder.glob("*.json"):
+        write_json(path, json.loads(path.read_bytes()) | {"shapes": [box]})
+
+
+def test_raw_photos(cli, pretrained, monkeypatch, capsys):
+    skip_unless_cached("facebook/detr-resnet-50")
+    for number in range(12):
+        save_photo(cli.folder / f"raw_photos/{number}.png", number)
+    smaller = {"make=selection": "count=6", "make=masks": f"weights={publish_sam(Path('sam'))}"}
+    run = run_command
+
+    def with_a_person(command, arguments):
+        run(command, words(arguments, smaller.get(arguments[0], "data.min_size=64")))
+        if command == "predict":
+            correct_boxes(Path("draft/labels/images"))
+
+    monkeypatch.setitem(globals(), "run_command", with_a_person)
+    assert follow(GUIDES / "raw-photos.md") == ["label", "predict", "label", "train"]
+    assert Run(Path("masked")).metrics["masks_made"] == 6 and list(
+        Path("masked/pictures").iterdir()
+    )
+    assert len(list(Path("masked/labelme").glob("*/images/*.json"))) == 6
+    assert "val/segm/AP" in Run(Path("segmenter")).metrics
+    assert "masks are model-labelled" in capsys.readouterr().out
 
 
 def test_gestures(files, capsys):

@@ -94,7 +94,7 @@ def public_names():
     for name in ("__init__", "predict", "predict_many"):
         parameters = list(inspect.signature(getattr(anydet.Predictor, name)).parameters)[1:]
         names |= {f"Predictor.{name}({parameter})" for parameter in parameters}
-    for function in (anydet.train, anydet.evaluate, anydet.export):
+    for function in (anydet.train, anydet.evaluate, anydet.export, anydet.label):
         parameters = inspect.signature(function).parameters
         names |= {f"anydet.{function.__name__}({parameter})" for parameter in parameters}
     for kind in (anydet.TrainResult, anydet.EvaluateResult, anydet.ExportResult):

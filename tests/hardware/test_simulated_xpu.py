@@ -4,6 +4,8 @@ import re
 
 import pytest
 from support.cli import MODELS, Run, timed, tiny
+from support.datasets import write_coco
+from support.sam import publish_sam
 from support.simulation import simulate
 from torch.testing import assert_close
 from torch.utils import backend_registration
@@ -87,6 +89,24 @@ def test_the_doctor_catches_a_corrupted_operator_and_an_optimiser_that_cannot_ru
     assert "These checks failed: optimizer=sgd, optimizer=adamw." in text
     report = (tmp_path / "fused" / "report.txt").read_text(encoding="utf-8")
     assert "optimizer=adamw  FAILED  Required aspect fp64" in report and "Traceback" in report
+
+
+@pytest.mark.slow
+def test_masks_from_boxes_are_those_of_the_cpu(cli, tmp_path):
+    def edit(content):
+        content["annotations"] = [x | {"segmentation": []} for x in content["annotations"]]
+
+    root, sam = write_coco(tmp_path / "set", edit=edit, images=2), publish_sam(tmp_path / "sam")
+    keys = ["make=masks", f"data.root={root}", f"weights={sam}", "accelerator=xpu"]
+    commands = {
+        name: ("label", [*keys, f"precision={name}", f"output_dir={name}"], None)
+        for name in ("fp32", "bf16")
+    }
+    outcomes, folder, _ = simulate(commands, tmp_path, cli.tracking_uri)
+    assert [outcome["code"] for outcome in outcomes.values()] == [0, 0]
+    cpu = cli.run("label", keys, "accelerator=cpu precision=fp32")
+    name = "labels/annotations/instances_val.json"
+    assert cpu.metrics["masks_made"] and Run(folder / "fp32").read(name) == cpu.read(name)
 
 
 @pytest.mark.slow

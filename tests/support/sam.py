@@ -38,5 +38,6 @@ def publish_sam(folder):
         network = transformers.Sam2Model(config)
         for weights in network.parameters():  # as initialised, all its masks would be alike
             torch.nn.init.normal_(weights, std=0.3)
+        torch.nn.init.normal_(network.mask_decoder.conv_s0.weight, std=3)  # for detailed masks
     network.save_pretrained(folder)
     return folder
