@@ -202,11 +202,11 @@ def test_held_out_images_stay_so_and_each_is_encoded_once(label, tmp_path, encod
 def test_photos_of_one_scene_still_have_a_validation_split(label, tmp_path):
     (tmp_path / "set/images").mkdir(parents=True)
     for n in range(10):
-        photo(0, shift=n).save(tmp_path / f"set/images/{n}.png")
+        photo(0, shift=n).save(tmp_path / f"set/images/a_jpg.rf.{n:032x}.png")
     write_boxes(tmp_path / "set")
     original = load(tmp_path / "set", score_seen=False)
     made = load(label(tmp_path / "set").folder / "labels", score_seen=False)
-    assert "one_scene" in kinds(original) and len(made.splits["val"]) == len(original.splits["val"])
+    assert "one_scene" in kinds(made) and len(made.splits["val"]) == len(original.splits["val"])
 
 
 @pytest.mark.parametrize("exif", ["apply", "ignore"])

@@ -16,11 +16,9 @@ _SUFFIXES = {"JPEG": _JPEG, "MPO": _JPEG, "PNG": (".png",)}  # of the formats th
 _LOSSY = "HEIF", "AVIF"
 
 
-def _format_of(path: Path) -> tuple[str, bool]:
-    """An image's format, and whether a tool shows the file as the model saw it."""
-    with Image.open(path) as image:
-        plain = image.format in _SUFFIXES and image.mode != "CMYK"
-        return image.format or "", plain and stored_values(image, None) is None
+def is_plain(image: Image.Image) -> bool:
+    """Whether a tool shows a newly opened image as a model sees it."""
+    return image.format in _SUFFIXES and image.mode != "CMYK" and stored_values(image, None) is None
 
 
 class Copies:
@@ -52,7 +50,8 @@ class Copies:
         """Return the copy's name. Any image but a plain JPEG or PNG is written as one, upright."""
         plain = False
         if frame.number is None:
-            kind, plain = _format_of(self.root / name)
+            with Image.open(self.root / name) as image:
+                kind, plain = image.format or "", is_plain(image)
             suffixes = _SUFFIXES.get(kind, _JPEG if kind in _LOSSY else (".png",))
         else:  # a video's frame has a time, and a stack's page has none
             name, suffixes = (

@@ -18,14 +18,12 @@ from anydet.datasets.formats.yolo.project import is_name_file
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index, digest_of
 from anydet.datasets.shapes import rectangle
+from anydet.deploy.prelabels.copies import is_plain
 from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape
 from anydet.evaluation.outlines import polygons_of
 from anydet.storage.atomic import replacing
 from anydet.workflows.label.mask_store import MaskStore
-from anydet_runtime.inputs.bands import stored_values
 from anydet_runtime.inputs.file_kinds import IMAGE_SUFFIXES, suffix_of
-
-_PLAIN = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png"}  # the formats that every tool shows
 
 
 def _stems(index: Index) -> list[str]:
@@ -41,18 +39,17 @@ def _stems(index: Index) -> list[str]:
 
 def _copy_image(index: Index, row: int, stem: Path, for_tool: bool) -> Path:
     """Copy an image byte for byte, or write it as a PNG if it would be read differently."""
-    file, suffix = index.file(row), ""
-    if is_own_file := suffix_of(file) in IMAGE_SUFFIXES and Path(file).is_file():
-        suffix = Path(file).suffix
+    file = Path(index.file(row))
+    is_own_file = suffix_of(file.name) in IMAGE_SUFFIXES and file.is_file()
     with index.open_image(index, row) as image:
         stream = getattr(image, "fp", None)
         embedded = stream.getvalue() if isinstance(stream, io.BytesIO) else None
         as_it_is = (is_own_file or embedded) and index.upright[row]
         if for_tool and as_it_is:
-            plain = image.format in _PLAIN and image.mode != "CMYK"
             fits = sorted(image.size) == sorted(index.size(row))  # with or without its rotation
-            as_it_is = plain and fits and stored_values(image, None) is None
-        suffix = suffix or _PLAIN.get(image.format or "", f".{image.format}".lower())
+            as_it_is = fits and is_plain(image)
+        kind = "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()
+        suffix = file.suffix if is_own_file else f".{kind}"
     path = Path(f"{stem}{suffix if as_it_is else '.png'}")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not as_it_is:

@@ -177,10 +177,8 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
         write_pictures(folder / "pictures", stores, ranked[: job.max_pictures])
         skipped = list(_skipped(dataset, stores, ranked))
         write_csv(folder / "skipped.csv", ("split", "what", "why"), skipped)
-        made, kept = (
-            sum(x.is_drawn for x in ranked),
-            sum(int(x.has_mask.sum()) for x in splits.values()),
-        )
+        made = sum(mask.is_drawn for mask in ranked)
+        kept = sum(int(index.has_mask.sum()) for index in splits.values())
         metrics = {"masks_made": made, "masks_kept": kept, "skipped": len(skipped)}
         write_json(folder / "metrics.json", metrics)
         shutil.rmtree(folder / store_name, ignore_errors=True)
