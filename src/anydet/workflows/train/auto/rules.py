@@ -1,6 +1,6 @@
 """What the labels say about a model's sizes, limits and augmentation.
 
-docs/auto.md lists these rules, and the datasets that they were chosen and confirmed on.
+docs/auto.md lists these rules, and docs/benchmarks.md has what they gain.
 """
 
 import math
@@ -188,7 +188,7 @@ def choose_second_pass(choices: Choices, images: float) -> None:
 
 
 def choose_quick_masks(choices: Choices, images: float) -> None:
-    """For a new mask head in a short run. Neither of the two settings helps without the other."""
+    """For a new mask head in a short run. Muon without the identity start can lower the AP."""
     job = choices.job()
     takes_muon = job.optimizer.is_adamw
     is_new = choices["model_name"] == "maskrcnn_small" and not job.model.weights
