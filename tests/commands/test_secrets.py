@@ -148,8 +148,9 @@ def test_a_stored_backbone_name_fetches_nothing(tmp_path):
             load_checkpoint(path).build_model()
 
 
-@pytest.mark.parametrize("case", ["timm", "repository", "weights"])
-def test_a_stored_network_fetches_nothing(tmp_path, site, monkeypatch, case):
+@pytest.fixture
+def asked_of_hub(site, monkeypatch):
+    """The requests to a Hub that is online."""
     pytest.importorskip("transformers")
     url, requests = site
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -157,6 +158,29 @@ def test_a_stored_network_fetches_nothing(tmp_path, site, monkeypatch, case):
     files = url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
     monkeypatch.setattr("transformers.backbone_utils.hf_api", lambda: HfApi(url))
+    return requests
+
+
+def test_a_folder_from_transformers_fetches_nothing(tmp_path, asked_of_hub):
+    from support.detr_family import publish
+
+    from anydet.models.detr_family.library import make_config
+
+    publish("detr", folder := tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    config |= {"backbone_config": None, "backbone": "resnet18"}
+    older = make_config(config | {"backbone_kwargs": {"out_indices": [4]}}).backbone_config
+    assert (older.backbone, list(older.out_indices)) == ("resnet18", [4])
+    del config["backbone_config"]
+    config |= {"backbone": "a/b", "use_timm_backbone": False}
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    with pytest.raises(UserError, match="asks for a download"):
+        anydet.Predictor(folder)
+    assert not asked_of_hub
+
+
+@pytest.mark.parametrize("case", ["timm", "repository", "weights"])
+def test_a_stored_network_fetches_nothing(tmp_path, asked_of_hub, case):
     path = unpacked("detr", tmp_path) / "best.ckpt"
     content = torch.load(path, weights_only=True)
     network = json.loads(content["model"]["network"])
@@ -170,7 +194,7 @@ def test_a_stored_network_fetches_nothing(tmp_path, site, monkeypatch, case):
     torch.save(content, path)
     with pytest.raises(UserError, match="damaged" if case == "weights" else "asks for a download"):
         load_checkpoint(path).build_model()
-    assert not requests
+    assert not asked_of_hub
 
 
 @pytest.mark.slow

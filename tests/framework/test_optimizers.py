@@ -59,6 +59,16 @@ def test_a_scheduler_gives_the_learning_rates_that_it_gives_alone(cli):
     assert cli.history(run, "train/lr") == [(n + 1, pytest.approx(0.1 / 2**n)) for n in range(5)]
 
 
+@pytest.mark.slow
+def test_a_plateau_does_not_begin_at_the_starting_weights(cli):
+    keys = f"{SCHEDULERS}.ReduceLROnPlateau +schedule.patience=0 +schedule.threshold=1e9"
+    keys += " +schedule.threshold_mode=abs optimizer.lr=0.1 trainer.max_steps=3"
+    keys += " trainer.val_check_interval=1 trainer.log_every_n_steps=1"
+    run = cli.train("classifier", keys, [f"model.weights={cli.train('classifier').folder}"])
+    assert cli.history(run, "val/top1")[0][0] == 0
+    assert [lr for _, lr in cli.history(run, "train/lr")] == pytest.approx([0.1, 0.1, 0.01])
+
+
 def group_of_each(model, **keys):
     optimizer = build_optimizer(model, OptimizerSettings(lr=1.0, **keys), [], 1.0, fused=False)
     return {name: group for group in optimizer.param_groups for name in group["param_names"]}

@@ -284,7 +284,7 @@ class TrainingModule(ValidationModule):
         for logger in self.loggers:  # Lightning would round them, and count the steps from 0
             logger.log_metrics(defined, self.global_step)
             logger.save()
-        if isinstance(self.scheduler, ReduceLROnPlateau):
+        if isinstance(self.scheduler, ReduceLROnPlateau) and self.global_step:  # not the start's
             self.scheduler.step(self.score)
 
     @property

@@ -5,6 +5,7 @@ A published model is converted once, into the cache. Every command then opens an
 
 import os
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from anydet.weights.initial import (
     read_stored_weights,
     resolve_settings,
 )
+from anydet.weights.offline import offline
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import file_stamp
 from anydet_runtime.structures import LabelMap
@@ -96,7 +98,9 @@ class Published:
         with cache_entry("published", self.address, stamps, conversion) as folder:
             name = re.sub(r"[^\w.-]", "_", Path(self.address).name)
             if not (path := folder / f"{name}.ckpt").is_file():
-                save_checkpoint(self._converted(), path)
+                # A folder may come from anyone, and its config may name a backbone on the Hub.
+                with nullcontext() if "://" in self.address else offline():
+                    save_checkpoint(self._converted(), path)
         return path
 
     def _converted(self) -> Checkpoint:

@@ -69,6 +69,11 @@ def plain_config(values: Config) -> Config:
 def make_config(values: Config, classes: int = 2) -> Any:
     """transformers' config object for `values`, which name their `model_type`."""
     kinds, values = import_transformers().CONFIG_MAPPING, plain_config(values)
+    options, is_timm = values.get("backbone_kwargs"), values.get("use_timm_backbone", True)
+    if options and is_timm and values.get("backbone") and not values.get("backbone_config"):
+        # transformers comes to the same, after asking the Hub for a repository of timm's name.
+        named = {"model_type": "timm_backbone", "backbone": values["backbone"]}
+        values["backbone_config"] = named | options
     if "backbone_config" in values:
         values.pop("backbone", None)
     try:
