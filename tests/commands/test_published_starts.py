@@ -1,5 +1,6 @@
 """Starting from a trained detector: borrowed classes, and the choice of `experiment=auto`."""
 
+import shlex
 import socket
 import time
 from dataclasses import replace
@@ -100,6 +101,10 @@ def test_auto_chooses_by_training_images_alone_and_its_run_repeats(cli, candidat
     assert paths == {str(path) for path in (cli.folder / "photos/train").iterdir()}
     assert "model=detr" in run.text and "licence of these weights is MIT" in run.text
     assert run.config["finetune"]["train"] == "decoder" and "yeti from square" in run.text
+    printed = run.text.partition("Chosen for this data")[2].partition("\n\n")[0].splitlines()[1:]
+    typed = [word for line in printed if "#" not in line for word in shlex.split(line)]
+    by_hand = cli.run("train", typed, AUTO.replace("experiment=auto", "data=custom"), SMALL, root)
+    assert_close(by_hand.weights(), run.weights(), atol=0, rtol=0)
     stored = ["--config-path", str(run.folder), "--config-name", "config"]
     step = TrainingModule.training_step
 

@@ -34,9 +34,11 @@ class FeatureCache:
             pixels = hashlib.sha256(image.permute(1, 2, 0).contiguous().numpy().data).digest()
             key = pixels, image.shape, *batch.sizes[n].tolist(), mode
             if (features := self._kept.get(key)) is None:
-                alone = (field[n : n + 1] for field in (batch.images, batch.sizes, batch.rows))
+                one = slice(n, n + 1)
                 with torch.no_grad():
-                    features = encode(DetectionBatch(*alone))
+                    features = encode(
+                        DetectionBatch(batch.images[one], batch.sizes[one], batch.rows[one])
+                    )
                 if (size := sum(each.nbytes for each in features)) <= self.room:
                     self._kept[key], self.room = features, self.room - size
             outputs.append(features)

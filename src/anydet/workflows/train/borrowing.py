@@ -124,5 +124,5 @@ def probe_weights(
             break
     lenders = list(_lenders(pairs, train.classes.names, theirs))
     borrow = tuple((name, lender) for name, lender, _ in lenders if lender != name)
-    mean_ap = sum(ap for *_, ap in lenders) / max(np.count_nonzero(pairs.objects), 1)
+    mean_ap = sum(ap for *_, ap in lenders) / max(int((pairs.objects > 0).sum()), 1)
     return Probe(images, borrow, mean_ap, pairs.recall())

@@ -38,7 +38,8 @@ class Availability:
 
     def _ask(self, candidate: Published) -> None:
         try:
-            self._answers[candidate].set_result(candidate.check_available())
+            candidate.check_available()
+            self._answers[candidate].set_result(None)
         except Exception as error:
             self._answers[candidate].set_exception(error)
 

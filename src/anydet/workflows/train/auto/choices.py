@@ -54,6 +54,10 @@ class Choices:
     def _values(self) -> dict[str, Any]:
         return dict(flatten(self._config))
 
+    def _has(self, key: str) -> bool:
+        """An empty section, such as `model.config`, takes any key."""
+        return key in self._values or self._values.get(key.rpartition(".")[0]) == {}
+
     def _set(self, values: dict[str, Any]) -> None:
         for key, value in values.items():
             put(self._config, key, value)
@@ -75,7 +79,7 @@ class Choices:
 
     def choose(self, reason: str, values: dict[str, Any]) -> None:
         """Set those of the keys that these settings have, and that are still open."""
-        values = {k: v for k, v in values.items() if k in self._values and not self.is_given(k)}
+        values = {k: v for k, v in values.items() if self._has(k) and not self.is_given(k)}
         self._set(values)
         self._chosen |= values.keys()
         if values:

@@ -48,7 +48,8 @@ def _choose_what_trains(choices: Choices, train: Index) -> None:
         views = {"scales": [0.7, 1.0], "scale_jitter": None, "color_jitter": 0.0, "mosaic": 0.0}
         values = {f"augment.{key}": value for key, value in views.items()}
         choices.choose("that cache holds a few views of each image", values)
-        choices.choose("an average of all weights would slow such a step", {"ema_decay": None})
+        quick = {"ema_decay": None, "model.config.dropout": 0.0}
+        choices.choose("averaged weights and dropout would slow such a step", quick)
 
 
 def choose_gentle_tuning(choices: Choices, start: Published, situation: Situation) -> None:
