@@ -65,6 +65,8 @@ def test_a_class_borrows_the_row_that_finds_it_and_the_start_competes(cli, candi
         run.metrics["best/step"] == 0 and run.metrics["best/bbox/AP"] > run.metrics["val/bbox/AP"]
     )
     assert run.weights("best")["network.class_labels_classifier.bias"][[0, 2]].tolist() == [2, 0]
+    stopping = "callbacks=early_stopping callbacks.early_stopping.monitor=train/loss"
+    assert cli.run("train", keys, photos(cli), stopping).metrics["train/steps"] == 2
     error = cli.refused("train", keys, photos(cli), "finetune.borrow=[[yeti,sqare]]")
     assert "sqare, which is no class of model.weights" in error
 

@@ -173,7 +173,7 @@ def _from_whole_model(
 
 def _on_published_model(config: Config, given: Given, compose: Compose) -> Inheritance:
     """The config on the choice of `model=` that its published weights were trained as."""
-    if "model" in given:
+    if "model" in given or "model_name" in given:  # a run's config.yaml has the latter
         return Inheritance(config)
     start, name = published(config["model"]["weights"]), str(config.get("model_name"))
     is_kin = base_architecture(config["model"]["architecture"]) == start.architecture

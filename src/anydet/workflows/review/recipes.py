@@ -125,6 +125,7 @@ def from_unseen_weights(
     unseen = replace(job.with_length(steps) if steps else job, model=model)
     if not passed:
         return unseen, []
+    unseen = replace(unseen, finetune=replace(job.finetune, borrow=None))  # of the passed weights
     start = start or ("the pretrained backbone" if model.starts_trained else "new weights")
     note = f"The folds start from {start}, as {passed[0]} may have trained on these images."
     return unseen, [note]

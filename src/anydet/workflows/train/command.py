@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
 from lightning.pytorch.loggers import Logger
 
 from anydet.base.redaction import redacted
@@ -105,11 +105,14 @@ def _fit_and_score(
         own.append(ProgressPictures(module, tracker, folder / "progress"))
     last = LastCheckpoint(losses, folder, job.checkpoint_every_steps, job.checkpoint_every_minutes)
     rescue = SaveOnLostData(module, folder)
+    # Lightning's EarlyStopping fails at a validation that comes before its metric exists.
+    watched = (each.monitor for each in callbacks if isinstance(each, EarlyStopping))
+    validates_start = run.knows_classes and not any(x.startswith("train/") for x in watched)
 
     with rescue.advising_to_resume():
         tracking = TrackerLogger(tracker, plan.hardware, folder)
         every = [*own, *callbacks, last, rescue]
-        run.fit(every, [tracking, *loggers], folder, validates_start=run.knows_classes)
+        run.fit(every, [tracking, *loggers], folder, validates_start=validates_start)
     steps = module.global_step
     if steps < timeline.steps:
         display.notes([f"Stopped early at step {steps}."])

@@ -128,6 +128,8 @@ def _idle_keys(job: RecipeJob, hardware: Hardware) -> list[str]:
         for key in job.task.unused_keys
         if getattr(job.augment, key) not in (getattr(AugmentSettings, key), 0, (1,))
     ]
+    if job.finetune.borrow and not job.model.weights:
+        notes.append("finetune.borrow does nothing without model.weights.")
     if job.trainer.val_check_interval and job.trainer.check_val_every_n_epoch:
         notes.append("trainer.check_val_every_n_epoch does nothing beside val_check_interval.")
     if job.compile and hardware.backend.compiles_per_shape:
