@@ -112,7 +112,7 @@ def test_every_key_is_read(cli, keys_read, monkeypatch):
     small = "model.pretrained=false +model.config.group_detr=1 trainer.max_steps=1"
     cli.run("train", SHORT, FEW_IMAGES, "model=rfdetr", small)
     cli.run("label", "make=masks", [f"data.root={coco}"])
-    cli.refused("label", "make=selection source=nowhere")
+    cli.refused("label", "make=selection count=1 checkpoint=nowhere", [f"source={coco}"])
     cli.run("benchmark", timed("classifier"))
     cli.run("inspect", [f"data.root={write_coco(cli.folder / 'unsplit', ['train'])}"], "samples=0")
     for write in (write_via, write_id_maps):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from support.datasets import write_image, write_voc_file
+from support.datasets import write_image
 from support.photos import photo, save_photo
 
 import anydet
@@ -80,7 +80,7 @@ def test_labelled_photos_and_their_near_duplicates_are_not_chosen(tmp_path, labe
         save_photo(tmp_path / f"new/p{n}.png", n)
     for n in range(5):
         save_photo(tmp_path / labelled / f"p{n}.png", n, shift=1)
-        write_voc_file(tmp_path / labelled / f"p{n}.xml", [("cat", 5, 5, 30, 30, 0)], f"p{n}.png")
+        (tmp_path / labelled / f"p{n}.txt").write_text("0 0.5 0.5 0.4 0.4")
     rows, _ = select(tmp_path / "new", 8, tmp_path / "out", **{"data.root": tmp_path / labelled})
     assert {row["file_name"] for row in rows} == {"p5.png", "p6.png", "p7.png"}
 
@@ -110,6 +110,8 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     ]:
         with pytest.raises(UserError, match=cause):
             select(tmp_path / source, count, tmp_path / output)
+    with pytest.raises(UserError, match="nowhere"):
+        select(tmp_path / "new", 1, tmp_path / "unused", checkpoint="nowhere")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     with pytest.raises(UserError, match="hf download timm/resnet18"):
         select(tmp_path / "new", 1, tmp_path / "offline")

@@ -46,10 +46,19 @@ def _open(job: LabelJob, place: str) -> Engine:
     return open_engine(path, accelerator, precision, Limits())
 
 
-def _labelled_splits(data: DataSettings) -> list[Index]:
+def _labelled_part(index: Index, source: Path) -> Index:
+    """Without the source's images that have no objects: YOLO takes unlabelled ones for empty."""
+    labelled, root = np.diff(index.object_offsets) > 0, source.resolve()
+    for row in np.flatnonzero(~labelled).tolist():
+        labelled[row] = not Path(index.file(row)).parent.resolve().is_relative_to(root)
+    return index.select_images(np.flatnonzero(labelled))
+
+
+def _labelled_splits(data: DataSettings, source: Path) -> list[Index]:
     """Validation and test images count too: their near-duplicates must not train."""
     dataset = survey_dataset(data, None)
-    return [index for split, index in dataset.splits.items() if split not in dataset.unusable]
+    usable = (index for split, index in dataset.splits.items() if split not in dataset.unusable)
+    return [_labelled_part(index, source) for index in usable]
 
 
 def _pixel_values(data: DataSettings, splits: list[Index], engine: Engine | None) -> PixelValues:
@@ -118,7 +127,7 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
     hardware = select_hardware(HardwareRequest(job.accelerator, job.precision))
     engine = _open(job, job.checkpoint) if job.checkpoint else None
     has_labels = names_data(job.data | {"format": None})
-    splits = _labelled_splits(data) if has_labels else []
+    splits = _labelled_splits(data, source.root) if has_labels else []
     values, survey = _pixel_values(data, splits, engine), Survey(Embedder(hardware))
 
     with invocation.output_folder() as folder:
