@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,14 +22,16 @@ from support.datasets import (
     write_json,
 )
 from support.label_writers import WRITERS, Saver
-from support.photos import photo
+from support.photos import photo, save_photo
 from support.sam import SIDE, publish_sam
 
 import anydet
+from anydet.datasets import drafts
 from anydet.datasets.images import read_image
+from anydet.datasets.index import digest_of
 from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.models.sam import Sam
-from anydet.workflows.label import mask_store
+from anydet.workflows.label import mask_store, masks
 from anydet.workflows.label.crops import crops_for
 from anydet.workflows.label.masker import Masker
 
@@ -199,6 +202,48 @@ def test_held_out_images_stay_so_and_each_is_encoded_once(label, tmp_path, encod
         assert (index.model_masks == made.splits[split].model_masks).all()
 
 
+def test_validation_images_of_a_training_group_stay_unscored(label, tmp_path):
+    root = tmp_path / "set"
+    for n, name in enumerate(("train/monday/a", "train/friday/b", "val/monday/c", "val/sunday/d")):
+        save_photo(root / f"images/{name}.png", n)
+        (path := root / f"labels/{name}.txt").parent.mkdir(parents=True)
+        path.write_text("0 0.5 0.5 0.4 0.4")
+    run = label(root, ["data.group_by='([a-z]+day)/'"], "max_pictures=0")
+    val = load(run.folder / "labels", score_seen=False).splits["val"]
+    assert [Path(file).name for file in val.all_files()] == ["d.png"]
+    assert [Path(row["what"]).name for row in table(run.folder / "skipped.csv")] == ["c.png"]
+
+
+def test_checked_prelabels_train_with_their_masks_once_their_draft_is_gone(label, tmp_path):
+    root, box = tmp_path / "draft/labels", (4.25, 4.25, 44.25, 44.25)
+    entries = []
+    for n in range(5):
+        save_photo(path := root / f"images/{n}.png", n)
+        width, height = Image.open(path).size
+        shape = {"label": "a", "shape_type": "rectangle", "points": [box[:2], box[2:]]}
+        write_json(path.with_suffix(".json"), {"imagePath": path.name, "shapes": [shape]})
+        digest, objects = digest_of(path.read_bytes()), [drafts.DraftObject("a", box)]
+        entries.append(drafts.DraftImage(path.name, digest, height, width, objects))
+    drafts.write_draft(drafts.Draft(str(root), "labelme", entries))
+    rows = "".join(f"{n}.png,x\n" for n in range(4))
+    root.with_name("label_next.csv").write_text(f"file_name,checked\n{rows}")
+    run = label(root, "max_pictures=0")
+    shutil.rmtree(root.parent)
+    assert sum(map(len, load(run.folder / "labels").splits.values())) == 4
+
+
+def test_the_copies_of_a_stopped_run_within_its_dataset_are_not_read(cli, sam, monkeypatch):
+    for n in range(5):
+        save_photo(cli.folder / f"{n}.png", n)
+        (cli.folder / f"{n}.txt").write_text("0 0.5 0.5 0.4 0.4")
+    keys = {"make": "masks", "data.root": ".", "weights": sam, "precision": "fp32"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(masks, "write_table", Mock(side_effect=KeyboardInterrupt))
+        anydet.label(keys)
+    folder = anydet.label(keys).output_dir
+    assert sorted(x.name for x in folder.glob("labels/*/*.png")) == [f"{n}.png" for n in range(5)]
+
+
 def test_photos_of_one_scene_still_have_a_validation_split(label, tmp_path):
     (tmp_path / "set/images").mkdir(parents=True)
     for n in range(10):
@@ -305,6 +350,8 @@ def test_mistakes(cli, sam, monkeypatch):
         ("make=masks", "data.root"),
         (f"make=masks data.root={signs}", "needs boxes"),
         (f"{boxes} output_dir={root}/masks", "inside the dataset"),
+        (f"{boxes} checkpoint={sam}", "checkpoint= is a key of make=selection"),
+        ("make=selection source=set count=1 labels_as=yolo", "labels_as= is a key of make=masks"),
         (f"{boxes} weights={other}", "Give a SAM 2"),
         (f"{boxes} weights=hf://no/model", "download the model elsewhere"),
     ]:
@@ -341,8 +388,8 @@ def test_the_published_model_finds_the_outlines_of_fruits(cli, real_data):
     shutil.copy(real_data / "fruits/images" / image["file_name"], "one")
     write_json(Path("one/coco.json"), content | {"images": [image], "annotations": objects})
     run = cli.run("label", "make=masks data.root=one")
-    masks = [
+    drawn = [
         x["segmentation"]
         for x in run.read("labels/annotations/instances_train.json")["annotations"]
     ]
-    assert mask_codec.iou(masks, truth, [0] * len(truth)).diagonal().mean() > 0.9
+    assert mask_codec.iou(drawn, truth, [0] * len(truth)).diagonal().mean() > 0.9

@@ -110,6 +110,10 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     ]:
         with pytest.raises(UserError, match=cause):
             select(tmp_path / source, count, tmp_path / output)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="inside the dataset"):
+        patch.setenv("HOME", str(tmp_path))
+        patch.setenv("USERPROFILE", str(tmp_path))
+        select("~/new", 1, tmp_path / "new/out")
     with pytest.raises(UserError, match="nowhere"):
         select(tmp_path / "new", 1, tmp_path / "unused", checkpoint="nowhere")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))

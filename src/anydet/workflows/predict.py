@@ -74,7 +74,8 @@ def predict(invocation: Invocation) -> Result:
     if not (job.checkpoint and job.source):
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
     source = Source(*find_images(job.source))
-    check_output_dir(job.output_dir, [job.source] if Path(job.source).is_dir() else [])
+    place = Path(job.source).expanduser()
+    check_output_dir(job.output_dir, [str(place)] if place.is_dir() else [])
     engine = _open(job, model_file(job.checkpoint))
     own = engine.description
     notes = check_size_keys(data_of(own), invocation.overrides)

@@ -66,6 +66,7 @@ def _unchanged(images: Kinship, draft: Draft, lies_here: bool) -> dict[int, Draf
 
     A person may well agree with a model on a class, or that an image is empty. So outside the
     draft's folder, that counts only beside an outline that is the model's to the last decimal.
+    Boxes in which `label` has drawn masks were accepted then, even if their list is gone by now.
     """
     index, entries = images.index, defaultdict[int | str, list[DraftImage]](list)
     for entry in draft.images:
@@ -74,7 +75,8 @@ def _unchanged(images: Kinship, draft: Draft, lies_here: bool) -> dict[int, Draf
     inside, outside, proven = {}, {}, False
     for row, (digest, name) in enumerate(zip(index.digests.tolist(), images.names, strict=True)):
         for entry in entries.get(digest) or entries.get(photo_of(name)) or []:
-            if len(entry.objects) != len(index.objects(row)):
+            items = index.objects(row)
+            if len(entry.objects) != len(items) or index.model_masks[items].any():
                 continue
             compared = list(_compared(index, row, entry))
             proven = proven or any(is_proof for _, is_proof in compared)

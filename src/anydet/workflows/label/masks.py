@@ -10,8 +10,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anydet.base.extras import require
-from anydet.config.data import names_data, settle_data
+from anydet.config.data import settle_data
 from anydet.console.display import Display, describe_classes
 from anydet.datasets.class_mapping import with_ids_of
 from anydet.datasets.dataset import Dataset, survey_dataset
@@ -19,6 +21,7 @@ from anydet.datasets.findings import Problem
 from anydet.datasets.formats.coco_writing import ALL_ALIKE
 from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
+from anydet.datasets.splits.kinship import first_rows
 from anydet.deploy.prelabels.label_files import write_yolo_project
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 from anydet.models.detr_family import library
@@ -50,7 +53,23 @@ def _load(data: DataSettings) -> Dataset:
         raise UserError("\n".join(reasons))
     if not any(index.has_boxes and len(index.labels) for index in dataset.splits.values()):
         raise UserError(f"make=masks needs boxes, and these {dataset.format} labels have none.")
+    _leave_out_trained_groups(dataset)
     return dataset
+
+
+def _leave_out_trained_groups(dataset: Dataset) -> None:
+    """A training finds other leaks again, but the copies have lost the folders that name groups."""
+    if dataset.settings.score_seen or "train" not in dataset.splits:
+        return
+    trained, why = dataset.kinship("train").groups, Problem.LEAKED_GROUP.value[0]
+    for split in dataset.splits.keys() - {"train"}:
+        index = dataset.splits[split]
+        tied = first_rows(dataset.kinship(split).groups, trained) >= 0
+        if split == "val" and split in dataset.unusable and tied.all():
+            raise UserError(dataset.unusable[split])
+        files = map(index.file, np.flatnonzero(tied).tolist())
+        dataset.findings_of(split).lost += ([file, why] for file in files)
+        dataset.splits[split] = index.select_images(np.flatnonzero(~tied))
 
 
 def _on_shared_classes(dataset: Dataset) -> dict[str, Index]:
@@ -124,8 +143,9 @@ def _write_for_tool(folder: Path, tool: str, stores: Stores, ranked: list[NewMas
 
 
 def _skipped(dataset: Dataset, stores: Stores, ranked: list[NewMask]) -> Iterator[list[str]]:
-    for split, store in stores.items():
+    for split in dataset.splits:
         yield from ([split, *lost] for lost in dataset.findings_of(split).lost)
+    for split, store in stores.items():
         yield from ([split, store.index.file(row), why] for row, why in store.unreadable.items())
     for mask in ranked:
         if not mask.is_drawn:
@@ -134,16 +154,19 @@ def _skipped(dataset: Dataset, stores: Stores, ranked: list[NewMask]) -> Iterato
 
 
 def _training_command(labels: Path, given: DataSettings) -> str:
-    """The copies keep their pixels, so the keys that say how to read those still apply."""
+    """The copies keep their pixels, crowds and given boxes, so the keys about those apply."""
     keys = {"pixel_range": given.pixel_range, "bands": given.bands}
     own = [f"data.{k}=[{','.join(map(str, v))}]" for k, v in keys.items() if isinstance(v, tuple)]
+    own += ["data.repair_boxes=false"] * (not given.repair_boxes)
+    own += ["data.crowd_as_objects=false"] * (given.crowd_as_objects is False)
+    own += ["data.score_seen=true"] * given.score_seen
     return shlex.join(["anydet", "train", "experiment=auto", f"data.root={labels}", *own])
 
 
 def make(job: LabelJob, invocation: Invocation) -> Result:
     """Write a copy of a dataset in which every box has a mask."""
     display, data = invocation.display, settle_data(job.data, None)
-    if not names_data(job.data | {"format": None}) and data.format == "auto":
+    if not job.has_data:
         raise UserError("make=masks needs data.root=FOLDER, a dataset with boxes.")
     require("transformers", "make=masks", "transformers")
     if "data.max_dropped" not in invocation.given:  # what is dropped is listed
@@ -168,6 +191,13 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
         _draw(stores, job.weights, hardware, display)
 
         ranked = ranked_masks(stores)
+        skipped = list(_skipped(dataset, stores, ranked))
+        write_csv(folder / "skipped.csv", ("split", "what", "why"), skipped)
+        made = sum(mask.is_drawn for mask in ranked)
+        kept = sum(int(index.has_mask.sum()) for index in splits.values())
+        metrics = {"masks_made": made, "masks_kept": kept, "skipped": len(skipped)}
+        # Before any copy: by this file, a dataset around the folder knows it for no part of itself.
+        write_json(folder / "metrics.json", metrics)
         for name in filter(None, ("labels", "pictures", job.labels_as)):  # of the stopped run
             shutil.rmtree(folder / name, ignore_errors=True)
         _write_labels(folder / "labels", dataset, stores, job.weights)
@@ -175,12 +205,6 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
             _write_for_tool(folder / job.labels_as, job.labels_as, stores, ranked)
         write_table(folder / "masks.csv", stores, ranked)
         write_pictures(folder / "pictures", stores, ranked[: job.max_pictures])
-        skipped = list(_skipped(dataset, stores, ranked))
-        write_csv(folder / "skipped.csv", ("split", "what", "why"), skipped)
-        made = sum(mask.is_drawn for mask in ranked)
-        kept = sum(int(index.has_mask.sum()) for index in splits.values())
-        metrics = {"masks_made": made, "masks_kept": kept, "skipped": len(skipped)}
-        write_json(folder / "metrics.json", metrics)
         shutil.rmtree(folder / store_name, ignore_errors=True)
 
         lines = {"Masks": f"{made:,} made, which are model-labelled; {kept:,} kept"}

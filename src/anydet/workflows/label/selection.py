@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anydet.config.data import names_data, settle_data
+from anydet.config.data import settle_data
 from anydet.console.display import Display
 from anydet.datasets.dataset import survey_dataset
 from anydet.datasets.drafts import LIST_NAME
@@ -121,19 +121,17 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
         raise UserError("make=selection needs source=FOLDER, VIDEO or GLOB, and count=N.")
     source, display = Source(*find_images(job.source)), invocation.display
     data = settle_data(job.data, None)
-    check_output_dir(
-        job.output_dir, [job.source if Path(job.source).is_dir() else None, *data.places]
-    )
+    place = Path(job.source).expanduser()
+    check_output_dir(job.output_dir, [str(place) if place.is_dir() else None, *data.places])
     hardware = select_hardware(HardwareRequest(job.accelerator, job.precision))
     engine = _open(job, job.checkpoint) if job.checkpoint else None
-    has_labels = names_data(job.data | {"format": None})
-    splits = _labelled_splits(data, source.root) if has_labels else []
+    splits = _labelled_splits(data, source.root) if job.has_data else []
     values, survey = _pixel_values(data, splits, engine), Survey(Embedder(hardware))
 
     with invocation.output_folder() as folder:
         fields = {"Device": hardware.describe(), "Files": source.describe()}
         fields |= {"Model": job.checkpoint} if job.checkpoint else {}
-        fields |= {"Labelled": f"{sum(map(len, splits)):,} images"} if has_labels else {}
+        fields |= {"Labelled": f"{sum(map(len, splits)):,} images"} if job.has_data else {}
         display.fields(fields)
         display.notes([*invocation.notes, *hardware.notices])
         survey.add_labelled(_labelled_images(splits, values, display))

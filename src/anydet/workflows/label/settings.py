@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from anydet.base.bounds import at_least, between
+from anydet.config.data import names_data
 from anydet.config.keys import Job
 from anydet.deploy.prelabels.label_files import Tool
 
@@ -22,3 +23,8 @@ class LabelJob(Job):
     source: str | None = None  # selection: a folder, a video or a glob
     count: int | None = at_least(1, None)  # selection: how many images to choose
     checkpoint: str | None = None  # selection: a model whose doubt counts too
+
+    @property
+    def has_data(self) -> bool:
+        """Whether the `data.*` keys point to a dataset."""
+        return names_data(self.data | {"format": None}) or self.data.get("format") != "auto"
