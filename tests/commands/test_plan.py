@@ -66,6 +66,15 @@ def test_choosing_a_model_gives_what_hydra_composes(name):
     assert choices._config == expected
 
 
+def test_a_choice_does_not_reach_the_next_run_in_the_process():
+    config, given, _ = Composer("train").composed(["experiment=auto"])
+    first, second = Choices(config, given), Choices(config, given)
+    first.choose_model("", "detr")
+    first.choose("", {"model.config.dropout": 0.0})
+    second.choose_model("", "detr")
+    assert first["model.config.dropout"] == 0 and second["model.config"] == {}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("model/*.yaml")))
 def test_a_preset_has_what_hydra_composes(name):

@@ -169,7 +169,7 @@ def test_the_closing_table_and_the_report_are_of_the_best_checkpoint(cli, traine
         assert metrics[f"best/{name}"] == best[f"val/{name}"]
     assert metrics["report/best_f1"] == best["report/best_f1"] and "Its precision is" in run.text
     curves = table(run.folder / "curves.csv")
-    assert [row["step"] for row in curves] == list("123456") and (
+    assert [row["step"] for row in curves] == list("0123456") and (
         run.folder / "curves.png"
     ).is_file()
     assert float(curves[-1]["val/segm/AP"]) == metrics["val/segm/AP"]

@@ -1,5 +1,6 @@
 """anydet's own choices of `model=` and `data=`, read from their files without composing."""
 
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -25,4 +26,5 @@ def preset(group: str, name: str) -> dict[str, Any]:
 def model_preset(name: str) -> dict[str, Any]:
     """The dotted keys that `model=NAME` sets: its section, and its own way of training."""
     training = preset("model_defaults", name) if has_preset("model_defaults", name) else {}
-    return {"model_name": name, **dict(flatten(preset("model", name), "model.")), **training}
+    own = {"model_name": name, **dict(flatten(preset("model", name), "model.")), **training}
+    return deepcopy(own)  # a run may fill an empty section, and the next must find it empty
