@@ -22,6 +22,7 @@ from anydet.cli.main import _COMMANDS
 from anydet.config.hydra_errors import CONF, known_keys
 from anydet.datasets.sources import SOURCES
 from anydet.workflows.doctor import examine as doctor
+from anydet_runtime.preprocessing import Preprocessing
 
 
 def every_key():
@@ -57,7 +58,7 @@ def keys_read(monkeypatch):
 
     def spy(value, name):
         caller = sys._getframe(1)
-        ours = caller.f_globals.get("__name__", "").startswith("anydet.")
+        ours = caller.f_globals.get("__name__", "").startswith(("anydet.", "anydet_runtime."))
         if (
             ours
             and not caller.f_code.co_name.startswith("__p")
@@ -87,6 +88,7 @@ def keys_read(monkeypatch):
         return SimpleNamespace(validate_python=validate_python)
 
     monkeypatch.setattr(settings, "TypeAdapter", adapter)
+    monkeypatch.setattr(Preprocessing, "__getattribute__", spy)  # the runtime's copy of some keys
     return lambda: {key for field in read - {None} for key in keys[field]}
 
 
