@@ -47,8 +47,8 @@ class TrainingProgress(Callback):
         self.meter: Meter | None = None
         self._hinted = False
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.shown:
+    def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if self.shown and not self.meter:  # no sooner, or it would time the validation at step 0
             self.meter = self.display.meter("step", trainer.max_steps, trainer.global_step, True)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
