@@ -100,7 +100,7 @@ def _evaluate_on(
     job = on_device(asked, hardware) if in_torch else asked
     ranks.on_rank_zero(lambda: check_output_dir(job.output_dir, [job.data.get("root")]))
     if in_torch:
-        subject = _open_model(job, hardware, invocation.given)
+        subject = _open_model(job, path, hardware, invocation.given)
     else:
         subject = _open_results(job, path) if job.predictions else _open_export(job, path)
     dataset, evaluator = subject.dataset, subject.evaluator
@@ -215,11 +215,8 @@ def _from_weights(job: EvaluateJob, given: Given) -> _Opened:
     return model.eval(), classes, dataset, None, notes
 
 
-def _open_model(job: EvaluateJob, hardware: Hardware, given: Given) -> _Subject:
-    if job.checkpoint:
-        opened = _from_checkpoint(job, model_file(job.checkpoint))
-    else:
-        opened = _from_weights(job, given)
+def _open_model(job: EvaluateJob, path: Path, hardware: Hardware, given: Given) -> _Subject:
+    opened = _from_checkpoint(job, path) if job.checkpoint else _from_weights(job, given)
     model, classes, dataset, run_id, notes = opened
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
