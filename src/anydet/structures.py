@@ -7,7 +7,7 @@ Shape letters, used in every docstring of the project:
     D     detection slots of an image  R     regions of interest (RoIs)
     K     classes                      C     channels
     P     side of a mask patch         M     side of a predicted mask
-    Q     queries of an image
+    Q     queries of an image          J     keypoints of an object
 
 Boxes are float32 (x1, y1, x2, y2) in canvas pixels. Labels run from 0 to K - 1; background is
 never a label. A slot whose `valid` is false is padding, and holds zeros.
@@ -31,6 +31,10 @@ class Targets(NamedTuple):
     seeds: Tensor  # [B] int64 below 2**32; an image's seed decides its sampled anchors and RoIs
     masks: Tensor | None = None  # [B, G, P, P] uint8, 0 to 255; a patch spans its object's box
     has_mask: Tensor | None = None  # [B, G] bool; an object without one trains no mask
+    # [B, G, J, 3] float32: x and y as shares of the object's box, which may lie outside 0 to 1,
+    # and COCO's flag: 0 unlabelled, 1 hidden, 2 visible.
+    keypoints: Tensor | None = None
+    has_keypoints: Tensor | None = None  # [B, G] bool; an object without any trains none
 
 
 class DetectionBatch(NamedTuple):
@@ -63,6 +67,8 @@ class Detections(NamedTuple):
     masks: Tensor | None = None  # [B, D, M, M] float32 probabilities; a mask spans its box
     # Or else [B, D, h, w] float32 logits; a mask spans its image, without the canvas's padding.
     image_masks: Tensor | None = None
+    keypoints: Tensor | None = None  # [B, D, J, 2] float32 x and y in canvas pixels, like boxes
+    keypoint_scores: Tensor | None = None  # [B, D, J] float32, from 0 to 1
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
         """These detections with `change` applied to each field that is present."""
