@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from anydet.deploy.pictures import Pictures
-from anydet.reports.drawing import Mark, class_colour, draw
 from anydet_runtime.inputs.frames import Frame
 from anydet_runtime.outputs.predicted import Predicted
+from anydet_runtime.pictures.drawing import Mark, class_colour, draw
 
 NAMES = ("nut", "bolt", "washer")
 

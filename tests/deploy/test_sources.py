@@ -13,10 +13,10 @@ from PIL import Image, TiffImagePlugin
 from support.datasets import write_image
 
 from anydet import Predictor, UserError
-from anydet.reports.drawing import shrunk
 from anydet_runtime.engines.description import Description
 from anydet_runtime.inputs import backlog
 from anydet_runtime.inputs.finding import find_images
+from anydet_runtime.pictures.drawing import shrunk
 from anydet_runtime.predict import sources
 from anydet_runtime.predict.fitting import fit
 from anydet_runtime.predict.sources import Source

@@ -3,9 +3,9 @@
 import pytest
 from PIL import Image
 
-from anydet.reports import fonts
-from anydet.reports.drawing import draw
 from anydet.reports.files import figure
+from anydet_runtime.pictures import fonts
+from anydet_runtime.pictures.drawing import draw
 
 
 @pytest.fixture

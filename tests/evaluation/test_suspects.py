@@ -9,8 +9,8 @@ from support.scenes import evaluator_of, index_of, result
 from anydet.evaluation.coco_scores import BBOX
 from anydet.evaluation.outlines import as_one_polygon, polygons_of
 from anydet.evaluation.suspects import suspect_classes, suspect_objects
-from anydet.reports.drawing import Mark, draw
 from anydet.reports.side_by_side import _predicted_marks
+from anydet_runtime.pictures.drawing import Mark, draw
 
 LEFT, RIGHT = (20, 20, 60, 60), (200, 200, 60, 60)
 

@@ -8,9 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from PIL import Image
-
-from anydet.reports.drawing import Mark, draw, scored_name
 from anydet.storage.atomic import replacing
 from anydet.storage.cache import short_hash
 from anydet_runtime.errors import UserError, first_line
@@ -18,14 +15,12 @@ from anydet_runtime.inputs.backlog import Backlog
 from anydet_runtime.inputs.path_lengths import check_length
 from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.outputs.predicted import Predicted, Writer
+from anydet_runtime.pictures.predictions import draw_results, threshold_caption
 
 if TYPE_CHECKING:
     from av import VideoFrame
 
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
-PICTURE_SIDE = 2048  # the longest
-CLASSIFIER_SIDE = 1024  # its pictures have no small objects to show
-_SMALLEST_SIDE = 640  # a smaller image is enlarged, to make room for captions
 _DRAWING_PIXELS = 7_000_000
 _TICKS = 1000  # of a video's clock, in a second
 
@@ -97,35 +92,17 @@ class Pictures(Writer):
         self, folder: Path, thresholds: Mapping[str, float], threshold: float | None
     ) -> None:
         self.folder, self.threshold = folder, threshold
-        self.labels = {name: label for label, name in enumerate(thresholds)}
+        self.names = list(thresholds)
         used = list(thresholds.values()) if threshold is None else [threshold]
-        ends = dict.fromkeys(f"{value:.2f}" for value in (min(used), max(used)))
-        self.caption = f"threshold {' to '.join(ends)}"
+        self.caption = threshold_caption(used)
         self.drawn = 0
         self._backlog = Backlog[_Drawn](_DRAWING_PIXELS)
         self._pending, self._path = set[str](), folder
         self._video: _Video | None = None
 
-    def _picture(self, predicted: Predicted, shown: list[Result]) -> Image.Image:
-        image, sides = predicted.frame.image, (_SMALLEST_SIDE, PICTURE_SIDE)
-        if shown and "top" in shown[0]:
-            lines = [scored_name(**best) for best in shown[0]["top"][:3]]
-            return draw(image, lines=lines, sides=(_SMALLEST_SIDE, CLASSIFIER_SIDE))
-        marks = [
-            Mark(
-                each["bbox"],
-                self.labels[each["category_name"]],
-                scored_name(each["category_name"], each["score"]),
-                each,
-                short_text=f"{each['score']:.2f}",
-            )
-            for each in shown
-        ]
-        lines = [f"{len(marks)} found, {self.caption}"]
-        return draw(image, marks, lines, predicted.size, sides, names=list(self.labels))
-
     def _draw(self, predicted: Predicted, shown: list[Result], path: Path) -> _Drawn:
-        picture, time = self._picture(predicted, shown), predicted.frame.time
+        image, time = predicted.frame.image, predicted.frame.time
+        picture = draw_results(image, shown, predicted.size, self.names, self.caption)
         if time is None:
             with _writing(path), replacing(path) as file:
                 picture.save(file, "JPEG", quality=90)

@@ -5,21 +5,7 @@ from typing import Any
 import contourpy
 import numpy as np
 
-from anydet_runtime.masks import Window
-from anydet_runtime.outputs.run_lengths import decode_columns, parse_counts
-
-
-def mask_window(mask: dict[str, Any]) -> Window | None:
-    """The part of COCO's run-length `mask` that holds its pixels, or None if it has none."""
-    height, runs = mask["size"][0], parse_counts(mask["counts"])
-    ends = np.cumsum(runs)
-    starts, ends = ends[:-1:2][runs[1::2] > 0], ends[1::2][runs[1::2] > 0]
-    if not len(starts):
-        return None
-    left, right = int(starts[0] // height), int(-(-ends[-1] // height))
-    columns = decode_columns(runs, height, left, right)
-    top, bottom = np.flatnonzero(columns.any(1))[[0, -1]].tolist()
-    return columns[top : bottom + 1] > 0, top, left
+from anydet_runtime.outputs.run_lengths import mask_window
 
 
 def _area(points: np.ndarray) -> float:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anydet.reports.files import figure, shortened, write_csv
+from anydet.reports.files import figure, write_csv
+from anydet_runtime.pictures.drawing import shortened
 
 _DRAWN_CLASSES = 30
 

@@ -12,9 +12,9 @@ from anydet.datasets.formats.coco_writing import object_fields
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index
 from anydet.datasets.matching import sides_at_model_size
-from anydet.reports.drawing import TILE, Mark, draw
-from anydet.reports.files import figure, shortened, write_csv
+from anydet.reports.files import figure, write_csv
 from anydet.structures import ClassificationBatch, DetectionBatch
+from anydet_runtime.pictures.drawing import TILE, Mark, draw, shortened
 from anydet_runtime.preprocessing import Preprocessing
 
 _DRAWN_CLASSES = 40

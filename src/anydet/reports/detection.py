@@ -13,9 +13,9 @@ from anydet.evaluation.error_analysis import Analysis, analyse
 from anydet.evaluation.names import metric_safe
 from anydet.evaluation.thresholds import precision_and_recall
 from anydet.reports.confusion import write_confusion
-from anydet.reports.drawing import sheet
-from anydet.reports.files import figure, shortened, write_csv
+from anydet.reports.files import figure, write_csv
 from anydet.reports.side_by_side import detection_sheet, predicted_picture
+from anydet_runtime.pictures.drawing import sheet, shortened
 
 _DRAWN_CLASSES = 10
 

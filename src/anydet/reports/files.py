@@ -6,18 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anydet.reports.fonts import font_for, usual_font
 from anydet.storage.atomic import replacing, write_text
 from anydet_runtime.outputs.csv_files import as_csv
+from anydet_runtime.pictures.fonts import font_for, usual_font
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def shortened(name: str, limit: int = 24) -> str:
-    """A name on one line of at most `limit` characters."""
-    name = " ".join(name.encode("utf-8", "replace").decode().split())  # a file's may not be UTF-8
-    return name if len(name) <= limit else f"{name[: limit - 1]}…"
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]] = ()) -> None:
@@ -37,7 +31,7 @@ def figure(path: Path, inches: tuple[float, float]) -> Iterator["Figure"]:
         drawing = Figure(inches, layout="constrained")
         yield drawing
         for text in drawing.findobj(Text):
-            if (font := font_for(text.get_text())) != usual_font():
+            if (font := font_for(text.get_text())) and font != usual_font():
                 text.get_fontproperties().set_file(font)
         with replacing(path) as file:
             drawing.savefig(file, format="png", dpi=110)

@@ -12,9 +12,8 @@ from anydet.evaluation.coco_scores import IouType
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.matches import match
 from anydet.reports.data_pictures import truth_picture
-from anydet.reports.drawing import TILE, Mark, draw, scored_name, sheet
-from anydet.reports.files import shortened
 from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.pictures.drawing import TILE, Mark, draw, scored_name, sheet, shortened
 
 
 def _predicted_marks(

@@ -8,8 +8,8 @@ from PIL import Image
 from anydet.datasets.images import read_image
 from anydet.datasets.index import Index
 from anydet.evaluation.suspects import Suspect
-from anydet.reports.drawing import TILE, Mark, draw, sheet
-from anydet.reports.files import shortened, write_csv
+from anydet.reports.files import write_csv
+from anydet_runtime.pictures.drawing import TILE, Mark, draw, sheet, shortened
 
 _SIDE, _ON_A_SHEET = 3 * TILE // 4, 20
 _BOX = ("x", "y", "width", "height")

@@ -5,13 +5,14 @@ from pathlib import Path
 from rich.table import Table
 
 from anydet.console.display import Display
-from anydet.reports.files import figure, shortened, write_csv
+from anydet.reports.files import figure, write_csv
 from anydet.runlog.provenance import provenance
 from anydet.runlog.run import TrackedRun
 from anydet.runlog.settings import TrackingSettings
 from anydet.sweeps.ledger import Trial, opened_ledger
 from anydet.sweeps.seed_groups import SeedGroup, group_seeds
 from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.pictures.drawing import shortened
 
 _DRAWN_TRIALS = 40
 

@@ -20,12 +20,12 @@ from anydet.evaluation.results_file import ResultsFile, read_answers
 from anydet.evaluation.suspects import Suspects, suspect_classes
 from anydet.reports import classification
 from anydet.reports.data_pictures import classification_pictures
-from anydet.reports.drawing import sheet
 from anydet.reports.side_by_side import class_sheet
 from anydet.structures import Batch, ClassificationBatch
 from anydet.tasks.base import Task
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.coco_results import Result
+from anydet_runtime.pictures.drawing import sheet
 from anydet_runtime.preprocessing import Preprocessing
 from anydet_runtime.structures import Size
 

@@ -21,7 +21,6 @@ from anydet.datasets.matching import match_to_model
 from anydet.datasets.settings import AugmentSettings
 from anydet.models.base import DetectorSettings
 from anydet.reports import data_pictures
-from anydet.reports.drawing import sheet
 from anydet.results import Result
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task, task_for_labels
@@ -29,6 +28,7 @@ from anydet.weights.checkpoints import parse_model_settings, task_of
 from anydet.workflows.earlier_runs import run_of_weights, write_split
 from anydet.workflows.invocation import Invocation
 from anydet_runtime.errors import UserError
+from anydet_runtime.pictures.drawing import sheet
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,9 @@ from anydet.config.keys import StoredModelJob
 from anydet.console.display import describe_classes
 from anydet.datasets.stored_settings import data_of
 from anydet.deploy.opening import device_for, open_engine
-from anydet.deploy.pictures import CLASSIFIER_SIDE, PICTURE_SIDE, Pictures
+from anydet.deploy.pictures import Pictures
 from anydet.deploy.prelabels.label_files import Tool
 from anydet.deploy.prelabels.writer import FOR_CLASSIFIERS, Prelabels
-from anydet.reports.drawing import shrunk
 from anydet.results import Result
 from anydet.storage.outputs import check_output_dir
 from anydet.weights.places import model_file
@@ -26,6 +25,8 @@ from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.finding import find_images
 from anydet_runtime.job import Job, keep_nothing
 from anydet_runtime.outputs.predicted import Predicted, Writer
+from anydet_runtime.pictures.drawing import shrunk
+from anydet_runtime.pictures.predictions import CLASSIFIER_SIDE, PICTURE_SIDE
 from anydet_runtime.predict.sources import Keep, Source
 from anydet_runtime.structures import Limits
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..masks import Window
+
 # In COCO's text, a number is a little-endian series of 5-bit digits. Bit 5 says that more follow,
 # and the last digit's bit 4 is the sign. From the fourth on, a number is the difference from the
 # one two before.
@@ -79,6 +81,19 @@ def decode_columns(runs: np.ndarray, height: int, left: int, right: int) -> np.n
     ends = np.clip(np.cumsum(runs, dtype=np.int64), left * height, right * height)
     values = (np.arange(len(runs)) % 2).astype(np.uint8)
     return np.repeat(values, np.diff(ends, prepend=left * height)).reshape(-1, height).T
+
+
+def mask_window(mask: dict[str, Any]) -> Window | None:
+    """The part of COCO's run-length `mask` that holds its pixels, or None if it has none."""
+    height, runs = mask["size"][0], parse_counts(mask["counts"])
+    ends = np.cumsum(runs)
+    starts, ends = ends[:-1:2][runs[1::2] > 0], ends[1::2][runs[1::2] > 0]
+    if not len(starts):
+        return None
+    left, right = int(starts[0] // height), int(-(-ends[-1] // height))
+    columns = decode_columns(runs, height, left, right)
+    top, bottom = np.flatnonzero(columns.any(1))[[0, -1]].tolist()
+    return columns[top : bottom + 1] > 0, top, left
 
 
 def runs_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from anydet.datasets.images import read_image
-from anydet.reports.drawing import Mark, draw, sheet
-from anydet.reports.files import shortened, write_csv
+from anydet.reports.files import write_csv
 from anydet.workflows.label.mask_store import MaskStore
 from anydet_runtime.outputs.run_lengths import compress, decode_columns, encode_window, parse_counts
+from anydet_runtime.pictures.drawing import Mark, draw, sheet, shortened
 
 _SIDE, _COLUMNS, _ON_A_SHEET = 280, 5, 20
 _CONTEXT = 0.25  # of a box's longer side, on each side of it

@@ -54,8 +54,13 @@ def _font_with(letters: frozenset[str]) -> Path:
     return usual_font()
 
 
-def font_for(text: str) -> Path:
-    """A font that has every letter of `text`. If none is installed, the usual one, and a note."""
+def font_for(text: str) -> Path | None:
+    """A font that has every letter of `text`. If none is installed, the usual one, and a note.
+
+    None stands for Pillow's own, where the runtime is installed without matplotlib.
+    """
+    if not find_spec("matplotlib"):
+        return None
     if text.isascii():
         return usual_font()
     return _font_with(frozenset(filter(str.isprintable, text)) - frozenset("0123456789"))

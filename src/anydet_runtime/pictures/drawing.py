@@ -10,11 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from anydet.evaluation.outlines import mask_window
-from anydet.reports.files import shortened
-from anydet.reports.fonts import font_for
-from anydet_runtime.preprocessing import scaled
-from anydet_runtime.structures import Size
+from ..outputs.run_lengths import mask_window
+from ..preprocessing import scaled
+from ..structures import Size
+from .fonts import font_for
 
 TILE = 480  # the long side of a picture on a sheet
 Colour = tuple[int, int, int]
@@ -53,8 +52,14 @@ class Mark(NamedTuple):
 
 
 @cache
-def _font(path: Path, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, size)
+def _font(path: Path | None, size: int) -> Any:
+    return ImageFont.truetype(path, size) if path else ImageFont.load_default(size)
+
+
+def shortened(name: str, limit: int = 24) -> str:
+    """A name on one line of at most `limit` characters."""
+    name = " ".join(name.encode("utf-8", "replace").decode().split())  # a file's may not be UTF-8
+    return name if len(name) <= limit else f"{name[: limit - 1]}…"
 
 
 def class_colour(label: int) -> Colour:

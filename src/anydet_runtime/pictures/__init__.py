@@ -1,0 +1,1 @@
+"""Drawing objects on images, with NumPy and Pillow."""
