@@ -19,7 +19,6 @@ from support.datasets import load, write_class_folders, write_coco, write_image
 from support.sweeps import assert_a_trial_stops_with_its_sweep
 from torch.testing import assert_close
 
-from anydet.base.signals import StopRequest, handlers_restored
 from anydet.batches.loading.loaders import Loaders
 from anydet.cli.main import run_command
 from anydet.hardware.selection import select_backend
@@ -28,6 +27,7 @@ from anydet.tasks import BOXES
 from anydet.training.module import TrainingModule
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.path_lengths import paths_are_limited
+from anydet_runtime.stop_requests import StopRequest, handlers_restored
 
 pytestmark = [
     pytest.mark.windows,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from anydet.base.signals import handlers_restored
+from anydet_runtime.stop_requests import handlers_restored
 
 HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _QUIET_LOGGERS = {

@@ -1,37 +1,15 @@
-"""Requests to stop, which are Ctrl-C, SIGTERM and SIGHUP: passing them on, and putting them off."""
+"""Ctrl-C, SIGTERM and SIGHUP among a command's processes: who handles them, and who is told."""
 
-import math
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
-from types import FrameType
 
-_HANGUP = (signal.SIGHUP,) if hasattr(signal, "SIGHUP") else ()  # a closed terminal sends it
-_ECHO_SECONDS = 2  # a terminal, a shell and a launcher all pass the same request on
-_asked_at = -math.inf
-
-
-def _stop_signals() -> tuple[signal.Signals, ...]:
-    """Those that this thread may handle. Under nohup, a hangup is no request to stop."""
-    if threading.current_thread() is not threading.main_thread():
-        return ()
-    hangup = (number for number in _HANGUP if signal.getsignal(number) != signal.SIG_IGN)
-    return signal.SIGINT, signal.SIGTERM, *hangup
-
-
-def _is_new_request() -> bool:
-    """Note a signal, and tell whether it is more than the echo of the one before."""
-    global _asked_at
-    if time.monotonic() - _asked_at <= _ECHO_SECONDS:
-        return False
-    _asked_at = time.monotonic()
-    return True
+from anydet_runtime.stop_requests import HANGUP, forget_requests, handlers_restored, is_new_request
 
 
 @contextmanager
@@ -56,13 +34,13 @@ def stops_as_interrupts() -> Iterator[None]:
 
     A handler that the caller has set stays.
     """
-    global _asked_at
-    _asked_at, own_pid = -math.inf, os.getpid()
+    forget_requests()
+    own_pid = os.getpid()
 
     def interrupt(number: int, _: object) -> None:
         if os.getpid() != own_pid:  # a forked worker, which has nothing to close
             os._exit(128 + number)
-        if _is_new_request():
+        if is_new_request():
             raise KeyboardInterrupt
 
     with handlers_restored() as numbers:
@@ -79,7 +57,7 @@ def signals_passed_to(pids: list[int]) -> Iterator[list[int]]:
     received: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
-        _is_new_request()
+        is_new_request()
         received.append(number)
         for pid in pids if os.name != "nt" else ():  # there it would kill; the console tells all
             with suppress(OSError):
@@ -90,18 +68,6 @@ def signals_passed_to(pids: list[int]) -> Iterator[list[int]]:
             signal.signal(number, pass_on)
         with masked(numbers, blocked=False):
             yield received
-
-
-@contextmanager
-def handlers_restored() -> Iterator[tuple[signal.Signals, ...]]:
-    """Yield the signals that this thread may handle."""
-    numbers = _stop_signals()
-    before = [signal.getsignal(number) for number in numbers]
-    try:
-        yield numbers
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def start_method() -> str:
@@ -122,13 +88,13 @@ def start_fork_server(module: str) -> None:
 
     forkserver.set_forkserver_preload(["__main__", module])
     resource_tracker.ensure_running()  # starting it can unblock the signal
-    with masked({signal.SIGTERM, *_HANGUP}, blocked=True):
+    with masked({signal.SIGTERM, *HANGUP}, blocked=True):
         forkserver.ensure_running()
 
 
 def leave_signals_to_parent(_: int) -> None:
     """For a loader's worker, which must outlive a signal to the whole job until that has saved."""
-    for number in (signal.SIGINT, *_HANGUP):
+    for number in (signal.SIGINT, *HANGUP):
         signal.signal(number, signal.SIG_IGN)
     parent = multiprocessing.parent_process()  # `os.getppid()` may be a fork server
     if parent and hasattr(signal, "sigwaitinfo"):
@@ -147,23 +113,3 @@ def _end_with_parent(parent: BaseProcess) -> None:
     """torch's own watch would wait for a fork server, which in turn waits for its workers."""
     parent.join()
     os._exit(0)
-
-
-class StopRequest:
-    """A request to stop, put off until the step that it falls in can be saved."""
-
-    def __init__(self) -> None:
-        self._asked = False
-
-    def __bool__(self) -> bool:
-        return self._asked
-
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        if _is_new_request() and self._asked and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self._asked = True
-
-    def listen(self) -> None:
-        """From now on a signal is only noted, but a second Ctrl-C stops at once."""
-        for number in _stop_signals():
-            signal.signal(number, self._note)

@@ -10,7 +10,8 @@ from multiprocessing import resource_tracker
 
 import psutil
 
-from anydet.base.signals import handlers_restored, masked
+from anydet.base.signals import masked
+from anydet_runtime.stop_requests import handlers_restored
 
 TRIAL_MODULE = "anydet.cli.worker"
 INTERRUPTED = "Interrupted. The same command goes on with this sweep."

@@ -19,13 +19,13 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 
 from anydet.base.instantiation import instantiate
-from anydet.base.signals import handlers_restored
 from anydet.hardware.backends.base import Backend
 from anydet.hardware.backends.tpu import without_lightnings_tpu_probe
 from anydet.hardware.distributed.ddp import own_buffers
 from anydet.hardware.selection import Hardware
 from anydet.training.timeline import TrainerSettings
 from anydet_runtime.errors import UserError, suggestion
+from anydet_runtime.stop_requests import handlers_restored
 
 # Trainer arguments that our own keys decide, or that one stream of batches has no use for.
 _REPLACED = {

@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..errors import UserError
+from .addresses import Address, is_address
+from .cameras import is_camera
 from .file_kinds import LABEL_SUFFIXES, is_hidden, is_image_or_labels, suffix_of
 from .path_lengths import SHORTER_DATA_FOLDER, check_length, paths_are_limited
 
@@ -69,6 +71,12 @@ def _files_under(root: Path) -> list[Path]:
 
 def find_images(source: str) -> tuple[Path, list[str]]:
     """Return a folder, and the sorted paths within it. `source` is a file, a folder or a glob."""
+    if is_camera(source):
+        shown = Address.parse(source) if is_address(source) else source
+        raise UserError(
+            f"source={shown} is no file or folder. Of the commands, only predict watches a camera "
+            "or a stream."
+        )
     path = Path(os.path.normpath(Path(source).expanduser().absolute()))
     if path.is_file():
         root, files = path.parent, [path]

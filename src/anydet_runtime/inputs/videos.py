@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = "mp4 m4v mov avi mkv webm mpg mpeg ts mts m2ts wmv flv ogv 3gp h264 h265 mjpeg mjpg"
 VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+VIDEO_CURE = "`pip install av`, or in an export's folder `pip install -r requirements-video.txt`"
 
 # FFmpeg would also open playlists, draw text files, and show a camera raw file's thumbnail.
 _DEMUXERS = (
@@ -44,7 +45,7 @@ def _turned(image: Image.Image, frame: "VideoFrame") -> Image.Image:
     return image.rotate(-round(math.degrees(math.atan2(b, a))), expand=True)
 
 
-def _as_displayed(
+def as_displayed(
     frame: "VideoFrame", pixel_aspect: "Fraction | None", reformatter: "VideoReformatter"
 ) -> Image.Image:
     """A frame upright, with square pixels and in standard dynamic range."""
@@ -86,7 +87,7 @@ def video_frames(path: Path) -> Iterator[tuple[Image.Image, int, float]]:
     try:
         import av
     except ImportError as error:  # its wheel holds GPL code, so some leave it out
-        cause = "it is no known kind of image, and a video needs `pip install av`"
+        cause = f"it is no known kind of image, and a video needs {VIDEO_CURE}"
         raise UserError(f"{path} cannot be read: {cause}.") from error
     from av.stream import Disposition
     from av.video.reformatter import VideoReformatter
@@ -105,7 +106,7 @@ def video_frames(path: Path) -> Iterator[tuple[Image.Image, int, float]]:
                 raise UserError(f"{path} cannot be read: FFmpeg has no decoder for its video.")
             decoder = CheckedDecoder(video, stream, losses)
             for frame, number, time in decoder:
-                yield _as_displayed(frame, stream.sample_aspect_ratio, reformatter), number, time
+                yield as_displayed(frame, stream.sample_aspect_ratio, reformatter), number, time
             faults = decoder.faults()
     except (av.FFmpegError, OSError) as error:
         raise UserError(f"{path} cannot be read: {error.strerror or first_line(error)}.") from error

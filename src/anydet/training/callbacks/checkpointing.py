@@ -8,11 +8,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint as CheckpointCallback
 
-from anydet.base.signals import StopRequest
 from anydet.training.callbacks.monitor import LossMonitor, diverged
 from anydet.training.module import TrainingModule
 from anydet.training.resume import last_checkpoint
 from anydet.weights.checkpoints import save_checkpoint
+from anydet_runtime.stop_requests import StopRequest
 
 
 def write_checkpoint(module: TrainingModule, path: Path, resumable: bool) -> None:
