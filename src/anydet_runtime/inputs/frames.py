@@ -66,19 +66,21 @@ def contents_of(path: Path) -> Contents:
     return Contents("video")
 
 
-def _animation_frames(path: Path) -> Iterator[Frame]:
+def _animation_frames(path: Path, stride: int) -> Iterator[Frame]:
     with _opened(path) as animation:
         time = 0.0
         for number in page_numbers(animation):
-            yield Frame(load_image(animation.convert("RGBA")), number, time)
+            animation.load()  # WebP learns a frame's duration only now
+            if number % stride == 0:
+                yield Frame(load_image(animation.convert("RGBA")), number, time)
             time += animation.info.get("duration", 0) / 1000 or 1 / USUAL_RATE
 
 
-def read_film(path: Path) -> Iterator[Frame]:
-    """Yield a video's or an animation's frames. Then raise UserError if any were left out."""
+def read_film(path: Path, stride: int = 1) -> Iterator[Frame]:
+    """Yield each `stride`th frame of a video or an animation. Then raise UserError for any loss."""
     if contents_of(path).kind == "animation":
-        return _animation_frames(path)
-    return (Frame(*each) for each in video_frames(path))
+        return _animation_frames(path, stride)
+    return (Frame(*each) for each in video_frames(path, stride))
 
 
 def read_pages(path: Path, pixel_range: PixelRange | None, bands: Bands | None) -> Iterator[Frame]:

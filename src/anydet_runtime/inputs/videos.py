@@ -79,8 +79,8 @@ def _opened(path: Path, held: ExitStack, losses: list[str]) -> "InputContainer":
     return held.enter_context(video)
 
 
-def video_frames(path: Path) -> Iterator[tuple[Image.Image, int, float]]:
-    """Yield each frame that can be decoded, with its number and its time in seconds.
+def video_frames(path: Path, stride: int = 1) -> Iterator[tuple[Image.Image, int, float]]:
+    """Yield each `stride`th frame that can be decoded, with its number and its time in seconds.
 
     Then raise UserError if anything of the video was left out.
     """
@@ -106,7 +106,8 @@ def video_frames(path: Path) -> Iterator[tuple[Image.Image, int, float]]:
                 raise UserError(f"{path} cannot be read: FFmpeg has no decoder for its video.")
             decoder = CheckedDecoder(video, stream, losses)
             for frame, number, time in decoder:
-                yield as_displayed(frame, stream.sample_aspect_ratio, reformatter), number, time
+                if number % stride == 0:
+                    yield as_displayed(frame, stream.sample_aspect_ratio, reformatter), number, time
             faults = decoder.faults()
     except (av.FFmpegError, OSError) as error:
         raise UserError(f"{path} cannot be read: {error.strerror or first_line(error)}.") from error

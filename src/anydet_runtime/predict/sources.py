@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +17,7 @@ from ..inputs.deep_pixels import PixelRange
 from ..inputs.finding import is_text
 from ..inputs.frames import Frame, contents_of, read_film, read_pages
 from ..inputs.loading import load_image
+from ..structures import Size
 from .fitting import Fitted, fit
 
 # A file's name, one of its images, and that as the model takes it.
@@ -47,12 +48,16 @@ class Source:
         names: all but the text files. Each gives all its images, or is in `unreadable`
         done: the number of files that have been started and left behind
         unreadable: the cause for each file that could not be read in full
+        stride: of a video, only the frames whose number it divides are read
+        live: whether it is a camera, and not files
     """
 
-    def __init__(self, root: Path, names: list[str]) -> None:
+    live = False
+
+    def __init__(self, root: Path, names: list[str], stride: int = 1) -> None:
         self.root, self.names = root, [name for name in names if not is_text(name)]
         self._texts = [name for name in names if is_text(name)]
-        self.done, self.unreadable = 0, dict[str, str]()
+        self.done, self.unreadable, self.stride = 0, dict[str, str](), stride
 
     def describe(self) -> str:
         """The files in a few words."""
@@ -60,6 +65,24 @@ class Source:
         if not self._texts:
             return found
         return f"{found}; labels and other text are left aside: {first_few(self._texts)}"
+
+    @property
+    def metrics(self) -> dict[str, int]:
+        """What it adds to metrics.json, once it has been read."""
+        return {}
+
+    @property
+    def lines(self) -> dict[str, str]:
+        """What it adds to the closing lines, by their titles."""
+        return {}
+
+    def video_sizes(self) -> Iterator[Size]:
+        """The size of each video's or animation's first frame, where that can be read."""
+        for name in self.names:
+            with suppress(UserError):
+                if contents_of(path := self.root / name).kind in ("video", "animation"):
+                    image = next(read_film(path)).image
+                    yield image.height, image.width
 
     def _places(self, values: PixelValues) -> Iterator[tuple[str, Frame | Path, int]]:
         """Each image, and its pixels. A photo comes as its path, for any thread to decode."""
@@ -70,7 +93,8 @@ class Source:
                 if kind == "photo":
                     yield name, path, pixels
                 else:
-                    frames = read_pages(path, *values) if kind == "pages" else read_film(path)
+                    is_stack = kind == "pages"
+                    frames = read_pages(path, *values) if is_stack else read_film(path, self.stride)
                     for frame in frames:
                         yield name, frame, frame.image.width * frame.image.height
             except UserError as error:
