@@ -13,6 +13,8 @@ from PIL import Image
 from .counting import USUAL_THRESHOLD
 from .engines.engine import Engine
 from .errors import UserError, first_few
+from .outputs.object_table import ObjectTable
+from .outputs.pixel_size import PixelSize
 from .outputs.predicted import Predicted, Writer
 from .outputs.tables import CocoResults, DoubtfulCounts, Tables
 from .predict.predictor import batch_size_of, predict_images
@@ -62,6 +64,7 @@ class Job:
     source: Source
     given: Limits
     objects_only: bool
+    pixel_size: PixelSize | None = None
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -69,6 +72,11 @@ class Job:
         own = self.engine.description
         rule = own.count_rule(self.given.score_threshold)
         return dict(zip(own.classes.names, rule.thresholds, strict=True))
+
+    @property
+    def table(self) -> ObjectTable:
+        """What the tables say about each object."""
+        return ObjectTable(self.engine.description.classes, self.thresholds, self.pixel_size)
 
     def describe(self) -> dict[str, str]:
         """The opening lines, by their titles."""
@@ -86,7 +94,7 @@ class Job:
     ) -> Report:
         """Write the tables to `folder`. Further `writers` get what `keep` gives of each image."""
         results, doubtful = CocoResults(folder, self.objects_only), DoubtfulCounts(folder)
-        tables = Tables(folder, self.thresholds)
+        tables = Tables(folder, self.table)
         writers = [results, tables, doubtful, *writers]
         with ExitStack() as held:
             for writer in writers:

@@ -1,31 +1,27 @@
 """One image's detections, or its classes, as COCO results."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..arrays import Found
-from ..masks import mask_windows
 from ..structures import LabelMap, Size
-from .run_lengths import compress_all, encode_window
-
-Result = dict[str, Any]
+from .fields import fields_in
+from .fields.field import Result as Result
 
 
 def image_results(found: Found, size: Size) -> list[Result]:
     """Detections [N] in an image of `size`. A category's id is its label + 1."""
-    fields = found.labels.tolist(), found.boxes.tolist(), found.scores.tolist()
+    values = found.labels.tolist(), found.boxes.tolist(), found.scores.tolist()
     results: list[Result] = [
         {
             "category_id": label + 1,
             "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
             "score": score,
         }
-        for label, (x1, y1, x2, y2), score in zip(*fields, strict=True)
+        for label, (x1, y1, x2, y2), score in zip(*values, strict=True)
     ]
-    if windows := mask_windows(found, size):
-        masks = compress_all([encode_window(*window, size) for window in windows], size)
-        for result, mask in zip(results, masks, strict=True):
-            result["segmentation"] = mask
+    for field in fields_in(found):
+        for result, value in zip(results, field.encoded(found, size), strict=True):
+            result[field.key] = value
     return results
 
 

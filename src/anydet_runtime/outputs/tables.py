@@ -1,16 +1,14 @@
 """counts.csv, objects.csv, doubtful_counts.csv and predictions.json."""
 
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 
 from .csv_files import append_csv
 from .json_list import JsonList
+from .object_table import ObjectTable
 from .predicted import Predicted, Writer
-from .run_lengths import parse_counts
 
 _PLACE = ("file_name", "frame", "time")
-_OBJECT = ("class", "score", "x", "y", "width", "height", "mask_area", "threshold")
 
 
 def _place(predicted: Predicted) -> tuple[str, int | None, float | None]:
@@ -26,14 +24,14 @@ class Tables(Writer):
         too_weak, repeats: the detections left out for their score, and as a better one's object
     """
 
-    def __init__(self, folder: Path, thresholds: Mapping[str, float]) -> None:
-        names, self.thresholds = tuple(thresholds), thresholds  # of every class
+    def __init__(self, folder: Path, table: ObjectTable) -> None:
+        names, self.table, self.thresholds = table.classes.names, table, table.thresholds
         self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
         self.totals = Counter[str]()
         self.images = self.too_weak = self.repeats = 0
         columns = [f"class {name}" if name in (*_PLACE, "total") else name for name in names]
         append_csv(self.counts, [(*_PLACE, "total", *columns)])
-        append_csv(self.objects, [(*_PLACE, *_OBJECT)])
+        append_csv(self.objects, [(*_PLACE, *table.columns)])
 
     def add(self, predicted: Predicted) -> None:
         place, objects = _place(predicted), predicted.objects
@@ -45,16 +43,7 @@ class Tables(Writer):
             self.too_weak += weak
             self.repeats += len(scored) - weak - len(objects)
         append_csv(self.counts, [(*place, len(objects), *(counts[name] for name in self.names))])
-        rows = []
-        for each in objects:
-            mask = each.get("segmentation")
-            area = int(parse_counts(mask["counts"])[1::2].sum()) if mask else None
-            threshold = round(self.thresholds[each["category_name"]], 4) if "bbox" in each else None
-            box = each.get("bbox", [None] * 4)
-            rows.append(
-                (*place, each["category_name"], round(each["score"], 4), *box, area, threshold)
-            )
-        append_csv(self.objects, rows)
+        append_csv(self.objects, [(*place, *row.values()) for row in self.table.rows(objects)])
 
 
 class DoubtfulCounts(Writer):

@@ -11,7 +11,7 @@ A sighting is a detection of a single tile, in the image's pixels. It has two fu
 import numpy as np
 
 from ..arrays import Found
-from ..masks import resample, with_border
+from ..outputs.fields import fields_in
 from .box_grid import BoxGrid
 
 _SAME_OBJECT = 0.5  # IoU, within what both tiles show
@@ -76,7 +76,7 @@ def _groups(seen: Found, windows: np.ndarray) -> list[list[int]]:
 def _joined(group: Found, overview: np.ndarray) -> Found:
     """One object: the mean of the tiles that hold it whole, else what the overview has.
 
-    Failing both, its pieces are stitched together. Fields that have no mean are its best part's.
+    Failing both, its pieces are stitched together. Other arrays are its best part's.
     """
     from_overview = overview[group.tile]
     whole = next((x for x in (~group.cut & ~from_overview, from_overview) if x.any()), None)
@@ -87,11 +87,9 @@ def _joined(group: Found, overview: np.ndarray) -> Found:
         weights, box = parts.scores, parts.scores @ parts.boxes / parts.scores.sum()
     weights = weights / weights.sum()
     joined = parts[weights.argmax()].replace(boxes=box, scores=weights @ parts.scores)
-    if len(parts) == 1 or "masks" not in parts:
-        return joined
-    masks = resample(with_border(parts.masks), parts.boxes, box[None], parts.masks.shape[-1], 1)
-    mask = masks.max(0) if whole is None else (weights[:, None, None] * masks).sum(0)
-    return joined.replace(masks=mask)
+    for field in fields_in(parts) if len(parts) > 1 else ():
+        joined = joined.replace(**field.joined(parts, box, None if whole is None else weights))
+    return joined
 
 
 def join(seen: Found, windows: np.ndarray, interiors: np.ndarray, overview: np.ndarray) -> Found:

@@ -12,13 +12,13 @@ from PIL import Image
 
 from anydet.deploy.export.check_images import BLANK, with_grain
 from anydet.ops.boxes import pairwise_iou
-from anydet_runtime.arrays import Found
+from anydet_runtime.arrays import Arrays, Found
 from anydet_runtime.engines.engine import Engine
+from anydet_runtime.outputs.fields import FIELDS, fields_in
 from anydet_runtime.predict.fitting import inputs_for
 
 # For float32. Rounding differs by about a hundredth of these; boxes are in canvas pixels.
-LIMITS = {"score": 1e-3, "box": 0.25, "mask": 1e-2}
-_FIGURES = {"boxes": "box", "scores": "score", "masks": "mask", "image_masks": "mask"}  # by field
+LIMITS = {"score": 1e-3, "box": 0.25} | {k: x for f in FIELDS for k, x in f.tolerances.items()}
 # Rounding can also swap two near-equal candidates in a top-k or in NMS.
 _UNPAIRED_SHARE = 0.05
 _TIE = 1e-6
@@ -88,6 +88,14 @@ def _unexplained(own: Found, other: Found, paired: np.ndarray, cut_off: float) -
     return int((~paired & ~tied & (own.scores > cut_off * (1 + LIMITS["score"]))).sum())
 
 
+def _figures(found: Found) -> Arrays:
+    """What is compared of detections [N], by `LIMITS`' names."""
+    figures = {"box": found.boxes, "score": found.scores}
+    for each in fields_in(found):
+        figures |= each.compared(found)
+    return figures
+
+
 def _compare_detections(
     result: Comparison, expected: Found, actual: Found, threshold: float, exact: bool
 ) -> None:
@@ -108,13 +116,11 @@ def _compare_detections(
     result.unpaired += _unexplained(actual, expected, near.any(0), cut_off)
     if len(mine := np.flatnonzero(near.any(1))):
         gaps = abs(expected.scores[mine, None] - actual.scores)
-        pairs = vars(expected[mine]), vars(actual[np.where(near[mine], gaps, np.inf).argmin(1)])
+        theirs = np.where(near[mine], gaps, np.inf).argmin(1)
         result.compared += len(mine)
-        for name in (name for name in _FIGURES if name in expected):
-            sides = [side[name] for side in pairs]
-            if name == "image_masks":  # logits, compared as probabilities
-                sides = [np.tanh(side / 2) / 2 for side in sides]
-            result.note(_FIGURES[name], *sides)
+        first, second = _figures(expected[mine]), _figures(actual[theirs])
+        for name in first:
+            result.note(name, first[name], second[name])
 
 
 def compare(reference: Engine, export: Engine, images: Mapping[str, Image.Image]) -> Comparison:

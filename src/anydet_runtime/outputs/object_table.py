@@ -1,0 +1,62 @@
+"""What a table says about an object: in objects.csv, in tracks.csv and from Python."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..structures import LabelMap
+from .fields import FIELDS
+from .fields.field import Result, Row
+from .pixel_size import PixelSize
+
+_BOX = "x", "y", "width", "height"
+_FIRST = "class", "score", *_BOX, "mask_area", "threshold"  # programs may read these by position
+_POWERS = {"width": 1, "height": 1} | {k: x for field in FIELDS for k, x in field.powers.items()}
+
+
+@dataclass(frozen=True)
+class ObjectTable:
+    """The columns of a model's objects, and their rows.
+
+    Attributes:
+        thresholds: the score from which each class counts, by its name
+        pixel_size: adds each length and area in its unit
+        extra: keys of the entries that are copied to the last columns
+    """
+
+    classes: LabelMap
+    thresholds: Mapping[str, float]
+    pixel_size: PixelSize | None = None
+    extra: tuple[str, ...] = ()
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Their names, in order."""
+        names = [*_FIRST, *(name for field in FIELDS for name in field.columns(self.classes))]
+        if self.pixel_size:
+            names += [self.pixel_size.column(name, power) for name, power in _POWERS.items()]
+        return tuple(dict.fromkeys([*names, *self.extra]))
+
+    def rows(self, entries: Sequence[Result]) -> list[Row]:
+        """A row for each entry of predictions.json. An empty cell is None."""
+        rows = [self._begun(entry) for entry in entries]
+        for field in FIELDS:
+            if places := [n for n, entry in enumerate(entries) if field.key in entry]:
+                cells = field.cells([entries[n] for n in places], self.classes)
+                for n, each in zip(places, cells, strict=True):
+                    rows[n].update(each)
+        if scale := self.pixel_size:
+            for name, power in _POWERS.items():
+                for row in rows:
+                    if row[name] is not None:
+                        row[scale.column(name, power)] = scale.convert(row[name], power)
+        return rows
+
+    def _begun(self, entry: Result) -> Row:
+        name = entry["category_name"]
+        row: Row = dict.fromkeys(self.columns) | {key: entry.get(key) for key in self.extra}
+        row |= {"class": name, "score": round(entry["score"], 4)}
+        if "bbox" in entry:
+            row.update(zip(_BOX, entry["bbox"], strict=True))
+            row["threshold"] = round(self.thresholds[name], 4)
+        return row
