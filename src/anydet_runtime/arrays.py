@@ -16,7 +16,7 @@ from .structures import Size
 # `sizes`, int64 [B, 2]: the height and width that each image covers.
 Arrays = dict[str, np.ndarray]
 
-_COORDINATES = ("boxes",)  # the fields whose last axis holds x, y, x, y, ...
+_COORDINATES = "boxes", "keypoints"  # the fields whose last axis holds x, y, x, y, ...
 
 
 class Found(SimpleNamespace):

@@ -2,9 +2,10 @@
 
 from ...arrays import Found
 from .field import Field
+from .keypoints import Keypoints
 from .masks import Masks
 
-FIELDS: tuple[Field, ...] = (Masks(),)
+FIELDS: tuple[Field, ...] = Masks(), Keypoints()
 
 
 def fields_in(found: Found) -> list[Field]:
