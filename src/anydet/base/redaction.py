@@ -6,9 +6,12 @@ tags and errors, which have no keys, a secret is found by its value.
 
 import re
 from collections.abc import Iterable
+from itertools import count
 from typing import Any, NamedTuple
 
 from anydet.base.nested import KeyPath, with_leaves_changed
+from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.addresses import HIDDEN, Address
 
 NOT_STORED = "???"  # Hydra's mark for a value that must be given
 SECRET_NAME = re.compile(
@@ -66,6 +69,24 @@ def withheld_text(key: KeyPath, value: Any, only_secrets: bool = False) -> str |
 def without_credentials(text: str) -> str:
     """`text` without the user names, passwords and tokens of the addresses in it."""
     return _TOKEN.sub(r"\1***", _USER_AND_PASSWORD.sub("", text))
+
+
+def storable_source(written: str) -> str:
+    """What may be stored of `source`, as it was written.
+
+    A camera's address stays whole only if it takes its password from the environment.
+    """
+    if "://" not in written:
+        return written
+    mark = next(mark for mark in map(str, count(10_000)) if mark not in written)  # fits a port too
+    try:
+        address = Address.parse(re.sub(_VARIABLE, mark, written.strip("'\"")))
+    except UserError:
+        return HIDDEN
+    passwords = set(address.passwords())
+    if passwords == {mark} or (not passwords and mark in address.path):
+        return written
+    return str(address).replace(mark, HIDDEN)
 
 
 def without_secrets(text: str) -> str:

@@ -20,7 +20,7 @@ from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
 from anydet.config.hydra_errors import CONF
 from anydet.config.interpolations import withheld_values
-from anydet.config.overrides import key_of, prepare_override, quoted
+from anydet.config.overrides import key_of, prepare_override, quoted, storable_override
 from anydet.runlog.provenance import COMMAND_LINE
 from anydet_runtime.errors import UserError
 
@@ -126,9 +126,11 @@ def run_arguments(command: str, arguments: Sequence[str]) -> None:
     overrides = [prepare_override(each, multirun) for each in options.overrides]
     flags = [each for each in arguments if each not in options.overrides]
     asks = options.help, options.hydra_help, options.cfg, options.info, options.shell_completion
-    line = shlex.join(["anydet", command, *map(without_credentials, arguments)])
+    shown = (without_credentials(storable_override(each)) for each in arguments)
+    line = shlex.join(["anydet", command, *shown])
     with variable_set(COMMAND_LINE, line):
         if any(asks):
+            overrides = list(map(storable_override, overrides))  # Hydra prints the config
             composer.attempt(overrides, lambda: _hydra_main(composer, overrides, flags, print))
         elif multirun:
             _run_sweep(composer, overrides, flags)

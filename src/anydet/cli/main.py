@@ -1,5 +1,6 @@
 """The `anydet` command. It imports nothing heavy until a config has composed."""
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -53,4 +54,5 @@ def main() -> None:
     elif name in _COMMANDS:
         run_command(name, arguments)
     else:
+        name = re.split("=|://", name)[0]  # what follows may hold a password
         sys.exit(f"Error: {name} is not a command.{suggestion(name, _COMMANDS)}\n\n{_usage()}")

@@ -98,7 +98,8 @@ class Composer:
             offer_registered_models()
             yield
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise UserError(explain(error, self.command)) from error
+            cause = None if "source=" in str(error) else error  # it may repeat a password
+            raise UserError(explain(error, self.command)) from cause
         finally:
             store.repo.pop("model", None)
             store.repo.update({"model": models} if models else {})

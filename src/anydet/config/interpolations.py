@@ -12,8 +12,9 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from anydet.base.nested import KeyPath, leaves
-from anydet.base.redaction import NOT_STORED, SECRET_NAME, Withheld
+from anydet.base.redaction import NOT_STORED, SECRET_NAME, Withheld, storable_source
 from anydet.datasets.settings import SPLITS
+from anydet_runtime.inputs.addresses import is_address
 
 _OPENING = re.compile(r"(\\*)\$\{")
 _VARIABLE = re.compile(r"""\$\{\s*oc\.env\s*:\s*['"]?([\w.-]+)""")
@@ -88,6 +89,9 @@ def _withheld(written: dict[str, Any], config: dict[str, Any]) -> Iterator[Withh
         if has_secret_name(key) and isinstance(value, str) and not secrets:
             text = text or NOT_STORED
             secrets = {value: text}
+        if key == ("source",) and is_address(str(value)):
+            text = storable_source(texts.get(key, value))
+            secrets = {value: storable_source(value), **secrets}
         if text:
             yield Withheld(key, value, text, {} if _describes_model(key) else secrets)
 
@@ -95,7 +99,8 @@ def _withheld(written: dict[str, Any], config: dict[str, Any]) -> Iterator[Withh
 def withheld_values(node: DictConfig, config: dict[str, Any]) -> list[Withheld]:
     """The values of `config`, which `node` resolves to, that must not be stored.
 
-    They are those from the environment, and those whose key has a name such as `api_key`.
+    They are those from the environment, those whose key has a name such as `api_key`, and a
+    camera's address.
     """
     written: Any = OmegaConf.to_container(node)
     written.pop("hydra", None)

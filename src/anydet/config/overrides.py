@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from anydet.base.nested import flatten
+from anydet.base.redaction import storable_source
 from anydet.config.class_maps import QUOTED, class_map_as_text
 from anydet.config.hydra_errors import known_keys
 from anydet.config.interpolations import escaped
 from anydet_runtime.errors import UserError
+from anydet_runtime.inputs.addresses import Address
 
 # Hydra's grammar refuses brackets, accents and "=", and reads 2024 as a number.
 _TEXT_KEYS = re.compile(
@@ -54,9 +56,32 @@ def _paths(value: str) -> str:
     return _path_list(value) if value[:1] + value[-1:] == "[]" else quoted(value)
 
 
+def storable_override(override: str) -> str:
+    """An override without what may be secret in a camera's address."""
+    key, equals, value = override.partition("=")
+    return key + equals + storable_source(value) if key_of(key) == "source" else override
+
+
+def _address(value: str, multirun: bool) -> str:
+    """A camera's address, quoted. Of all that a password may hold, only a variable is resolved."""
+    is_several = value.count("://") > 1
+    if multirun and (is_several or storable_source(value) != value):
+        raise UserError(
+            "A sweep stores its arguments, and an address may hold a password. Put each address "
+            "in a variable, and give 'source=${oc.env:FIRST},${oc.env:SECOND}'."
+        )
+    if "${oc.env:" not in value:
+        Address.parse(value.strip("'\""))  # the shell may have cut it at a space
+    return "${oc.env:".join(map(escaped, _as_text(value).split("${oc.env:")))
+
+
 def prepare_override(argument: str, multirun: bool) -> str:
     """One `key=value` argument, with paths and class names kept as the text that was typed."""
     key, equals, value = argument.partition("=")
+    if key.lstrip("+") == "source" and "://" in value:
+        return f"{key}={_address(value, multirun)}"
+    if key.lstrip("+") != "source" and re.search("(?i)rtsps?://", argument):
+        raise UserError("A camera's address goes in predict's source, as in source=rtsp://HOST.")
     if not equals or key.startswith(("-", "~")):
         return argument
     # A user's part or subclass may add a key, which its settings check later.

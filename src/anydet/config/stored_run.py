@@ -25,7 +25,7 @@ from anydet.config.interpolations import (
     value_at,
     withheld_values,
 )
-from anydet.config.overrides import key_of
+from anydet.config.overrides import key_of, storable_override
 from anydet.runlog.settings import database_of
 from anydet.storage.outputs import HYDRA_FOLDER, write_output
 from anydet_runtime.errors import UserError, first_few, first_line
@@ -63,7 +63,7 @@ def keys_given_to(folder: Path) -> set[str]:
 
 def write_overrides(folder: Path, overrides: Iterable[str]) -> None:
     """Write `.hydra/overrides.yaml`. A resumed run's replace the earlier ones of the same keys."""
-    every = [*_read_overrides(folder), *map(without_secrets, overrides)]
+    every = [*_read_overrides(folder), *(without_secrets(storable_override(x)) for x in overrides)]
     latest = {key_of(each): each for each in every if not re.match(r"\W*(resume=|hydra[./])", each)}
     write_output(folder / _OVERRIDES, yaml.safe_dump(list(latest.values()), allow_unicode=True))
 

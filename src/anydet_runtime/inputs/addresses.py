@@ -4,6 +4,7 @@ A password may stand before the host, in the path or in the query, under any nam
 only the scheme, the host and the port are ever shown.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote_to_bytes
@@ -13,16 +14,18 @@ from ..errors import UserError
 HIDDEN = "***"
 
 _SCHEME = re.compile(r"(?i)\s*([a-z][a-z\d+.-]+)://")
+_MISTYPED = re.compile(r"(?i)rtsps?(:|//)|[\w.-]{2,}:[^*]*@")
 _HOST = re.compile(r"(\[[\da-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?(?=[/?]|\Z)")
 _NO_NAME = re.compile(r"\[.*\]|\d+(\.\d+){3}|localhost")
-_LOGIN_IN_PATH = re.compile(r"(?i)[/?].*?(user|usr|login|pass|pwd|auth|token|secret|key)\w*=")
+_PASSWORD_KEY = r"(?:pas|pwd|auth|token|secret|key)[a-z]*="  # one maker writes "loginpas"
+_LOGIN_IN_PATH = re.compile(rf"(?i)[/?].*?(?:user=|{_PASSWORD_KEY})")
 _FREE_IN_LOGIN = "!$&'()*+,;=:"
 _FREE_IN_PATH = f"{_FREE_IN_LOGIN}/?@%[]"
 
 
 def is_address(text: str) -> bool:
-    """Whether a text starts as `rtsp://` does."""
-    return bool(_SCHEME.match(text))
+    """Whether a text starts as `rtsp://` does, or names no file and is such a text mistyped."""
+    return bool(_SCHEME.match(text) or (_MISTYPED.match(text) and not os.path.lexists(text)))
 
 
 def _find_host(rest: str) -> re.Match[str] | None:
@@ -60,16 +63,21 @@ class Address:
         rest = text[scheme.end() :].strip() if scheme else ""
         if not (scheme and (host := _find_host(rest))):
             raise UserError(
-                "The address in source is not of the form rtsp://USER:PASSWORD@HOST:PORT/PATH. "
-                "If it holds a space, & or ;, put it in quotes."
+                "The source is not of the form rtsp://USER:PASSWORD@HOST:PORT/PATH. If its address "
+                "holds a space or a sign such as &, put it in quotes."
             )
         login = rest[: host.start()].removesuffix("@")
         return cls(scheme[1].lower(), login, host[1], host[2] or "", rest[host.end() :])
 
     def __str__(self) -> str:
-        login = f"{HIDDEN}@" if self.login else ""
         path = f"/{HIDDEN}" if self.path.strip("/") else ""
-        return f"{self.scheme}://{login}{self.host}{self.port}{path}"
+        return f"{self.scheme}://{self.host}{self.port}{path}"
+
+    def passwords(self) -> list[str]:
+        """Those that can be told: the login's, and the values of keys such as `pwd=`."""
+        user, colon, password = self.login.partition(":")
+        named = re.findall(rf"(?i){_PASSWORD_KEY}([^&;]*)", self.path)
+        return [each for each in (password if colon else user, *named) if each]
 
     def spellings(self) -> list[str]:
         """The address for FFmpeg. There are two if the login has a %40, which may be an escape."""

@@ -74,7 +74,7 @@ class Stream(Camera):
                 f"source={address} is no stream that anydet reads. It reads rtsp:// and rtsps://, "
                 "and MJPEG over http:// and https://. Download any files first."
             )
-        if address.login == HIDDEN or address.path == f"/{HIDDEN}":
+        if address.path == f"/{HIDDEN}":
             raise UserError(
                 f"source={address} is an address as it is stored, without what may be secret. "
                 "Give the whole address."
@@ -98,7 +98,7 @@ class Stream(Camera):
 
         if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
             return "it refuses the user name or the password"
-        if isinstance(error, av.HTTPNotFoundError):
+        if isinstance(error, av.HTTPNotFoundError | av.HTTPBadRequestError):
             return "it has no stream at that path"
         if isinstance(error, ConnectionRefusedError):
             return "the connection is refused"

@@ -15,6 +15,7 @@ _ENGINES = {
     ".xml": ["openvino>=2026.4", "openvino-telemetry>=2026.5"],
 }
 _FOR_DEEP_PIXELS = ["imagecodecs>=2026.3.6"]  # Pillow reads such images only in part
+_FOR_VIDEOS = ["av>=18,<19", "trackers>=2.6.1,<2.7"]
 
 
 def stored_text(description: Description) -> str:
@@ -23,11 +24,13 @@ def stored_text(description: Description) -> str:
 
 
 def add_runtime(model: Path, description: Description) -> None:
-    """Put a copy of `anydet_runtime` beside an exported file, with its requirements.txt."""
+    """Put a copy of `anydet_runtime` beside an exported file, with its lists of requirements."""
     package = Path(anydet_runtime.__file__).parent
     for source in package.rglob("*.py"):
         copy = model.parent / source.relative_to(package.parent)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)  # without the modes of a read-only install
     needed = _ALWAYS + _ENGINES[model.suffix] + _FOR_DEEP_PIXELS * any(description.pixel_values)
-    model.with_name("requirements.txt").write_text("\n".join(needed) + "\n", "utf-8")
+    lists = {"requirements.txt": needed, "requirements-video.txt": needed + _FOR_VIDEOS}
+    for name, lines in lists.items():
+        model.with_name(name).write_text("\n".join(lines) + "\n", "utf-8")
