@@ -9,10 +9,12 @@ from pathlib import Path
 
 from .engines.opening import open_export
 from .errors import UserError, first_line, is_out_of_memory
-from .inputs.finding import find_images
+from .inputs.addresses import Address, is_address
 from .job import Job
+from .predict.live import open_source
 from .predict.sources import Source
 from .structures import Limits
+from .terminal import lasting_output
 
 
 def _threshold(text: str) -> float | str:
@@ -30,14 +32,27 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _model(text: str) -> str:
+    if is_address(text):  # it may hold a password, which a later message would repeat
+        raise argparse.ArgumentTypeError("it must be a file, and a camera's address comes second")
+    return text
+
+
+def _source(text: str) -> str:
+    if is_address(text):  # if the shell has cut it at a space, argparse would print the rest
+        Address.parse(text)
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"python -m {__package__}", description=__doc__)
     add = parser.add_argument
-    add("model", help="a model.onnx or a model.xml")
-    add("source", help="an image, a video, a folder, or a quoted glob")
+    add("model", type=_model, help="a model.onnx or a model.xml")
+    add("source", type=_source, help="an image, a video, a folder, a quoted glob, 0 or rtsp://...")
     add("--output", required=True, metavar="DIR", help="a new or an empty folder")
     add("--score-threshold", type=_threshold, metavar="X", help="from 0 to 1, or auto")
     add("--max-detections", type=_count, metavar="N", help="the most of one image")
+    add("--watch-seconds", type=_count, metavar="N", help="when to stop watching a camera")
     devices = "for ONNX cpu, cuda, tensorrt, migraphx, directml or coreml; else CPU, GPU or NPU"
     add("--onnx-provider", "--openvino-device", dest="device", default="auto", help=devices)
     add("--precision", choices=("fp32", "bf16", "fp16", "auto"), default="fp32")
@@ -60,8 +75,12 @@ def _show(lines: Mapping[str, object]) -> None:
         print(f"{title:<9}  {text}", flush=True)
 
 
-def _predict(options: argparse.Namespace) -> None:
-    source, folder = Source(*find_images(options.source)), Path(options.output).expanduser()
+def _note(note: str) -> None:
+    print(f"Note: {note}", flush=True)
+
+
+def _predict(options: argparse.Namespace, source: Source) -> None:
+    folder = Path(options.output).expanduser()
     _check_output(folder.resolve(), Path(options.source).expanduser().resolve())
     threshold = options.score_threshold
     given = Limits(None if threshold == "auto" else threshold, options.max_detections)
@@ -82,14 +101,16 @@ def _predict(options: argparse.Namespace) -> None:
         print(f"Stopped. The tables in {folder} hold only the images so far.", file=sys.stderr)
         raise
     for note in report.notes:
-        print(f"Note: {note}")
+        _note(note)
     _show(report.lines | {"Outputs": folder})
 
 
 def main(arguments: list[str] | None = None) -> int | str:
     """Run the command. Returns its exit code, or the message that it fails with."""
     try:
-        _predict(_parser().parse_args(arguments))
+        options = _parser().parse_args(arguments)
+        with open_source(options.source, 1, _note, options.watch_seconds) as source:
+            _predict(options, source)
     except UserError as error:
         return f"Error: {error}"
     except OSError as error:
@@ -106,4 +127,5 @@ def main(arguments: list[str] | None = None) -> int | str:
 if __name__ == "__main__":
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(main())
+    with lasting_output():
+        sys.exit(main())

@@ -93,8 +93,9 @@ class Job:
         progress: Callable[[Predicted], object] | None = None,
     ) -> Report:
         """Write the tables to `folder`. Further `writers` get what `keep` gives of each image."""
-        results, doubtful = CocoResults(folder, self.objects_only), DoubtfulCounts(folder)
-        tables = Tables(folder, self.table)
+        objects_only = self.objects_only or self.source.live  # the rest would fill a disk in days
+        results, doubtful = CocoResults(folder, objects_only), DoubtfulCounts(folder)
+        tables = Tables(folder, self.table, self.source.live)
         writers = [results, tables, doubtful, *writers]
         with ExitStack() as held:
             for writer in writers:
@@ -104,13 +105,13 @@ class Job:
                     writer.add(predicted)
                 if progress:
                     progress(predicted)
-        metrics = {"images": tables.images, "predictions": results.count}
+        metrics = {"images": tables.images, "predictions": results.count, **self.source.metrics}
         _write_json(folder / "metrics.json", metrics)
         notes = list_unreadable(self.source, folder, tables.images)
         if doubtful.count:
             listed = f"{doubtful.file.name} lists {doubtful.count:,} of the counts"
             notes.append(f"{listed}. The first is of {doubtful.first}.")
-        return Report(metrics, notes, self._describe_count(tables))
+        return Report(metrics, notes, self.source.lines | self._describe_count(tables))
 
     def _predictions(self, keep: Keep) -> Iterator[Predicted]:
         engine, size = self.engine, batch_size_of(self.engine, None)

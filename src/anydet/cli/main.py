@@ -36,7 +36,7 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
     from anydet.base.signals import stops_as_interrupts
     from anydet.cli.hydra_app import run_arguments
     from anydet.console.display import escape_what_cannot_be_printed
-    from anydet.console.terminal import lasting_output
+    from anydet_runtime.terminal import lasting_output
 
     ask_for_huge_pages()
     escape_what_cannot_be_printed()

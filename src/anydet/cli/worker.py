@@ -19,13 +19,13 @@ from anydet.base.signals import stops_as_interrupts
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer
 from anydet.console.display import escape_what_cannot_be_printed
-from anydet.console.terminal import lasting_output
 from anydet.hardware.distributed.cluster import find_cluster
 from anydet.hardware.selection import select_backend
 from anydet.sweeps.pruning import Pruning
 from anydet.sweeps.stopping import SECONDS_TO_SAVE
 from anydet.workflows.invocation import Invocation, run_workflow
 from anydet_runtime.errors import UserError
+from anydet_runtime.terminal import lasting_output
 
 
 def _interrupt_on_windows() -> None:

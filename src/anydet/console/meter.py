@@ -30,7 +30,10 @@ def _in_notebook() -> bool:
 
 
 class Meter:
-    """The progress of one pass. In a notebook, a bar that `stays` is not removed at its end."""
+    """The progress of one pass, whose `total` is 0 if it is unknown.
+
+    In a notebook, a bar that `stays` is not removed at its end.
+    """
 
     def __init__(
         self, console: Console, title: str, total: int = 0, done: int = 0, stays: bool = False
@@ -48,7 +51,7 @@ class Meter:
             transient=True,
             refresh_per_second=1 / _SECONDS_BETWEEN_FRAMES,
         )
-        self.task = self.bar.add_task(title, total=total, completed=done, note="")
+        self.task = self.bar.add_task(title, total=total or None, completed=done, note="")
         # A notebook's child processes are told to use colour, and still cannot move a cursor.
         if (
             console.is_terminal
@@ -69,12 +72,13 @@ class Meter:
     def update(self, done: int, note: str = "", always: bool = False) -> None:
         """Show that `done` parts are finished. Without `always`, lines come at intervals."""
         now = time.monotonic()
-        left = (now - self.started) * (self.total - done) / max(1, done - self.first)
-        note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
-        line = f"{self.title} {done}/{self.total}  {note}"
+        if self.total:
+            left = (now - self.started) * (self.total - done) / max(1, done - self.first)
+            note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
+        line = f"{self.title} {done}{f'/{self.total}' if self.total else ''}  {note}"
         pause = _SECONDS_BETWEEN_FRAMES if self.in_notebook else _SECONDS_BETWEEN_LINES
         if self.bar.live.is_started:
-            self.bar.update(self.task, total=self.total, completed=done, note=note)
+            self.bar.update(self.task, total=self.total or None, completed=done, note=note)
         elif always or now - self.shown_at >= pause:
             self.shown_at = now
             if self.in_notebook:

@@ -128,7 +128,7 @@ class Pictures(Writer):
         self._pending.discard(str(path).casefold())
 
     def _reserve(self, predicted: Predicted) -> Path:
-        (_, number, time), path = predicted.frame, self.folder / predicted.name
+        (_, number, time, _), path = predicted.frame, self.folder / predicted.name
         if time is None and number is not None:
             path = path.with_name(f"{path.name}_{number:06d}")
         with _writing(path):
@@ -138,7 +138,7 @@ class Pictures(Writer):
         return path
 
     def add(self, predicted: Predicted) -> None:
-        shown, (image, number, time) = predicted.objects, predicted.frame
+        shown, (image, number, time, _) = predicted.objects, predicted.frame
         if self.threshold is not None:
             shown = [x for x in predicted.results if "top" in x or x["score"] >= self.threshold]
         self.drawn += len(shown)

@@ -21,7 +21,6 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 from torch import distributed, multiprocessing
 
 from anydet.base.signals import signals_passed_to, stops_as_interrupts
-from anydet.console.terminal import lasting_output
 from anydet.hardware.dead_workers import death_of_a_worker
 from anydet.hardware.distributed.cluster import (
     Cluster,
@@ -33,6 +32,7 @@ from anydet.hardware.distributed.cluster import (
 from anydet.hardware.host_memory import keep_freed_memory
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 from anydet_runtime.errors import UserError, first_line, is_out_of_memory
+from anydet_runtime.terminal import lasting_output
 
 T = TypeVar("T")
 Work = Callable[[Hardware], T]

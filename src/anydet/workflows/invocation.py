@@ -16,12 +16,12 @@ from anydet.config.compose import Composer
 from anydet.config.given import Given
 from anydet.config.stored_run import resumed_config, with_environment, write_config, write_overrides
 from anydet.console.display import Display
-from anydet.console.terminal import lasting_output
 from anydet.storage.outputs import claimed_folder, full_disk_reported
 from anydet.weights.places import is_published
 from anydet.workflows.importing import import_workflow
 from anydet.workflows.named_models import with_model_files, with_model_settings
 from anydet_runtime.errors import UserError
+from anydet_runtime.terminal import lasting_output
 
 
 @dataclass

@@ -28,6 +28,7 @@ class Frame(NamedTuple):
     image: Image.Image
     number: int | None = None  # from 0
     time: float | None = None  # in seconds from the first frame
+    timestamp: str | None = None  # when a camera took it, in ISO 8601
 
 
 class Contents(NamedTuple):

@@ -8,30 +8,34 @@ from .json_list import JsonList
 from .object_table import ObjectTable
 from .predicted import Predicted, Writer
 
-_PLACE = ("file_name", "frame", "time")
+
+def _place_columns(live: bool) -> tuple[str, ...]:
+    return ("file_name", "frame", "time", "timestamp") if live else ("file_name", "frame", "time")
 
 
-def _place(predicted: Predicted) -> tuple[str, int | None, float | None]:
+def _place(predicted: Predicted) -> tuple[object, ...]:
     frame = predicted.frame
-    return predicted.name, frame.number, None if frame.time is None else round(frame.time, 3)
+    place = predicted.name, frame.number, None if frame.time is None else round(frame.time, 3)
+    return (*place, frame.timestamp) if frame.timestamp else place
 
 
 class Tables(Writer):
-    """A row for each image, and a row for each object.
+    """A row for each image, and a row for each object. A `live` source's have timestamps.
 
     Attributes:
         totals: the objects of each class
         too_weak, repeats: the detections left out for their score, and as a better one's object
     """
 
-    def __init__(self, folder: Path, table: ObjectTable) -> None:
+    def __init__(self, folder: Path, table: ObjectTable, live: bool = False) -> None:
         names, self.table, self.thresholds = table.classes.names, table, table.thresholds
         self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
         self.totals = Counter[str]()
         self.images = self.too_weak = self.repeats = 0
-        columns = [f"class {name}" if name in (*_PLACE, "total") else name for name in names]
-        append_csv(self.counts, [(*_PLACE, "total", *columns)])
-        append_csv(self.objects, [(*_PLACE, *table.columns)])
+        place = _place_columns(live)
+        columns = [f"class {name}" if name in (*place, "total") else name for name in names]
+        append_csv(self.counts, [(*place, "total", *columns)])
+        append_csv(self.objects, [(*place, *table.columns)])
 
     def add(self, predicted: Predicted) -> None:
         place, objects = _place(predicted), predicted.objects
@@ -56,7 +60,8 @@ class DoubtfulCounts(Writer):
         if not predicted.doubt:
             return
         if not self.count:
-            append_csv(self.file, [(*_PLACE, "total", "cause")])
+            place = _place_columns(live=bool(predicted.frame.timestamp))
+            append_csv(self.file, [(*place, "total", "cause")])
             self.first = f"{predicted.name}: {predicted.doubt}"
         append_csv(self.file, [(*_place(predicted), len(predicted.objects), predicted.doubt)])
         self.count += 1
@@ -70,10 +75,12 @@ class CocoResults(Writer):
         self.count = 0
 
     def add(self, predicted: Predicted) -> None:
-        name, (_, number, time) = predicted.name, predicted.frame
+        name, (_, number, time, timestamp) = predicted.name, predicted.frame
         place: dict[str, object] = {"image_id": name, "file_name": name}
         if number is not None:
             place |= {"image_id": f"{name}#{number}", "frame": number, "time": time}
+        if timestamp:
+            place["timestamp"] = timestamp
         entries = predicted.objects if self.objects_only else predicted.results
         self.file.extend(place | entry for entry in entries)
         self.count += len(entries)
