@@ -1,7 +1,9 @@
 """Plain values that describe a model and its images."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+from .skeleton import Skeleton
 
 Size = tuple[int, int]  # height, width
 
@@ -12,9 +14,14 @@ class LabelMap:
 
     names: tuple[str, ...]
     ids: tuple[int | str, ...]
+    skeleton: Skeleton | None = None  # the points that the objects have
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The plain values that files store."""
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
     def extended(self, other: "LabelMap") -> "LabelMap":
         """Keep these labels, append the classes that only `other` has, and take `other`'s ids."""
@@ -26,7 +33,7 @@ class LabelMap:
                 spare += 1
                 ids[name] = spare if own_id in taken else own_id
         names = tuple(dict.fromkeys(self.names + other.names))
-        return LabelMap(names, tuple(ids[name] for name in names))
+        return replace(self, names=names, ids=tuple(ids[name] for name in names))
 
 
 class Limits(NamedTuple):

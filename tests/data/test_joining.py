@@ -36,7 +36,7 @@ def test_sets_of_different_formats_are_joined_by_class_name(tmp_path):
     write_voc_file(tmp_path / "three/p5.xml", [("bee", 1, 1, 9, 9, 0), ("cat", 2, 2, 9, 9, 0)])
     dataset = joined(tmp_path, "one/labels.json", "two", "three")
     index = dataset.splits["train"]
-    assert dict(zip(*vars(index.classes).values(), strict=True)) == {
+    assert dict(zip(index.classes.names, index.classes.ids, strict=True)) == {
         "cat": 5,
         "dog": 6,
         "ant": 7,

@@ -68,6 +68,7 @@ class IndexBuilder:
             "vertices": self._vertices,
             "part_lengths": self._parts,
             "runs": self._runs,
+            "points": array("d"),
         }
 
     def add_class(self, name: str, category_id: int | str | None = None) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from anydet.datasets.ragged import Ragged, for_pickling, offsets_of, spans
+from anydet_runtime.skeleton import Skeleton
 from anydet_runtime.structures import LabelMap
 
 SHAPE_TOLERANCE = 0.02  # of the logarithm of width over height
@@ -83,6 +84,7 @@ class Index:
     vertices: Ragged  # x, y, x, y, ... of all the parts of a polygon
     part_lengths: Ragged  # the count of coordinates in each part
     runs: Ragged  # column-major run lengths, starting with background
+    points: Ragged  # of each labelled keypoint: its number in the skeleton, x, y and its flag
     has_boxes: bool = True
     has_own_ids: bool = True  # the category ids are the files', and not our numbering
     pixel_range: tuple[float, float] | None = None  # the one scale of those images
@@ -126,6 +128,18 @@ class Index:
         """An object's mask as run lengths; empty if it has polygons, or no mask."""
         return self.runs.row(self.shape_rows[item])
 
+    def keypoints(self, item: int) -> np.ndarray:
+        """An object's points [J, 3]: x, y and COCO's flag. An unlabelled point is all zeros."""
+        labelled = self.points.row(self.shape_rows[item]).reshape(-1, 4)
+        points = np.zeros((len(self.classes.skeleton or ()), 3))
+        points[labelled[:, 0].astype(np.int64)] = labelled[:, 1:]
+        return points
+
+    def labelled_points(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of all P labelled points, the object [P], and the number, x, y and flag [P, 4]."""
+        own = self.points.select(self.shape_rows)
+        return np.repeat(np.arange(len(self.labels)), own.lengths // 4), own.values.reshape(-1, 4)
+
     def describe(self, item: int) -> str:
         """Name an object the way its user can find it."""
         row = int(np.searchsorted(self.object_offsets, item, side="right")) - 1
@@ -142,6 +156,11 @@ class Index:
         return (self.vertices.lengths + self.runs.lengths)[self.shape_rows] > 0
 
     @property
+    def has_keypoints(self) -> np.ndarray:
+        """[O] bool: at least one of the object's points is labelled."""
+        return self.points.lengths[self.shape_rows] > 0
+
+    @property
     def used_classes(self) -> set[str]:
         """The names of the classes that have objects."""
         counts = np.bincount(self.labels, minlength=len(self.classes))
@@ -153,6 +172,10 @@ class Index:
         per_object = self.labels, self.boxes, self.crowd, self.vertices.values, self.runs.values
         for values in (self.digests, self.sizes, self.object_offsets, *per_object):
             digest.update(np.ascontiguousarray(values).data)
+        if skeleton := self.classes.skeleton:
+            digest.update(json.dumps(skeleton.names).encode())
+            for values in self.labelled_points():
+                digest.update(values.tobytes())
         return digest.hexdigest()[:16]
 
     def with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
@@ -179,9 +202,27 @@ class Index:
         counts = np.bincount(self.image_of_object[keep], minlength=len(self))
         return self.with_objects(np.flatnonzero(keep), offsets_of(counts))
 
+    def with_points(self, points: np.ndarray, keep: np.ndarray) -> "Index":
+        """The index with `points` [P, 4] in place of `self.points`, where `keep` [P] is true."""
+        offsets = 4 * offsets_of(keep)[self.points.offsets // 4]
+        return replace(self, points=Ragged(points[keep].ravel(), offsets))
+
+    def with_skeleton(self, skeleton: Skeleton | None) -> "Index":
+        """Match points by name. Those that `skeleton` lacks are left out."""
+        index, own = replace(self, classes=replace(self.classes, skeleton=skeleton)), self.classes
+        names = skeleton.names if skeleton else ()
+        if not own.skeleton or own.skeleton.names == names:
+            return index
+        new = {name: number for number, name in enumerate(names)}
+        table = np.array([new.get(name, -1) for name in own.skeleton.names])
+        points = self.points.values.reshape(-1, 4).copy()
+        points[:, 0] = table[points[:, 0].astype(np.int64)]
+        return index.with_points(points, points[:, 0] >= 0)
+
     def relabelled(self, classes: LabelMap) -> "Index":
-        """Match classes by name. Objects of a class that `classes` lacks are left out."""
+        """Match classes and points by name. Those that `classes` lacks are left out."""
         new = {name: label for label, name in enumerate(classes.names)}
         table = np.array([new.get(name, -1) for name in self.classes.names], np.int64)
         labels = table[self.labels]
-        return replace(self, classes=classes, labels=labels).select_objects(labels >= 0)
+        index = replace(self.with_skeleton(classes.skeleton), classes=classes, labels=labels)
+        return index.select_objects(labels >= 0)

@@ -117,7 +117,7 @@ def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
         **vars(checkpoint),
         "model": storable_model(checkpoint.model),
         **providers_entry(checkpoint.model),
-        "classes": asdict(checkpoint.classes),
+        "classes": checkpoint.classes.as_dict(),
         "data": storable(checkpoint.data),
         "counting": checkpoint.counting and asdict(checkpoint.counting),
     }

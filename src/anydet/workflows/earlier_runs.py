@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from anydet.base.settings import parse_settings
@@ -68,7 +67,7 @@ def write_split(folder: Path, dataset: Dataset) -> None:
     first, earlier = next(iter(dataset.splits.values())), dataset.earlier
     content: dict[str, object] = {
         "held_out": dataset.held_out,
-        "classes": asdict(first.classes),
+        "classes": first.classes.as_dict(),
         **{split: dataset.kinship(split).paths for split in dataset.splits},
     }
     if "train" not in dataset.splits:  # so that its predictions can be scored without the model

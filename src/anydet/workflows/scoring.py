@@ -1,6 +1,5 @@
 """Scoring a trained model on a split, and telling the result. Several commands do that."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -176,6 +175,6 @@ def log_splits(tracker: Tracker, dataset: Dataset) -> None:
     for split, index in dataset.splits.items():
         paths = dataset.settings.paths(split).label_places
         source = root or next(iter(paths), dataset.format)
-        profile = {"images": len(index), "objects": len(index.labels), **asdict(index.classes)}
+        profile = {"images": len(index), "objects": len(index.labels), **index.classes.as_dict()}
         name = f"{Path(source.partition('?')[0]).name}-{split}"
         tracker.log_dataset(split, name, index.fingerprint(), source, profile)

@@ -11,6 +11,7 @@ from ..errors import UserError
 from ..inputs.bands import Bands
 from ..inputs.deep_pixels import PixelRange
 from ..preprocessing import Preprocessing, canvas_for, preprocessing_of
+from ..skeleton import Skeleton
 from ..structures import LabelMap, Size
 
 FORMAT_VERSION = 1
@@ -89,7 +90,8 @@ class Description:
     def to_json(self, anydet_version: str) -> str:
         """The text that an exported file carries. `safe_count` is for other programs."""
         versions = {"format_version": FORMAT_VERSION, "anydet_version": anydet_version}
-        return json.dumps(versions | asdict(self) | {"safe_count": self.safe_count})
+        values = asdict(self) | {"classes": self.classes.as_dict(), "safe_count": self.safe_count}
+        return json.dumps(versions | values)
 
 
 def _tuples(value: Any) -> Any:
@@ -101,6 +103,8 @@ def _tuples(value: Any) -> Any:
 
 def _from_values(values: dict[str, Any]) -> Description:
     values = _tuples(values) | {"data": values["data"]}
+    if skeleton := values["classes"].get("skeleton"):
+        values["classes"]["skeleton"] = Skeleton(**skeleton)
     values["classes"] = classes = LabelMap(**values["classes"])
     if values.get("counting"):
         values["counting"] = CountRecord(**values["counting"])

@@ -55,7 +55,7 @@ def _load(folder: Path) -> Audited:
             values[field.name] = Ragged(*(array(f"{field.name}.{part}") for part in Ragged._fields))
         elif field.type is np.ndarray:
             values[field.name] = array(field.name)
-    classes = LabelMap(*map(tuple, about["classes"].values()))
+    classes = msgspec.convert(about["classes"], LabelMap)
     return Index(classes, **values), msgspec.convert(about["findings"], Findings)
 
 

@@ -1,0 +1,1 @@
+"""Gathering the points of objects, and settling the skeleton that they share."""
