@@ -11,7 +11,8 @@ from .pixel_size import PixelSize
 
 _BOX = "x", "y", "width", "height"
 _FIRST = "class", "score", *_BOX, "mask_area", "threshold"  # programs may read these by position
-_POWERS = {"width": 1, "height": 1} | {k: x for field in FIELDS for k, x in field.powers.items()}
+_BOX_POWERS = {"width": 1, "height": 1}
+_POWERS = _BOX_POWERS | {k: x for field in FIELDS for k, x in field.powers.items()}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class ObjectTable:
                     if row[name] is not None:
                         row[scale.column(name, power)] = scale.convert(row[name], power)
         return rows
+
+    def sizes(self, row: Row) -> Row:
+        """The cells that tell best how large an object is: a field's, or else its box's."""
+        choices = *(field.powers for field in FIELDS), _BOX_POWERS
+        powers = next((x for x in choices if any(row[name] is not None for name in x)), _BOX_POWERS)
+        scale = self.pixel_size
+        names = [scale.column(name, power) if scale else name for name, power in powers.items()]
+        return {name: row[name] for name in names}
 
     def _begun(self, entry: Result) -> Row:
         name = entry["category_name"]

@@ -8,6 +8,7 @@ import numpy as np
 from ...arrays import Arrays, Found
 from ...masks import mask_windows, resample, with_border
 from ...structures import LabelMap, Size
+from ..measurements import measure
 from ..run_lengths import compress_all, encode_window, parse_counts
 from .field import Field, Result, Row
 
@@ -18,7 +19,7 @@ class Masks(Field):
     key = "segmentation"
     arrays = "masks", "image_masks"
     tolerances: ClassVar = {"mask": 1e-2}
-    powers: ClassVar = {"mask_area": 2}
+    powers: ClassVar = {"mask_length": 1, "mask_width": 1, "mask_area": 2}
 
     def encoded(self, found: Found, size: Size) -> list[dict[str, Any]]:
         windows = mask_windows(found, size) or ()
@@ -26,11 +27,14 @@ class Masks(Field):
 
     def columns(self, classes: LabelMap) -> tuple[str, ...]:
         """Every model's table has them."""
-        return ("mask_area",)
+        return "mask_area", "mask_length", "mask_width", "mask_angle"
 
     def cells(self, entries: Sequence[Result], classes: LabelMap) -> list[Row]:
-        runs = (parse_counts(entry[self.key]["counts"]) for entry in entries)
-        return [{"mask_area": int(each[1::2].sum())} for each in runs]
+        masks = [entry[self.key] for entry in entries]
+        sizes = measure([parse_counts(x["counts"]) for x in masks], [x["size"][0] for x in masks])
+        cells = sizes.area, sizes.length.round(2), sizes.width.round(2), sizes.angle.round(1) % 180
+        rows = zip(*(each.tolist() for each in cells), strict=True)
+        return [dict(zip(self.columns(classes), row, strict=True)) for row in rows]
 
     def joined(self, parts: Found, box: np.ndarray, weights: np.ndarray | None) -> Arrays:
         masks = resample(with_border(parts.masks), parts.boxes, box[None], parts.masks.shape[-1], 1)
