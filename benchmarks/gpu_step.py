@@ -10,6 +10,7 @@ import argparse
 import os
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,13 +21,12 @@ import torch
 from parity import NAMES, compare_with_torchvision
 
 from anydet.models.heads.box_head import BoxHeadSettings
-from anydet.models.maskrcnn import MaskRcnnSettings
-from anydet.models.retinanet import RetinaNetSettings
+from anydet.models.registry import model_class
 from anydet.peers.pairs import Pair, make_pair, random_inputs
 from anydet.peers.timing import StepTimer, describe_times
 
 OBJECTS = 8  # an image; COCO has 7
-ANY_OVERLAP = 0.01  # makes a RoI positive, so that random weights fill every mask slot
+ANY_OVERLAP = 0.01  # makes a RoI positive, so that random weights fill every slot of a branch
 
 
 def step_parser(description: str | None) -> argparse.ArgumentParser:
@@ -48,9 +48,10 @@ def allow_fast_kernels(allowed: bool) -> None:
 
 
 def _pair(architecture: str, device: torch.device) -> Pair:
+    settings = model_class(architecture).settings_class()
     if architecture == "retinanet":
-        return make_pair(RetinaNetSettings(), device)
-    settings = MaskRcnnSettings(box_head=BoxHeadSettings(positive_iou=ANY_OVERLAP))
+        return make_pair(settings, device)
+    settings = replace(settings, box_head=BoxHeadSettings(positive_iou=ANY_OVERLAP))
     return make_pair(settings, device, box_fg_iou_thresh=ANY_OVERLAP, box_bg_iou_thresh=ANY_OVERLAP)
 
 
@@ -75,19 +76,22 @@ def time_step(
 
 
 def main() -> None:
-    arguments, started = step_parser(__doc__).parse_args(), time.monotonic()
+    parser = step_parser(__doc__)
+    parser.add_argument("--models", nargs="+", choices=NAMES, default=list(NAMES))
+    arguments, started = parser.parse_args(), time.monotonic()
     device = torch.device(arguments.device)
     runtime = torch.get_device_module(device)
     name = runtime.get_device_name() if hasattr(runtime, "get_device_name") else device.type
     print(f"{name}, torch {torch.__version__}\n\nAgainst torchvision, in float32:")
     allow_fast_kernels(False)
     results = []
-    for result in compare_with_torchvision(device):
+    for result in compare_with_torchvision(device, arguments.models):
         results.append(result)
         print(f"  {result.name:<48}{'ok' if result.passed else 'MISMATCH':<10}{result.outcome}")
 
     height, width = arguments.canvas
-    for architecture, title in NAMES.items():
+    for architecture in arguments.models:
+        title = NAMES[architecture]
         for size in arguments.batches:
             print(f"\n{title} R50-FPN, {arguments.precision}, batch {size}, {height} x {width}:")
             for side, text in time_step(arguments, architecture, size).items():

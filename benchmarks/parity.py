@@ -1,6 +1,7 @@
 """Whether our detectors give torchvision's detections, losses and gradients on a device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,19 +9,18 @@ from torch import Tensor
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from anydet.models.heads.rpn import RpnSettings
-from anydet.models.maskrcnn import MaskRcnnSettings
-from anydet.models.retinanet import RetinaNetSettings
+from anydet.models.registry import model_class
 from anydet.peers.comparison import Comparison, relative_error
 from anydet.peers.pairs import TEST_CANVAS, Inputs, Pair, make_pair, random_inputs
 from anydet.weights.torchvision_weights import convert_layouts
 
-NAMES = {"maskrcnn": "Mask R-CNN", "retinanet": "RetinaNet"}
+NAMES = {"maskrcnn": "Mask R-CNN", "keypointrcnn": "Keypoint R-CNN", "retinanet": "RetinaNet"}
 # The sides draw their samples differently, so both get room for every anchor and every proposal.
 _ANCHORS, _PROPOSALS = 2**14, 100
 
 
 def _share_unmatched(pair: Pair, inputs: Inputs) -> float:
-    """The share of torchvision's detections that ours lack, or have with another score or mask."""
+    """The share of torchvision's detections that ours lack, or have with any other field."""
     with torch.no_grad():
         theirs, ours = pair.theirs.eval()(inputs.images), pair.ours.eval().predict(inputs.batch)
     matched = []
@@ -34,6 +34,9 @@ def _share_unmatched(pair: Pair, inputs: Inputs) -> float:
         if found.masks is not None:
             masks = paste_masks_in_image(found.masks[nearest, None], expected["boxes"], TEST_CANVAS)
             alike &= (masks - expected["masks"]).abs().amax((1, 2, 3)) < 1e-2
+        if found.keypoints is not None:
+            apart = (found.keypoints[nearest] - expected["keypoints"][..., :2]).abs()
+            alike &= apart.amax((1, 2)) < 0.05
         matched.append(alike)
     return 1 - float(torch.cat(matched).float().mean())
 
@@ -60,17 +63,23 @@ def _compare(name: str, pair: Pair, inputs: Inputs) -> Iterator[Comparison]:
     yield Comparison(f"{name}: gradients", relative_error(*flat), 5e-2)
 
 
-def compare_with_torchvision(device: Any) -> Iterator[Comparison]:
-    """In float32, on two small images. TF32 must be off."""
-    inputs = random_inputs(2, TEST_CANVAS, 4, device)
+def _pair(architecture: str, device: Any) -> Pair:
+    settings = model_class(architecture).settings_class()
+    if architecture == "retinanet":
+        return make_pair(settings, device)
     rpn = RpnSettings(samples=_ANCHORS, train_proposals=_PROPOSALS, test_proposals=_PROPOSALS)
-    pair = make_pair(
-        MaskRcnnSettings(rpn=rpn, max_detections=20),
+    return make_pair(
+        replace(settings, rpn=rpn, max_detections=20),
         device,
         rpn_batch_size_per_image=_ANCHORS,
         rpn_post_nms_top_n_train=_PROPOSALS,
         rpn_post_nms_top_n_test=_PROPOSALS,
         box_detections_per_img=20,
     )
-    yield from _compare(NAMES["maskrcnn"], pair, inputs)
-    yield from _compare(NAMES["retinanet"], make_pair(RetinaNetSettings(), device), inputs)
+
+
+def compare_with_torchvision(device: Any, architectures: Iterable[str]) -> Iterator[Comparison]:
+    """In float32, on two small images. TF32 must be off."""
+    inputs = random_inputs(2, TEST_CANVAS, 4, device)
+    for architecture in architectures:
+        yield from _compare(NAMES[architecture], _pair(architecture, device), inputs)

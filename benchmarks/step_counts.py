@@ -18,8 +18,10 @@ from torch.utils._pytree import tree_leaves
 
 from anydet.batches.transforms.patches import PATCH
 from anydet.models.registry import build_model, model_class
+from anydet.peers.pairs import CLASSES
 from anydet.structures import DetectionBatch, Targets
 from anydet.training.freezing import frozen_parameters, set_trainable
+from anydet_runtime.skeleton import COCO_PERSON
 
 CANVAS = (800, 1344)
 OBJECT_SLOTS = 64
@@ -85,6 +87,8 @@ def meta_batch(size: int) -> DetectionBatch:
             seeds=torch.empty(size, dtype=torch.int64),
             masks=torch.empty(*slots, PATCH, PATCH, dtype=torch.uint8),
             has_mask=torch.empty(slots, dtype=torch.bool),
+            keypoints=torch.empty(*slots, len(COCO_PERSON), 3),
+            has_keypoints=torch.empty(slots, dtype=torch.bool),
         )
         sizes = torch.empty(size, 2, dtype=torch.int64)
         return DetectionBatch(images, sizes, torch.arange(size), targets)
@@ -92,7 +96,7 @@ def meta_batch(size: int) -> DetectionBatch:
 
 def count_step(architecture: str, batch_size: int) -> Counts:
     """Count the second step, since the first also fills caches."""
-    model = build_model(model_class(architecture).settings_class(), classes=80).to("meta")
+    model = build_model(model_class(architecture).settings_class(), CLASSES).to("meta")
     set_trainable(model, frozen_parameters(model, 3), False)
     batch = meta_batch(batch_size)
     for _ in range(2):
@@ -110,6 +114,7 @@ def main() -> None:
     for name, architecture in (
         ("Mask R-CNN", "maskrcnn"),
         ("Faster R-CNN", "fasterrcnn"),
+        ("Keypoint R-CNN", "keypointrcnn"),
         ("RetinaNet", "retinanet"),
     ):
         for size in batch_sizes:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from anydet.deploy.opening import Predictor
     from anydet.models.base import ClassRows, DetectorSettings, Model, ModelContext, ModelSettings
     from anydet.models.fasterrcnn import FasterRcnn
+    from anydet.models.keypointrcnn import KeypointRcnn
     from anydet.models.maskrcnn import MaskRcnn
     from anydet.models.parts.registry import register_part
     from anydet.models.registry import register_model
@@ -42,6 +43,7 @@ __all__ = [
     "EvaluateResult",
     "ExportResult",
     "FasterRcnn",
+    "KeypointRcnn",
     "LabelFormat",
     "MaskRcnn",
     "Model",
@@ -78,6 +80,7 @@ _IMPORTED_AT_FIRST_USE = {
     ".deploy.opening": ("Predictor",),
     ".models.base": ("ClassRows", "DetectorSettings", "Model", "ModelContext", "ModelSettings"),
     ".models.fasterrcnn": ("FasterRcnn",),
+    ".models.keypointrcnn": ("KeypointRcnn",),
     ".models.maskrcnn": ("MaskRcnn",),
     ".models.retinanet": ("RetinaNet",),
     ".models.registry": ("register_model",),

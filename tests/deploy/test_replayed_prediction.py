@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support.batches import CLASSES, detection_batch, narrow_model
+from support.batches import CLASSES, detection_batch, label_map, narrow_model
 from support.graph_stand_in import Graph, give_cpu_graphs
 from torch.testing import assert_close
 
@@ -42,6 +42,23 @@ def test_a_recurring_shape_is_replayed_for_any_thread(checkpoint, monkeypatch, c
     assert_close(list(map(vars, found)), expected, atol=1e-4, rtol=1e-4)
     assert found[0].valid.any() and found[0].masks.shape == (2, 4, 28, 28)
     assert (Graph.captures, Graph.replays) == ((1, 4) if static else (0, 0)) and not caplog.text
+
+
+def test_keypoints_are_replayed(monkeypatch):
+    model = narrow_model(
+        "keypointrcnn_small", "model.rpn.test_candidates=8", "model.max_detections=4"
+    )
+    stored = Checkpoint(
+        model.settings, label_map("keypointrcnn"), DataSettings(), model.state_dict()
+    )
+    plain = CheckpointEngine(stored, "cpu", None)
+    give_cpu_graphs(monkeypatch.setattr)
+    engine = CheckpointEngine(stored, "cpu", None)
+    engine.model.fixed_shapes = True
+    for photo in photos(3):
+        found = engine.predict(photo)
+        assert_close(vars(found), vars(plain.predict(photo)), atol=1e-4, rtol=1e-4)
+    assert found.keypoint_scores.any() and (Graph.captures, Graph.replays) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ SHARED = {
 KINDS = {
     "maskrcnn": SHARED
     | {"class_loss": "smoothed", "sampler": "unordered", "box_head": "flat", "mask_head": "coarse"},
+    "keypointrcnn": SHARED | {"keypoint_head": "single"},
     "retinanet": SHARED | {"class_loss": "one_hot_focal", "dense_head": "pointwise"},
 }
 
@@ -75,7 +76,7 @@ def settled(line):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_model_of_users_parts_alone_learns_and_predicts_without_reading_a_tensor(name):
-    assert set(KINDS["maskrcnn"]) | set(KINDS["retinanet"]) == set(SLOTS)
+    assert set().union(*KINDS.values()) == set(SLOTS)
     model, batch = narrow_model(name, *chosen(name), fixed_shapes=True), detection_batch()
     with host_traffic() as traffic:
         sum(model(batch).values()).backward()
@@ -88,7 +89,7 @@ def test_a_model_of_users_parts_alone_learns_and_predicts_without_reading_a_tens
     assert (found.scores.diff() <= 0).all() and not found.boxes[~found.valid].any()
     for labels, valid in zip(found.labels, found.valid, strict=True):
         assert len(labels[valid].unique()) == valid.sum() <= CLASSES
-    assert name == "retinanet" or found.masks.shape == (2, 20, 10, 10)
+    assert name != "maskrcnn" or found.masks.shape == (2, 20, 10, 10)
 
 
 @pytest.mark.parametrize("slot", ["box_loss", "class_loss", "matcher", "sampler"])

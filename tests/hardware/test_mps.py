@@ -90,7 +90,7 @@ def operators_without_an_mps_kernel():
 @needs_recent_torch
 def test_every_operator_of_a_step_has_an_mps_kernel():
     with Operators() as operators:
-        for name in ("maskrcnn", "retinanet_v2", "classifier"):
+        for name in ("maskrcnn", "keypointrcnn_small", "retinanet_v2", "classifier"):
             model, batch = narrow_model(name), batch_for(name)
             sum(model(batch).values()).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)

@@ -19,7 +19,7 @@ from anydet.models.layers.norms import FrozenNorm
 from anydet.training.averaging import WeightAverage
 
 
-@pytest.mark.parametrize("name", ["maskrcnn", "retinanet"])
+@pytest.mark.parametrize("name", ["maskrcnn", "keypointrcnn_small", "retinanet"])
 def test_on_a_gpu_neither_a_step_nor_a_prediction_needs_the_host(name):
     model, batch = narrow_model(name).to("meta"), move_data_to_device(detection_batch(), "meta")
     for context in (nullcontext(), RefuseHostWork(torch.device("meta"))):
@@ -89,7 +89,8 @@ def test_maps_one_cell_wide_get_right_weight_gradients_in_bf16(size):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("architecture", "operators"), [("maskrcnn", 1500), ("fasterrcnn", 1500), ("retinanet", 1000)]
+    ("architecture", "operators"),
+    [("maskrcnn", 1500), ("fasterrcnn", 1500), ("keypointrcnn", 1500), ("retinanet", 1000)],
 )
 def test_a_large_batch_takes_few_operators_and_no_wait(architecture, operators):
     count_step = runpy.run_path(str(REPOSITORY / "benchmarks/step_counts.py"))["count_step"]
@@ -106,5 +107,6 @@ def test_the_gpu_benchmark_runs_without_any_other_dependency():
     code += f"sys.path.insert(0, {str(REPOSITORY / 'benchmarks')!r})\n"  # as `python SCRIPT` does
     code += f"runpy.run_path({script!r}, run_name='__main__')"
     small = "--device cpu --precision fp32 --batches 1 --canvas 64 64 --rounds 1"
+    small += " --models maskrcnn retinanet"  # torchvision's keypoint head would take a minute
     text = subprocess.check_output([sys.executable, "-c", code, *small.split()], encoding="utf-8")
     assert text.count(" ok ") == 6 and text.count("x torchvision's speed") == 2

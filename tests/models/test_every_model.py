@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
 from anydet.hardware.backends.cpu import WidenProducts
+from anydet.models.keypointrcnn import KeypointRcnnSettings
 from anydet.models.maskrcnn import MaskRcnnSettings
 from anydet.models.retinanet import RetinaNetSettings
 
@@ -27,6 +28,7 @@ def step(model, batch):
 
 def test_the_python_defaults_are_the_shipped_configs():
     assert model_settings("maskrcnn") == MaskRcnnSettings()
+    assert model_settings("keypointrcnn") == KeypointRcnnSettings()
     assert model_settings("retinanet") == RetinaNetSettings()
 
 
@@ -47,7 +49,7 @@ def test_the_counter_sees_what_an_ordinary_step_does():
     assert {key.split(":")[0] for key in counts} == {"host read", "data-dependent shape", "float64"}
 
 
-@pytest.mark.parametrize("name", ["maskrcnn_v2", "retinanet_v2"])
+@pytest.mark.parametrize("name", ["maskrcnn_v2", "keypointrcnn_small", "retinanet_v2"])
 def test_a_fixed_shape_step_runs_on_tensors_that_have_no_values(name):
     model = narrow_model(name, fixed_shapes=True).to("meta")
     step(model, tree_map_only(torch.Tensor, lambda x: x.to("meta"), detection_batch()))
@@ -90,7 +92,7 @@ def test_under_autocast_results_stay_float32_and_every_weight_learns(name):
     assert {output.dtype for output in outputs} == {torch.float32}
 
 
-@pytest.mark.parametrize("name", ["maskrcnn", "retinanet"])
+@pytest.mark.parametrize("name", ["maskrcnn", "keypointrcnn", "retinanet"])
 def test_weights_that_are_not_finite_give_a_loss_that_says_so(name):
     model = narrow_model(name)
     torch.nn.init.constant_(model.pyramid.lateral[-1].conv.weight, torch.nan)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.batches import CLASSES, detection_batch, model_settings, narrow_model
+from support.batches import CLASSES, SKELETON, detection_batch, model_settings, narrow_model
 from support.host_traffic import host_traffic
 from support.oracles import image_list, lively_oracle, oracle_overrides
 from torch.testing import assert_close
@@ -12,6 +12,8 @@ from anydet.models.registry import build_model
 from anydet.ops.mirroring import with_mirror_images
 from anydet.weights.torchvision_weights import convert_state
 from anydet.weights.transfer import transfer_weights
+from anydet_runtime.errors import UserError
+from anydet_runtime.skeleton import Skeleton
 
 FLIP = "model.test_flip=true"
 
@@ -67,7 +69,22 @@ def test_a_mirrored_image_gives_mirrored_boxes_and_masks():
         assert_close(mirrored_boxes(other.boxes[n], width), found.boxes[n], atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["maskrcnn", "retinanet"])
+def test_a_mirrored_image_gives_mirrored_keypoints_with_left_and_right_swapped():
+    model, batch = narrow_model("keypointrcnn_small", FLIP).eval(), detection_batch()
+    found, other = model.predict(batch), model.predict(mirrored(batch))
+    x, y = other.keypoints[:, :, SKELETON.flips].unbind(-1)
+    back = torch.stack((batch.sizes[:, 1, None, None] - x, y), -1)
+    assert found.valid.all() and (found.keypoints[:, :, 1] - found.keypoints[:, :, 2]).std() > 1
+    assert_close(back, found.keypoints, atol=1e-2, rtol=0)
+    assert_close(other.keypoint_scores[:, :, SKELETON.flips], found.keypoint_scores)
+
+
+def test_keypoints_whose_pairs_are_unknown_are_not_mirrored():
+    with pytest.raises(UserError, match="which keypoints swap"):
+        narrow_model("keypointrcnn", FLIP, skeleton=Skeleton(("a", "b")))
+
+
+@pytest.mark.parametrize("name", ["maskrcnn", "keypointrcnn_small", "retinanet"])
 def test_fixed_shapes_give_the_same_detections_without_the_host(name):
     keys = FLIP, "model.box_voting=true", "model.soft_nms=true"
     fixed, loose = (narrow_model(name, *keys, fixed_shapes=flag) for flag in (True, False))

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 import torch
 from pycocotools import mask as mask_codec
-from support.batches import CLASSES, detection_batch, gradients, model_settings, relative_error
+from support.batches import (
+    CLASSES,
+    SKELETON,
+    detection_batch,
+    gradients,
+    label_map,
+    model_settings,
+    relative_error,
+)
 from support.oracles import image_list, lively_oracle, oracle_overrides
 from torch.testing import assert_close
 from torchvision.models.detection import roi_heads
@@ -25,17 +33,22 @@ LOSS_NAMES = {
     "loss_classifier": "class",
     "loss_box_reg": "box",
     "loss_mask": "mask",
+    "loss_keypoint": "keypoint",
     "classification": "class",
     "bbox_regression": "box",
 }
 
 
 # Mask R-CNN runs all of Faster R-CNN's code, so the quick tests can do without the latter.
-FASTER = [pytest.param(name, marks=pytest.mark.slow) for name in ("fasterrcnn", "fasterrcnn_v2")]
+# Keypoint R-CNN's head is slow, and test_heat_maps.py compares its targets and its decoding.
+FURTHER = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ("fasterrcnn", "fasterrcnn_v2", "keypointrcnn")
+]
 
 
 @pytest.fixture(
-    scope="module", params=["maskrcnn", "maskrcnn_v2", "retinanet", "retinanet_v2", *FASTER]
+    scope="module", params=["maskrcnn", "maskrcnn_v2", "retinanet", "retinanet_v2", *FURTHER]
 )
 def pair(request):
     name = request.param
@@ -44,10 +57,10 @@ def pair(request):
         overrides += ["model.backbone.norm=batch"] + ["model.head_norm=batch"] * ("rcnn" in name)
     oracle, ours = (
         lively_oracle(name, CLASSES),
-        build_model(model_settings(name, *overrides), CLASSES),
+        build_model(model_settings(name, *overrides), label_map(name)),
     )
     state, classes = convert_state(oracle.state_dict())
-    report = transfer_weights(ours, "abcd", state, "abcd")
+    report = transfer_weights(ours, "abcd", state, "abcd", (), SKELETON.names, SKELETON.names)
     assert (classes, report.not_loaded, report.unused) == (CLASSES, [], [])
     return oracle, ours
 
@@ -69,6 +82,10 @@ def test_detections_match(pair):
         assert_close(found.boxes[n, order], expected["boxes"], atol=5e-3, rtol=0)
         assert_close(found.scores[n, order], expected["scores"], atol=1e-5, rtol=0)
         assert torch.equal(found.labels[n, order] + 1, expected["labels"])
+        if found.keypoints is not None:
+            assert_close(
+                found.keypoints[n, order], expected["keypoints"][..., :2], atol=5e-3, rtol=0
+            )
         if found.masks is not None:
             size = tuple(batch.sizes[n].tolist())
             pasted = roi_heads.paste_masks_in_image(
@@ -142,6 +159,10 @@ def step_both(pair, monkeypatch, dtype):
         {"boxes": boxes[valid], "labels": labels[valid] + 1, "masks": torch.ones(valid.sum(), 8, 8)}
         for boxes, labels, valid in zip(*targets[:3], strict=True)
     ]
+    for theirs, points, valid in zip(their_targets, targets.keypoints, targets.valid, strict=True):
+        corners, points = theirs["boxes"][:, None], points[valid].to(dtype)
+        places = corners[..., :2] + points[..., :2] * (corners[..., 2:] - corners[..., :2])
+        theirs["keypoints"] = torch.cat((places, points[..., 2:]), -1).to(torch.float32)
     actual = ours(batch._replace(targets=targets))
     expected = oracle(image_list(batch._replace(images=batch.images.to(dtype))), their_targets)
     expected = {LOSS_NAMES[name]: loss for name, loss in expected.items()}
@@ -153,6 +174,8 @@ def step_both(pair, monkeypatch, dtype):
     sum(expected.values()).backward()
     ours_by_name, theirs_by_name = gradients(ours), convert_layouts(gradients(oracle))
     assert ours_by_name.keys() == theirs_by_name.keys()
+    # A softmax ignores this bias, so its gradient is rounding alone.
+    assert ours_by_name.pop("keypoint_head.points.bias", torch.zeros(1)).abs().max() < 1e-5
     errors = sorted(relative_error(g, theirs_by_name[name]) for name, g in ours_by_name.items())
     print(f"gradient errors: median {errors[len(errors) // 2]:.1e}, largest {errors[-1]:.1e}")
     return errors

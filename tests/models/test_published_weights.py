@@ -17,10 +17,12 @@ from torchvision.models.detection._utils import overwrite_eps
 
 from anydet import Predictor
 from anydet.weights import torchvision_weights
-from anydet.weights.checkpoints import parse_model_settings
+from anydet.weights.checkpoints import load_checkpoint, parse_model_settings
 from anydet.weights.initial import initial_model, read_stored_weights
-from anydet.weights.published import PUBLISHED
+from anydet.weights.published import PUBLISHED, published
 from anydet_runtime.errors import UserError
+from anydet_runtime.skeleton import COCO_PERSON
+from anydet_runtime.structures import LabelMap
 
 
 def as_first_published(key):
@@ -79,6 +81,17 @@ def test_download_cache_old_names_and_zero_epsilon(publish, name):
     assert_close(found.scores[0, :10], expected["scores"][:10], atol=1e-5, rtol=0)
     assert stored.classes.ids[found.labels[0, 0]] == expected["labels"][0]
     assert stored.classes.ids[stored.classes.names.index("stop sign")] == 13
+
+
+@pytest.mark.slow
+def test_keypoint_weights_bring_cocos_skeleton(publish):
+    oracle = lively_oracle("keypointrcnn", 1, COCO_PERSON)
+    publish("keypointrcnn", {as_first_published(k): v for k, v in oracle.state_dict().items()})
+    checkpoint = load_checkpoint(published("torchvision://keypointrcnn").checkpoint_file())
+    assert checkpoint.classes == LabelMap(("person",), (1,), COCO_PERSON)
+    head = checkpoint.build_model().keypoint_head
+    assert_close(head.points.weight, oracle.roi_heads.keypoint_predictor.kps_score_lowres.weight)
+    assert_close(head.tower[7].conv.weight, oracle.roi_heads.keypoint_head[14].weight)
 
 
 def test_a_wrong_hash_or_a_missing_file_caches_nothing(publish, tmp_path):

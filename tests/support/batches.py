@@ -9,11 +9,20 @@ from anydet.config.hydra_errors import CONF
 from anydet.models.registry import build_model
 from anydet.structures import ClassificationBatch, DetectionBatch, Targets
 from anydet.weights.checkpoints import parse_model_settings
+from anydet_runtime.skeleton import Skeleton
+from anydet_runtime.structures import LabelMap
 
 FROM_TRANSFORMERS = {"detr", "dfine", "rfdetr", "rfdetr_seg"}  # see support.detr_family
 MODEL_NAMES = sorted({path.stem for path in (CONF / "model").glob("*.yaml")} - FROM_TRANSFORMERS)
 DETECTOR_NAMES = [name for name in MODEL_NAMES if name != "classifier"]
 CLASSES = 4
+SKELETON = Skeleton(("top", "left", "right"), flips=(0, 2, 1), edges=((0, 1), (0, 2)))
+
+
+def label_map(name, classes=CLASSES, skeleton=SKELETON):
+    """Numbered classes for the named model."""
+    names = tuple(f"class {n}" for n in range(classes))
+    return LabelMap(names, tuple(range(classes)), skeleton if "keypoint" in name else None)
 
 
 def composed(*overrides, name="train"):
@@ -25,7 +34,7 @@ def model_settings(name, *overrides):
     return parse_model_settings(composed(f"model={name}", *overrides)["model"])
 
 
-def narrow_model(name, *overrides, fixed_shapes=False, classes=CLASSES):
+def narrow_model(name, *overrides, fixed_shapes=False, classes=CLASSES, skeleton=SKELETON):
     """The named model on a very small backbone."""
     narrow = ["model.backbone.name=test_resnet"]
     if name != "classifier":
@@ -33,8 +42,11 @@ def narrow_model(name, *overrides, fixed_shapes=False, classes=CLASSES):
     if "rcnn" in name:
         narrow += ["model.box_head.samples=32", "model.box_head.hidden_width=32"]
         narrow += [f"model.rpn.{mode}_candidates=150" for mode in ("train", "test")]
+    if "keypoint" in name:
+        narrow += ["model.keypoint_head.width=24", "model.keypoint_head.convs=2"]
     torch.manual_seed(0)
     settings = model_settings(name, *narrow, *overrides)
+    classes = label_map(name, classes, skeleton)
     return build_model(settings, classes, image_size=64, fixed_shapes=fixed_shapes)
 
 
@@ -62,6 +74,10 @@ def detection_batch(counts=(3, 2), slots=8, seed=0):
     targets = Targets(
         boxes, labels, valid, torch.tensor([seed + 1, seed + 2]), masks, valid.clone()
     )
+    keypoints, each = torch.zeros(2, slots, len(SKELETON), 3), (sum(counts), len(SKELETON))
+    shares = torch.rand(*each, 2, generator=generator) * 1.2 - 0.1
+    keypoints[valid] = torch.cat((shares, torch.randint(3, (*each, 1), generator=generator)), -1)
+    targets = targets._replace(keypoints=keypoints, has_keypoints=keypoints[..., 2].any(2))
     images = images.contiguous(memory_format=torch.channels_last)
     return DetectionBatch(images, torch.tensor([[128, 160], [128, 141]]), torch.arange(2), targets)
 

@@ -7,7 +7,7 @@ from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from support.batches import detection_batch
+from support.batches import SKELETON, detection_batch
 
 # Fewer RoIs than the defaults, for speed: as torchvision's arguments, and as our keys.
 _RCNN_LIMITS = {
@@ -29,7 +29,7 @@ def image_list(batch):
     return [image[:, :h, :w] / 255 for image, (h, w) in zip(batch.images, batch.sizes, strict=True)]
 
 
-def _build(name, rows):
+def _build(name, rows, points):
     limits = {key: value for key, (_, value) in _RCNN_LIMITS.items()}
     arguments = {
         "num_classes": rows,
@@ -41,6 +41,9 @@ def _build(name, rows):
         return builder(weights=None, weights_backbone=None, **arguments)
     # What the v1 builders make when they load weights.
     resnet = resnet50(norm_layer=FrozenBatchNorm2d)
+    if name == "keypointrcnn":
+        backbone = _resnet_fpn_extractor(resnet, 5)
+        return detection.KeypointRCNN(backbone, num_keypoints=len(points), **arguments)
     if "rcnn" in name:
         kind = detection.MaskRCNN if name == "maskrcnn" else detection.FasterRCNN
         return kind(_resnet_fpn_extractor(resnet, 5), **arguments)
@@ -49,9 +52,9 @@ def _build(name, rows):
 
 
 @torch.no_grad()
-def lively_oracle(name, classes):
+def lively_oracle(name, classes, points=SKELETON):
     torch.manual_seed(0)
-    model = _build(name, classes + 1).eval()
+    model = _build(name, classes + 1, points).eval()
     spreads = {}
     for path, module in model.named_modules():
         if isinstance(module, nn.BatchNorm2d | FrozenBatchNorm2d | nn.GroupNorm):

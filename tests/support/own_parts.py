@@ -85,6 +85,15 @@ class Coarse(nn.Module):
         return logits.gather(1, labels[:, None, None, None].expand(-1, 1, 10, 10))[:, 0]
 
 
+@anydet.register_part("keypoint_head", "single")
+class Single(nn.Conv2d):
+    def __init__(self, channels, points):
+        super().__init__(channels, points, 3, padding=1, bias=False)
+
+    def forward(self, regions):
+        return super().forward(regions.pooled(9))
+
+
 @anydet.register_part("dense_head", "pointwise")
 class Pointwise(nn.Conv2d):
     def __init__(self, channels, outputs, bias):

@@ -293,7 +293,7 @@ def test_values_that_are_not_finite_put_the_check_off():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["maskrcnn", "fasterrcnn", "retinanet"])
+@pytest.mark.parametrize("name", ["maskrcnn", "fasterrcnn", "keypointrcnn_small", "retinanet"])
 def test_with_the_kernels_a_default_step_is_one_graph_for_each_canvas(monkeypatch, name):
     small = ["model.rpn.train_candidates=12", "model.box_head.samples=4"] * ("rcnn" in name)
     model, plain = narrow_model(name, *small), narrow_model(name, *small)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from anydet.base.bounds import Settings, between, fraction, positive
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.ops.install import bake_convs
-from anydet_runtime.structures import Limits
+from anydet_runtime.structures import LabelMap, Limits
 
 
 class PublishedWeights(NamedTuple):
@@ -65,8 +65,8 @@ class ModelSettings(Settings):
         return None
 
     @property
-    def mask_slots(self) -> int:
-        """The most RoIs of an image that a training step computes a mask for."""
+    def branch_slots(self) -> int:
+        """The most RoIs of an image that a training step computes a mask or keypoints for."""
         return 0
 
     def with_limits(self, limits: Limits) -> Self:
@@ -122,6 +122,7 @@ class ModelContext(NamedTuple):
     image_size: int = 224  # the side of a classifier's images
     fixed_shapes: bool = False  # no tensor's shape may depend on the data
     download: bool = False  # fetch pretrained weights; false when stored ones will be loaded
+    label_map: LabelMap | None = None  # the classes' names, and the `skeleton` of their keypoints
 
 
 class ClassRows(NamedTuple):
@@ -144,7 +145,7 @@ class Model(nn.Module, ABC):
     as uint8, so a model normalises them itself, and its exports do too.
     """
 
-    task: ClassVar[str]  # "boxes", "masks" or "classes"
+    task: ClassVar[str]  # "boxes", "masks", "keypoints" or "classes"
     settings_class: ClassVar[type[ModelSettings]]
     needs_host: ClassVar[bool] = False  # a step reads tensors, as a Hungarian matcher does
     trains_grid_sample = False  # its backward pass goes through `grid_sample`
@@ -170,6 +171,10 @@ class Model(nn.Module, ABC):
 
     def class_layers(self) -> dict[str, ClassRows]:
         """The layers whose rows belong to classes, by module name, for loading other classes."""
+        return {}
+
+    def point_layers(self) -> dict[str, int]:
+        """The layers with an output for each keypoint: by module name, that axis of the weight."""
         return {}
 
     def no_weight_decay(self) -> set[str]:

@@ -27,7 +27,7 @@ class MaskRcnnSettings(FasterRcnnSettings):
     mask_head: MaskHeadSettings = MaskHeadSettings()
 
     @property
-    def mask_slots(self) -> int:
+    def branch_slots(self) -> int:
         return min(self.box_head.max_positive, self.mask_head.samples or self.box_head.samples)
 
 
@@ -48,7 +48,7 @@ class MaskRcnn(FasterRcnn):
         self, features: FeatureTable, rois: TrainingRois, targets: Targets
     ) -> dict[str, Tensor]:
         losses = super().roi_losses(features, rois, targets)
-        leading = rois.first(self.settings.mask_slots)
+        leading = rois.first(self.settings.branch_slots)
         return losses | {"mask": self.mask_loss(features, leading, targets)}
 
     def detect(

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from anydet.base.registry import Registry, is_built_in
 from anydet.models.base import Model, ModelContext, ModelSettings
+from anydet_runtime.structures import LabelMap
 
 M = TypeVar("M", bound=type[Model])
 
@@ -14,6 +15,7 @@ MODELS = Registry[type[Model]](
     (
         "anydet.models.fasterrcnn",
         "anydet.models.maskrcnn",
+        "anydet.models.keypointrcnn",
         "anydet.models.retinanet",
         "anydet.models.classifier",
         "anydet.models.detr_family.detr",
@@ -47,14 +49,15 @@ def base_architecture(architecture: str) -> str:
 
 def build_model(
     settings: ModelSettings,
-    classes: int,
+    classes: LabelMap | int,
     *,
     image_size: int = 224,
     fixed_shapes: bool = False,
     download: bool = False,
 ) -> Model:
-    """A model with fresh heads. The other arguments are those of `ModelContext`."""
-    context = ModelContext(classes, image_size, fixed_shapes, download)
+    """A model with fresh heads, for these classes or so many. The rest is as in `ModelContext`."""
+    count, label_map = (classes, None) if isinstance(classes, int) else (len(classes), classes)
+    context = ModelContext(count, image_size, fixed_shapes, download, label_map)
     model = model_class(settings.architecture)(settings, context)
     model.use_fast_kernels()
     return model

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from anydet.ops.slots import concatenate
 from anydet.structures import DetectionBatch, Detections
+from anydet_runtime.errors import UserError
 
 
 def with_mirror_images(batch: DetectionBatch) -> DetectionBatch:
@@ -19,6 +20,10 @@ def with_mirror_images(batch: DetectionBatch) -> DetectionBatch:
 
 def _mirrored(found: Detections, sizes: Tensor) -> Detections:
     """Mirror `found` [B, N] in images of `sizes` [B, 2]."""
+    if found.keypoints is not None:
+        raise UserError(
+            "model.test_flip=true cannot mirror candidates that have keypoints. Drop it."
+        )
     width, (x1, y1, x2, y2) = sizes[:, 1:].float(), found.boxes.unbind(-1)
     return found._replace(
         boxes=torch.stack((width - x2, y1, width - x1, y2), -1),

@@ -25,7 +25,8 @@ def muon_weights(model: Model) -> set[Tensor]:
 
     A box head's linear layers are so large that Muon costs them more time than it saves.
     """
-    backbone, outputs = {p for stage in model.stages() for p in stage}, model.class_layers()
+    backbone = {p for stage in model.stages() for p in stage}
+    outputs = *model.class_layers(), *model.point_layers()
     weights = (
         module.weight
         for name, module in model.named_modules()

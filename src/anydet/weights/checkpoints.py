@@ -73,7 +73,7 @@ class Checkpoint:
         with offline():
             model = build_model(
                 self.model,
-                len(self.classes),
+                self.classes,
                 image_size=self.data.image_size,
                 fixed_shapes=fixed_shapes,
             )

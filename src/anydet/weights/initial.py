@@ -40,6 +40,16 @@ class StoredWeights:
         numbered = tuple(f"class {n}" for n in range(self.class_count))
         return own.names if len(own) == self.class_count else numbered
 
+    def points_for(self, own: LabelMap) -> tuple[str, ...]:
+        """The file's keypoint names. Unless `own` has some of a guess, they are taken for `own`."""
+        theirs, ours = _point_names(self.classes), _point_names(own)
+        return theirs if self.names_its_classes or set(theirs) & set(ours) else ours
+
+
+def _point_names(classes: LabelMap | None) -> tuple[str, ...]:
+    """Those of the classes' keypoints, if they have any."""
+    return classes.skeleton.names if classes and classes.skeleton else ()
+
 
 def _tensors(content: dict[str, Any]) -> dict[str, Tensor]:
     """Training scripts wrap their state dicts."""
@@ -105,19 +115,19 @@ def read_stored_weights(settings: ModelSettings) -> StoredWeights | None:
         return stored
     if not torchvision_weights.is_torchvision_detector(stored.state):
         raise UserError(
-            f"{path} is neither an anydet checkpoint nor a torchvision Mask R-CNN, Faster R-CNN "
-            "or RetinaNet. A timm file loads with model.backbone.weights=FILE."
+            f"{path} is neither an anydet checkpoint nor a torchvision Mask R-CNN, Faster R-CNN, "
+            "Keypoint R-CNN or RetinaNet. A timm file loads with model.backbone.weights=FILE."
         )
     without_eps = torchvision_weights.lacks_norm_eps(path)
     state, count = torchvision_weights.convert_state(stored.state, without_eps)
-    coco = torchvision_weights.coco_classes()
-    return StoredWeights(path, state, count, coco if count == len(coco) else None)
+    return StoredWeights(path, state, count, torchvision_weights.likely_classes(state, count))
 
 
 def _load_whole(
     model: Model, classes: LabelMap, stored: StoredWeights, borrow: Iterable[tuple[str, str]]
 ) -> TransferReport:
-    report = transfer_weights(model, classes.names, stored.state, stored.names_for(classes), borrow)
+    names, points = stored.names_for(classes), (_point_names(classes), stored.points_for(classes))
+    report = transfer_weights(model, classes.names, stored.state, names, borrow, *points)
     heads, backbone, trained_as = (
         model.class_layers(),
         model.settings.timm_backbone,
@@ -160,7 +170,7 @@ def initial_model(
     with offline() if stored and stored.settings else nullcontext():
         model = build_model(
             settings,
-            len(classes),
+            classes,
             image_size=image_size,
             fixed_shapes=fixed_shapes,
             download=download,

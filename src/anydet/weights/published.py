@@ -146,6 +146,7 @@ PUBLISHED = (
     Published("torchvision://fasterrcnn_v2", "fasterrcnn_v2", _BSD, _RCNN_V2, cost=15),
     Published("torchvision://maskrcnn", "maskrcnn", _BSD),
     Published("torchvision://maskrcnn_v2", "maskrcnn_v2", _BSD, _RCNN_V2, cost=15),
+    Published("torchvision://keypointrcnn", "keypointrcnn", _BSD, cost=20),
     Published("torchvision://retinanet", "retinanet", _BSD),
     Published("torchvision://retinanet_v2", "retinanet_v2", _BSD, _RETINANET_V2),
 )

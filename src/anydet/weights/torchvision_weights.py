@@ -19,6 +19,7 @@ from anydet.models.heads.box_head import BINS
 from anydet.models.registry import base_architecture
 from anydet.weights.transfer import State
 from anydet_runtime.errors import UserError, first_line
+from anydet_runtime.skeleton import COCO_PERSON
 from anydet_runtime.structures import LabelMap
 
 SCHEME = "torchvision://"
@@ -30,10 +31,11 @@ _PUBLISHED = {
     "fasterrcnn_v2": detection.FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url,
     "maskrcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1.url,
     "maskrcnn_v2": detection.MaskRCNN_ResNet50_FPN_V2_Weights.COCO_V1.url,
+    "keypointrcnn": detection.KeypointRCNN_ResNet50_FPN_Weights.COCO_V1.url,
     "retinanet": detection.RetinaNet_ResNet50_FPN_Weights.COCO_V1.url,
     "retinanet_v2": detection.RetinaNet_ResNet50_FPN_V2_Weights.COCO_V1.url,
 }
-_TRAINED_WITHOUT_EPS = ("fasterrcnn", "maskrcnn", "retinanet")
+_TRAINED_WITHOUT_EPS = ("fasterrcnn", "maskrcnn", "keypointrcnn", "retinanet")
 
 # Tried in order, each on the last one's result. The published v1 files predate several renamings.
 _RENAMES = (
@@ -41,6 +43,7 @@ _RENAMES = (
     (r"(inner_blocks|layer_blocks)\.(\d)\.(weight|bias)$", r"\1.\2.0.\3"),
     (r"^rpn\.head\.conv\.(weight|bias)$", r"rpn.head.conv.0.0.\1"),
     (r"mask_head\.mask_fcn(\d)\.", lambda m: f"mask_head.{int(m[1]) - 1}.0."),
+    (r"keypoint_head\.(\d+)\.", lambda m: f"keypoint_head.{int(m[1]) // 2}.0."),
     (r"_head\.conv\.(\d)\.(weight|bias)$", lambda m: f"_head.conv.{int(m[1]) // 2}.0.{m[2]}"),
     (r"^backbone\.fpn\.inner_blocks", "pyramid.lateral"),
     (r"^backbone\.fpn\.layer_blocks", "pyramid.output"),
@@ -50,11 +53,12 @@ _RENAMES = (
     (r"^rpn\.head\.bbox_pred", "rpn.deltas"),
     (r"^roi_heads\.box_head\.fc(\d)", lambda m: f"box_head.hidden.{int(m[1]) - 6}"),
     (r"^roi_heads\.box_head\.\d\.(weight|bias)$", r"box_head.hidden.0.\1"),
-    (r"^roi_heads\.(box_head|mask_head)", r"\1.tower"),
+    (r"^roi_heads\.(box_head|mask_head|keypoint_head)", r"\1.tower"),
     (r"^roi_heads\.box_predictor\.cls_score", "box_head.classes"),
     (r"^roi_heads\.box_predictor\.bbox_pred", "box_head.deltas"),
     (r"^roi_heads\.mask_predictor\.conv5_mask", "mask_head.upsample"),
     (r"^roi_heads\.mask_predictor\.mask_fcn_logits", "mask_head.classes"),
+    (r"^roi_heads\.keypoint_predictor\.kps_score_lowres", "keypoint_head.points"),
     (r"^head\.classification_head\.conv", "class_head.tower"),
     (r"^head\.classification_head\.cls_logits", "class_head.output"),
     (r"^head\.regression_head\.conv", "box_head.tower"),
@@ -69,6 +73,14 @@ def coco_classes() -> LabelMap:
     names = detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
     named = [f"unused {n}" if name == "N/A" else name for n, name in enumerate(names)]
     return LabelMap(tuple(named[1:]), tuple(range(1, len(names))))
+
+
+def likely_classes(state: State, count: int) -> LabelMap | None:
+    """COCO's, if a converted state dict with `count` classes has the shapes of published ones."""
+    if count == 1 and len(state.get("keypoint_head.points.bias", ())) == len(COCO_PERSON):
+        return LabelMap(("person",), (1,), COCO_PERSON)
+    coco = coco_classes()
+    return coco if count == len(coco) else None
 
 
 def _hash_prefix(url: str) -> str:
@@ -147,7 +159,7 @@ def lacks_norm_eps(path: Path) -> bool:
 
 
 def rename(key: str) -> str:
-    """Our name for a tensor of torchvision's Faster R-CNN, Mask R-CNN or RetinaNet."""
+    """Our name for a tensor of one of torchvision's R-CNNs, or of its RetinaNet."""
     for pattern, replacement in _RENAMES:
         key = re.sub(pattern, replacement, key)
     return key

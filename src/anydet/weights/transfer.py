@@ -23,6 +23,7 @@ class TransferReport:
     kept_classes: list[str] = field(default_factory=list)
     borrowed: list[str] = field(default_factory=list)  # such as "raccoon from cat"
     new_classes: list[str] = field(default_factory=list)
+    new_points: list[str] = field(default_factory=list)
     not_loaded: list[str] = field(default_factory=list)  # layers that keep their fresh values
     unused: list[str] = field(default_factory=list)  # layers of the file that have no place
 
@@ -33,6 +34,7 @@ class TransferReport:
             ("Classes kept", self.kept_classes),
             ("Classes that borrow their start", self.borrowed),
             ("Classes that start fresh", self.new_classes),
+            ("Keypoints that start fresh", self.new_points),
             ("Layers not loaded", self.not_loaded),
             ("Layers of the file left unused", self.unused),
         ):
@@ -64,6 +66,21 @@ def _copy_class_rows(
     return True
 
 
+def _copy_point_rows(
+    own: Tensor, source: Tensor, axis: int, points: Sequence[str], source_points: Sequence[str]
+) -> bool:
+    """Copy the outputs of keypoints that both sides name, unless the layers differ otherwise."""
+    if source.ndim != own.ndim:
+        return False
+    own, source = (x.movedim(min(axis, x.ndim - 1), 0) for x in (own, source))  # a bias has one
+    shared = [name for name in points if name in source_points]
+    if source.shape != (len(source_points), *own.shape[1:]):
+        return False
+    for name in shared:
+        own[points.index(name)] = source[source_points.index(name)]
+    return bool(shared)
+
+
 def _check_borrowed(borrowed: Mapping[str, str], own: Sequence[str], theirs: Sequence[str]) -> None:
     sides = (borrowed.keys(), own, "the data"), (borrowed.values(), theirs, "model.weights")
     for names, known, owner in sides:
@@ -81,31 +98,41 @@ def transfer_weights(
     source: State,
     source_classes: Sequence[str],
     borrow: Iterable[tuple[str, str]] = (),
+    points: Sequence[str] = (),
+    source_points: Sequence[str] = (),
 ) -> TransferReport:
-    """Copy each tensor of `source` that fits. Class rows follow their names, or else `borrow`."""
+    """Copy each tensor of `source` that fits.
+
+    Class rows follow their names, or else `borrow`. The outputs for keypoints follow their names.
+    """
     borrowed = dict(borrow)
     _check_borrowed(borrowed, classes, source_classes)
     source_labels = {name: label for label, name in enumerate(source_classes)}
     lenders = [borrowed.get(name, name) for name in classes]
     shared = {n: source_labels[name] for n, name in enumerate(lenders) if name in source_labels}
-    class_layers, state = model.class_layers(), model.state_dict()
+    class_layers, point_layers = model.class_layers(), model.point_layers()
+    state = model.state_dict()
     missed = []
     for key, own in state.items():
-        rows = class_layers.get(key.rpartition(".")[0])
-        if key in source and rows:
+        layer = key.rpartition(".")[0]
+        if key in source and (rows := class_layers.get(layer)):
             fits = _copy_class_rows(own, source[key], rows, len(source_classes), shared)
             fits = fits and bool(shared)
+        elif key in source and layer in point_layers:
+            fits = _copy_point_rows(own, source[key], point_layers[layer], points, source_points)
         elif fits := key in source and source[key].shape == own.shape:
             own.copy_(source[key])
         if not fits:
             missed.append(key)
     if any(layer in _layers(missed) for layer in class_layers):
         shared = {}
+    has_points = point_layers and set(point_layers).isdisjoint(_layers(missed))
     return TransferReport(
         loaded=len(state) - len(missed),
         kept_classes=[classes[n] for n in shared if lenders[n] == classes[n]],
         borrowed=[f"{classes[n]} from {lenders[n]}" for n in shared if lenders[n] != classes[n]],
         new_classes=[name for label, name in enumerate(classes) if label not in shared],
+        new_points=[name for name in points if has_points and name not in source_points],
         not_loaded=_layers(missed),
         unused=_layers([key for key in source if key not in state]),
     )

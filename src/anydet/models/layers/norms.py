@@ -180,10 +180,13 @@ def _is_bare(block: nn.Module) -> TypeGuard[ConvBlock]:
 
 
 class ConvTower(nn.ModuleList):
-    """3 x 3 blocks, each followed by a ReLU."""
+    """3 x 3 blocks, each followed by a ReLU. The first may have another number of `inputs`."""
 
-    def __init__(self, channels: int, depth: int, norm: Norm | None) -> None:
-        super().__init__(ConvBlock(channels, channels, 3, norm) for _ in range(depth))
+    def __init__(
+        self, channels: int, depth: int, norm: Norm | None, inputs: int | None = None
+    ) -> None:
+        widths = [inputs or channels] + [channels] * depth
+        super().__init__(ConvBlock(width, channels, 3, norm) for width in widths[:depth])
 
     def layers(self) -> list[nn.Module]:
         """Each block, or its convolution if that is all it has."""

@@ -33,6 +33,7 @@ SLOTS = {
     "neck": Slot(("inputs", "channels"), "parts.necks", takes_modules=True),
     "box_head": Slot(("channels", "classes"), "heads.box_head", takes_modules=True),
     "mask_head": Slot(("channels", "classes"), "heads.mask_head", takes_modules=True),
+    "keypoint_head": Slot(("channels", "points"), "heads.keypoint_head", takes_modules=True),
     "dense_head": Slot(("channels", "outputs", "bias"), "heads.dense_head", takes_modules=True),
 }
 

@@ -109,7 +109,7 @@ def _try_on(job: BenchmarkJob, invocation: Invocation, hardware: Hardware) -> No
         limit_to_available(len(hardware.indices))
     run = _build(replace(job.unfrozen(), steps=2, warmup_steps=1, profile=False), hardware)
     tried, train = run.plan.job, run.plan.dataset.splits["train"]
-    worst = tried.task.largest_batch(train, tried.data, tried.augment, tried.model.mask_slots)
+    worst = tried.task.largest_batch(train, tried.data, tried.augment, tried.model.branch_slots)
     run.fit([], batches=repeat(worst))
 
 

@@ -112,7 +112,7 @@ def probe_weights(
         return Probe(0, (), 0.0, 0.0)
     theirs = _lending_classes(stored, train.classes)
     settings = job.model.with_limits(Limits(_LOWEST_SCORE)).settled(1, stored.settings)
-    classes = LabelMap(theirs, tuple(range(len(theirs))))
+    classes = replace(train.classes, names=theirs, ids=tuple(range(len(theirs))))
     model = initial_model(settings, classes, stored, job.data.image_size, False)[0].eval()
     if isinstance(model, QueryDetector):
         model.score_classes_apart()
