@@ -11,4 +11,5 @@ data:
   tile_whole_image: null
   pixel_range: null
   bands: null
+  keypoint_sigmas: null
   batch_size: null

@@ -42,5 +42,6 @@ class_attribute: null           # the attribute, column or question that holds t
 mask_values: null               # of maps, where they cannot tell
 separate_masks: null            # id maps: whether each connected shape is an object
 bands: null                     # of a TIFF, from 1: red, green and blue; or one for grey
+keypoint_sigmas: null           # of keypoint AP; one, or one a point
 cache_images: false             # keep resized copies on disk
 loader: torch                   # or rocal

@@ -19,6 +19,11 @@ class LabelMap:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def point_names(self) -> tuple[str, ...]:
+        """The names of the keypoints, if there are any."""
+        return self.skeleton.names if self.skeleton else ()
+
     def as_dict(self) -> dict[str, Any]:
         """The plain values that files store."""
         return {key: value for key, value in asdict(self).items() if value is not None}

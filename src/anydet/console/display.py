@@ -107,25 +107,29 @@ class Display:
     def scores(
         self, scores: Mapping[str, float | None], split: str, class_names: Mapping[str, str]
     ) -> None:
-        """Show a row per figure and a column per kind; then the classes, if they fit a screen.
+        """Show a row per figure and a column per kind; then classes and points that fit a screen.
 
         `class_names` has each class's own name, by its spelling in the keys of `scores`.
         """
         overall: dict[str, dict[str, str]] = {}
         classes: dict[str, dict[str, str]] = {}
+        points: dict[str, dict[str, str]] = {}
         for key, value in scores.items():
             *path, name = key.removeprefix(f"{split}/").split("/")
             rows = overall
             if any(part.startswith("class_") for part in path):
                 rows, name = classes, class_names[name]
             column = " ".join(path).replace("class_", "").replace("_", " ") or "score"
+            if path[-1:] == ["point_error"]:
+                rows, column = points, "error in pixels"
             rows.setdefault(name, {})[column] = _figure(value)
         classes = {name: row for name, row in classes.items() if set(row.values()) != {"n/a"}}
-        for title, rows in ((split, overall), ("class", classes if 1 < len(classes) <= 20 else {})):
-            if rows:
-                table = Table(title, *next(iter(rows.values())), box=None, pad_edge=False)
+        for title, rows in ((split, overall), ("class", classes), ("point", points)):
+            if rows and (rows is overall or 1 < len(rows) <= 20):
+                columns = dict.fromkeys(column for row in rows.values() for column in row)
+                table = Table(title, *columns, box=None, pad_edge=False)
                 for name, row in rows.items():
-                    table.add_row(name, *row.values())
+                    table.add_row(name, *(row.get(column, "") for column in columns))
                 self.say()
                 self.say(table)
         self.say()

@@ -232,6 +232,8 @@ def load_dataset(
         _settle_unusable(dataset, splits)
     compare_classes(dataset.splits, dataset.findings_of)
     _settle_pixel_range(dataset)
+    sigmas = settings.keypoint_sigmas
+    dataset.splits = {s: replace(x, keypoint_sigmas=sigmas) for s, x in dataset.splits.items()}
     return dataset
 
 

@@ -89,6 +89,7 @@ class Index:
     has_own_ids: bool = True  # the category ids are the files', and not our numbering
     pixel_range: tuple[float, float] | None = None  # the one scale of those images
     bands: tuple[int, ...] | None = None  # data.bands
+    keypoint_sigmas: float | tuple[float, ...] | None = None  # data.keypoint_sigmas
     open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
 
     def __len__(self) -> int:

@@ -57,6 +57,8 @@ def match_to_model(
                 f"with the model's ({first_few(classes.names)}). Check the data, or rename its "
                 "classes with data.class_map={old:new}."
             )
+        if not is_extra:
+            task.check_scorable(index, split, classes)
         index = dataset.splits[split] = _on_classes(index, classes)
         if not trains:  # or else the splits have been compared already
             untrained = np.unique(index.labels[index.labels >= len(classes)])

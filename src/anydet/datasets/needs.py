@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from anydet.datasets.findings import Findings
 from anydet.datasets.index import Index
+from anydet_runtime.structures import LabelMap
 
 
 class LabelNeeds:
@@ -18,6 +19,9 @@ class LabelNeeds:
 
     def check_trainable(self, train: Index) -> None:
         """Refuse a training split that suits the task, and that it could learn nothing from."""
+
+    def check_scorable(self, index: Index, split: str, classes: LabelMap) -> None:
+        """Refuse a split that suits the task, and that a model of `classes` cannot be scored on."""
 
     def note_gaps(self, index: Index, findings: Findings) -> None:
         """Note the objects that lack something which the task learns."""

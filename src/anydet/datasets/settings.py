@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from anydet.base.bounds import Settings, at_least, between, fraction
 from anydet.datasets.limits import MAX_OBJECTS
 from anydet_runtime.errors import UserError
@@ -77,6 +79,7 @@ class DataSettings(Preprocessing, Settings):
     # Stored configs and models that lack the key scale each image by itself. New runs have auto.
     pixel_range: tuple[float, float] | Literal["auto"] | None = None
     bands: tuple[int, ...] | None = None  # of a TIFF, from 1: red, green and blue; or one for grey
+    keypoint_sigmas: float | tuple[float, ...] | None = None  # of keypoint AP; one, or one a point
     cache_images: bool = False  # keep resized copies on disk
     loader: Literal["torch", "rocal"] = "torch"  # or rocal
 
@@ -88,6 +91,9 @@ class DataSettings(Preprocessing, Settings):
             raise UserError("data.pixel_range must be [low,high], such as [0,4095], or auto.")
         if self.bands is not None and (len(self.bands) not in (1, 3) or min(self.bands) < 1):
             raise UserError("data.bands must be one band or three, from 1, such as [4] or [4,1,2].")
+        sigmas = self.keypoint_sigmas
+        if sigmas is not None and not all(0 < sigma <= 1 for sigma in np.ravel(sigmas)):
+            raise UserError("data.keypoint_sigmas must be above 0 and at most 1, such as 0.05.")
         try:
             re.compile(self.group_by or "")
         except re.error as error:

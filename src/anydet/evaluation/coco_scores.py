@@ -27,7 +27,8 @@ class IouType:
 
     name = "bbox"  # to the scorer, and in the names of scores
     key = "bbox"  # in a COCO entry
-    title = "Boxes"
+    title, measure = "Boxes", "IoU"
+    finds_objects = True  # whether a match says that an object is there, so that it is counted
 
     def is_labelled(self, index: Index) -> bool:
         """Whether any object of `index` has something to compare."""
@@ -37,6 +38,14 @@ class IouType:
         """What a reader of this kind's scores on `index` should know."""
         return []
 
+    def limit(self, index: Index, most: int) -> int:
+        """The detections of an image and a class that count, where a model gives at `most`."""
+        return most
+
+    def recalls(self, recall: np.ndarray, limits: list[int]) -> dict[str, np.ndarray]:
+        """The parts of `recall` [IoU, class, limit] that are reported, by name."""
+        return {f"AR{limit}": recall[..., n] for n, limit in enumerate(limits)}
+
     def truth(self, index: Index, item: int, size: Size) -> dict[str, Any]:
         """An object's area, and what it is compared by besides its box."""
         return {"area": object_area(index, item, size, index.boxes[item])}
@@ -45,11 +54,11 @@ class IouType:
         """x, y, width and height of a detection that has `value` under `key`."""
         return value
 
-    def area(self, value: Any) -> float:
-        """The area of that detection."""
-        return value[2] * value[3]
+    def area(self, result: Result) -> float:
+        """A detection's area."""
+        return result["bbox"][2] * result["bbox"][3]
 
-    def read(self, value: Any, size: Size) -> Any:
+    def read(self, value: Any, index: Index, size: Size) -> Any:
         """What a results file has under `key`, in the scorer's form. Raises ValueError."""
         x, y, width, height = map(float, value)
         return [x, y, width, height]
@@ -89,7 +98,7 @@ class IouType:
 
     def _detection(self, result: Result, number: int) -> dict[str, Any]:
         found = {key: result[key] for key in ("image_id", "category_id", "score", "bbox", self.key)}
-        return found | {"id": number, "iscrowd": 0, "area": self.area(result[self.key])}
+        return found | {"id": number, "iscrowd": 0, "area": self.area(result)}
 
 
 BBOX = IouType()
@@ -122,7 +131,7 @@ def summarise(evaluation: Any, index: Index, kind: IouType) -> Scores:
     scores = {"AP": precision[..., 0], "AP50": precision[0, ..., 0], "AP75": precision[5, ..., 0]}
     sizes = [label[0] for label in evaluation.params.areaRngLbl[1:]]  # after "all"
     scores |= {f"AP{size}": precision[..., n] for n, size in enumerate(sizes, 1)}
-    scores |= {f"AR{k}": recall[:, :, 0, n] for n, k in enumerate(evaluation.params.maxDets)}
+    scores |= kind.recalls(recall[:, :, 0], evaluation.params.maxDets)
     scores |= {f"AR{size}": recall[:, :, n, -1] for n, size in enumerate(sizes, 1)}
     for label, name in enumerate(metric_safe(index.classes.names)):
         scores[f"class_AP/{name}"] = precision[:, :, label, 0]

@@ -39,9 +39,12 @@ class DetectionEvaluator(Evaluator):
         super().__init__(index)
         self.has_images = has_images
         self.kinds = [kind for kind in kinds if kind.is_labelled(index)]
+        # Objects are counted by the last kind that can tell, whatever else is wrong with them.
+        self.counted_by = ([x for x in self.kinds if x.finds_objects] or self.kinds)[-1]
         self.main_scores = tuple(f"{kind.name}/AP" for kind in self.kinds)
         self._matches: dict[IouType, tuple[object, Matches]] = {}  # with their outputs
         self.limit, self.scorer = limit, scorer
+        self.limits = {kind: kind.limit(index, limit) for kind in self.kinds}
 
     def add(self, batch: DetectionBatch, output: Detections) -> None:
         if self.new_labels is not None:
@@ -70,8 +73,8 @@ class DetectionEvaluator(Evaluator):
 
     def matched(self, scorer: Scorer) -> dict[IouType, Any]:
         """The scorer's evaluation of each kind."""
-        arguments = self.index, self.outputs, self.results(), self.limit, scorer
-        return {kind: accumulated(kind.scorer(*arguments)) for kind in self.kinds}
+        own, limits = (self.index, self.outputs, self.results()), self.limits
+        return {kind: accumulated(kind.scorer(*own, limits[kind], scorer)) for kind in self.kinds}
 
     def summary(self, matched: dict[IouType, Any]) -> Scores:
         """The scores of what `matched` gave."""
@@ -85,21 +88,21 @@ class DetectionEvaluator(Evaluator):
         """Each detection's match, once all outputs are in. By default of the leading kind."""
         kind = kind or self.kinds[-1]
         if kind not in self._matches or self._matches[kind][0] is not self.outputs:
-            found = match(self.index, self.outputs, self.results(), kind, self.limit)
+            found = match(self.index, self.outputs, self.results(), kind, self.limits[kind])
             self._matches[kind] = self.outputs, found
         return self._matches[kind][1]
 
     def operating_point(self) -> OperatingPoint | None:
-        return operating_point(self.matches(), self.index)
+        return operating_point(self.matches(self.counted_by), self.index)
 
     def outcome(self, rule: CountRule | None = None) -> np.ndarray | None:
         if rule:
-            return outcome(self.matches(), self.index, rule)[0]
-        return cross_fitted(self.matches(), self.index, self.groups)
+            return outcome(self.matches(self.counted_by), self.index, rule)[0]
+        return cross_fitted(self.matches(self.counted_by), self.index, self.groups)
 
     def mistakes_by_image(self) -> np.ndarray:
         if point := self.operating_point():
-            return point.by_image[:, 1:].sum(1)
+            return outcome(self.matches(), self.index, point.rule)[1][:, 1:].sum(1)
         missed = self.index.image_of_object[self.matches().objects]
         return np.bincount(missed, minlength=len(self.index))
 

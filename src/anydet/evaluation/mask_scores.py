@@ -10,6 +10,7 @@ from anydet.datasets.formats.coco import read_segmentation
 from anydet.datasets.formats.coco_writing import object_mask
 from anydet.datasets.index import Index
 from anydet.evaluation.coco_scores import IGNORED_AREA, IouType
+from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.outputs.run_lengths import compress
 from anydet_runtime.structures import Size
 
@@ -35,15 +36,15 @@ class MaskIou(IouType):
             box = mask_codec.frPyObjects(np.array([index.boxes[item]]), *size)[0]
             return {self.key: box, "area": IGNORED_AREA}
         area = float(index.areas[item])
-        return {self.key: mask, "area": self.area(mask) if math.isnan(area) else area}
+        return {self.key: mask, "area": float(mask_codec.area(mask)) if math.isnan(area) else area}
 
     def box(self, value: Any) -> list[float]:
         return mask_codec.toBbox(value).tolist()
 
-    def area(self, value: Any) -> float:
-        return float(mask_codec.area(value))  # pycocotools' loader would take that of the box
+    def area(self, result: Result) -> float:
+        return float(mask_codec.area(result[self.key]))  # pycocotools' loader takes the box's
 
-    def read(self, value: Any, size: Size) -> dict[str, Any]:
+    def read(self, value: Any, index: Index, size: Size) -> dict[str, Any]:
         shape = read_segmentation(value)
         if "runs" in shape:
             runs, own_size = shape["runs"]

@@ -68,7 +68,7 @@ def read_results(file: ResultsFile, kinds: Sequence[IouType]) -> list[Result]:
             result["score"] = float(entry["score"])
             for kind in kinds:
                 if entry.get(kind.key):
-                    result[kind.key] = kind.read(entry[kind.key], index.size(row))
+                    result[kind.key] = kind.read(entry[kind.key], index, index.size(row))
                     if "bbox" not in result:
                         result["bbox"] = kind.box(result[kind.key])
             if not isfinite(sum(result["bbox"]) + result["score"]):

@@ -16,6 +16,7 @@ from anydet.reports.files import figure, write_csv
 from anydet.structures import ClassificationBatch, DetectionBatch
 from anydet_runtime.pictures.drawing import TILE, Mark, draw, shortened
 from anydet_runtime.preprocessing import Preprocessing
+from anydet_runtime.structures import LabelMap
 
 _DRAWN_CLASSES = 40
 
@@ -70,9 +71,9 @@ def write_sizes(path: Path, splits: Mapping[str, Index], rules: Preprocessing) -
 def truth_picture(index: Index, row: int) -> Image.Image:
     """An image as it is on disk, with its labels."""
     image, size = read_image(index, row, (TILE, TILE)), index.size(row)
-    marks, lines = [], [f"truth: {Path(index.file(row)).name}"]
+    marks, lines, classes = [], [f"truth: {Path(index.file(row)).name}"], index.classes
     for item in index.objects(row).tolist():
-        name = shortened(index.classes.names[label := int(index.labels[item])])
+        name = shortened(classes.names[label := int(index.labels[item])])
         if index.has_boxes:
             text = f"{name} (crowd)" if index.crowd[item] else name
             marks.append(
@@ -80,18 +81,16 @@ def truth_picture(index: Index, row: int) -> Image.Image:
             )
         else:
             lines.append(name)
-    return draw(image, marks, lines, size, (TILE, TILE), names=index.classes.names)
+    return draw(image, marks, lines, size, (TILE, TILE), classes.names, classes.skeleton)
 
 
-def _picture(
-    pixels: Tensor, marks: list[Mark], lines: list[str], names: Sequence[str]
-) -> Image.Image:
+def _picture(pixels: Tensor, marks: list[Mark], lines: list[str], classes: LabelMap) -> Image.Image:
     image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
-    return draw(image, marks, lines, sides=(TILE, TILE), names=names)
+    return draw(image, marks, lines, None, (TILE, TILE), classes.names, classes.skeleton)
 
 
 def detection_pictures(
-    batch: DetectionBatch, names: Sequence[str], fields: Sequence[Field]
+    batch: DetectionBatch, classes: LabelMap, fields: Sequence[Field]
 ) -> list[Image.Image]:
     """The images of a training batch, with their objects."""
     targets, canvas = batch.targets, (batch.images.shape[2], batch.images.shape[3])
@@ -102,12 +101,13 @@ def detection_pictures(
         label, entry = int(targets.labels[n, slot]), dict[str, object]()
         for field in fields if x2 > x1 and y2 > y1 else ():
             entry |= field.as_coco(getattr(targets, field.name)[n, slot].numpy(), box, canvas)
-        marks[n].append(Mark((x1, y1, x2 - x1, y2 - y1), label, shortened(names[label]), entry))
-    return [_picture(x, own, [], names) for x, own in zip(batch.images, marks, strict=True)]
+        name = shortened(classes.names[label])
+        marks[n].append(Mark((x1, y1, x2 - x1, y2 - y1), label, name, entry))
+    return [_picture(x, own, [], classes) for x, own in zip(batch.images, marks, strict=True)]
 
 
-def classification_pictures(batch: ClassificationBatch, names: Sequence[str]) -> list[Image.Image]:
+def classification_pictures(batch: ClassificationBatch, classes: LabelMap) -> list[Image.Image]:
     """The images of a training batch, with their classes: two of them after mixing."""
     assert batch.targets is not None
-    lines = ([names[label] for label in row.nonzero()[:, 0].tolist()] for row in batch.targets)
-    return [_picture(x, [], own, names) for x, own in zip(batch.images, lines, strict=True)]
+    lines = ([classes.names[n] for n in row.nonzero()[:, 0].tolist()] for row in batch.targets)
+    return [_picture(x, [], own, classes) for x, own in zip(batch.images, lines, strict=True)]

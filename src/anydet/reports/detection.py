@@ -46,7 +46,7 @@ def _write_curves(
         for axes, (kind, evaluation) in zip(panels, matched.items(), strict=True):
             precision = np.asarray(evaluation.eval["precision"])[..., 0, -1]  # [IoU, recall, class]
             curves = {
-                f"{shortened(names[n])}, IoU 0.5": precision[0, :, n]
+                f"{shortened(names[n])}, {kind.measure} 0.5": precision[0, :, n]
                 for n in shown
                 if len(shown) > 1
             }
@@ -56,7 +56,8 @@ def _write_curves(
                     lines += axes.plot(
                         recall, precision[step][:, scored].mean(1), style, linewidth=2
                     )
-                axes.legend(lines, [*curves, "mean, IoU 0.5", "mean, IoU 0.75"], fontsize=7)
+                means = (f"mean, {kind.measure} {level}" for level in (0.5, 0.75))
+                axes.legend(lines, [*curves, *means], fontsize=7)
             axes.set(
                 title=kind.title,
                 xlabel="Recall",

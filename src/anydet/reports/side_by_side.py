@@ -47,7 +47,8 @@ def predicted_picture(
     marks = _predicted_marks(index, row, evaluator.outputs[row], thresholds, evaluator.kinds[-1])
     false, missed = (sum(m.verdict == verdict for m in marks) for verdict in ("false", "missed"))
     lines = [f"{title}: {false} false (red), {missed} missed (yellow)"]
-    return draw(read_image(index, row, (TILE, TILE)), marks, lines, index.size(row), (TILE, TILE))
+    image, sides = read_image(index, row, (TILE, TILE)), (TILE, TILE)
+    return draw(image, marks, lines, index.size(row), sides, skeleton=index.classes.skeleton)
 
 
 def detection_sheet(

@@ -4,6 +4,7 @@ from anydet.datasets.index import Index
 from anydet.tasks.base import Task
 from anydet.tasks.boxes import BOXES
 from anydet.tasks.classes import CLASSES
+from anydet.tasks.keypoints import KEYPOINTS
 from anydet.tasks.masks import MASKS
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.coco_results import Result
@@ -11,6 +12,7 @@ from anydet_runtime.outputs.coco_results import Result
 __all__ = [
     "BOXES",
     "CLASSES",
+    "KEYPOINTS",
     "MASKS",
     "Task",
     "task_for_labels",
@@ -18,7 +20,8 @@ __all__ = [
     "task_named",
 ]
 
-_TASKS = {task.name: task for task in (BOXES, MASKS, CLASSES)}  # where several fit, the last wins
+# Where several fit, the last wins.
+_TASKS = {task.name: task for task in (BOXES, MASKS, KEYPOINTS, CLASSES)}
 
 
 def task_named(name: str) -> Task:

@@ -23,6 +23,7 @@ from anydet.reports import detection
 from anydet.reports.data_pictures import detection_pictures
 from anydet.structures import Batch, DetectionBatch
 from anydet.tasks.base import Task
+from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.preprocessing import Preprocessing, canvas_for, round_up
 from anydet_runtime.structures import Size
@@ -38,6 +39,7 @@ class Boxes(Task):
     result_types: ClassVar[dict[str, Any]] = {"bbox": [float]}
     default_model_problem: ClassVar[Problem | None] = Problem.ONLY_BOXES
     iou_types: ClassVar[tuple[IouType, ...]] = (BBOX,)  # the last is the one that is monitored
+    evaluator_class: ClassVar[type[DetectionEvaluator]] = DetectionEvaluator
 
     def is_labelled(self, index: Index) -> bool:
         return all(kind.is_labelled(index) for kind in self.iou_types)
@@ -68,7 +70,7 @@ class Boxes(Task):
         return largest_detection_batch(index, data, augment, self.fields(index), least_objects)
 
     def evaluator(self, index: Index, limit: int | None, scorer: Scorer) -> Evaluator:
-        return DetectionEvaluator(index, self.iou_types, limit or 100, scorer)
+        return self.evaluator_class(index, self.iou_types, limit or 100, scorer)
 
     def has_written(self, entries: list[Result]) -> bool:
         further = self.iou_types[1:]  # a box may be left out, and taken from one of these
@@ -77,12 +79,16 @@ class Boxes(Task):
     def evaluator_of_file(self, file: ResultsFile, limit: int, scorer: Scorer) -> Evaluator:
         results = read_results(file, self.iou_types)
         kinds = [x for x in self.iou_types if x is BBOX or x.having(results)]
-        evaluator = DetectionEvaluator(file.index, kinds, limit, scorer, has_images=False)
+        if not (kinds[-1].finds_objects or any(x.get(BBOX.key) for x in file.images.entries)):
+            kinds.remove(BBOX)  # a box around an object's points is not the object's box
+            if not kinds[-1].is_labelled(file.index):
+                raise UserError(f"{file.path} has only {kinds[-1].key}, and the labels have none.")
+        evaluator = self.evaluator_class(file.index, kinds, limit, scorer, has_images=False)
         evaluator.add_results(results)
         return evaluator
 
     def draw_batch(self, batch: DetectionBatch, index: Index) -> list[Image.Image]:
-        return detection_pictures(batch, index.classes.names, self.fields(index))
+        return detection_pictures(batch, index.classes, self.fields(index))
 
     def draw(self, evaluator: DetectionEvaluator, rows: list[int]) -> Image.Image:
         return detection.draw_outputs(evaluator, rows)

@@ -85,7 +85,7 @@ class Classes(Task):
         return ClassificationEvaluator.of_answers(file.index, read_answers(file))
 
     def draw_batch(self, batch: ClassificationBatch, index: Index) -> list[Image.Image]:
-        return classification_pictures(batch, index.classes.names)
+        return classification_pictures(batch, index.classes)
 
     def draw(self, evaluator: ClassificationEvaluator, rows: list[int]) -> Image.Image:
         return class_sheet(evaluator, rows)

@@ -72,6 +72,8 @@ def resumed_settings(
             changed.append(f"model.{key}")
     if classes.names != checkpoint.classes.names:
         changed.append("the data's classes")
+    if classes.point_names != checkpoint.classes.point_names:
+        changed.append("the data's keypoints")
     if changed:
         raise UserError(f"A resumed run cannot change {first_few(changed)}. {_NEW_RUN}")
     return parse_model_settings(values)

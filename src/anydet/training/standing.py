@@ -36,7 +36,8 @@ def for_validation_on(checkpoint: Checkpoint | None, dataset: Dataset) -> Checkp
     """The checkpoint, without the best scores and the patience that another set has left in it."""
     if not (checkpoint and (training := checkpoint.training)):
         return checkpoint
-    if _same_validation(training, dataset):
+    same_measure = checkpoint.data.keypoint_sigmas == dataset.settings.keypoint_sigmas
+    if same_measure and _same_validation(training, dataset):
         return checkpoint
     unscored = {"best_score": None, "validations_since_best": 0, "validated_step": 0}
     callbacks = training.get("callbacks", {})

@@ -1,4 +1,4 @@
-"""Pictures of images with their boxes, masks and names."""
+"""Pictures of images with their boxes, masks, keypoints and names."""
 
 import colorsys
 from collections import Counter
@@ -12,11 +12,12 @@ from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from ..outputs.run_lengths import mask_window
 from ..preprocessing import scaled
+from ..skeleton import Skeleton
 from ..structures import Size
 from .fonts import font_for
+from .skeletons import Colour, paint_skeleton
 
 TILE = 480  # the long side of a picture on a sheet
-Colour = tuple[int, int, int]
 
 _WHITE = (255, 255, 255)
 _VERDICT_COLOURS = {"found": (60, 230, 110), "false": (255, 50, 50), "missed": (255, 230, 25)}
@@ -82,8 +83,18 @@ def shrunk(image: Image.Image, long_side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
 
 
-def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line: int) -> None:
-    """COCO's run lengths as a tint, and an outline that is `line` pixels wide."""
+class _Style(NamedTuple):
+    """How one object is painted."""
+
+    colour: Colour
+    line: int  # its width in pixels
+    scale: float  # from the marks' coordinates to the picture's
+    skeleton: Skeleton | None
+
+
+def _paint_mask(picture: Image.Image, entry: Mapping[str, Any], style: _Style) -> None:
+    """COCO's run lengths as a tint, and an outline."""
+    mask, colour, line = entry["segmentation"], style.colour, style.line
     if not (window := mask_window(mask)):
         return
     (pixels, top, left), scale = window, picture.width / mask["size"][1]
@@ -96,7 +107,15 @@ def _paint_mask(picture: Image.Image, mask: dict[str, Any], colour: Colour, line
     picture.paste(colour, (round(left * scale) - line, round(top * scale) - line), opacity)
 
 
-_PAINTERS = {"segmentation": _paint_mask}  # by the key of a COCO entry
+def _paint_keypoints(picture: Image.Image, entry: Mapping[str, Any], style: _Style) -> None:
+    """A label has `num_keypoints`, and a result has not. Each point has a colour of its own."""
+    points = np.reshape(entry["keypoints"], (-1, 3)) * (style.scale, style.scale, 1)
+    colours = style.colour, [class_colour(n + 1) for n in range(len(points))]
+    pen, are_labels = ImageDraw.Draw(picture), "num_keypoints" in entry
+    paint_skeleton(pen, points, are_labels, style.skeleton, colours, style.line)
+
+
+_PAINTERS = {"segmentation": _paint_mask, "keypoints": _paint_keypoints}  # by a COCO entry's key
 
 
 class _Tags:
@@ -159,6 +178,7 @@ def draw(
     frame: Size | None = None,
     sides: tuple[int, int] = (320, 2048),
     names: Sequence[str] = (),
+    skeleton: Skeleton | None = None,
 ) -> Image.Image:
     """Return a copy, with its long side within `sides`. `lines` go in its top left corner.
 
@@ -166,6 +186,7 @@ def draw(
         marks: the first ones get their captions first, where those would overlap
         frame: the size that the marks' coordinates refer to, by default the image's
         names: of all classes, for a legend with the number of marks of each
+        skeleton: what joins the marks' keypoints
     """
     frame = frame or (image.height, image.width)
     side = min(max(*frame, sides[0]), sides[1])
@@ -179,10 +200,11 @@ def draw(
     for n in np.argsort(-lengths, kind="stable").tolist():  # small objects lie on top
         mark, line = marks[n], int(np.clip(lengths[n] / 25, thinnest, thickest))
         painted = [key for key in _PAINTERS if mark.fields.get(key)]
-        for key in painted:
-            _PAINTERS[key](picture, mark.fields[key], colours[n], line)
         if not painted or not crowded or mark.verdict in ("false", "missed"):
             tags.pen.rectangle(corners[n], None, colours[n], thinnest if painted else line)
+        style = _Style(colours[n], line, side / max(frame), skeleton)
+        for key in painted:
+            _PAINTERS[key](picture, mark.fields, style)
     for n, text in enumerate(lines):
         tags.put(0, n * tags.height, shortened(text, 80), _WHITE)
     if names:

@@ -55,8 +55,12 @@ class Samples:
         """The image at the model's size, as far as it fits into `space`."""
         size = self.images.index.size(row)
         target = fitted_size(size, self.rules, plan.scale, plan.canvas)
-        placement = random_placement(size, target, self.augment, space, rng)
+        placement = random_placement(size, target, self.augment, space, rng, self._mirrors)
         return self._placed(row, placement, largest_size(size, self._untiled, self.augment))
+
+    @cached_property
+    def _mirrors(self) -> bool:
+        return all(field.can_be_mirrored for field in self.fields)
 
     @cached_property
     def _untiled(self) -> Preprocessing:
@@ -73,7 +77,7 @@ class Samples:
         """A crop at the tiles' scale. Most are placed on an object, as an image may have few."""
         index, size = self.images.index, self.images.index.size(row)
         target = scaled(size, self.rules.tile_scale * plan.scale)
-        placement = random_placement(size, target, self.augment, space, rng)
+        placement = random_placement(size, target, self.augment, space, rng, self._mirrors)
         placement = placement._replace(thinnest=_THINNEST_PIECE)
         if len(items := index.objects(row)) and rng.random() >= _ANYWHERE:
             placement = around_object(placement, index.boxes[rng.choice(items)], rng)

@@ -30,15 +30,20 @@ class CustomTransforms:
     def __bool__(self) -> bool:
         return bool(self.transforms)
 
-    def _apply(self, seed: int, pixels: Tensor, *target: dict[str, Tensor]) -> tuple[Any, ...]:
+    def _apply(
+        self, seed: int, pixels: Tensor, *target: dict[str, Tensor], fields: Sequence[Field] = ()
+    ) -> tuple[Any, ...]:
         """Return uint8 [3, h, w], followed by the target if there is one."""
         from torchvision import tv_tensors
 
         sample: Any = (tv_tensors.Image(pixels.contiguous()), *target)
         with all_seeded(seed):
             for n, transform in enumerate(self.transforms):
+                step = transform
+                for field in fields:
+                    step = field.adapted(step)
                 try:
-                    sample = transform(*sample) if target else (transform(*sample),)
+                    sample = step(*sample) if target else (step(*sample),)
                 except Exception as error:  # whatever a user's transform raises
                     raise UserError(f"{_KEY}[{n}] has failed: {first_line(error)}.") from error
         image = sample[0]
@@ -71,7 +76,7 @@ class CustomTransforms:
             "labels": torch.tensor([each.label for each in objects], dtype=torch.int64),
         }
         target |= {field.name: field.for_transforms(objects, size) for field in fields}
-        pixels, target = self._apply(seed, pixels, target)
+        pixels, target = self._apply(seed, pixels, target, fields=fields)
         size, labels = (pixels.shape[1], pixels.shape[2]), target["labels"].tolist()
         clipped = zip(
             target["boxes"].numpy().reshape(-1, 4).clip(0, size[::-1] * 2), labels, strict=False

@@ -1,11 +1,11 @@
 """What a training object has besides its box and its label, such as a mask.
 
 A field's value is measured against its object's box. Resizing, cropping and a mosaic then move the
-box alone, and only flips and turns ask the field.
+box alone. A crop may hide some of the value, and flips and turns ask the field.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -33,6 +33,11 @@ class Field(ABC):
     name: ClassVar[str]  # in `Targets`, and in the target that `augment.transforms` get
     presence: ClassVar[str]  # the field of `Targets` that says which objects have it
 
+    @property
+    def can_be_mirrored(self) -> bool:
+        """Whether the values of a mirrored image are known. If not, images are only turned."""
+        return True
+
     @abstractmethod
     def blank(self, slots: tuple[int, int]) -> np.ndarray:
         """Zeros [B, G, ...]."""
@@ -43,6 +48,10 @@ class Field(ABC):
 
         `box` is (x1, y1, x2, y2) of the part that is seen, in the original image of `size`.
         """
+
+    def cropped(self, value: np.ndarray, box: np.ndarray, window: np.ndarray) -> np.ndarray | None:
+        """What is left of a value that may reach beyond its `box`, where only `window` is seen."""
+        return value
 
     def kept_shapes(self) -> np.ndarray | None:
         """[O, dimensions] of each whole object's uint8 value, if those are worth keeping."""
@@ -55,6 +64,10 @@ class Field(ABC):
     @abstractmethod
     def for_transforms(self, objects: Sequence[PlacedObject], size: Size) -> Tensor:
         """[N, ...] as torchvision's transforms take it, with an image of `size`."""
+
+    def adapted(self, transform: Callable[..., Any]) -> Callable[..., Any]:
+        """One of `augment.transforms`, with what it must do besides for this field."""
+        return transform
 
     @abstractmethod
     def from_transforms(self, moved: np.ndarray, placed: PlacedObject) -> PlacedObject | None:

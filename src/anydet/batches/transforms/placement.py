@@ -75,26 +75,31 @@ class Placement(NamedTuple):
         is_whole = (corners == whole).all((1, 2))
         cuts = ~is_whole & (self.visible != self.resized)
         across = ((corners[:, 1] - corners[:, 0]) * factor).min(1)
-        boxes, values = corners.reshape(-1, 4), {}
+        boxes, values, window = corners.reshape(-1, 4), {}, np.concatenate((start, end))
         for n in np.flatnonzero(across >= np.where(cuts, self.thinnest, 1e-2)).tolist():
             item = int(items[n])
             if cuts[n]:
                 if (tight := tightened(index, item, boxes[n], self.original)) is None:
                     continue
                 boxes[n] = tight
-            values[n] = self._values(fields, item, boxes[n], kept if is_whole[n] else {})
+            values[n] = self._values(fields, item, boxes[n], window, kept if is_whole[n] else {})
         boxes = self._turned_boxes((boxes.reshape(-1, 2, 2) - start) * factor)
         labels = index.labels[items].tolist()
         return [PlacedObject(boxes[n], labels[n], own) for n, own in values.items()]
 
     def _values(
-        self, fields: Sequence[Field], item: int, box: np.ndarray, kept: Mapping[str, SharedArrays]
+        self,
+        fields: Sequence[Field],
+        item: int,
+        box: np.ndarray,
+        window: np.ndarray,
+        kept: Mapping[str, SharedArrays],
     ) -> dict[str, np.ndarray]:
         values = {}
         for field in fields:
             make = partial(field.within, item, box, self.original)
             value = kept[field.name].get(item, make) if field.name in kept else make()
-            if value is not None:
+            if value is not None and (value := field.cropped(value, box, window)) is not None:
                 values[field.name] = field.turned(value, self.hflip, self.vflip, self.transposed)
         return values
 
@@ -122,9 +127,17 @@ def fitted_size(size: Size, rules: Preprocessing, scale: float, canvas: Size) ->
 
 
 def random_placement(
-    size: Size, target: Size, augment: AugmentSettings, space: Size, rng: np.random.Generator
+    size: Size,
+    target: Size,
+    augment: AugmentSettings,
+    space: Size,
+    rng: np.random.Generator,
+    mirrors: bool = True,
 ) -> Placement:
-    """Resize an image of `size` to about `target`, and crop what fits into `space`."""
+    """Resize an image of `size` to about `target`, and crop what fits into `space`.
+
+    Without `mirrors`, the two flips come together, as a half turn, or not at all.
+    """
     if augment.scale_jitter:
         target = scaled(target, rng.uniform(*augment.scale_jitter))
     turned = bool(augment.rot90 and rng.random() < augment.rot90)
@@ -133,6 +146,8 @@ def random_placement(
     visible = min(target[0], space[0]), min(target[1], space[1])
     top, left = (int(rng.integers(target[axis] - visible[axis] + 1)) for axis in (0, 1))
     hflip, vflip = (rng.random(2) < (augment.hflip, augment.vflip)).tolist()
+    if not mirrors:
+        hflip = vflip = vflip and augment.hflip > 0
     if turned and rng.random() < 0.5:  # a transposition mirrors, and one more flip undoes that
         hflip = not hflip
     elif turned:

@@ -1,0 +1,59 @@
+"""Pose estimation: a box, a class and named points for each object."""
+
+from pathlib import Path
+
+from anydet.batches.transforms.fields import Field
+from anydet.batches.transforms.keypoints import BoxKeypoints
+from anydet.datasets.index import Index
+from anydet.evaluation.coco_scores import BBOX, Scores
+from anydet.evaluation.detection import DetectionEvaluator
+from anydet.evaluation.keypoint_scores import OKS, KeypointEvaluator
+from anydet.reports.keypoints import write_point_errors
+from anydet.tasks.boxes import Boxes
+from anydet_runtime.errors import UserError, first_few
+from anydet_runtime.structures import LabelMap
+
+
+class Keypoints(Boxes):
+    """Detection, with the same named points for each object of a class."""
+
+    name = "keypoints"
+    reads_keypoints = True
+    iou_types = (BBOX, OKS)
+    evaluator_class = KeypointEvaluator
+    result_types = Boxes.result_types | {"keypoints": [float]}
+
+    def fields(self, index: Index) -> tuple[Field, ...]:
+        return (BoxKeypoints(index),) if index.classes.skeleton else ()
+
+    def check_trainable(self, train: Index) -> None:
+        if not train.has_keypoints[~train.crowd].any():
+            raise UserError(
+                "This model needs keypoints, and the training labels have none. Use "
+                "experiment=auto, which chooses a model for them, or export the labels with their "
+                "points."
+            )
+
+    def check_scorable(self, index: Index, split: str, classes: LabelMap) -> None:
+        if not index.has_keypoints[~index.crowd].any():
+            raise UserError(
+                f"This model is scored by its keypoints, and the {split} labels have none. Give "
+                f"labels with points, as data.root or data.{split}.annotations."
+            )
+        labelled = index.classes.point_names
+        predicted = classes.point_names or labelled
+        if unknown := [name for name in labelled if name not in predicted]:
+            raise UserError(
+                f"The {split} labels have the keypoints {first_few(unknown)}, which the model "
+                f"lacks. Its {len(predicted)} are {first_few(predicted, 20)}. Give the labels' "
+                "points those names, or train a model on them."
+            )
+
+    def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
+        figures = super().write_report(evaluator, folder)
+        if isinstance(evaluator, KeypointEvaluator) and OKS in evaluator.kinds:
+            write_point_errors(evaluator, folder)
+        return figures
+
+
+KEYPOINTS = Keypoints()
