@@ -1,0 +1,1 @@
+"""Following objects through a video, and counting those that cross lines."""
