@@ -210,7 +210,8 @@ class Following(Writer):
                     objects.append(entry)
                     if candidate.class_name in self.tracking.wanted:
                         sightings.append(Sighting(entry, candidate.class_name, trail))
-            self.flickers += sum("track_id" not in each for each in held.predicted.objects)
+            counted = held.predicted.of_classes(self.tracking.wanted).objects
+            self.flickers += sum("track_id" not in each for each in counted)
             lines = [
                 (line, {way: held.totals[n, way] for way in line.directions})
                 for n, line in enumerate(self.tracking.lines, 1)
