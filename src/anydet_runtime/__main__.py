@@ -2,19 +2,24 @@
 
 import argparse
 import io
+import json
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from .engines.engine import Engine
 from .engines.opening import open_export
 from .errors import UserError, first_line, is_out_of_memory
 from .inputs.addresses import Address, is_address
 from .job import Job
 from .predict.live import open_source
 from .predict.sources import Source
+from .scope import Scope
 from .structures import Limits
 from .terminal import lasting_output
+from .tracking.lines import parse_lines
 
 
 def _threshold(text: str) -> float | str:
@@ -30,6 +35,12 @@ def _count(text: str) -> int:
     if not (text.isdecimal() and 1 <= int(text) <= 100_000):
         raise argparse.ArgumentTypeError(f"{text} must be a whole number from 1 to 100,000")
     return int(text)
+
+
+def _lines(text: str) -> object:
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
 
 
 def _model(text: str) -> str:
@@ -52,6 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", required=True, metavar="DIR", help="a new or an empty folder")
     add("--score-threshold", type=_threshold, metavar="X", help="from 0 to 1, or auto")
     add("--max-detections", type=_count, metavar="N", help="the most of one image")
+    add("--classes", nargs="+", default=(), metavar="NAME", help="the only ones to report")
+    add("--track", action="store_true", help="count each object of a video once")
+    add("--lines", type=_lines, metavar="[[X1,Y1,X2,Y2]]", help="count the crossings of these")
+    add("--frame-stride", type=_count, default=1, metavar="N", help="read every Nth frame")
     add("--watch-seconds", type=_count, metavar="N", help="when to stop watching a camera")
     devices = "for ONNX cpu, cuda, tensorrt, migraphx, directml or coreml; else CPU, GPU or NPU"
     add("--onnx-provider", "--openvino-device", dest="device", default="auto", help=devices)
@@ -79,15 +94,21 @@ def _note(note: str) -> None:
     print(f"Note: {note}", flush=True)
 
 
-def _predict(options: argparse.Namespace, source: Source) -> None:
+def _open(options: argparse.Namespace, limits: Limits) -> Engine:
+    model = Path(options.model).expanduser()
+    engine = open_export(model, options.device, options.precision, options.threads)
+    engine.tighten(limits)
+    return engine
+
+
+def _predict(options: argparse.Namespace, source: Source, scope: Scope) -> None:
     folder = Path(options.output).expanduser()
     _check_output(folder.resolve(), Path(options.source).expanduser().resolve())
     threshold = options.score_threshold
     given = Limits(None if threshold == "auto" else threshold, options.max_detections)
-    model = Path(options.model).expanduser()
-    engine = open_export(model, options.device, options.precision, options.threads)
-    engine.tighten(given)
-    job = Job(engine, source, given, objects_only=threshold is not None)
+    scope.check_source(source, "pip install -r requirements-video.txt")
+    engine = scope.open(partial(_open, options), given)
+    job = Job(engine, source, given, objects_only=threshold is not None, scope=scope)
     folder.mkdir(parents=True, exist_ok=True)
     _show(job.describe())
     try:
@@ -109,8 +130,10 @@ def main(arguments: list[str] | None = None) -> int | str:
     """Run the command. Returns its exit code, or the message that it fails with."""
     try:
         options = _parser().parse_args(arguments)
-        with open_source(options.source, 1, _note, options.watch_seconds) as source:
-            _predict(options, source)
+        scope = Scope(tuple(options.classes), options.track, parse_lines(options.lines))
+        stride = options.frame_stride
+        with open_source(options.source, stride, _note, options.watch_seconds) as source:
+            _predict(options, source, scope)
     except UserError as error:
         return f"Error: {error}"
     except OSError as error:

@@ -13,13 +13,19 @@ from PIL import Image
 from .counting import USUAL_THRESHOLD
 from .engines.engine import Engine
 from .errors import UserError, first_few
+from .outputs.counts import Counts, CrossingCounts
 from .outputs.object_table import ObjectTable
 from .outputs.pixel_size import PixelSize
 from .outputs.predicted import Predicted, Writer
-from .outputs.tables import CocoResults, DoubtfulCounts, Tables
+from .outputs.tables import CocoResults, DoubtfulCounts, ObjectRows
+from .outputs.track_tables import CrossingTable, TrackTable
 from .predict.predictor import batch_size_of, predict_images
 from .predict.sources import Keep, Source
+from .scope import Scope
 from .structures import Limits
+from .summary import describe_counts
+from .tracking.following import Following
+from .tracking.video import Tracking
 
 
 def keep_nothing(image: Image.Image) -> Image.Image:
@@ -65,6 +71,10 @@ class Job:
     given: Limits
     objects_only: bool
     pixel_size: PixelSize | None = None
+    scope: Scope = Scope()
+
+    def __post_init__(self) -> None:
+        self.scope.wanted(self.engine.description)
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -76,7 +86,8 @@ class Job:
     @property
     def table(self) -> ObjectTable:
         """What the tables say about each object."""
-        return ObjectTable(self.engine.description.classes, self.thresholds, self.pixel_size)
+        classes, extra = self.engine.description.classes, ("track_id",) * self.scope.tracks
+        return ObjectTable(classes, self.thresholds, self.pixel_size, extra)
 
     def describe(self) -> dict[str, str]:
         """The opening lines, by their titles."""
@@ -93,25 +104,41 @@ class Job:
         progress: Callable[[Predicted], object] | None = None,
     ) -> Report:
         """Write the tables to `folder`. Further `writers` get what `keep` gives of each image."""
-        objects_only = self.objects_only or self.source.live  # the rest would fill a disk in days
+        own, live, lines = self.engine.description, self.source.live, self.scope.lines
+        wanted = {name: self.thresholds[name] for name in self.scope.wanted(own)}
+        objects_only = self.objects_only or live  # the rest would fill a disk in days
         results, doubtful = CocoResults(folder, objects_only), DoubtfulCounts(folder)
-        tables = Tables(folder, self.table, self.source.live)
-        writers = [results, tables, doubtful, *writers]
+        counts, crossings = Counts(folder, wanted, live), None
+        tables = [results, counts, ObjectRows(folder, self.table, live), doubtful]
+        if self.scope.tracks:
+            tables += [TrackTable(folder, self.table, live)]
+        if lines:
+            crossings = CrossingCounts(folder, list(wanted), [line.directions for line in lines])
+            tables += [CrossingTable(folder, live), crossings]
+        rule = own.count_rule(self.given.score_threshold)
+        tracking = Tracking(own.classes.names, rule, lines, live) if self.scope.tracks else None
+        following = Following([*tables, *writers], wanted, tracking)
         with ExitStack() as held:
-            for writer in writers:
+            for writer in (*following.writers, following):
                 held.callback(writer.close)
             for predicted in self._predictions(keep):
-                for writer in writers:
-                    writer.add(predicted)
+                following.add(predicted)
                 if progress:
                     progress(predicted)
-        metrics = {"images": tables.images, "predictions": results.count, **self.source.metrics}
+
+        metrics = {"images": counts.images, "predictions": results.count, **self.source.metrics}
+        if self.scope.tracks:
+            metrics["tracks"] = counts.tracks
+        if crossings:
+            metrics["crossings"] = sum(each.total() for each in crossings.totals.values())
         _write_json(folder / "metrics.json", metrics)
-        notes = list_unreadable(self.source, folder, tables.images)
+        notes = list_unreadable(self.source, folder, counts.images)
         if doubtful.count:
             listed = f"{doubtful.file.name} lists {doubtful.count:,} of the counts"
             notes.append(f"{listed}. The first is of {doubtful.first}.")
-        return Report(metrics, notes, self.source.lines | self._describe_count(tables))
+        record = own.counting if self.given.score_threshold is None else None
+        closing = describe_counts(counts, crossings, following, record)
+        return Report(metrics, notes, self.source.lines | closing)
 
     def _predictions(self, keep: Keep) -> Iterator[Predicted]:
         engine, size = self.engine, batch_size_of(self.engine, None)
@@ -136,19 +163,3 @@ class Job:
             rests_on = zip(each, own.counting.threshold_images, strict=False)
             each = [f"{text} from {images:,} images" for text, images in rests_on]
         return f"{first_few(each, 6)}; the best F1 in validation"
-
-    def _describe_count(self, tables: Tables) -> dict[str, str]:
-        """The closing lines on what was counted, what was not, and how well the model counts."""
-        own = self.engine.description
-        found = f"{tables.totals.total():,} in {tables.images:,} images"
-        if len(own.classes) > 1 and tables.totals:
-            each = [f"{count:,} {name}" for name, count in tables.totals.most_common()]
-            found += f": {first_few(each, 6)}"
-        lines = {"Found": found}
-        if own.counting and self.given.score_threshold is None:
-            lines["Accuracy"] = f"The model {own.counting.describe()}"
-        if tables.too_weak or tables.repeats:
-            lines["Left out"] = f"{tables.too_weak:,} detections below their threshold"
-        if tables.repeats:
-            lines["Left out"] += f", and {tables.repeats:,} that repeat an object"
-        return lines

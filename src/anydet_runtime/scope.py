@@ -7,9 +7,9 @@ from .engines.description import Description
 from .engines.engine import Engine
 from .errors import UserError, first_few, suggestion
 from .predict.sources import Source
-from .structures import Limits, Size
-from .tracking.following import load_tracker
+from .structures import Limits
 from .tracking.lines import Line
+from .tracking.video import load_tracker
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Scope:
         return self.track or bool(self.lines)
 
     def check_source(self, source: Source, cure: str) -> None:
-        """Refuse what cannot work with any model. `cure` is the command that installs the tracker."""
+        """Refuse what cannot work with any model. The command `cure` installs the tracker."""
         if not self.tracks:
             return
         load_tracker(cure)
@@ -39,7 +39,10 @@ class Scope:
                 f"Tracking needs a video, and none can be read among {first_few(source.names)}. "
                 "Photos are counted one by one, without track and lines."
             )
-        raise UserError(_outside(outside[0], size))
+        raise UserError(
+            f"The line {outside[0]} lies outside the video, which is {size[1]} x {size[0]} pixels. "
+            "A line is x1,y1,x2,y2 from the top left corner."
+        )
 
     def open(self, opener: Callable[[Limits], Engine], given: Limits) -> Engine:
         """The engine. A tracker needs the detections below a given threshold too."""
@@ -63,10 +66,3 @@ class Scope:
                     f"Its classes are {first_few(names, 100)}."
                 )
         return tuple(name for name in names if name in self.classes or not self.classes)
-
-
-def _outside(line: Line, size: Size) -> str:
-    return (
-        f"The line {line} lies outside the video, which is {size[1]} x {size[0]} pixels. "
-        "A line is x1,y1,x2,y2 from the top left corner."
-    )

@@ -14,10 +14,8 @@ from support.datasets import bitmap, load, write_class_folders, write_coco, writ
 import anydet
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.frames import Frame
-from anydet_runtime.outputs.object_table import ObjectTable
+from anydet_runtime.outputs.counts import Counts
 from anydet_runtime.outputs.predicted import Predicted
-from anydet_runtime.outputs.tables import Tables
-from anydet_runtime.structures import LabelMap
 
 BOXES = [(6, 8, 18, 20), (36, 14, 20, 22)]
 
@@ -60,8 +58,7 @@ def test_counts_use_the_stored_thresholds_and_predictions_keep_their_default(
 
 
 def test_a_class_cannot_take_a_column_of_the_counts(tmp_path):
-    classes = LabelMap(("total", "=1+1"), (1, 2))
-    tables = Tables(tmp_path, ObjectTable(classes, dict.fromkeys(classes.names, 0.5)))
+    tables = Counts(tmp_path, {"total": 0.5, "=1+1": 0.5})
     tables.add(Predicted("a.png", Frame(None), [], [{"category_name": "total", "score": 1.0}] * 2))
     (row,) = table(tmp_path / "counts.csv")
     assert (row["total"], row["class total"], row["'=1+1"]) == ("2", "2", "0")

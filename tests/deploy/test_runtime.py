@@ -28,7 +28,7 @@ from anydet_runtime.__main__ import main
 from anydet_runtime.engines.description import Description
 from anydet_runtime.masks import resample, with_border
 from anydet_runtime.outputs.run_lengths import compress_all
-from anydet_runtime.outputs.tables import Tables
+from anydet_runtime.outputs.tables import ObjectRows
 from anydet_runtime.structures import LabelMap
 
 # Runs the command as where nothing is installed but the requirements.
@@ -138,11 +138,11 @@ def test_the_same_command_works_once_its_images_can_be_read(photos, tmp_path):
 def test_ctrl_c_leaves_whole_files_and_says_that_they_are_partial(
     photos, tmp_path, monkeypatch, capsys
 ):
-    def add_and_stop(tables, predicted, add=Tables.add):
+    def add_and_stop(tables, predicted, add=ObjectRows.add):
         add(tables, predicted)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Tables, "add", add_and_stop)
+    monkeypatch.setattr(ObjectRows, "add", add_and_stop)
     model, folder = unpacked("export_format_1", tmp_path) / "model.onnx", tmp_path / "out"
     assert main([str(model), str(photos), f"--output={folder}"]) == 130
     assert "only the images so far" in capsys.readouterr().err

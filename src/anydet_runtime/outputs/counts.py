@@ -26,14 +26,12 @@ class _Totals:
             self._end = file.truncate()
 
     def revise(self, counts: Mapping[tuple[object, ...], Counter[str]]) -> None:
-        """Replace the last rows. The keys are their first cells, of which the last may be absent."""
-        self._write(
-            [
-                (*key, *[None] * (len(self._first) - len(key)), each.total())
-                + tuple(each[name] for name in self._names)
-                for key, each in counts.items()
-            ]
-        )
+        """Replace the last rows. A key has a row's first cells; those that it lacks are empty."""
+        rows = []
+        for key, each in counts.items():
+            empty = [None] * (len(self._first) - len(key))
+            rows.append((*key, *empty, each.total(), *(each[name] for name in self._names)))
+        self._write(rows)
 
     def append(self, counts: Mapping[tuple[object, ...], Counter[str]]) -> None:
         """Add rows, and leave those before them as they are."""
@@ -45,23 +43,26 @@ class Counts(Writer):
     """A row for each image, but one for all of a tracked video. `thresholds` names the classes.
 
     Attributes:
-        totals: the objects of each class
+        classes, totals: the number of classes, and the objects of each
         images, frames: all images, and those of them that were tracked
+        videos, tracks: the tracked videos, and their objects
         too_weak, passed_over: the detections that are no object for their score, and all others
     """
 
     def __init__(self, folder: Path, thresholds: Mapping[str, float], live: bool = False) -> None:
         self._table = _Totals(folder / "counts.csv", place_columns(live), list(thresholds))
-        self._thresholds, self.totals = thresholds, Counter[str]()
-        self._video, self._tracks = "", Counter[str]()
-        self.images = self.frames = self.too_weak = self.passed_over = 0
+        self._thresholds, self.classes, self.totals = thresholds, len(thresholds), Counter[str]()
+        self._video, self._counts = "", Counter[str]()
+        self.images = self.frames = self.videos = self.tracks = 0
+        self.too_weak = self.passed_over = 0
 
     def add(self, predicted: Predicted) -> None:
         self.images += 1
         if scored := [x for x in predicted.results if "bbox" in x and "track_id" not in x]:
             weak = sum(each["score"] < self._thresholds[each["category_name"]] for each in scored)
             self.too_weak += weak
-            self.passed_over += len(scored) - weak - (0 if predicted.overlay else len(predicted.objects))
+            objects = sum("track_id" not in each for each in predicted.objects)
+            self.passed_over += len(scored) - weak - objects
         if not predicted.overlay:
             counts = Counter(each["category_name"] for each in predicted.objects)
             self.totals += counts
@@ -69,13 +70,15 @@ class Counts(Writer):
             return
         self.frames += 1
         if predicted.name != self._video:
-            self._video, self._tracks = predicted.name, Counter()
-            self._table.append({(self._video,): self._tracks})
+            self._video, self._counts = predicted.name, Counter()
+            self._table.append({(self._video,): self._counts})
+            self.videos += 1
 
     def add_track(self, track: Track) -> None:
-        for counts in (self.totals, self._tracks):
+        for counts in (self.totals, self._counts):
             counts[track.best["category_name"]] += 1
-        self._table.revise({(self._video,): self._tracks})
+        self._table.revise({(self._video,): self._counts})
+        self.tracks += 1
 
 
 class CrossingCounts(Writer):

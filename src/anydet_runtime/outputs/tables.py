@@ -1,6 +1,5 @@
-"""counts.csv, objects.csv, doubtful_counts.csv and predictions.json."""
+"""objects.csv, doubtful_counts.csv and predictions.json."""
 
-from collections import Counter
 from pathlib import Path
 
 from .csv_files import append_csv
@@ -9,45 +8,28 @@ from .object_table import ObjectTable
 from .predicted import Predicted, Writer
 
 
-def _place_columns(live: bool) -> tuple[str, ...]:
+def place_columns(live: bool) -> tuple[str, ...]:
+    """The columns that name an image. A `live` source's have a timestamp."""
     return ("file_name", "frame", "time", "timestamp") if live else ("file_name", "frame", "time")
 
 
-def _place(predicted: Predicted) -> tuple[object, ...]:
+def place_of(predicted: Predicted) -> tuple[object, ...]:
+    """An image's cells in those columns."""
     frame = predicted.frame
     place = predicted.name, frame.number, None if frame.time is None else round(frame.time, 3)
     return (*place, frame.timestamp) if frame.timestamp else place
 
 
-class Tables(Writer):
-    """A row for each image, and a row for each object. A `live` source's have timestamps.
-
-    Attributes:
-        totals: the objects of each class
-        too_weak, repeats: the detections left out for their score, and as a better one's object
-    """
+class ObjectRows(Writer):
+    """A row for each object in each image."""
 
     def __init__(self, folder: Path, table: ObjectTable, live: bool = False) -> None:
-        names, self.table, self.thresholds = table.classes.names, table, table.thresholds
-        self.counts, self.objects, self.names = folder / "counts.csv", folder / "objects.csv", names
-        self.totals = Counter[str]()
-        self.images = self.too_weak = self.repeats = 0
-        place = _place_columns(live)
-        columns = [f"class {name}" if name in (*place, "total") else name for name in names]
-        append_csv(self.counts, [(*place, "total", *columns)])
-        append_csv(self.objects, [(*place, *table.columns)])
+        self.file, self.table = folder / "objects.csv", table
+        append_csv(self.file, [(*place_columns(live), *table.columns)])
 
     def add(self, predicted: Predicted) -> None:
-        place, objects = _place(predicted), predicted.objects
-        counts = Counter(each["category_name"] for each in objects)
-        self.totals += counts
-        self.images += 1
-        if scored := [each for each in predicted.results if "bbox" in each]:
-            weak = sum(each["score"] < self.thresholds[each["category_name"]] for each in scored)
-            self.too_weak += weak
-            self.repeats += len(scored) - weak - len(objects)
-        append_csv(self.counts, [(*place, len(objects), *(counts[name] for name in self.names))])
-        append_csv(self.objects, [(*place, *row.values()) for row in self.table.rows(objects)])
+        place, rows = place_of(predicted), self.table.rows(predicted.objects)
+        append_csv(self.file, [(*place, *row.values()) for row in rows])
 
 
 class DoubtfulCounts(Writer):
@@ -60,10 +42,10 @@ class DoubtfulCounts(Writer):
         if not predicted.doubt:
             return
         if not self.count:
-            place = _place_columns(live=bool(predicted.frame.timestamp))
+            place = place_columns(live=bool(predicted.frame.timestamp))
             append_csv(self.file, [(*place, "total", "cause")])
             self.first = f"{predicted.name}: {predicted.doubt}"
-        append_csv(self.file, [(*_place(predicted), len(predicted.objects), predicted.doubt)])
+        append_csv(self.file, [(*place_of(predicted), len(predicted.objects), predicted.doubt)])
         self.count += 1
 
 

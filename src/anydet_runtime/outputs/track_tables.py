@@ -21,7 +21,7 @@ class TrackTable(Writer):
     """A row for each object of a video, which ends with objects.csv's cells of its best frame."""
 
     def __init__(self, folder: Path, table: ObjectTable, live: bool) -> None:
-        self._file, self._table, self.count = folder / "tracks.csv", replace(table, extra=()), 0
+        self._file, self._table = folder / "tracks.csv", replace(table, extra=())
         times = [name for when in ("first_", "last_", "best_") for name in _columns(when, live)]
         name, *rest = self._table.columns
         append_csv(self._file, [("file_name", "track_id", name, "frames", *times, *rest)])
@@ -33,14 +33,13 @@ class TrackTable(Writer):
         times = [x for each in (track.first, track.last, track.best_moment) for x in _cells(each)]
         name, *rest = self._table.rows([track.best])[0].values()
         append_csv(self._file, [(track.name, track.id, name, track.frames, *times, *rest)])
-        self.count += 1
 
 
 class CrossingTable(Writer):
     """A row for each crossing of a line."""
 
     def __init__(self, folder: Path, live: bool) -> None:
-        self._file, self.count = folder / "crossings.csv", 0
+        self._file = folder / "crossings.csv"
         header = "file_name", *_columns("", live), "line", "direction", "track_id", "class"
         append_csv(self._file, [header])
 
@@ -50,4 +49,3 @@ class CrossingTable(Writer):
     def add_crossing(self, crossing: Crossing) -> None:
         name, track_id, class_name, line, direction, moment = crossing
         append_csv(self._file, [(name, *_cells(moment), line, direction, track_id, class_name)])
-        self.count += 1

@@ -95,7 +95,7 @@ class Matcher:
         lengths, longest = np.hypot(*ways.T), _LONGEST_REACH * self._frame.max()
         forward = np.where(lengths[:, None] > 0, ways / np.maximum(lengths, 1e-9)[:, None], (1, 0))
         sideways = forward[:, ::-1] * (1, -1)
-        # Beyond its own size, a hidden object may be off along its way, and others in any direction.
+        # Beyond its size, a hidden object may be off along its way, and others in any direction.
         blind = [_TOP_SPEED * self._frame.max() * (self._time - x.time) * x.once for x in seen]
         along = np.minimum(np.where(missed, lengths, 2 * lengths) + blind, longest)
         across = np.minimum(np.where(missed, lengths / 4, 2 * lengths) + blind, longest)
