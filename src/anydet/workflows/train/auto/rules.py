@@ -4,7 +4,6 @@ docs/auto.md lists these rules, and docs/benchmarks.md has what they gain.
 """
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,7 @@ _MOST_ENLARGEMENT = 2.0
 _CROWDED = 5  # objects in an input
 _SHORT_RUN = 3000  # images
 _RARE = 1 / 8  # of the images that have the commonest class
-_SMALL_RCNNS = "maskrcnn_small", "fasterrcnn_small"
-_MIRRORED_NAMES = re.compile(r"left|right|clockwise|^[bdpq]$", re.IGNORECASE)
+_SMALL_RCNNS = "maskrcnn_small", "fasterrcnn_small", "keypointrcnn_small"
 
 
 def _multiple_of_32(side: float) -> int:
@@ -43,6 +41,15 @@ def _enlargement(sides: np.ndarray, labels: np.ndarray) -> float:
     small, typical = np.percentile(sides, (10, 50))
     by_class = _SMALLEST_CLASS_SIDE / _smallest_class(sides, labels)
     return float(max(_TYPICAL_SIDE / typical, _SMALL_SIDE / small, by_class))
+
+
+def detector_for(train: Index) -> tuple[str, str]:
+    """The model for labels with boxes, and what those labels are."""
+    if train.has_keypoints.mean() >= 0.25:  # small and crowded objects often get none
+        return "keypointrcnn", "have keypoints"
+    if train.has_mask.mean() >= 0.5:
+        return "maskrcnn", "have masks"
+    return "fasterrcnn", "are boxes"
 
 
 def choose_detector_size(choices: Choices, train: Index, detail: float) -> None:
@@ -116,30 +123,6 @@ def choose_limits(choices: Choices, train: Index, rules: Preprocessing) -> None:
                 "model.box_head.positive_fraction": 0.5,
                 "model.mask_head.samples": 32,
             },
-        )
-
-
-def _has_no_upright(train: Index) -> bool:
-    """Whether the images look as if taken from above: no long axis, and no perspective."""
-    boxes = train.boxes
-    ratios = np.log(boxes[:, 3] / boxes[:, 2])
-    medians = [np.median(ratios[train.labels == label]) for label in np.unique(train.labels)]
-    lows = (boxes[:, 1] + boxes[:, 3] / 2) / train.sizes[train.image_of_object, 0]
-    sides = np.log(boxes[:, 2:].prod(1))
-    if len(boxes) < 50 or len(boxes) < 3 * len(train) or not lows.std() or not sides.std():
-        return False
-    return bool(np.abs(medians).max() < 0.2 and abs(np.corrcoef(lows, sides)[0, 1]) < 0.2)
-
-
-def choose_symmetries(choices: Choices, train: Index) -> None:
-    """The flips and turns that leave the labels true."""
-    if mirrored := [name for name in train.classes.names if _MIRRORED_NAMES.search(name)]:
-        choices.choose(f"a mirror may change the class {mirrored[0]}", {"augment.hflip": 0.0})
-    elif train.has_boxes and _has_no_upright(train) and not choices.is_given("augment.hflip"):
-        choices.choose(
-            "objects are as wide as tall, and as large at the top as at the bottom, as if seen "
-            "from above; set both to 0 if their direction matters",
-            {"augment.vflip": 0.5, "augment.rot90": 0.5},
         )
 
 

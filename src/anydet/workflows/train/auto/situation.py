@@ -12,6 +12,7 @@ from anydet.hardware.selection import Hardware
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.train.auto import rules
 from anydet.workflows.train.auto.choices import Choices
+from anydet.workflows.train.auto.symmetries import choose_symmetries
 from anydet.workflows.train.labels import Labels
 from anydet.workflows.train.plan import Plan, plan_for
 from anydet_runtime.errors import UserError
@@ -54,8 +55,7 @@ class Situation:
             if not size.small:
                 choices.choose("there is time for it", {"model.backbone.name": "resnet50.a1_in1k"})
         else:
-            masks = train.has_mask.mean() >= 0.5
-            name, labels = ("maskrcnn", "have masks") if masks else ("fasterrcnn", "are boxes")
+            name, labels = rules.detector_for(train)
             if size.small and choices["model.weights"] != "torchvision":
                 name += "_small"
             choices.choose_model(f"the labels {labels}", name)
@@ -77,7 +77,7 @@ class Situation:
             if not choices["model.weights"]:  # which have learnt their own anchors
                 rules.choose_anchors(choices, train, preprocessing)
             rules.choose_limits(choices, train, preprocessing)
-        rules.choose_symmetries(choices, train)
+        choose_symmetries(choices, train)
         rules.choose_repeats(choices, train)
         batch = (2 if self.on_cpu else 8) if train.has_boxes else (16 if self.on_cpu else 64)
         reason = "small batches give a CPU more steps" if self.on_cpu else "to keep the device busy"
