@@ -15,7 +15,7 @@ score_threshold: null
 format: onnx                    # or openvino
 fixed_shapes: false             # run the mask head on every slot, for runtimes that need that
 real_images: true               # false reads no data, and checks the export on drawn shapes
-fp16: false                     # openvino: store the weights at half their size
+fp16: false                     # onnx: compute in half precision; openvino: store the weights so
 int8: false
 int8_max_drop: 0.02             # of AP or top-1; past it the export fails
 calibration_images: 300

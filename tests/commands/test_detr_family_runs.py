@@ -12,6 +12,7 @@ from support.batches import composed
 from support.cli import FEW_IMAGES, SHORT, Run, words
 from support.datasets import write_image
 from support.detr_family import keys_of, publish, skip_unless_cached, transformers
+from support.half_precision import assert_half_precision_holds
 from support.simulation import simulate
 from torch.testing import assert_close
 
@@ -96,6 +97,7 @@ def test_both_exports_pass_their_check_and_predict_as_the_checkpoint(cli, monkey
         assert found.scores == pytest.approx(expected.scores, abs=1e-3)
         if "seg" in family:
             assert expected.masks.any() and np.mean(found.masks != expected.masks) < 1e-3
+    assert_half_precision_holds(cli.export(run, "fp16=true"), image)
 
 
 @pytest.mark.slow

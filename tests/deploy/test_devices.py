@@ -1,5 +1,6 @@
 """Exports on ONNX Runtime's providers and OpenVINO's devices, short of having the hardware."""
 
+import json
 import lzma
 import os
 import subprocess
@@ -235,6 +236,16 @@ def test_fp16_of_a_whole_graph_is_for_classifiers(build, stored, name):
     assert predictor.device.endswith("fp16") and predictor._engine._session.error
     with pytest.raises(UserError, match="does not run in fp16 on CUDA"):
         Predictor(stored.onnx, device="cuda", precision="fp16")
+
+
+def test_an_fp16_export_is_not_rounded_further_by_its_provider(build, stored):
+    about = (graph := onnx.load(stored.onnx)).metadata_props[0]
+    about.value = json.dumps(json.loads(about.value) | {"weights": "fp16"})
+    onnx.save(graph, stored.onnx)
+    build.has = [TENSORRT, CUDA]
+    for precision in (None, "fp16"):
+        predictor = Predictor(stored.onnx, device="tensorrt", precision=precision)
+        assert predictor.device.endswith("fp16") and not predictor._engine._session.error
 
 
 def test_the_commands_take_a_provider_and_name_it(cli, build, exports, photo):

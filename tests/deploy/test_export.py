@@ -8,6 +8,7 @@ import torch
 from support.batches import MODEL_NAMES, narrow_model
 from support.cli import Run
 from support.datasets import write_image
+from support.half_precision import assert_half_precision_holds, write_rounding
 
 from anydet import Predictor, UserError
 from anydet.base import extras
@@ -136,6 +137,20 @@ def test_fp16_halves_the_weights(cli, reexport):
     assert (run.folder / "model.bin").stat().st_size < 0.6 * report["fp32"]["bytes"]
 
 
+def test_onnx_in_fp16_keeps_its_interface_and_its_score(cli, exports, reexport):
+    run = cli.run("export", reexport(), "fp16=true tracking.enabled=false")
+    report = run.read("export.json")
+    assert report["verdict"] == "passed" and report["fp16"]["compared"] > 20
+    assert report["fp16"]["bytes"] < 0.75 * report["fp32"]["bytes"]
+    half, exact = (onnx.load(each.model).graph for each in (run, exports["onnx"]))
+    assert (half.input, half.output) == (exact.input, exact.output)
+    assert Predictor(run.model, precision="fp16").class_names == ('a "cat" <&>', "ёж")
+    rounding = write_rounding(run.model, cli.folder / "model.onnx")
+    scores = cli.run("evaluate", [f"checkpoint={rounding}"], "report=false").scores()
+    for name in ("val/bbox/AP", "val/segm/AP"):
+        assert scores[name] >= report["fp32"][name] - 0.005 > 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["onnx", "openvino"])
 def test_int8_reports_its_cost_and_keeps_the_geometry_in_float(cli, reexport, kind):
@@ -243,6 +258,8 @@ def test_every_model_exports_to_both_formats(cli, monkeypatch, name, backbone, c
     monkeypatch.setattr(tracing, "trace", lambda *_: onnx.load(first.model))  # the slow part
     for run in (first, cli.run("export", checkpoint, "score_threshold=0 format=openvino")):
         assert run.read("export.json")["verdict"] == "passed"
+    photo = write_image(cli.folder / "photo.png", boxes=[(6, 8, 18, 20)])
+    assert_half_precision_holds(cli.run("export", checkpoint, "score_threshold=0 fp16=true"), photo)
 
 
 @pytest.mark.slow
@@ -321,7 +338,8 @@ def test_options_that_an_export_cannot_follow_are_refused(cli, trained, exports)
         ((onnx_file, "openvino_device=GPU"), "for a model.xml"),
     ):
         assert cure in cli.refused("evaluate", *arguments)
-    assert "format=openvino" in cli.refused("export", [f"checkpoint={trained.path()}"], "fp16=true")
+    both = [f"checkpoint={trained.path()}"], "fp16=true int8=true"
+    assert "Drop one" in cli.refused("export", *both)
 
 
 def test_a_missing_extra_names_its_install_command(cli, trained, exports, monkeypatch):

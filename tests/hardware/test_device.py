@@ -2,7 +2,11 @@
 
 import pytest
 from support.cli import MODELS, tiny
+from support.datasets import write_coco
+from support.released import unpacked
 from torch.testing import assert_close
+
+from anydet_runtime.engines.onnx_providers import PROVIDERS
 
 
 @pytest.fixture
@@ -43,3 +47,18 @@ def test_a_deterministic_run_has_the_same_bits_with_and_without_graphs(cli, gpu,
     keys = gpu, "precision=auto trainer.max_steps=12 +trainer.deterministic=true"
     runs = [cli.process("train", tiny(model, *keys, f"capture={on}")) for on in ("auto", "false")]
     assert_close(*(run.weights() for run in runs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "cpu"])
+def test_an_fp16_export_keeps_its_score_on_each_installed_provider(cli, request, provider):
+    installed = pytest.importorskip("onnxruntime").get_available_providers()
+    on_cpu = request.config.getoption("--accelerator") == "cpu"
+    if on_cpu or PROVIDERS[provider].runtime_name not in installed:
+        pytest.skip(f"needs --accelerator and {PROVIDERS[provider].package}")
+    checkpoint = unpacked("rectangles", cli.folder) / "best.ckpt"
+    root = write_coco(cli.folder / "photos", names=('a "cat" <&>', "ёж"))
+    keys = [f"checkpoint={checkpoint}", f"data.root={root}", f"onnx_provider={provider}"]
+    report = cli.run("export", keys, "fp16=true tracking.enabled=false").read("export.json")
+    assert report["verdict"] == "passed" and report["fp16"]["device"].endswith("fp16")
+    for name in ("val/bbox/AP", "val/segm/AP"):
+        assert report["fp16"][name] >= report["checkpoint"][name] - 0.005 > 0

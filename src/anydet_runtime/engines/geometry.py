@@ -9,7 +9,7 @@ from typing import NamedTuple
 FP16_TOO_NARROW = (
     "a detector's ranks and box offsets need float32: fp16 has whole numbers up to 2,048 only"
 )
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Convolution", "ConvolutionBackpropData"}
+LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Convolution", "ConvolutionBackpropData"}
 
 
 class Node(NamedTuple):
@@ -27,7 +27,7 @@ def geometry_nodes(nodes: Iterable[Node]) -> set[str]:
     """
     found = {"sizes"}
     for name, kind, sources in nodes:
-        carried = sources[1:] if kind in _LAYERS else sources
+        carried = sources[1:] if kind in LAYERS else sources
         if kind == "TopK" or (kind != "Sign" and not found.isdisjoint(carried)):
             found.add(name)
     return found - {"sizes"}

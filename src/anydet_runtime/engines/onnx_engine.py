@@ -26,12 +26,12 @@ def _check_precision(path: Path, provider: Provider, precision: str, detects: bo
     if precision != "fp16" or not provider.fp16_option:
         raise UserError(
             f"{path.name} does not run in {precision} on {provider.title}. Use precision=fp32, "
-            "or the checkpoint, or export with format=openvino."
+            "or the checkpoint, or export with fp16=true or format=openvino."
         )
     if detects:
         raise UserError(
             f"In fp16, {provider.title} would round the whole graph, and {FP16_TOO_NARROW}. "
-            "Use precision=fp32."
+            "Use precision=fp32, or export with fp16=true, which keeps those in float32."
         )
 
 
@@ -46,6 +46,9 @@ class OnnxEngine(ExportEngine):
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.description = parse_description(metadata.get(METADATA_KEY), path)
         detects = self.description.detects
+        # Such a graph names each tensor's type. A provider's own switch would round the rest too.
+        is_half = self.description.weights == "fp16"
+        precision = "auto" if is_half and precision == "fp16" else precision
         _check_precision(path, provider, precision, detects)
         if provider is MIGRAPHX and detects and PADDED_NMS_KEY not in metadata:
             raise UserError(
@@ -59,7 +62,7 @@ class OnnxEngine(ExportEngine):
             self._provider = provider
         # DirectML allows one run at a time.
         self._turn = threading.Lock() if self._provider is DIRECTML else nullcontext()
-        self.device = self._describe("fp16" if precision == "fp16" else "fp32")
+        self.device = self._describe("fp16" if is_half or precision == "fp16" else "fp32")
 
     def _take_an_installed_provider(self, path: Path, threads: int) -> None:
         for provider in filter(is_installed, AUTOMATIC):

@@ -1,6 +1,7 @@
 """Writing an OpenVINO IR file. `onnx_file` has the same functions."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import ModelProto
 from openvino import opset13
 
 from anydet.deploy.export.runtime_files import stored_text
+from anydet_runtime.arrays import Arrays
 from anydet_runtime.engines.description import METADATA_KEY, Description
 from anydet_runtime.engines.openvino_engine import geometry
 
@@ -20,8 +22,11 @@ def convert(traced: ModelProto) -> openvino.Model:
     return openvino.convert_model(io.BytesIO(traced.SerializeToString()))
 
 
-def halve_weights(graph: openvino.Model) -> None:
-    """Store the layers' weights as fp16. OpenVINO's own switch would round the anchors too."""
+def halved(graph: openvino.Model, batches: Iterable[Arrays]) -> openvino.Model:
+    """Store the layers' weights as fp16. OpenVINO's own switch would round the anchors too.
+
+    The device chooses the arithmetic, so nothing is measured on the `batches`.
+    """
     exact = geometry(graph)
     for node in graph.get_ordered_ops():
         if node.get_type_name() == "Constant" and node.get_element_type() == openvino.Type.f32:
@@ -31,6 +36,7 @@ def halve_weights(graph: openvino.Model) -> None:
                 widened = opset13.convert(opset13.constant(values.astype(np.float16)), np.float32)
                 for reader in readers:
                     reader.replace_source_output(widened.output(0))
+    return graph
 
 
 def save(graph: openvino.Model, description: Description, path: Path) -> None:

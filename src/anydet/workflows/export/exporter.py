@@ -20,6 +20,7 @@ from anydet.workflows.export.validation import Validated, sample_of, validated
 from anydet_runtime.engines.description import Description
 from anydet_runtime.engines.engine import Engine
 from anydet_runtime.errors import UserError
+from anydet_runtime.predict.fitting import inputs_for
 
 
 def _describe(result: Comparison, description: Description) -> str:
@@ -69,7 +70,9 @@ class Exporter:
         engines: dict[str, Engine] = {"checkpoint": reference.checkpoint}
         engines["fp32"] = self._save_and_check(graph, description, scratch)
         if job.fp16:
-            self.writer.halve_weights(graph)
+            size = description.batch_size
+            batches = (inputs_for([image] * size, description) for image in self.images.values())
+            graph = self.writer.halved(graph, batches)
             description = replace(description, weights="fp16")
             engines["fp16"] = self._save_and_check(graph, description, scratch)
         if job.int8:

@@ -19,7 +19,7 @@ class ExportJob(StoredModelJob):
     format: Literal["onnx", "openvino"] = "onnx"  # or openvino
     fixed_shapes: bool = False  # run the mask head on every slot, for runtimes that need that
     real_images: bool = True  # false reads no data, and checks the export on drawn shapes
-    fp16: bool = False  # openvino: store the weights at half their size
+    fp16: bool = False  # onnx: compute in half precision; openvino: store the weights so
     int8: bool = False
     int8_max_drop: float = fraction(0.02)  # of AP or top-1; past it the export fails
     calibration_images: int = positive(300)
@@ -31,8 +31,8 @@ class ExportJob(StoredModelJob):
             raise UserError(
                 "export needs checkpoint=FILE, such as OUTPUT_DIR/checkpoints/best.ckpt."
             )
-        if self.fp16 and (self.int8 or self.format != "openvino"):
-            raise UserError("fp16=true needs format=openvino, and goes without int8=true.")
+        if self.fp16 and self.int8:
+            raise UserError("fp16=true and int8=true both choose the precision. Drop one of them.")
         if self.int8 and not self.real_images:
             raise UserError("int8=true calibrates on the training images. Drop real_images=false.")
         if self.onnx_provider and self.format != "onnx":
