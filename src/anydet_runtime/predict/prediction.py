@@ -1,19 +1,33 @@
 """What a model says about one image."""
 
+import io
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from ..arrays import Found
 from ..counting import USUAL_THRESHOLD, CountRule
+from ..errors import UserError
+from ..inputs.loading import ImageInput, load_image
+from ..inputs.origins import Origin
 from ..masks import mask_windows
 from ..outputs.coco_results import class_result, image_results
+from ..outputs.object_table import ObjectTable
+from ..outputs.pixel_size import PixelSize
+from ..pictures.predictions import draw_results, threshold_caption
 from ..structures import LabelMap, Size
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class Prediction:
     """N detections, or a classifier's N classes, best first.
+
+    `draw`, `to_pandas` and `to_supervision` show the objects that count. After `above`, they show
+    every detection that has reached its threshold.
 
     Attributes:
         size: the upright image's height and width
@@ -37,6 +51,8 @@ class Prediction:
             found = found.replace(labels=np.arange(len(found)))
             found = found[np.argsort(-found.scores, kind="stable")]
         self._found, self._classes, self._rule = found, classes, rule
+        self._origin: Origin | None = None  # which `Predictor` sets
+        self._above: Mapping[str, float] | None = None  # the thresholds that `above` was given
         self.doubt: str | None = doubt
         self.size: tuple[int, int] = size
         self.scores: np.ndarray = found.scores
@@ -71,10 +87,10 @@ class Prediction:
 
         A classifier's prediction stays as it is.
         """
-        by_name = (
-            threshold if isinstance(threshold, Mapping) else dict.fromkeys(self.names, threshold)
-        )
-        return self._only(self.scores >= np.array([by_name[name] for name in self.names]))
+        if not isinstance(threshold, Mapping):
+            threshold = dict.fromkeys(self._classes.names, threshold)
+        kept = self.scores >= np.array([threshold[name] for name in self.names])
+        return self._only(kept, dict(threshold))
 
     def objects(self) -> "Prediction":
         """One detection for each object, as `anydet predict` counts them.
@@ -83,10 +99,21 @@ class Prediction:
         """
         return self._only(self.counted)
 
-    def _only(self, kept: np.ndarray) -> "Prediction":
+    def _only(self, kept: np.ndarray, above: Mapping[str, float] | None = None) -> "Prediction":
         if self.boxes is None:
             return self
-        return Prediction(self._found[kept], self.size, self._classes, self._rule, self.doubt)
+        part = Prediction(self._found[kept], self.size, self._classes, self._rule, self.doubt)
+        part._origin, part._above = self._origin, above
+        return part
+
+    @property
+    def _shown(self) -> "Prediction":
+        return self if self._above else self.objects()
+
+    @property
+    def _thresholds(self) -> Mapping[str, float]:
+        """What the shown detections have reached, by class name."""
+        return self._above or dict(zip(self._classes.names, self._rule.thresholds, strict=True))
 
     def to_coco(self) -> list[dict[str, Any]]:
         """Return this image's entries of predictions.json, without an `image_id`."""
@@ -99,3 +126,50 @@ class Prediction:
             image_results(self._found, self.size), self.category_ids, self.names, strict=True
         )
         return [{**entry, "category_id": i, "category_name": name} for entry, i, name in entries]
+
+    def to_pandas(self, pixel_size: str | None = None) -> "DataFrame":
+        """Return this image's rows of objects.csv, from the column `class` on.
+
+        A `pixel_size` such as "0.2mm" adds the lengths and areas in its unit.
+        """
+        from pandas import DataFrame
+
+        scale = None if pixel_size is None else PixelSize.parse(pixel_size)
+        table = ObjectTable(self._classes, self._thresholds, scale)
+        frame = DataFrame(table.rows(self._shown.to_coco()), columns=list(table.columns))
+        return frame.astype(dict.fromkeys(table.columns, float) | {"class": str})
+
+    def to_supervision(self) -> Any:
+        """Return a `supervision.Detections`, or for a classifier a `Classifications`."""
+        from .for_supervision import as_supervision
+
+        shown = self._shown
+        return as_supervision(shown._found, shown.masks, self._classes)
+
+    def draw(self, image: ImageInput | None = None) -> Image.Image:
+        """Return the picture that `anydet predict` would write.
+
+        `image` is needed only where the prediction's own is gone: a file that has been removed,
+        or an array that nothing holds any more, after many later predictions.
+        """
+        if image is not None:
+            pixels = self._origin.given_again(image) if self._origin else load_image(image)
+            if pixels.size[::-1] != self.size:
+                raise UserError(
+                    f"This image has the height and width {pixels.size[::-1]}, and the "
+                    f"prediction's had {self.size}. Give that one."
+                )
+        elif self._origin:
+            pixels = self._origin.image()
+        else:
+            raise UserError("This prediction has no image. Give it as draw(image).")
+        caption = threshold_caption(list(self._thresholds.values()))
+        return draw_results(pixels, self._shown.to_coco(), self.size, self._classes.names, caption)
+
+    def _repr_jpeg_(self) -> bytes | None:
+        """What a notebook shows. Without the image, that is the text of `repr`."""
+        try:
+            self.draw().save(file := io.BytesIO(), "JPEG", quality=90)
+        except UserError:
+            return None
+        return file.getvalue()

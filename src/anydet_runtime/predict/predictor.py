@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from PIL import Image
 
 from ..arrays import Arrays, Found
 from ..engines.engine import Engine, ExportEngine
 from ..engines.opening import open_export
 from ..inputs.loading import ImageInput, load_image
+from ..inputs.origins import Origin
+from ..pictures.drawing import shrunk
+from ..pictures.predictions import PICTURE_SIDE
 from ..structures import Limits, Size
 from .crowds import CrowdCounter
 from .doubts import out_of_room, unlike_validation
@@ -134,8 +138,18 @@ class Predictor:
         """Yield a prediction per image, in order, holding one batch at a time."""
         if isinstance(images, str | bytes):
             raise TypeError("predict_many takes several images; predict takes one")
-        own = self._engine.description
-        loaded = (fit(load_image(image, *own.pixel_values), own) for image in images)
+        loaded = map(self._load, images)
         while batch := list(islice(loaded, batch_size_of(self._engine, batch_size))):
-            for each in predict_images(self._engine, batch, self._limits):
+            found = predict_images(self._engine, [fitted for fitted, _, _ in batch], self._limits)
+            for each, (_, origin, copy) in zip(found, batch, strict=True):
+                each._origin = origin
+                if copy:  # only now, or the later images of a batch would displace the first
+                    origin.keep(copy)
                 yield each.objects() if self._objects_only else each
+
+    def _load(self, source: ImageInput) -> tuple[Fitted, Origin, Image.Image | None]:
+        """An image for the model, and for drawing its origin and, unless it is a file, a copy."""
+        own = self._engine.description
+        image = load_image(source, *own.pixel_values)
+        origin = Origin(source, image, own.pixel_values)
+        return fit(image, own), origin, None if origin.file else shrunk(image, PICTURE_SIDE)
