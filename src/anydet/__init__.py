@@ -12,9 +12,18 @@ from anydet_runtime.errors import UserError
 
 sys.path.pop(0)
 
-from anydet.api import evaluate, export, label, train
+from anydet.api import compare, evaluate, export, inspect, label, predict, review, train
 from anydet.base.version import __version__ as __version__
-from anydet.results import EvaluateResult, ExportResult, TrainResult
+from anydet.results import (
+    CompareResult,
+    EvaluateResult,
+    ExportResult,
+    InspectResult,
+    LabelResult,
+    PredictResult,
+    ReviewResult,
+    TrainResult,
+)
 
 if TYPE_CHECKING:
     from anydet.base.bounds import at_least, between, fraction, positive
@@ -37,22 +46,27 @@ if TYPE_CHECKING:
 __all__ = [
     "ClassRows",
     "ClassificationBatch",
+    "CompareResult",
     "DetectionBatch",
     "Detections",
     "DetectorSettings",
     "EvaluateResult",
     "ExportResult",
     "FasterRcnn",
+    "InspectResult",
     "KeypointRcnn",
     "LabelFormat",
+    "LabelResult",
     "MaskRcnn",
     "Model",
     "ModelContext",
     "ModelSettings",
+    "PredictResult",
     "Prediction",
     "Predictor",
     "Reading",
     "RetinaNet",
+    "ReviewResult",
     "Source",
     "Targets",
     "TrainResult",
@@ -61,16 +75,20 @@ __all__ = [
     "at_least",
     "best_detections",
     "between",
+    "compare",
     "evaluate",
     "export",
     "fraction",
     "global_count",
+    "inspect",
     "label",
     "positive",
+    "predict",
     "register_dataset",
     "register_format",
     "register_model",
     "register_part",
+    "review",
     "train",
 ]
 

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anydet.base.registry import everything_registered
-from anydet.results import EvaluateResult, ExportResult, Result, TrainResult
+from anydet.results import (
+    CompareResult,
+    EvaluateResult,
+    ExportResult,
+    InspectResult,
+    LabelResult,
+    PredictResult,
+    ReviewResult,
+    TrainResult,
+)
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -63,6 +72,30 @@ def export(overrides: Overrides) -> ExportResult:
     return _run("export", overrides)
 
 
-def label(overrides: Overrides) -> Result:
+def predict(overrides: Overrides) -> PredictResult:
+    """Run a model on photos, videos or a camera, as `anydet predict` does."""
+    return _run("predict", overrides)
+
+
+def inspect(overrides: Overrides) -> InspectResult:
+    """Audit a dataset and draw it, as `anydet inspect` does.
+
+    Raises:
+        UserError: where a training would stop, once the audit and the pictures are written
+    """
+    return _run("inspect", overrides)
+
+
+def compare(overrides: Overrides) -> CompareResult:
+    """Tell whether the second of two `runs` is better, as `anydet compare` does."""
+    return _run("compare", overrides)
+
+
+def review(overrides: Overrides) -> ReviewResult:
+    """Rank the labels that a model disagrees with, as `anydet review` does."""
+    return _run("review", overrides)
+
+
+def label(overrides: Overrides) -> LabelResult:
     """Give boxes masks, or choose the photos to label first, as `anydet label` does."""
     return _run("label", overrides)

@@ -12,6 +12,7 @@ from support.datasets import write_image
 from support.released import FIXTURES, unpacked
 
 import anydet
+from anydet import api
 from anydet.cli.main import _COMMANDS, run_command
 from anydet.config.hydra_errors import CONF, known_keys
 from anydet.hardware import xpu
@@ -94,11 +95,13 @@ def public_names():
     for name in ("__init__", "predict", "predict_many"):
         parameters = list(inspect.signature(getattr(anydet.Predictor, name)).parameters)[1:]
         names |= {f"Predictor.{name}({parameter})" for parameter in parameters}
-    for function in (anydet.train, anydet.evaluate, anydet.export, anydet.label):
-        parameters = inspect.signature(function).parameters
-        names |= {f"anydet.{function.__name__}({parameter})" for parameter in parameters}
-    for kind in (anydet.TrainResult, anydet.EvaluateResult, anydet.ExportResult):
-        names |= {f"{kind.__name__}.{field.name}" for field in dataclasses.fields(kind)}
+    for function in (value for value in vars(api).values() if inspect.isfunction(value)):
+        if function.__name__ in anydet.__all__:
+            parameters = inspect.signature(function).parameters
+            names |= {f"anydet.{function.__name__}({parameter})" for parameter in parameters}
+    for kind in (getattr(anydet, name) for name in anydet.__all__ if name.endswith("Result")):
+        own = {field.name for field in dataclasses.fields(kind)} | set(dir(kind))
+        names |= {f"{kind.__name__}.{name}" for name in own if not name.startswith("_")}
     return names
 
 

@@ -107,6 +107,8 @@ def prepare_override(argument: str, multirun: bool) -> str:
 
 
 def _written(key: str, value: Any) -> str:
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and numbers
+        value = value.tolist()
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, os.PathLike):  # a folder's name is never an interpolation

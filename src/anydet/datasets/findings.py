@@ -1,10 +1,12 @@
 """What reading and auditing found, and what was done about it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
+
+from anydet.base.finding import Finding
 
 _NOT_SCORED = "left out of the scores"
 
@@ -172,28 +174,6 @@ LEAKS = (
     Problem.LEAKED_NEAR_DUPLICATE,
 )
 SAID_BESIDE_SCORES = *LEAKS, Problem.TRAINED_ON, Problem.ONE_SCENE, Problem.UNKNOWN_SPLIT
-
-
-@dataclass
-class Finding:
-    """One kind of problem in one split, with its count and some examples."""
-
-    kind: str
-    split: str
-    what: str
-    action: str
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        return as_one_note([self])
-
-
-def as_one_note(findings: Sequence[Finding]) -> str:
-    """The same finding in one or more splits, in a sentence."""
-    first, counts = findings[0], ", ".join(f"{each.count} in {each.split}" for each in findings)
-    where = f"{counts}, such as {first.examples[0]}"
-    return f"{first.what[0].upper()}{first.what[1:]} ({where}): {first.action}."
 
 
 def code_pages_read(findings: Iterable[Finding]) -> str:

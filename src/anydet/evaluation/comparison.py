@@ -1,6 +1,6 @@
 """The difference between two models' scores on the same images, with its interval."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,12 @@ class Difference(NamedTuple):
     unrelated_images: int
 
     @property
-    def verdict(self) -> str:
+    def interval(self) -> tuple[float, float] | None:
+        """Both of its ends."""
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "undecided"]:
         """The second model beside the first, in a word."""
         if self.low is None or self.high is None or self.low <= 0 <= self.high:
             return "undecided"

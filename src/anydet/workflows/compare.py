@@ -14,7 +14,7 @@ from anydet.datasets.splits.record import SplitRecord
 from anydet.evaluation.comparison import FEWEST_IMAGES, Difference, paired_difference
 from anydet.evaluation.evaluator import Evaluator
 from anydet.reports.files import write_csv
-from anydet.results import Result
+from anydet.results import CompareResult
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task
 from anydet.workflows.invocation import Invocation
@@ -130,7 +130,7 @@ def _show(
     display.say("The interval is over images. Another seed can change a model by as much again.\n")
 
 
-def compare(invocation: Invocation) -> Result:
+def compare(invocation: Invocation) -> CompareResult:
     """Score two models on the images that neither has trained on, and weigh the difference."""
     job, display = parse_settings(CompareJob, invocation.config), invocation.display
     first, second = models = [open_model(place, job) for place in job.runs]
@@ -165,4 +165,11 @@ def compare(invocation: Invocation) -> Result:
         display.notes(x for x in after.remarks() if x in before.remarks())
         _write_changes(folder, task, before, after)
         display.fields({"Outputs": folder})
-    return Result(metrics=content, output_dir=folder)
+    return CompareResult(
+        metrics=content,
+        output_dir=folder,
+        verdict=overall.verdict,
+        metric=metric,
+        difference=overall.difference,
+        interval=overall.interval,
+    )

@@ -21,7 +21,7 @@ from anydet.datasets.matching import match_to_model
 from anydet.datasets.settings import AugmentSettings
 from anydet.models.base import DetectorSettings
 from anydet.reports import data_pictures
-from anydet.results import Result
+from anydet.results import InspectResult
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.tasks import Task, task_for_labels
 from anydet.weights.checkpoints import parse_model_settings, task_of
@@ -95,7 +95,7 @@ def _compare_with_training(dataset: Dataset, task: Task, chosen: bool) -> None:
         dataset.findings_of("train").note(problem, train.file(0), count=len(train))
 
 
-def inspect(invocation: Invocation) -> Result:
+def inspect(invocation: Invocation) -> InspectResult:
     """Audit a dataset and draw it. It fails where training would, after writing everything."""
     job, display = parse_settings(InspectJob, invocation.config), invocation.display
     model = parse_model_settings(job.model) if job.model else None
@@ -134,4 +134,6 @@ def inspect(invocation: Invocation) -> Result:
         display.fields({"Outputs": folder})
         if dataset.stops:
             raise UserError("\n".join(dataset.stops))
-    return Result(metrics=audit, output_dir=folder)
+    return InspectResult(
+        metrics=audit, output_dir=folder, class_names=dataset.class_names, findings=dataset.findings
+    )

@@ -15,7 +15,7 @@ from anydet.deploy.opening import device_for, open_engine
 from anydet.deploy.pictures import Pictures
 from anydet.deploy.prelabels.label_files import Tool
 from anydet.deploy.prelabels.writer import FOR_CLASSIFIERS, Prelabels
-from anydet.results import Result
+from anydet.results import PredictResult
 from anydet.storage.outputs import check_output_dir
 from anydet.weights.places import model_file
 from anydet.workflows.invocation import Invocation
@@ -69,7 +69,7 @@ def _what_to_keep(job: PredictJob, detects: bool) -> Keep:
     return partial(shrunk, long_side=side) if job.pictures else keep_nothing
 
 
-def predict(invocation: Invocation) -> Result:
+def predict(invocation: Invocation) -> PredictResult:
     """Run a model on the images and the videos that `source` names."""
     job, display = parse_settings(PredictJob, invocation.config), invocation.display
     if not (job.checkpoint and job.source):
@@ -107,4 +107,4 @@ def predict(invocation: Invocation) -> Result:
             display.notes([f"No score reaches {bar}, so none is drawn."])
         labels = {"Pre-labels": f"{folder / 'labels'}; start with label_next.csv"}
         display.fields({**report.lines, **(labels if job.labels_as else {}), "Outputs": folder})
-    return Result(metrics=report.metrics, output_dir=folder)
+    return PredictResult(metrics=report.metrics, output_dir=folder)

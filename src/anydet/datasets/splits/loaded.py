@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from anydet.datasets.findings import SAID_BESIDE_SCORES, Finding, Findings, as_one_note
+from anydet.base.finding import Finding, as_one_note
+from anydet.datasets.findings import SAID_BESIDE_SCORES, Findings
 from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.kinship import Kinship

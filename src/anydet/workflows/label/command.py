@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from anydet.base.settings import parse_settings
-from anydet.results import Result
+from anydet.results import LabelResult
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.label.settings import LabelJob
 from anydet_runtime.errors import UserError
@@ -14,7 +14,7 @@ _OWN_KEYS = {
 }
 
 
-def label(invocation: Invocation) -> Result:
+def label(invocation: Invocation) -> LabelResult:
     """Run the function `make` of the module that the key `make` names."""
     job = parse_settings(LabelJob, invocation.config)
     if not job.make:

@@ -26,7 +26,7 @@ from anydet.deploy.prelabels.label_files import write_yolo_project
 from anydet.hardware.selection import Hardware, HardwareRequest, select_hardware
 from anydet.models.detr_family import library
 from anydet.reports.files import write_csv
-from anydet.results import Result
+from anydet.results import LabelResult
 from anydet.storage.cache import short_hash
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.workflows.invocation import Invocation
@@ -163,7 +163,7 @@ def _training_command(labels: Path, given: DataSettings) -> str:
     return shlex.join(["anydet", "train", "experiment=auto", f"data.root={labels}", *own])
 
 
-def make(job: LabelJob, invocation: Invocation) -> Result:
+def make(job: LabelJob, invocation: Invocation) -> LabelResult:
     """Write a copy of a dataset in which every box has a mask."""
     display, data = invocation.display, settle_data(job.data, None)
     if not job.has_data:
@@ -212,4 +212,4 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
             lines["Skipped"] = f"{len(skipped):,}, such as {skipped[0][1]}; see skipped.csv"
         train = _training_command(folder / "labels", data)
         display.fields({**lines, "Outputs": folder, "To train": train})
-    return Result(metrics=metrics, output_dir=folder)
+    return LabelResult(metrics=metrics, output_dir=folder, dataset=folder / "labels")

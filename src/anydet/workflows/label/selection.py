@@ -22,7 +22,7 @@ from anydet.deploy.prelabels.label_order import weights_of
 from anydet.deploy.prelabels.variety import by_variety
 from anydet.hardware.selection import HardwareRequest, select_hardware
 from anydet.reports.files import write_csv
-from anydet.results import Result
+from anydet.results import LabelResult
 from anydet.storage.outputs import check_output_dir, write_json
 from anydet.weights.places import model_file
 from anydet.workflows.invocation import Invocation
@@ -115,7 +115,7 @@ def _why_fewer(survey: Survey, chosen: int, count: int) -> str:
     return f"There are only {chosen:,} distinct images for count={count}{left_out}."
 
 
-def make(job: LabelJob, invocation: Invocation) -> Result:
+def make(job: LabelJob, invocation: Invocation) -> LabelResult:
     """Copy out `count` images that cover the source's variety, and list them."""
     if not (job.source and job.count):
         raise UserError("make=selection needs source=FOLDER, VIDEO or GLOB, and count=N.")
@@ -153,4 +153,5 @@ def make(job: LabelJob, invocation: Invocation) -> Result:
             display.notes([_why_fewer(survey, len(chosen), job.count)])
         outcome = f"{len(chosen):,} of {survey.images:,} images, listed in {LIST_NAME}"
         display.fields({"Chosen": outcome, "Outputs": folder})
-    return Result(metrics=metrics, output_dir=folder)
+    copies = [folder / "images" / name for name in names]
+    return LabelResult(metrics=metrics, output_dir=folder, chosen=copies)

@@ -18,7 +18,7 @@ from anydet.evaluation.suspects import Suspects
 from anydet.hardware.launch import launch
 from anydet.hardware.selection import HardwareRequest
 from anydet.reports.suspects import write_suspects
-from anydet.results import Result
+from anydet.results import ReviewResult
 from anydet.storage.cache import cache_root
 from anydet.storage.outputs import check_output_dir, lock_folder, write_json
 from anydet.workflows.crowding import with_room_for
@@ -123,7 +123,7 @@ def _summarise(display: Display, suspects: Suspects, labels: int, folder: Path) 
         )
 
 
-def review(invocation: Invocation) -> Result:
+def review(invocation: Invocation) -> ReviewResult:
     """Rank the labels of a split by how strongly a model disagrees with them."""
     job, display = parse_settings(ReviewJob, invocation.config), invocation.display
     model = open_model(job.checkpoint or "", job)
@@ -169,4 +169,4 @@ def review(invocation: Invocation) -> Result:
             folds.forget()
             shutil.rmtree(folder / _FOLDS)
         _summarise(display, suspects, len(index.labels), folder)
-    return Result(metrics=metrics, output_dir=folder)
+    return ReviewResult(metrics=metrics, output_dir=folder)
