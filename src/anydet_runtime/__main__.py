@@ -14,6 +14,7 @@ from .engines.opening import open_export
 from .errors import UserError, first_line, is_out_of_memory
 from .inputs.addresses import Address, is_address
 from .job import Job
+from .outputs.pixel_size import PixelSize
 from .predict.live import open_source
 from .predict.sources import Source
 from .scope import Scope
@@ -63,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", required=True, metavar="DIR", help="a new or an empty folder")
     add("--score-threshold", type=_threshold, metavar="X", help="from 0 to 1, or auto")
     add("--max-detections", type=_count, metavar="N", help="the most of one image")
+    add("--pixel-size", metavar="LENGTH", help="such as 0.2mm; adds sizes in that unit")
     add("--classes", nargs="+", default=(), metavar="NAME", help="the only ones to report")
     add("--track", action="store_true", help="count each object of a video once")
     add("--lines", type=_lines, metavar="[[X1,Y1,X2,Y2]]", help="count the crossings of these")
@@ -106,9 +108,10 @@ def _predict(options: argparse.Namespace, source: Source, scope: Scope) -> None:
     _check_output(folder.resolve(), Path(options.source).expanduser().resolve())
     threshold = options.score_threshold
     given = Limits(None if threshold == "auto" else threshold, options.max_detections)
+    pixel_size = None if options.pixel_size is None else PixelSize.parse(options.pixel_size)
     scope.check_source(source, "pip install -r requirements-video.txt")
     engine = scope.open(partial(_open, options), given)
-    job = Job(engine, source, given, objects_only=threshold is not None, scope=scope)
+    job = Job(engine, source, given, threshold is not None, pixel_size, scope)
     folder.mkdir(parents=True, exist_ok=True)
     _show(job.describe())
     try:

@@ -74,7 +74,11 @@ class Job:
     scope: Scope = Scope()
 
     def __post_init__(self) -> None:
-        self.scope.wanted(self.engine.description)
+        self.scope.wanted(own := self.engine.description)
+        if self.pixel_size and not own.detects:
+            raise UserError(
+                "A classifier finds no objects, so it measures none. Drop the pixel size."
+            )
 
     @property
     def thresholds(self) -> dict[str, float]:

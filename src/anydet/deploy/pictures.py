@@ -15,6 +15,7 @@ from anydet_runtime.inputs.backlog import Backlog
 from anydet_runtime.inputs.path_lengths import check_length
 from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.outputs.predicted import Predicted, Writer
+from anydet_runtime.pictures.overlays import draw_overlay
 from anydet_runtime.pictures.predictions import draw_results, threshold_caption
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
 _DRAWING_PIXELS = 7_000_000
+# x264's next preset takes three times as long, which a small model's run would feel.
+_ENCODER = {"preset": "ultrafast", "crf": "25", "x264-params": "deblock=1:cabac=1"}
+# In fragments of 2 s, which a player opens after a kill too. Closing makes it an ordinary file.
+_MUXER = {"movflags": "hybrid_fragmented", "frag_duration": "2000000", "flush_packets": "1"}
 _TICKS = 1000  # of a video's clock, in a second
 
 
@@ -46,9 +51,9 @@ class _Video:
         import av
 
         self.path, self._open, self._tick = path, ExitStack(), -1
-        file = self._open.enter_context(path.open("wb"))
-        self._container = self._open.enter_context(av.open(file, "w", format="mp4"))
-        self._stream: Any = self._container.add_stream("libx264", options={"preset": "veryfast"})
+        file = self._open.enter_context(path.open("wb", buffering=0))
+        self._container = self._open.enter_context(av.open(file, "w", "mp4", _MUXER))
+        self._stream: Any = self._container.add_stream("libx264", options=_ENCODER)
         self._stream.width, self._stream.height = size
         self._stream.pix_fmt, self._stream.codec_context.time_base = "yuv420p", Fraction(1, _TICKS)
         self._stream.thread_type = "FRAME"  # x264 then takes a frame without waiting for the last
@@ -102,7 +107,13 @@ class Pictures(Writer):
 
     def _draw(self, predicted: Predicted, shown: list[Result], path: Path) -> _Drawn:
         image, time = predicted.frame.image, predicted.frame.time
-        picture = draw_results(image, shown, predicted.size, self.names, self.caption)
+        if overlay := predicted.overlay:
+            seen = [x for x in overlay.sightings if x.entry["score"] >= (self.threshold or 0)]
+            picture = draw_overlay(
+                image, overlay._replace(sightings=seen), predicted.size, self.caption
+            )
+        else:
+            picture = draw_results(image, shown, predicted.size, self.names, self.caption)
         if time is None:
             with _writing(path), replacing(path) as file:
                 picture.save(file, "JPEG", quality=90)

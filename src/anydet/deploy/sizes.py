@@ -8,7 +8,7 @@ from anydet.reports.histograms import DIGITS, HistogramRow, draw_histograms
 from anydet.storage.atomic import replacing
 from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.outputs.object_table import ObjectTable
-from anydet_runtime.outputs.predicted import Predicted, Writer
+from anydet_runtime.outputs.predicted import Predicted, Track, Writer
 from anydet_runtime.pictures.drawing import class_colour, shortened
 
 _MOST_CLASSES = 100  # the commonest ones are drawn
@@ -32,6 +32,9 @@ class Sizes(Writer):
 
     def add(self, predicted: Predicted) -> None:
         self._count([entry for entry in predicted.objects if "track_id" not in entry])
+
+    def add_track(self, track: Track) -> None:
+        self._count([track.best])
 
     def close(self) -> None:
         """Draw the picture, unless nothing was found."""

@@ -3,7 +3,7 @@
 import colorsys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +19,7 @@ from .skeletons import Colour, paint_skeleton
 
 TILE = 480  # the long side of a picture on a sheet
 
-_WHITE = (255, 255, 255)
+WHITE = (255, 255, 255)
 _VERDICT_COLOURS = {"found": (60, 230, 110), "false": (255, 50, 50), "missed": (255, 230, 25)}
 # All are light enough for black text. Further classes go round the circle of hues.
 _CLASS_COLOURS = (
@@ -52,9 +52,26 @@ class Mark(NamedTuple):
     short_text: str = ""  # for where `text` has no room
 
 
+class Stroke(NamedTuple):
+    """A line through some points, such as a trail."""
+
+    points: Sequence[tuple[float, float]]
+    colour: Colour
+    text: str = ""
+
+
 @cache
 def _font(path: Path | None, size: int) -> Any:
     return ImageFont.truetype(path, size) if path else ImageFont.load_default(size)
+
+
+@lru_cache(maxsize=512)  # a video repeats its captions, and setting one takes longer than the rest
+def _lettering(text: str, size: int) -> Image.Image:
+    """The opacity of a line of text."""
+    font = _font(font_for(text), size)
+    letters = Image.new("L", (round(font.getlength(text)), 2 * size))
+    ImageDraw.Draw(letters).text((0, 0), text, 255, font)
+    return letters
 
 
 def shortened(name: str, limit: int = 24) -> str:
@@ -127,11 +144,8 @@ class _Tags:
         self.text_size = max(_SMALLEST_TEXT, max(picture.size) // _TEXTS_PER_SIDE)
         self.margin, self.height = self.text_size // 6, self.text_size * 5 // 4
 
-    def _font_for(self, text: str) -> ImageFont.FreeTypeFont:
-        return _font(font_for(text), self.text_size)
-
     def width(self, text: str) -> int:
-        return round(self.pen.textlength(text, self._font_for(text))) + 2 * self.margin
+        return _lettering(text, self.text_size).width + 2 * self.margin
 
     def put(self, x: float, y: float, text: str, colour: Colour) -> bool:
         """Draw a tag with its top left corner near there, if that place is free."""
@@ -143,7 +157,7 @@ class _Tags:
             return False
         place[:] = True
         self.pen.rectangle((left, top, left + width - 1, top + self.height - 1), colour)
-        self.pen.text((left + self.margin, top), text, "black", self._font_for(text))
+        self.pen.bitmap((left + self.margin, top), _lettering(text, self.text_size), "black")
         return True
 
     def legend(self, row: int, entries: Mapping[int, str]) -> None:
@@ -154,7 +168,7 @@ class _Tags:
             if left and row < last and left + self.width(text) > self.size[0]:
                 left, row = 0, row + 1
             if row == last and left + self.width(text) + self.width(rest) > self.size[0]:
-                self.put(left, row * self.height, rest, _WHITE)
+                self.put(left, row * self.height, rest, WHITE)
                 return
             self.put(left, row * self.height, text, class_colour(label))
             left += self.width(text)
@@ -179,6 +193,7 @@ def draw(
     sides: tuple[int, int] = (320, 2048),
     names: Sequence[str] = (),
     skeleton: Skeleton | None = None,
+    strokes: Sequence[Stroke] = (),
 ) -> Image.Image:
     """Return a copy, with its long side within `sides`. `lines` go in its top left corner.
 
@@ -197,6 +212,11 @@ def draw(
     corners = np.concatenate((boxes[:, :2], boxes[:, :2] + boxes[:, 2:].clip(min=0)), 1).tolist()
     lengths, crowded = boxes[:, 2:].max(1), sum(bool(m.text) for m in marks) > _CROWD
     thinnest, thickest = tags.text_size // 12, tags.text_size // 6
+    paths = [np.multiply(stroke.points, side / max(frame)) for stroke in strokes]
+    for stroke, path in zip(strokes, paths, strict=True):
+        if stroke.text:  # with an edge, which shows on any ground
+            tags.pen.line(path.ravel().tolist(), "black", thickest + 2)
+        tags.pen.line(path.ravel().tolist(), stroke.colour, thickest)
     for n in np.argsort(-lengths, kind="stable").tolist():  # small objects lie on top
         mark, line = marks[n], int(np.clip(lengths[n] / 25, thinnest, thickest))
         painted = [key for key in _PAINTERS if mark.fields.get(key)]
@@ -206,10 +226,15 @@ def draw(
         for key in painted:
             _PAINTERS[key](picture, mark.fields, style)
     for n, text in enumerate(lines):
-        tags.put(0, n * tags.height, shortened(text, 80), _WHITE)
+        tags.put(0, n * tags.height, shortened(text, 80), WHITE)
     if names:
         counts = sorted(Counter(mark.label for mark in marks).items())
         tags.legend(len(lines), {label: f"{shortened(names[label])}: {n}" for label, n in counts})
+    for stroke, path in zip(strokes, paths, strict=True):
+        for share in (0, 1, 0.5, 0.25, 0.75) if stroke.text else ():  # the first free place
+            x, y = path[0] + share * (path[-1] - path[0])
+            if tags.put(x, y, stroke.text, stroke.colour):
+                break
     for mark, box, colour in zip(marks, corners, colours, strict=True):
         tags.caption(box, mark, colour, crowded)
     return picture

@@ -11,6 +11,7 @@ from .drawing import Mark, draw, scored_name
 PICTURE_SIDE = 2048  # the longest
 CLASSIFIER_SIDE = 1024  # its pictures have no small objects to show
 _SMALLEST_SIDE = 640  # a smaller image is enlarged, to make room for captions
+SIDES = _SMALLEST_SIDE, PICTURE_SIDE  # of a detector's pictures
 
 
 def threshold_caption(thresholds: Sequence[float]) -> str:
@@ -45,5 +46,5 @@ def draw_results(
     if results and "top" in results[0]:
         lines = [scored_name(**best) for best in results[0]["top"][:3]]
         return draw(image, lines=lines, sides=(_SMALLEST_SIDE, CLASSIFIER_SIDE))
-    lines, sides = [f"{len(results)} found, {caption}"], (_SMALLEST_SIDE, PICTURE_SIDE)
-    return draw(image, marks_of(results, names), lines, size, sides, names=names)
+    lines = [f"{len(results)} found, {caption}"]
+    return draw(image, marks_of(results, names), lines, size, SIDES, names=names)

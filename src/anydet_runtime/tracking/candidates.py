@@ -11,6 +11,7 @@ from .lines import Line, Passage, Point, Sides
 
 _PROOF_SECONDS = 0.2  # for which a track must reach its threshold to be an object
 _MOST_PROOFS = 6  # frames, however fast they come
+_TRIAL = 4  # it has so many times the frames for that
 _SPARSE_STEP = 0.3  # in seconds; with frames so far apart, two do for three
 _LOST_SECONDS, _LOST_FRAMES = 2.0, 3  # an object is gone when it has been missed for both
 _TRAIL_SECONDS = 2.0
@@ -18,7 +19,7 @@ _BORDER = 0.005  # of the frame; a box so near its edge may be cut by it
 
 
 def proofs_needed(step: float) -> int:
-    """In how many of twice as many frames, `step` seconds apart, a track must count."""
+    """In how many frames a track must count to be an object, if they are `step` seconds apart."""
     if step >= _SPARSE_STEP:
         return 2
     return min(max(3, math.ceil(_PROOF_SECONDS / step - 0.1)), _MOST_PROOFS)
@@ -66,13 +67,13 @@ class Candidate:
         self.passages += [(n, passage) for n, passage in enumerate(passages, 1) if passage]
 
     def is_proven(self, turn: int, needed: int) -> bool:
-        """Whether it has counted in `needed` of the last 2 * `needed` frames."""
-        return sum(each > turn - 2 * needed for each in self._proofs) >= needed
+        """Whether it has lately counted in `needed` frames."""
+        return sum(each > turn - _TRIAL * needed for each in self._proofs) >= needed
 
     def is_over(self, turn: int, clock: float, needed: int) -> bool:
         """Whether it was a flicker, or its object has gone."""
         if self.id is None:
-            return turn - self._proofs[-1] >= needed
+            return turn - self._turn >= needed or turn - self._proofs[-1] >= _TRIAL * needed
         return turn - self._turn >= _LOST_FRAMES and clock - self.trail[-1][0] > _LOST_SECONDS
 
     def take_crossings(self) -> list[Crossing]:
