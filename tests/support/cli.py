@@ -29,6 +29,10 @@ MODELS = {
     "model.score_threshold=0 model.max_detections=10",
     "classifier": f"model=classifier {UNTRAINED}",
 }
+ALL_MODELS = MODELS | {  # the tests of each device take only those above
+    "keypointrcnn": f"model=keypointrcnn_small {UNTRAINED} {SMALL_HEADS} model.max_detections=10 "
+    "model.keypoint_head.width=16 model.keypoint_head.convs=1"
+}
 SHORT = (
     "accelerator=cpu precision=fp32 data.min_size=64 data.image_size=32 data.batch_size=2 "
     "data.num_workers=0 trainer.max_steps=2 report=false"
@@ -44,7 +48,7 @@ def words(*parts):
 
 def tiny(model, *overrides):
     """The arguments of a run that takes a second."""
-    arguments = words(MODELS[model], SHORT, *overrides)
+    arguments = words(ALL_MODELS[model], SHORT, *overrides)
     own_data = any(word.startswith(("data=", "experiment=")) for word in arguments)
     return arguments if own_data else words(FEW_IMAGES, arguments)
 

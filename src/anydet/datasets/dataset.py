@@ -22,6 +22,7 @@ from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.label_sets import read_files
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES, IndexSource
+from anydet.datasets.sources.synthetic import with_keypoints
 from anydet.datasets.splits.loaded import Dataset as Dataset
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.datasets.splits.unchecked import leave_out_unchecked, with_model_masks_marked
@@ -129,6 +130,8 @@ def _read_source(
 
     def read(split: str) -> None:
         if (index := source(settings, split, classify)) is not None:
+            if drawn and task and task.reads_keypoints:
+                index = with_keypoints(index)
             audited = index if drawn else audit_objects(index, settings, dataset.findings_of(split))
             dataset.splits[split] = audited
 

@@ -125,7 +125,7 @@ class KeypointEvaluator(DetectionEvaluator):
             return super().score()
         pixels, names = self.errors().pixels, metric_safe(self.index.classes.point_names)
         each = {f"point_error/{name}": _mean(pixels[:, n]) for n, name in enumerate(names)}
-        errors = {"error": _mean(pixels)} | each
+        errors = {"pixel_error": _mean(pixels)} | each
         return super().score() | {f"{OKS.name}/{name}": value for name, value in errors.items()}
 
     def remarks(self) -> list[str]:

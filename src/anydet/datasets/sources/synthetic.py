@@ -9,10 +9,13 @@ from PIL import Image, ImageDraw
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Findings
 from anydet.datasets.index import Index
+from anydet.datasets.ragged import Ragged
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES
+from anydet_runtime.skeleton import VISIBLE, Skeleton
 
 _CORNERS = {"circle": 32, "square": 4, "triangle": 3}
+_SKELETON = Skeleton(("centre", "top", "left", "right"), (0, 1, 3, 2), ((0, 1), (0, 2), (0, 3)))
 
 
 def _outline(rng: np.random.Generator, corners: int, cell: np.ndarray) -> np.ndarray:
@@ -63,6 +66,18 @@ def synthetic_index(settings: DataSettings, split: str, classify: bool) -> Index
             outline = _outline(rng, list(_CORNERS.values())[label], cell)
             builder.add_object(row, label, slot, polygons=[outline.ravel().tolist()])
     return replace(builder.build(), open_image=_draw)
+
+
+def with_keypoints(index: Index) -> Index:
+    """Give each drawn shape points: its centre, and its highest, leftmost and rightmost corner."""
+    points = np.zeros((len(index.labels), len(_SKELETON), 4))
+    points[..., 0], points[..., 3] = np.arange(len(_SKELETON)), VISIBLE
+    for item, own in enumerate(points):
+        (corners,) = index.polygons(item)
+        (left, top), right = corners.argmin(0), corners[:, 0].argmax()
+        own[:, 1:3] = corners.mean(0), *corners[[top, left, right]]
+    offsets = np.arange(len(points) + 1) * 4 * len(_SKELETON)
+    return replace(index.with_skeleton(_SKELETON), points=Ragged(points.ravel(), offsets))
 
 
 SOURCES.add("synthetic", synthetic_index)
