@@ -9,7 +9,6 @@ import zlib
 import pytest
 from support.datasets import write_image
 
-from anydet.datasets.builder import class_name
 from anydet.datasets.formats.parsing.records import read_label_map
 from anydet.datasets.formats.parsing.text_files import (
     located_errors,
@@ -19,6 +18,7 @@ from anydet.datasets.formats.parsing.text_files import (
     read_xml,
     read_yaml,
 )
+from anydet.datasets.names import class_name
 from anydet.storage.archives import code_page_of_names, unpack
 from anydet.storage.text_encodings import decoding_as
 from anydet_runtime.errors import UserError

@@ -8,7 +8,7 @@ from typing import Any
 from anydet.base.settings import parse_settings
 from anydet.config.class_maps import parse_class_map
 from anydet.config.overrides import key_of
-from anydet.datasets.builder import class_name
+from anydet.datasets.names import class_name
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.stored_settings import data_of, is_stored_address, with_data
 from anydet.tasks import Task, task_named

@@ -1,8 +1,6 @@
 """What every format reader fills, one image and one object at a time."""
 
 import json
-import re
-import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,17 +13,17 @@ from pycocotools import mask as mask_codec
 
 from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
+from anydet.datasets.keypoints.collecting import PointCollector, Points
 from anydet.datasets.limits import MAX_OBJECTS, MAX_VERTICES
+from anydet.datasets.names import class_name
 from anydet.datasets.ragged import Ragged, offsets_of
 from anydet.datasets.shapes import extent
 from anydet_runtime.inputs.limits import check_pixels
 from anydet_runtime.outputs.run_lengths import compress
+from anydet_runtime.skeleton import Skeleton
 from anydet_runtime.structures import LabelMap
 
 Id = TypeVar("Id", bound=int | str)
-
-# JSON can hold half of an emoji. The surrogates left out here stand for a file name's bytes.
-_HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
 
 
 def _numbers(values: Sequence[float]) -> array:
@@ -33,12 +31,6 @@ def _numbers(values: Sequence[float]) -> array:
         return array("d", values)
     except TypeError:
         return array("d", map(float, values))  # numbers saved as text
-
-
-def class_name(text: object) -> str:
-    """Splits are matched by name, so spellings that look the same must be the same."""
-    whole = _HALF_CHARACTER.sub("\N{REPLACEMENT CHARACTER}", str(text))
-    return unicodedata.normalize("NFC", whole).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def id_order(key: int | str) -> tuple[bool, int | str]:
@@ -49,8 +41,9 @@ def id_order(key: int | str) -> tuple[bool, int | str]:
 class IndexBuilder:
     """Raises ValueError or TypeError for a bad value; the reader adds where it stood."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, keypoints: bool = True) -> None:
         self.findings = findings
+        self.points = PointCollector(wanted=keypoints)
         self.has_boxes = True
         self.plain_boxes = False  # boxes are added as written, so `data.box_format` applies
         self._classes: dict[str, int | str | None] = {}
@@ -68,7 +61,7 @@ class IndexBuilder:
             "vertices": self._vertices,
             "part_lengths": self._parts,
             "runs": self._runs,
-            "points": array("d"),
+            "points": self.points.values,
         }
 
     def add_class(self, name: str, category_id: int | str | None = None) -> int:
@@ -111,14 +104,16 @@ class IndexBuilder:
         *,
         polygons: Sequence[Sequence[float]] = (),
         runs: tuple[np.ndarray, tuple[int, int]] | None = None,
+        keypoints: Points | None = None,
         area: float = np.nan,
         crowd: bool = False,
         difficult: bool = False,
         model_mask: bool = False,
     ) -> None:
-        """Without a `box` (x, y, width, height), the extent of the mask is taken.
+        """Without a `box` (x, y, width, height), the extent of the mask or the points is taken.
 
         A polygon part is x, y, x, y, ... `runs` holds run lengths, and their image's size.
+        `keypoints` gives x, y and COCO's flag by the name of each point.
         """
         first = len(self._vertices)
         self._counts[row] += 1
@@ -137,6 +132,8 @@ class IndexBuilder:
             raise ValueError(f"its polygon is past the limit of {MAX_VERTICES:,} vertices")
         if runs:
             self._add_runs(row, *runs)
+        if keypoints:
+            self.points.add(row, label, keypoints)
         if box is None and runs:
             box = mask_codec.toBbox(compress(*runs))
         elif box is None and len(self._vertices) > first:
@@ -214,8 +211,10 @@ class IndexBuilder:
         }
         names = tuple(self._classes)
         ids = tuple(value for value in self._classes.values() if value is not None)
+        found = Skeleton(tuple(self.points.names)) if self.points.names else None
+        skeleton = self.points.skeleton(names)
         index = Index(
-            classes=LabelMap(names, ids),
+            classes=LabelMap(names, ids, found),
             image_ids=Ragged.of_texts(map(json.dumps, self._image_ids)),
             files=Ragged.of_texts(self.files),
             sizes=np.array(self._sizes, np.int64).reshape(-1, 2),
@@ -238,6 +237,6 @@ class IndexBuilder:
         if len(set(ids)) == len(names):
             name_of = dict(zip(ids, names, strict=True))
             ids = tuple(sorted(ids, key=id_order))
-            return index.relabelled(LabelMap(tuple(name_of[i] for i in ids), ids))
-        numbered = LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1)))
+            return index.relabelled(LabelMap(tuple(name_of[i] for i in ids), ids, skeleton))
+        numbered = LabelMap(tuple(sorted(names)), tuple(range(1, len(names) + 1)), skeleton)
         return replace(index.relabelled(numbered), has_own_ids=False)

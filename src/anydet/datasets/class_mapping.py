@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from anydet.datasets.index import Index
+from anydet.datasets.keypoints.merging import renamed_skeleton
 from anydet_runtime.structures import LabelMap
 
 
@@ -21,20 +22,24 @@ def mapped_classes(classes: LabelMap, class_map: Mapping[str, str]) -> tuple[Lab
             ids[new] = category
     labels = {name: label for label, name in enumerate(ids)}
     table = np.array([labels[name] for name in new_names], np.int64)
-    return LabelMap(tuple(ids), tuple(ids.values())), table
+    skeleton = renamed_skeleton(classes, dict(zip(classes.names, new_names, strict=True)))
+    return LabelMap(tuple(ids), tuple(ids.values()), skeleton), table
 
 
 def with_classes_mapped(index: Index, class_map: Mapping[str, str]) -> Index:
     """The index with `data.class_map` applied."""
     classes, table = mapped_classes(index.classes, class_map)
-    return replace(index, classes=classes, labels=table[index.labels])
+    return replace(
+        index.with_skeleton(classes.skeleton), classes=classes, labels=table[index.labels]
+    )
 
 
 def with_classes_chosen(index: Index, wanted: Collection[str]) -> Index:
     """The index with the objects of `data.classes` alone."""
     pairs = zip(index.classes.names, index.classes.ids, strict=True)
     ids = {name: category for name, category in pairs if name in wanted}
-    index = index.relabelled(LabelMap(tuple(ids), tuple(ids.values())))
+    skeleton = renamed_skeleton(index.classes, {name: name for name in ids})
+    index = index.relabelled(LabelMap(tuple(ids), tuple(ids.values()), skeleton))
     if index.has_boxes:  # the other images are background; a classifier has no use for them
         return index
     return index.select_images(np.flatnonzero(np.diff(index.object_offsets)))
@@ -66,4 +71,4 @@ def with_ids_of(classes: LabelMap, earlier: LabelMap) -> LabelMap:
     spare = max((i for i in earlier.ids if isinstance(i, int)), default=0) + 1
     new = [name for name in classes.names if name not in ids]
     ids |= {name: spare + n for n, name in enumerate(new)}
-    return LabelMap(classes.names, tuple(ids[name] for name in classes.names))
+    return replace(classes, ids=tuple(ids[name] for name in classes.names))

@@ -18,11 +18,11 @@ from anydet.datasets.class_mapping import (
 )
 from anydet.datasets.findings import Problem
 from anydet.datasets.index import Index
+from anydet.datasets.keypoints.merging import shared_skeleton
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.label_sets import read_files
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES, IndexSource
-from anydet.datasets.sources.synthetic import with_keypoints
 from anydet.datasets.splits.loaded import Dataset as Dataset
 from anydet.datasets.splits.record import EarlierRun, SplitRecord
 from anydet.datasets.splits.unchecked import leave_out_unchecked, with_model_masks_marked
@@ -48,7 +48,8 @@ def _name_numbered_classes(splits: dict[str, Index]) -> dict[str, Index]:
         if index.classes.names == tuple(map(str, ids)) and index.has_own_ids:
             named = tuple(names.get(i, str(i)) for i in ids)
             if len(set(named)) == len(named):
-                splits[split] = replace(index, classes=LabelMap(named, ids))
+                renaming = dict(zip(index.classes.names, named, strict=True))
+                splits[split] = with_classes_mapped(index, renaming)
     return splits
 
 
@@ -83,6 +84,13 @@ def renaming_of_model(dataset: Dataset, classes: LabelMap) -> dict[str, str]:
     """The part of `data.class_map` that renames `classes`, which are a trained model's."""
     trained_with = dataset.earlier.data.class_map if dataset.earlier else None
     return map_for_model(dataset.settings.class_map, trained_with, classes, dataset.class_names)
+
+
+def _on_one_skeleton(splits: dict[str, Index]) -> dict[str, Index]:
+    """Match the splits' points by name. A test split beside others has no say."""
+    deciding = [split for split in splits if split != "test"] or list(splits)
+    skeleton = shared_skeleton([(f"the {s} split", splits[s].classes) for s in deciding])
+    return {split: index.with_skeleton(skeleton) for split, index in splits.items()}
 
 
 def _keep_class_ids(dataset: Dataset, earlier: EarlierRun) -> None:
@@ -121,6 +129,7 @@ def _read_source(
 ) -> None:
     settings, classify = dataset.settings, bool(task and task.reads_image_classes)
     drawn, dataset.format = settings.format == "synthetic", settings.format
+    keypoints = task.reads_keypoints if task else not drawn
     names_labels = any(settings.paths(split).annotations for split in ("train", *needed))
     if drawn and (settings.root or names_labels):
         raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
@@ -129,9 +138,7 @@ def _read_source(
         check_given(key, value)
 
     def read(split: str) -> None:
-        if (index := source(settings, split, classify)) is not None:
-            if drawn and task and task.reads_keypoints:
-                index = with_keypoints(index)
+        if (index := source(settings, split, classify, keypoints)) is not None:
             audited = index if drawn else audit_objects(index, settings, dataset.findings_of(split))
             dataset.splits[split] = audited
 
@@ -223,6 +230,7 @@ def load_dataset(
         dataset.splits = _map_classes(dataset, settings.class_map)
     if settings.classes:
         dataset.splits = _choose_classes(dataset, settings.classes)
+    dataset.splits = _on_one_skeleton(dataset.splits)
     if earlier:
         _keep_class_ids(dataset, earlier)
     if earlier and earlier.record:

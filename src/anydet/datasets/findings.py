@@ -88,6 +88,15 @@ class Problem(Enum):
     SHORT_POLYGON = "polygon parts with fewer than three points", "dropped"
     NOT_AN_OBJECT = "points, lines and ignored regions", "skipped"
     NO_MASK = "objects without a mask", "their boxes train, and mask AP ignores them"
+    BOX_FROM_POINTS = "objects with keypoints and no box", "given one around their points"
+    POINT_OUTSIDE_BOX = "keypoints outside their box", "kept, but a model seeks points inside a box"
+    POINT_OUTSIDE_IMAGE = "keypoints outside their image", "kept, but no model can find them"
+    POINT_COUNT = "objects whose num_keypoints is not their count", "their points' flags decide"
+    UNEVEN_POINTS = "lists of points that differ in length from most of their label", "skipped"
+    STRAY_POINTS = (
+        "keypoints without a name, or without one object that they clearly belong to",
+        "skipped; name each, and group it with its box",
+    )
     CROWD_AS_OBJECTS = "crowd regions", "taken as objects, as data.crowd_as_objects=true"
     MOSTLY_CROWD = "crowd regions, which are most of the objects", "not trained on"
     TINY_OBJECT = "objects under 8 pixels at the chosen size", "kept, but rarely found"
@@ -192,6 +201,7 @@ class Findings:
     dropped_files: list[str] = field(default_factory=list)  # every image that a finding leaves out
     model_labelled: list[str] = field(default_factory=list)  # images whose label files say so
     lost: list[list[str]] = field(default_factory=list)  # each dropped image or object, and why
+    images_with_points: int = 0  # counted even where the points are not read
 
     def note(self, problem: Problem, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
@@ -222,6 +232,7 @@ class Findings:
         """Take in the findings of another label set."""
         self.model_labelled += other.model_labelled
         self.lost += other.lost
+        self.images_with_points += other.images_with_points
         for kind, theirs in other.found.items():
             own = self.found.setdefault(kind, replace(theirs, count=0, examples=[]))
             own.count += theirs.count

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anydet.datasets.builder import class_name
 from anydet.datasets.formats.coco import id_key
 from anydet.datasets.index import Index
+from anydet.datasets.names import class_name
 from anydet_runtime.errors import first_few
 from anydet_runtime.structures import LabelMap
 

@@ -32,10 +32,12 @@ def in_pixels(index: Index, limits: np.ndarray) -> Index:
     """Scale boxes that are all fractions of their image, whose width and height are `limits`."""
     if not (np.isfinite(limits).all() and _are_fractions(index.boxes)):
         return index
-    vertices = index.vertices
+    vertices, scales = index.vertices, np.ones((len(index.vertices.lengths), 2))
+    scales[index.shape_rows] = limits
+    if _are_fractions((points := index.points.values.reshape(-1, 4).copy())[:, 1:3]):
+        points[:, 1:3] *= np.repeat(scales, index.points.lengths // 4, 0)
+        index = index.with_points(points, np.ones(len(points), bool))
     if _are_fractions(vertices.values):
-        scales = np.ones((len(vertices.lengths), 2))
-        scales[index.shape_rows] = limits
         scaled = vertices.values * np.repeat(scales, vertices.lengths // 2, 0).ravel()
         vertices = type(vertices)(scaled, vertices.offsets)
     boxes, areas = index.boxes * np.tile(limits, 2), np.full_like(index.areas, np.nan)

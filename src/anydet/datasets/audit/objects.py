@@ -6,6 +6,7 @@ import numpy as np
 from pycocotools import mask as mask_codec
 
 from anydet.datasets.audit.box_conventions import as_xywh, better_format, in_pixels, unclear_boxes
+from anydet.datasets.audit.keypoints import note_misplaced_points, with_boxes_around_points
 from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.limits import MAX_COORDINATE
@@ -107,6 +108,7 @@ def audit_objects(
     with np.errstate(invalid="ignore", over="ignore"):
         index = _by_convention(index, limits, settings, plain_boxes)
         index = _repair_boxes(index, limits, settings.repair_boxes, findings)
+        index = with_boxes_around_points(index, limits, findings)
         start, sides = index.boxes[:, :2], index.boxes[:, 2:]
         visible = np.minimum(start + sides, limits) - np.maximum(start, 0)
         usable = (visible > 0).all(1) & np.isfinite(index.boxes).all(1)
@@ -114,5 +116,6 @@ def audit_objects(
         findings.note_where(Problem.EMPTY_BOX, ~usable, index.describe)
         findings.note_where(Problem.BOX_LEAVES_IMAGE, leaving, index.describe)
     index = index.select_objects(usable)
+    note_misplaced_points(index, findings)
     findings.note_where(Problem.EMPTY_IMAGE, np.diff(index.object_offsets) == 0, index.file)
     return index

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from anydet.datasets.discovery.places import local_tree
 from anydet.datasets.formats import FORMATS, LabelFormat, all_formats, tfrecord
-from anydet.datasets.formats.coco import COCO
+from anydet.datasets.formats.coco import COCO, discover_keypoints, keypoints_beside
 from anydet.datasets.formats.csv_boxes import CSV_BOXES
 from anydet.datasets.formats.folders import FOLDERS
 from anydet.datasets.formats.masks.files import refuse_unpaired_masks
@@ -19,6 +19,7 @@ from anydet.datasets.formats.tfrecord import TFRECORD
 from anydet.datasets.formats.unread import unread_format
 from anydet.datasets.formats.yolo import reader as yolo
 from anydet.datasets.formats.yolo.reader import YOLO
+from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES
 from anydet.datasets.tree import Source, Tree, source_of
@@ -72,12 +73,16 @@ def _nothing_found(tree: Tree, readers: list[LabelFormat]) -> UserError:
     return UserError(f"No {sought}labels were found in {tree.root}. {cure}.")
 
 
-def _discover(tree: Tree, readers: list[LabelFormat]) -> list[Found]:
+def _discover(tree: Tree, readers: list[LabelFormat], for_points: bool = False) -> list[Found]:
     """The formats that a tree holds. The first is the one to read."""
     found = [
         (reader, listed_sources(tree, sources))
         for reader in readers
-        if (sources := reader.discover(tree))
+        if (
+            sources := (discover_keypoints if for_points and reader is COCO else reader.discover)(
+                tree
+            )
+        )
     ]
     if not tree.images:  # then only records can hold the pictures
         found.sort(key=lambda pair: pair[0] is not TFRECORD)
@@ -123,10 +128,13 @@ def _dataset_around(labels: Path) -> Path:
 
 
 class Layout:
-    """The splits of a dataset. `classify` says which kind of labels to look for; None is either."""
+    """The splits of a dataset. `task` says which kind of labels to look for; None is any."""
 
-    def __init__(self, settings: DataSettings, classify: bool | None) -> None:
+    def __init__(self, settings: DataSettings, task: LabelNeeds | None) -> None:
         self.settings = settings
+        self.keypoints = task.reads_keypoints if task else None  # None until labels decide it
+        self._for_points = bool(self.keypoints)
+        classify = task.reads_image_classes if task else None
         self.readers = _candidate_readers(settings.format, classify)
         tree_of = partial(local_tree, encoding=settings.encoding)
         self.tree = tree_of("data.root", settings.root) if settings.root else None
@@ -146,7 +154,9 @@ class Layout:
             raise UserError("The data has no place. Set data.root=FOLDER.")
         # The image and mask folders of a detection dataset would pass for classes.
         guessing = classify and settings.format == "auto" and not named
-        if self.tree and (found := _training_first(_discover(self.tree, self.readers))):
+        if self.tree and (
+            found := _training_first(_discover(self.tree, self.readers, self._for_points))
+        ):
             (self._reader, sources), *self._others = found
             if guessing and self._reader is FOLDERS:
                 # A table of boxes is often a mere extra beside class folders.
@@ -206,6 +216,8 @@ class Layout:
         return self.tree if self.tree and self.tree.holds(path) else Tree(_dataset_around(path))
 
     def _explicit(self, place: Tree, split: str) -> Found:
+        if self._for_points and (beside := keypoints_beside(place.root)):
+            return COCO, [Source(None, beside)]
         path, readers = place.root, self.readers + [COCO] * (self.readers == [TFRECORD])
         if path.suffix.lower() in (".yaml", ".yml", ".txt") and YOLO in readers:
             # A dataset's YAML or a list of images says nothing without the label files near it.
@@ -214,7 +226,7 @@ class Layout:
                 return YOLO, [_only(_for_split(sources, split), split)]
             if sources and yolo.is_image_list(path):
                 return YOLO, [Source(split, path, tuple({f: 0 for s in sources for f in s.files}))]
-        if found := _discover(place, readers):
+        if found := _discover(place, readers, self._for_points):
             (reader, sources), *others = found
             self._others += others
             if place.pattern and sources[0].files:

@@ -14,6 +14,7 @@ import numpy as np
 from anydet.datasets.builder import IndexBuilder, id_order
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.datasets.formats.coco_keypoints import declare_points, has_points, read_points
 from anydet.datasets.formats.coco_writing import ALL_ALIKE, DIFFICULT, MODEL_MASK
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
@@ -49,8 +50,7 @@ def _is_coco(path: Path) -> bool:
     return bool(keys or _USUAL_NAMES.search(path.name))
 
 
-def discover(tree: Tree) -> list[Source]:
-    """The COCO files of a dataset."""
+def _files(tree: Tree) -> list[Source]:
     # A folder of thousands of JSON files has one per image, and is not worth reading through.
     paths = [
         folder / name
@@ -58,7 +58,12 @@ def discover(tree: Tree) -> list[Source]:
         for name in names
         if (len(names) < 200 or _USUAL_NAMES.search(name)) and _is_coco(folder / name)
     ]
-    sources = [tree.source(path) for path in paths]
+    return [tree.source(path) for path in paths]
+
+
+def discover(tree: Tree) -> list[Source]:
+    """The COCO files of a dataset."""
+    sources = _files(tree)
     plain = [source for source in sources if not _OTHER_TASKS.search(source.path.name)]
     splits = {source.split for source in plain}
     # COCO's own files start with their task. A user's may have the word anywhere, and be all
@@ -70,6 +75,19 @@ def discover(tree: Tree) -> list[Source]:
     ]
     chosen = chosen or [source for source in sources if "keypoints" in source.path.name] or sources
     return with_damaged(tree, chosen, ".json")
+
+
+def discover_keypoints(tree: Tree) -> list[Source]:
+    """As `discover`, but a file that is named for keypoints comes before others of its split."""
+    named = [source for source in _files(tree) if "keypoint" in source.path.name.lower()]
+    splits = {source.split for source in named}
+    return named + [source for source in discover(tree) if source.split not in splits]
+
+
+def keypoints_beside(path: Path) -> Path | None:
+    """COCO's own keypoint file for a file of its instances."""
+    twin = path.parent / path.name.replace("instances_", "person_keypoints_")
+    return twin if path.name.startswith("instances_") and twin.is_file() else None
 
 
 def id_key(value: object) -> int | str:
@@ -87,7 +105,9 @@ def _flag(value: object) -> bool:
     return bool(value) and str(value).lower() not in ("0", "false")
 
 
-def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int | str, int]:
+def _read_categories(
+    content: dict[str, Any], builder: IndexBuilder, place: Place
+) -> dict[int | str, int]:
     items = content["annotations"]
     used = cache(lambda: {id_key(item["category_id"]) for item in items if "category_id" in item})
     categories = {id_key(category["id"]): category for category in content["categories"]}
@@ -99,6 +119,9 @@ def _read_categories(content: dict[str, Any], builder: IndexBuilder) -> dict[int
             builder.findings.note(Problem.PARENT_CATEGORY, str(name))
             del categories[key]
     labels = builder.add_categories({c["id"]: c["name"] for c in categories.values()})
+    for category in categories.values():
+        place.now = f"category {category['name']}"
+        declare_points(builder, labels[category["id"]], category)
     return {id_key(category): label for category, label in labels.items()}
 
 
@@ -190,6 +213,9 @@ class _Objects:
             raise ValueError("a box is turned")
         if any(MODEL_MASK in item or DIFFICULT in item for item in items):
             raise ValueError("an object is marked")
+        posed = [item for item in items if "keypoints" in item]
+        if posed and self.builder.points.wanted:
+            raise ValueError("an object has points")
         self.builder.add_plain_objects(
             [int(self.rows[item["image_id"]]) for item in items],
             [self.labels[item["category_id"]] for item in items],
@@ -200,6 +226,7 @@ class _Objects:
             [_flag(item.get("iscrowd")) for item in items],
         )
         self.seen.update(ids)
+        self.builder.points.marked.update(self.rows[i["image_id"]] for i in posed if has_points(i))
 
     def _label(self, item: dict[str, Any]) -> int | None:
         if (category := item.get("category_id")) is None:  # as VIA exports regions without a class
@@ -219,8 +246,13 @@ class _Objects:
                 findings.note(Problem.UNKNOWN_IMAGE, f"{self.path} (annotation {object_id})")
             return
         example = f"{self.builder.files[row]} (annotation {object_id})"
-        shape = read_segmentation(item.get("segmentation"))
-        if item.get("keypoints") and not (box or "runs" in shape or any(shape.get("polygons", ()))):
+        shape, points = read_segmentation(item.get("segmentation")), None
+        if has_points(item):
+            self.builder.points.marked.add(row)
+        if label is not None and self.builder.points.wanted:
+            points = read_points(self.builder, label, item, example)
+        has_extent = box or points or "runs" in shape or any(shape.get("polygons", ()))
+        if item.get("keypoints") and not has_extent:
             findings.note(Problem.NOT_AN_OBJECT, example)
             return
         if label is None:
@@ -236,6 +268,7 @@ class _Objects:
             label,
             object_id,
             box,
+            keypoints=points,
             area=item.get("area") or np.nan,
             crowd=_flag(item.get("iscrowd")),
             difficult=_flag(item.get(DIFFICULT)),
@@ -257,7 +290,7 @@ def read(source: Source, reading: Reading) -> None:
     if isinstance(info := content.get("info"), dict) and info.get(ALL_ALIKE):
         builder.findings.note(Problem.ALL_ALIKE, str(source.path), count=len(content["images"]))
     with located_errors(source.path, "a category, or an annotation's category_id") as place:
-        labels = _read_categories(content, builder)
+        labels = _read_categories(content, builder, place)
         place.now = "the list of images"
         objects = _Objects(source.path, builder, _read_images(content, reading, place), labels)
         for start in range(0, len(content["annotations"]), _CHUNK):

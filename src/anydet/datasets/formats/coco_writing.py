@@ -7,7 +7,9 @@ import numpy as np
 from pycocotools import mask as mask_codec
 
 from anydet.datasets.index import Index
+from anydet.datasets.keypoints.merging import renamed_skeleton
 from anydet_runtime.outputs.run_lengths import compress
+from anydet_runtime.structures import LabelMap
 
 # Keys of our own, for what COCO has no word for: two of an annotation, and one of `info`.
 MODEL_MASK, DIFFICULT = "model_labelled_mask", "voc_difficult"
@@ -33,7 +35,33 @@ def object_area(index: Index, item: int, size: tuple[int, int], box: np.ndarray)
 
 def object_fields(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any]:
     """What an object has besides its box, as a detection's result would give it."""
-    return {"segmentation": object_mask(index, item, size)}
+    fields = {"segmentation": object_mask(index, item, size)}
+    return fields | _point_fields(index.keypoints(item)) if index.classes.skeleton else fields
+
+
+def _point_fields(points: np.ndarray) -> dict[str, Any]:
+    values = [value for x, y, flag in points.tolist() for value in (x, y, int(flag))]
+    return {"keypoints": values, "num_keypoints": int(np.count_nonzero(points[:, 2]))}
+
+
+def _own_points(index: Index, item: int) -> dict[str, Any]:
+    """A file has the points of the object's category alone."""
+    skeleton, name = index.classes.skeleton, index.classes.names[index.labels[item]]
+    own = skeleton.points_of(name) if skeleton else ()
+    return _point_fields(index.keypoints(item)[list(own)]) if own else {}
+
+
+def coco_categories(classes: LabelMap) -> list[dict[str, Any]]:
+    """Each class's id and name, and its points if it has any."""
+    categories = []
+    for category_id, name in zip(classes.ids, classes.names, strict=True):
+        category: dict[str, Any] = {"id": category_id, "name": name}
+        if own := renamed_skeleton(classes, {name: name}):
+            category["keypoints"] = list(own.names)
+            category["skeleton"] = [[a + 1, b + 1] for a, b in own.edges]
+            category |= {"flip_idx": list(own.flips)} if own.flips else {}
+        categories.append(category)
+    return categories
 
 
 def _annotation(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any]:
@@ -52,6 +80,7 @@ def _annotation(index: Index, item: int, size: tuple[int, int]) -> dict[str, Any
         "area": object_area(index, item, size, box),
         "iscrowd": int(index.crowd[item]),
         "segmentation": segmentation,
+        **_own_points(index, item),
         **{key: True for key, is_set in marks.items() if is_set},
     }
 
@@ -65,8 +94,7 @@ def coco_lists(index: Index, file_name: Callable[[int], str]) -> dict[str, list[
         {"id": ids[row], "file_name": file_name(row), "height": height, "width": width}
         for row, (height, width) in enumerate(index.sizes.tolist())
     ]
-    classes = zip(index.classes.ids, index.classes.names, strict=True)
-    return {"categories": [{"id": i, "name": name} for i, name in classes], "images": images}
+    return {"categories": coco_categories(index.classes), "images": images}
 
 
 def coco_annotations(index: Index, row: int, image_id: int) -> Iterator[dict[str, Any]]:

@@ -12,7 +12,6 @@ from typing import Any
 
 from PIL import Image
 
-from anydet.datasets.builder import class_name
 from anydet.datasets.drafts import LABELME_STAMP, labelme_stamp
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
@@ -20,6 +19,7 @@ from anydet.datasets.formats.parsing.embedded_masks import png_mask
 from anydet.datasets.formats.parsing.sniffing import files_per_image
 from anydet.datasets.formats.parsing.text_files import located_errors, read_json
 from anydet.datasets.index import Index, open_file
+from anydet.datasets.names import class_name
 from anydet.datasets.shapes import Parts, ellipse, extent, outline_of, recorded_size
 from anydet.datasets.tree import Source, Tree
 from anydet_runtime.errors import UserError, first_few

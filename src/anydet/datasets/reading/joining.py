@@ -15,6 +15,7 @@ from anydet.datasets.class_mapping import with_classes_mapped
 from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.formats.parsing.records import PLACE
 from anydet.datasets.index import Index
+from anydet.datasets.keypoints.merging import shared_skeleton
 from anydet.datasets.ragged import Ragged, offsets_of
 from anydet_runtime.errors import UserError
 from anydet_runtime.structures import LabelMap
@@ -104,7 +105,8 @@ def _one_row_per_file(
 ) -> Index:
     """Give an image that several sets label all of their objects. `places` is per row."""
     firsts, keep = _first_mentions(index), np.ones(len(index.labels), bool)
-    has_mask, gathered = index.has_mask, dict[int, np.ndarray]()
+    detail = index.has_mask + 2 * index.has_keypoints  # points beat a mask, which beats a box
+    gathered: dict[int, np.ndarray] = {}
     repeats, mapped = firsts != np.arange(len(index)), with_classes_mapped(index, class_map)
     for row in np.flatnonzero(repeats).tolist():
         first, items = int(firsts[row]), index.objects(row)
@@ -118,7 +120,7 @@ def _one_row_per_file(
         same = _repeated(mapped, earlier, items)
         if not index.has_boxes and not same.all():
             raise UserError(f"{both} give {index.file(row)} different classes. Correct one.")
-        better = same & has_mask[items, None] & ~has_mask[None, earlier]  # a mask beats a box
+        better = same & (detail[items, None] > detail[None, earlier])
         keep[earlier[better.any(0)]] = False
         keep[items[same.any(1) & ~better.any(1)]] = False
         gathered[first] = np.concatenate((earlier[keep[earlier]], items[keep[items]]))
@@ -145,7 +147,8 @@ def join_indexes(
                 f"{places[0]} and {place} cannot be joined: one has boxes, and the other a class "
                 f"for each image. Take one out of data.{findings.split}.annotations."
             )
-    classes = _joined_classes(parts)
+    sets = [(place, part.classes) for part, place in zip(parts, places, strict=True)]
+    classes = replace(_joined_classes(parts), skeleton=shared_skeleton(sets))
     index = replace(
         _concatenated([part.relabelled(classes) for part in parts]),
         image_ids=_image_ids(parts, places),

@@ -21,6 +21,8 @@ from anydet.datasets.tree import Tree
 from anydet.storage.downloads import download_coco
 from anydet_runtime.errors import UserError, first_few, first_line
 
+_KEYPOINT_SHARE = 0.25  # of the images with objects; in fewer, points are an extra
+
 
 @dataclass(frozen=True)
 class _Split:
@@ -45,10 +47,23 @@ def _provide_coco(settings: DataSettings, splits: tuple[str, ...]) -> None:
 
 
 def _read(layout: Layout, split: str, with_images: bool) -> _Split:
+    """Without a task, the first split that is read decides whether the data is for keypoints."""
+    read = _read_sets(layout, split, with_images, bool(layout.keypoints))
+    if layout.keypoints is None:
+        layout.keypoints = False
+        needed = _KEYPOINT_SHARE * len(set(read.index.image_of_object.tolist()))
+        if read.findings.images_with_points > needed:
+            posed = _read_sets(layout, split, with_images, keypoints=True)
+            if len(set(posed.index.image_of_object[posed.index.has_keypoints].tolist())) > needed:
+                layout.keypoints, read = True, posed
+    return read
+
+
+def _read_sets(layout: Layout, split: str, with_images: bool, keypoints: bool) -> _Split:
     settings, findings = layout.settings, Findings(split)
     parts, sets, stops = [], [], []
     for located in layout.locate(split):
-        index, own = read_split(located, split, settings, with_images)
+        index, own = read_split(located, split, settings, with_images, keypoints)
         stops += reasons_to_stop(index, own, settings)  # per set, or a large one would hide it
         findings.add(own)
         parts.append(index)
@@ -130,7 +145,7 @@ def read_files(
     """
     settings, sets = dataset.settings, list[Read]()
     _provide_coco(settings, (needed or extra) if with_images else ())
-    layout = Layout(settings, task.reads_image_classes if task else None)
+    layout = Layout(settings, task)
     wanted = needed + tuple(split for split in extra if layout.has(split))
     holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")
     wanted = tuple(dict.fromkeys("train" if s == "val" and holds_out else s for s in wanted))

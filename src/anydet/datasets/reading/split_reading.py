@@ -49,7 +49,9 @@ def _stamps_of_own_format(located: Located, settings: DataSettings) -> list[obje
     return [settings.options, *map(file_stamp, map(str, files)), None if code else id(read)]
 
 
-def read_split(located: Located, split: str, settings: DataSettings, with_images: bool) -> Audited:
+def read_split(
+    located: Located, split: str, settings: DataSettings, with_images: bool, keypoints: bool
+) -> Audited:
     """Without images nothing is decoded, and formats that record sizes need no image files."""
     reader, source, shards = located.reader, located.source, located.shards
     looks_for_images = (with_images and not shards) or not reader.records_sizes
@@ -58,10 +60,11 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
         findings = Findings(split)
         images = ImageFinder(located.images if looks_for_images else None, source.path, split)
         with collector_paused(), guessed_code_pages() as guessed:
-            builder = IndexBuilder(findings)
+            builder = IndexBuilder(findings, keypoints)
             builder.has_boxes = reader.has_boxes
             reader.read(source, Reading(builder, images, located.labels, settings))
             index = _with_opener(builder.build(), located, settings)
+        findings.images_with_points = len(builder.points.marked)
         if not len(index) and not findings.found:
             raise UserError(f"{source.path} lists no images. Check the export.")
         if of_names := code_page_of_names(located.images.root):
@@ -81,7 +84,7 @@ def read_split(located: Located, split: str, settings: DataSettings, with_images
     trees = [located.labels]
     if (looks_for_images or shards) and not located.labels.holds(located.images.root):
         trees.append(located.images)
-    place = reader.name, split, source.path, located.images, with_images
+    place = reader.name, split, source.path, located.images, with_images, keypoints
     state = (
         source,
         shards,

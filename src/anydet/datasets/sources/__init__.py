@@ -6,7 +6,8 @@ from anydet.base.registry import Registry
 from anydet.datasets.index import Index
 from anydet.datasets.settings import DataSettings
 
-# Takes the settings, a split and whether the model classifies. None means that it lacks the split.
-IndexSource = Callable[[DataSettings, str, bool], Index | None]
+# Takes the settings, a split, whether the model classifies, and whether keypoints are wanted.
+# None means that it lacks the split.
+IndexSource = Callable[[DataSettings, str, bool, bool], Index | None]
 
 SOURCES = Registry[IndexSource]("data.format", "anydet.datasets", (f"{__name__}.synthetic",))

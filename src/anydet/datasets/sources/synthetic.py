@@ -41,7 +41,9 @@ def _draw(index: Index, row: int) -> Image.Image:
     return image
 
 
-def synthetic_index(settings: DataSettings, split: str, classify: bool) -> Index:
+def synthetic_index(
+    settings: DataSettings, split: str, classify: bool, keypoints: bool = False
+) -> Index:
     """Lay out a split. Images are drawn when they are read, and no two splits share one."""
     number = SPLITS.index(split)
     rng = np.random.default_rng([settings.split_seed, number])
@@ -65,7 +67,8 @@ def synthetic_index(settings: DataSettings, split: str, classify: bool) -> Index
             label = int(rng.integers(len(_CORNERS)))
             outline = _outline(rng, list(_CORNERS.values())[label], cell)
             builder.add_object(row, label, slot, polygons=[outline.ravel().tolist()])
-    return replace(builder.build(), open_image=_draw)
+    index = replace(builder.build(), open_image=_draw)
+    return with_keypoints(index) if keypoints else index
 
 
 def with_keypoints(index: Index) -> Index:

@@ -15,11 +15,14 @@ from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Findings
 from anydet.datasets.formats.parsing.text_files import located_errors
 from anydet.datasets.index import Index, digest_of
+from anydet.datasets.keypoints.collecting import Points, named_points
+from anydet.datasets.keypoints.declared import declared_skeleton, numbered
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.sources import SOURCES
 from anydet.datasets.splits.near_duplicates import thumbnail
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.run_lengths import encode_window
+from anydet_runtime.skeleton import VISIBLE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,7 +33,8 @@ def register_dataset(name: str) -> Callable[[F], F]:
     The function takes `data.root`, a split's name and the keys of `data.options`. It returns a
     map-style dataset with a list `classes`, or None if it lacks that split. An item is an image
     and a target: a class's number, or a dict of `boxes` [N, 4], `labels` [N] and optionally `masks`
-    [N, H, W] and `iscrowd` [N].
+    [N, H, W], `iscrowd` [N] and `keypoints` [N, J, 3]. The dataset may have `keypoint_names` and
+    `flip_idx` for those.
     """
 
     def register(open_split: F) -> F:
@@ -58,7 +62,25 @@ def _open_image(dataset: Any, index: Index, row: int) -> Image.Image:
     return _as_image(dataset[item][0]).copy()  # the caller closes it
 
 
-def _add_objects(builder: IndexBuilder, row: int, target: Mapping[str, Any], count: int) -> None:
+def _object_points(builder: IndexBuilder, dataset: Any, target: Mapping[str, Any]) -> list[Points]:
+    """The points of each object. All classes have the same ones."""
+    count, given = len(target["labels"]), target.get("keypoints")
+    if given is None or not (builder.points.wanted and count):
+        return [{}] * count
+    values, declared = np.asarray(given, float), builder.points.declared
+    if not declared and values.ndim == 3:
+        names = list(getattr(dataset, "keypoint_names", None) or numbered(values.shape[1]))
+        skeleton = declared_skeleton(names, list(getattr(dataset, "flip_idx", None) or ()))
+        declared |= dict.fromkeys(range(len(dataset.classes)), skeleton)
+    points = len(declared.get(0, ()))
+    if values.shape not in ((count, points, 2), (count, points, 3)):
+        needed = f"[{count}, {points or 'J'}, 3]"
+        raise ValueError(f"its keypoints have the shape {list(values.shape)} instead of {needed}")
+    return [named_points(declared[0].names, own.ravel(), values.shape[2]) for own in values]
+
+
+def _add_objects(builder: IndexBuilder, row: int, dataset: Any, target: Mapping[str, Any]) -> None:
+    points, count = _object_points(builder, dataset, target), len(dataset.classes)
     boxes, masks, crowd = target["boxes"], target.get("masks"), target.get("iscrowd")
     if hasattr(boxes, "format"):  # torchvision's BoundingBoxes
         from torchvision.transforms.v2 import functional
@@ -71,7 +93,9 @@ def _add_objects(builder: IndexBuilder, row: int, target: Mapping[str, Any], cou
             mask = np.asarray(masks[n]) > 0
             runs = encode_window(mask, 0, 0, mask.shape), mask.shape
         box, is_crowd = (x1, y1, x2 - x1, y2 - y1), crowd is not None and bool(crowd[n])
-        builder.add_object(row, _label(label, count), n, box, runs=runs, crowd=is_crowd)
+        builder.add_object(
+            row, _label(label, count), n, box, runs=runs, keypoints=points[n], crowd=is_crowd
+        )
 
 
 def _label(value: Any, count: int) -> int:
@@ -81,7 +105,12 @@ def _label(value: Any, count: int) -> int:
 
 
 def _read(
-    name: str, open_split: Callable[..., Any], settings: DataSettings, split: str, classify: bool
+    name: str,
+    open_split: Callable[..., Any],
+    settings: DataSettings,
+    split: str,
+    classify: bool,
+    keypoints: bool,
 ) -> Index | None:
     key = f"data.format={name}"
     dataset = call(open_split, key, settings.root, split, **settings.options)
@@ -89,7 +118,7 @@ def _read(
         return None
     if not (getattr(dataset, "classes", None) and hasattr(dataset, "__len__") and len(dataset)):
         raise UserError(f"{key}: the {split} dataset needs items, a length and a list `classes`.")
-    builder, digests, thumbnails = IndexBuilder(Findings(split)), [], bytearray()
+    builder, digests, thumbnails = IndexBuilder(Findings(split), keypoints), [], bytearray()
     count = len(builder.add_categories(dict(enumerate(dataset.classes))))
     with (
         Meter(side_console(), f"reading {name}", len(dataset)) as meter,
@@ -106,10 +135,13 @@ def _read(
             row = builder.add_image(item, f"{name}/{split}/{item}", image.height, image.width)
             builder.has_boxes = isinstance(target, Mapping)
             if builder.has_boxes:
-                _add_objects(builder, row, target, count)
+                _add_objects(builder, row, dataset, target)
             else:
                 builder.add_object(row, _label(target, count), 0)
             meter.update(item + 1)
     open_image = partial(_open_image, dataset)
     index = replace(builder.build(), digests=np.array(digests), open_image=open_image)
+    flags = index.points.values[3::4]
+    if VISIBLE not in flags:  # torchvision's own flags are 0, and 1 for a visible point
+        flags[:] = VISIBLE
     return replace(index, thumbnails=np.frombuffer(thumbnails, np.uint8).reshape(len(index), -1))
