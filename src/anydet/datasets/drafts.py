@@ -29,6 +29,7 @@ class DraftObject(msgspec.Struct, array_like=True):
     name: str  # of its class
     corners: tuple[float, float, float, float] | None = None
     outline_area: float | None = None
+    points: dict[str, tuple[float, float]] = {}  # by their names; all are visible
 
 
 class DraftImage(msgspec.Struct, array_like=True):

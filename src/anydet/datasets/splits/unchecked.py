@@ -10,17 +10,36 @@ import numpy as np
 
 from anydet.datasets import drafts
 from anydet.datasets.builder import class_name
-from anydet.datasets.drafts import Draft, DraftImage
+from anydet.datasets.drafts import Draft, DraftImage, DraftObject
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats.parsing.image_finder import folders_of
 from anydet.datasets.formats.parsing.tables import read_table
 from anydet.datasets.index import Index
 from anydet.datasets.splits.kinship import Kinship, photo_of
 from anydet.datasets.splits.loaded import Dataset
+from anydet_runtime.skeleton import HIDDEN, UNLABELLED
 
 _KEPT = 0.02  # pixels; the formats keep two decimals
 _REDRAWN = 1.5  # pixels, for an outline that a tool has turned into a mask or a box
 _NOT_TICKED = ("", "0", "no", "n", "false")
+
+
+def _has_same_points(index: Index, item: int, written: DraftObject, scale: np.ndarray) -> bool:
+    """Whether no keypoint has been moved, hidden, renamed, added or deleted."""
+    points, names = index.keypoints(item), index.classes.point_names
+    labelled = np.flatnonzero(points[:, 2] != UNLABELLED)
+    if len(labelled) != len(written.points) or HIDDEN in points[:, 2]:
+        return False
+    places = list(written.points.values())
+    if written.points.keys() <= set(names):  # or else a format has kept only their order
+        places = [written.points.get(names[n], (np.inf, np.inf)) for n in labelled]
+    own = points[labelled, :2]
+    return bool((abs(own * scale - np.reshape(places, (-1, 2))) <= _slack(own) * scale).all())
+
+
+def _slack(points: np.ndarray) -> float:
+    """By how much saving may have moved them. Some tools keep whole pixels only."""
+    return 0.999 if (abs(points - points.round()) < _KEPT).all() else _KEPT
 
 
 def _compared(index: Index, row: int, written: DraftImage) -> Iterator[tuple[bool, bool]]:
@@ -37,9 +56,9 @@ def _compared(index: Index, row: int, written: DraftImage) -> Iterator[tuple[boo
             continue
         parts, (start, sides) = index.polygons(item), index.boxes[item].reshape(2, 2)
         points = np.concatenate(parts) if parts else np.stack((start, start + sides))
-        whole = bool((abs(points - points.round()) < _KEPT).all())
+        whole = _slack(points) > _KEPT
         own = np.concatenate((points.min(0), points.max(0))) * scale
-        slack = (0.999 if whole else _KEPT) * scale.max()  # some tools keep whole pixels only
+        slack = _slack(points) * scale.max()
         distances = abs(corners - own).max(1)
         if parts:
             length = sum(np.linalg.norm(p - np.roll(p, 1, 0), axis=1).sum() for p in parts)
@@ -47,6 +66,8 @@ def _compared(index: Index, row: int, written: DraftImage) -> Iterator[tuple[boo
             same &= (distances <= slack) & ~(change > slack * length / 2)
         else:
             same &= distances <= np.where(np.isnan(areas), slack, _REDRAWN)
+        for n in np.flatnonzero(same) if index.classes.skeleton else ():
+            same[n] = _has_same_points(index, item, written.objects[n], scale[:2])
         yield bool(same.any()), not whole and bool((distances[same] <= _KEPT * scale.max()).any())
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -13,6 +14,7 @@ import numpy as np
 import yaml
 
 from anydet.datasets.drafts import LABELME_STAMP, labelme_stamp
+from anydet.deploy.prelabels import point_labels
 from anydet.evaluation.outlines import as_one_polygon
 from anydet.storage.atomic import write_text
 from anydet.storage.outputs import write_json
@@ -29,6 +31,7 @@ class Shape(NamedTuple):
     box: list[float] | None = None  # x, y, width, height
     parts: tuple[np.ndarray, ...] = ()  # of its outline, each [n, 2]
     area: float = 0.0
+    points: point_labels.Points = MappingProxyType({})
 
 
 class Labelled(NamedTuple):
@@ -47,10 +50,12 @@ def _corners(box: list[float]) -> list[float]:
 
 def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
     """One file, where CVAT looks for it. Tools want ids from 1, so others are replaced."""
+    skeleton = classes.skeleton
     usable = all(isinstance(each, int) and each > 0 for each in classes.ids)
     ids = classes.ids if usable else range(1, len(classes) + 1)
     categories = [
         {"id": i, "name": name, "supercategory": ""}
+        | (point_labels.coco_category(skeleton, name) if skeleton else {})
         for i, name in zip(ids, classes.names, strict=True)
     ]
     listed, annotations = [], list[dict[str, Any]]()
@@ -68,9 +73,12 @@ def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
                     "segmentation": [part.round(2).ravel().tolist() for part in shape.parts],
                 }
             )
+            if skeleton:
+                kind = classes.names[shape.label]
+                annotations[-1] |= point_labels.coco_annotation(shape.points, skeleton, kind)
     content = {"images": listed, "annotations": annotations, "categories": categories}
     write_json(
-        folder / "annotations/instances_default.json",
+        folder / f"annotations/{'person_keypoints' if skeleton else 'instances'}_default.json",
         {"info": {}, "licenses": [], **content},
         indent=None,
     )
@@ -78,7 +86,11 @@ def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
 
 def write_yolo_project(folder: Path, places: dict[str, str], classes: LabelMap) -> None:
     """data.yaml, with the folder of each split's images."""
-    project = {**places, "names": dict(enumerate(classes.names))}
+    project = {
+        **places,
+        "names": dict(enumerate(classes.names)),
+        **point_labels.yolo_project(classes),
+    }
     write_text(folder / "data.yaml", yaml.safe_dump(project, allow_unicode=True, sort_keys=False))
 
 
@@ -94,7 +106,9 @@ def write_yolo(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
                 as_one_polygon(list(shape.parts)) if shape.parts else (corner + sides / 2, sides)
             )
             shares = np.divide(points, (width, height)).clip(0, 1).ravel()
-            lines.append(f"{shape.label} {' '.join(f'{share:.6f}' for share in shares)}\n")
+            words = [str(shape.label), *(f"{share:.6f}" for share in shares)]
+            words += point_labels.yolo_words(shape.points, classes, width, height)
+            lines.append(" ".join(words) + "\n")
         write_text((folder / "labels" / name).with_suffix(".txt"), "".join(lines))
 
 
@@ -109,7 +123,7 @@ def write_labelme(folder: Path, images: Iterable[Labelled], classes: LabelMap) -
                 continue
             common: dict[str, Any] = {
                 "label": classes.names[shape.label],
-                "group_id": number if len(shape.parts) > 1 else None,
+                "group_id": number if len(shape.parts) > 1 or shape.points else None,
                 "description": ""
                 if shape.score is None
                 else f"{origin} with a score of {shape.score:.2f}",
@@ -118,6 +132,7 @@ def write_labelme(folder: Path, images: Iterable[Labelled], classes: LabelMap) -
             }
             outlines = shape.parts or (np.reshape(_corners(shape.box), (2, 2)),)
             drawn += [common | {"points": points.round(2).tolist()} for points in outlines]
+            drawn += point_labels.labelme_shapes(shape.points, number)
         path = folder / "images" / name
         content = {"version": "5.0.0", "flags": flags, "shapes": drawn, "imagePath": path.name}
         image = {"imageData": None, "imageHeight": height, "imageWidth": width}
@@ -138,13 +153,15 @@ def write_cvat(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
     labels = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
     for name in classes.names:
         SubElement(SubElement(labels, "label"), "name").text = name
+        if classes.skeleton:
+            point_labels.add_cvat_labels(labels, classes.skeleton, name)
     for number, (name, width, height, shapes, _) in enumerate(sorted(images, key=lambda x: x.name)):
         sides = {"width": str(width), "height": str(height)}
         image = SubElement(root, "image", sides, id=str(number), name=name)
         for group, shape in enumerate(shapes, 1):
             source = "manual" if shape.score is None else "auto"
             common = {"label": classes.names[shape.label], "source": source, "occluded": "0"}
-            if len(shape.parts) > 1:
+            if len(shape.parts) > 1 or shape.points:
                 common["group_id"] = str(group)
             for part in shape.parts:
                 points = ";".join(f"{x:.2f},{y:.2f}" for x, y in part.tolist())
@@ -154,6 +171,8 @@ def write_cvat(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
                     ("xtl", "ytl", "xbr", "ybr"), map(str, _corners(shape.box)), strict=True
                 )
                 SubElement(image, "box", common | dict(corners), z_order="0")
+            if shape.points:
+                point_labels.add_cvat_skeleton(image, shape.points, common)
     _write_xml(folder / "annotations.xml", root, '<?xml version="1.0" encoding="utf-8"?>\n')
 
 
@@ -172,7 +191,7 @@ def _regions(image: Labelled, names: tuple[str, ...]) -> Iterator[dict[str, Any]
             )
         else:
             kind = "choices"
-        yield {
+        region = {
             "id": f"region{number}",
             "from_name": kind,
             "to_name": "image",
@@ -183,6 +202,8 @@ def _regions(image: Labelled, names: tuple[str, ...]) -> Iterator[dict[str, Any]
             **({} if shape.score is None else {"score": shape.score}),
             "value": value | {kind: [names[shape.label]]},
         }
+        yield region
+        yield from point_labels.label_studio_regions(shape.points, region)
 
 
 def write_label_studio(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
@@ -199,13 +220,15 @@ def write_label_studio(folder: Path, images: Iterable[Labelled], classes: LabelM
             else {"annotations": [{"result": regions}]}
         )
         tasks.append({"data": {"image": address}, **labels})
+    if classes.skeleton:  # even where nothing was found
+        kinds |= {"rectanglelabels", "keypointlabels"}
     write_text(folder / "tasks.json", json.dumps(tasks))
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true")
-    for tag in ("PolygonLabels", "RectangleLabels", "Choices"):
+    for tag in ("PolygonLabels", "RectangleLabels", "KeyPointLabels", "Choices"):
         if tag.lower() in (kinds or {"rectanglelabels"}):
             control = SubElement(view, tag, name=tag.lower(), toName="image")
-            for name in classes.names:
+            for name in classes.point_names if tag == "KeyPointLabels" else classes.names:
                 SubElement(control, "Choice" if tag == "Choices" else "Label", value=name)
     _write_xml(folder / "interface.html", view)
 

@@ -12,6 +12,7 @@ from anydet.datasets.splits.near_duplicates import THUMBNAIL_BYTES, thumbnail
 from anydet.deploy.prelabels.copies import Copies
 from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape
 from anydet.deploy.prelabels.label_order import labelling_order, uncertainty
+from anydet.deploy.prelabels.point_labels import Points
 from anydet.evaluation.outlines import polygons_of
 from anydet.reports.files import write_csv
 from anydet_runtime.outputs.coco_results import Result
@@ -40,10 +41,18 @@ class Prelabels(Writer):
         self._thumbnails = bytearray()
         self._copies = Copies(folder / "labels" / "images", root, for_yolo=tool == "yolo")
 
+    def _points(self, result: Result, size: tuple[int, int]) -> Points:
+        """All that its class has, since moving a doubtful one is less work than placing it."""
+        values = np.reshape(result.get("keypoints", ()), (-1, 3))
+        places = values[:, :2].clip(0, size).round(2).tolist()
+        named = zip(self.classes.point_names, places, values[:, 2], strict=False)
+        return {name: (x, y) for name, (x, y), score in named if score > 0}
+
     def _shape(self, result: Result, size: tuple[int, int]) -> Shape | None:
         shape = Shape(self.classes.names.index(result["category_name"]), result["score"])
         if "bbox" not in result:
             return shape
+        shape = shape._replace(points=self._points(result, size))
         if mask := result.get("segmentation"):
             parts, box = tuple(polygons_of(mask)), mask_codec.toBbox(mask).tolist()
             if parts:
@@ -73,7 +82,8 @@ class Prelabels(Writer):
         if shape.parts:
             return drafts.outlined_object(name, shape.parts)
         x, y, width, height = shape.box
-        return drafts.DraftObject(name, tuple(np.round((x, y, x + width, y + height), 3).tolist()))
+        corners = tuple(np.round((x, y, x + width, y + height), 3).tolist())
+        return drafts.DraftObject(name, corners, points=dict(shape.points))
 
     def close(self) -> None:
         images, labels = self._images, self.folder / "labels"
