@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 UNLABELLED, HIDDEN, VISIBLE = 0, 1, 2  # COCO's flags of a point
+SURE_SCORE = 0.5  # a predicted point with a lower score is doubtful
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import ImageDraw
 
-from ..skeleton import VISIBLE, Skeleton
+from ..skeleton import SURE_SCORE, VISIBLE, Skeleton
 
 Colour = tuple[int, int, int]
-
-_SURE = 0.5  # the score from which a predicted point is drawn like a visible one
 
 
 def paint_skeleton(
@@ -27,7 +25,7 @@ def paint_skeleton(
         colours: of the edges, and of each point
     """
     places, marks = [(x, y) for x, y in points[:, :2].tolist()], points[:, 2]
-    solid, radius = marks >= (VISIBLE if are_labels else _SURE), 1.5 * line + 1.5
+    solid, radius = marks >= (VISIBLE if are_labels else SURE_SCORE), 1.5 * line + 1.5
     for first, second in skeleton.edges if skeleton else ():
         if marks[first] > 0 and marks[second] > 0:
             width = line if solid[first] and solid[second] else 1

@@ -34,6 +34,9 @@ class Prediction:
         scores: float32 [N]
         names, category_ids: each one's class, as in the training data
         boxes: float32 [N, 4], (x1, y1, x2, y2) in the upright image; None for a classifier
+        keypoints: float32 [N, J, 2], x and y in the upright image; None for a model without them
+        keypoint_scores: float32 [N, J], from 0 to 1; 0 for a point that the class lacks
+        keypoint_names: of the J points
         counted: bool [N], which are objects; of a classifier's classes, the best
         doubt: why this image's count cannot be relied on, if that is so
     """
@@ -59,6 +62,9 @@ class Prediction:
         self.names: list[str] = [classes.names[label] for label in found.labels.tolist()]
         self.category_ids: list[int | str] = [classes.ids[label] for label in found.labels.tolist()]
         self.boxes: np.ndarray | None = vars(found).get("boxes")
+        self.keypoints: np.ndarray | None = vars(found).get("keypoints")
+        self.keypoint_scores: np.ndarray | None = vars(found).get("keypoint_scores")
+        self.keypoint_names: tuple[str, ...] = classes.point_names
         self.counted: np.ndarray = (
             np.arange(len(found)) == 0
             if self.boxes is None

@@ -124,6 +124,11 @@ class Predictor:
         return self._engine.description.classes.names
 
     @property
+    def keypoint_names(self) -> tuple[str, ...]:
+        """The name of each point. A model without keypoints has none."""
+        return self._engine.description.classes.point_names
+
+    @property
     def thresholds(self) -> dict[str, float] | None:
         """Each class's score threshold with the best F1 in validation; None if it has none."""
         return self._engine.description.thresholds_by_name

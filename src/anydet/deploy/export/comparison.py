@@ -40,11 +40,11 @@ class Comparison:
     grain: bool = False  # whether noise was added to the images, to break ties
     milliseconds: dict[str, float] = field(default_factory=dict)  # per image
 
-    def note(self, name: str, first: np.ndarray, second: np.ndarray) -> None:
-        """Record the largest difference between two arrays."""
-        if first.size:
-            gap = float(abs(first - second).max())
-            self.largest[name] = max(self.largest.get(name, 0.0), gap)
+    def note(self, differences: Arrays) -> None:
+        """Record the largest of each kind."""
+        for name, gaps in differences.items():
+            if gaps.size:
+                self.largest[name] = max(self.largest.get(name, 0.0), float(abs(gaps).max()))
 
     def faults(self, weights: str) -> list[str]:
         """Rounded weights change answers: fp16 is held to its best scores, and int8 to its AP."""
@@ -88,14 +88,6 @@ def _unexplained(own: Found, other: Found, paired: np.ndarray, cut_off: float) -
     return int((~paired & ~tied & (own.scores > cut_off * (1 + LIMITS["score"]))).sum())
 
 
-def _figures(found: Found) -> Arrays:
-    """What is compared of detections [N], by `LIMITS`' names."""
-    figures = {"box": found.boxes, "score": found.scores}
-    for each in fields_in(found):
-        figures |= each.compared(found)
-    return figures
-
-
 def _compare_detections(
     result: Comparison, expected: Found, actual: Found, threshold: float, exact: bool
 ) -> None:
@@ -116,11 +108,11 @@ def _compare_detections(
     result.unpaired += _unexplained(actual, expected, near.any(0), cut_off)
     if len(mine := np.flatnonzero(near.any(1))):
         gaps = abs(expected.scores[mine, None] - actual.scores)
-        theirs = np.where(near[mine], gaps, np.inf).argmin(1)
+        first, second = expected[mine], actual[np.where(near[mine], gaps, np.inf).argmin(1)]
         result.compared += len(mine)
-        first, second = _figures(expected[mine]), _figures(actual[theirs])
-        for name in first:
-            result.note(name, first[name], second[name])
+        result.note({"box": first.boxes - second.boxes, "score": first.scores - second.scores})
+        for each in fields_in(first):
+            result.note(each.differences(first, second))
 
 
 def compare(reference: Engine, export: Engine, images: Mapping[str, Image.Image]) -> Comparison:
@@ -163,7 +155,7 @@ def _compare_once(
                 result.best_score_gap = max(result.best_score_gap, abs(best[0] - best[1]))
             if not description.detects:
                 result.compared += 1
-                result.note("score", expected.scores, actual.scores)
+                result.note({"score": expected.scores - actual.scores})
             elif name != BLANK:  # there all places tie, so only the best score has one right value
                 _compare_detections(result, expected, actual, threshold, exact)
     result.milliseconds = {

@@ -18,7 +18,7 @@ class Field(ABC):
 
     key: str  # in a COCO entry
     arrays: tuple[str, ...]  # a model gives some of these for it
-    tolerances: ClassVar[dict[str, float]]  # of a float32 export, by the names in `compared`
+    tolerances: ClassVar[dict[str, float]]  # of a float32 export, by the names in `differences`
     powers: ClassVar[dict[str, int]] = {}  # its columns of lengths have 1, and those of areas 2
 
     @abstractmethod
@@ -41,5 +41,5 @@ class Field(ABC):
         """
 
     @abstractmethod
-    def compared(self, found: Found) -> Arrays:
-        """The values [N, ...] in which an export must agree with its checkpoint."""
+    def differences(self, expected: Found, actual: Found) -> Arrays:
+        """Those that must be small between a checkpoint's detections [N] and an export's."""

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...arrays import Arrays, Found
+from ...skeleton import SURE_SCORE
 from ...structures import LabelMap, Size
 from .field import Field, Result, Row
 
@@ -17,7 +18,8 @@ class Keypoints(Field):
 
     key = "keypoints"
     arrays = "keypoints", "keypoint_scores"
-    tolerances: ClassVar = {"point": 0.25, "point score": 1e-2}
+    # A point lies on a pixel, and rounding can choose the next one.
+    tolerances: ClassVar = {"point": 1.25, "point score": 0.05}
 
     def encoded(self, found: Found, size: Size) -> list[list[float]]:
         scores = found.keypoint_scores.astype(float)[..., None]
@@ -49,5 +51,10 @@ class Keypoints(Field):
         points = np.arange(parts.keypoints.shape[1])
         return {name: vars(parts)[name][best, points] for name in self.arrays}
 
-    def compared(self, found: Found) -> Arrays:
-        return {"point": found.keypoints, "point score": found.keypoint_scores}
+    def differences(self, expected: Found, actual: Found) -> Arrays:
+        """Of the sure points. Rounding can move a doubtful one to another peak of its heat map."""
+        sure = np.maximum(expected.keypoint_scores, actual.keypoint_scores) >= SURE_SCORE
+        return {
+            "point": (expected.keypoints - actual.keypoints)[sure],
+            "point score": (expected.keypoint_scores - actual.keypoint_scores)[sure],
+        }

@@ -42,7 +42,8 @@ class Masks(Field):
             return {"masks": masks.max(0)}
         return {"masks": (weights[:, None, None] * masks).sum(0)}
 
-    def compared(self, found: Found) -> Arrays:
-        if "masks" in found:
-            return {"mask": found.masks}
-        return {"mask": (1 + np.tanh(found.image_masks / 2)) / 2}  # as probabilities
+    def differences(self, expected: Found, actual: Found) -> Arrays:
+        """Of probabilities."""
+        if "masks" in expected:
+            return {"mask": expected.masks - actual.masks}
+        return {"mask": (np.tanh(expected.image_masks / 2) - np.tanh(actual.image_masks / 2)) / 2}
