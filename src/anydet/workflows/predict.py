@@ -15,6 +15,7 @@ from anydet.deploy.opening import device_for, open_engine
 from anydet.deploy.pictures import Pictures
 from anydet.deploy.prelabels.label_files import Tool
 from anydet.deploy.prelabels.writer import FOR_CLASSIFIERS, Prelabels
+from anydet.deploy.sizes import Sizes
 from anydet.results import PredictResult
 from anydet.storage.outputs import check_output_dir
 from anydet.weights.places import model_file
@@ -24,6 +25,7 @@ from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError
 from anydet_runtime.inputs.finding import find_images
 from anydet_runtime.job import Job, keep_nothing
+from anydet_runtime.outputs.pixel_size import PixelSize
 from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.pictures.drawing import shrunk
 from anydet_runtime.pictures.predictions import CLASSIFIER_SIDE, PICTURE_SIDE
@@ -40,6 +42,7 @@ class PredictJob(StoredModelJob):
     accelerator: str = "auto"
     precision: str | None = None  # by default as validated for a checkpoint on a GPU, else fp32
     openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
+    pixel_size: str | float | None = None  # such as 0.2mm; adds sizes in that unit
     pictures: bool = True
     picture_threshold: float | None = fraction(None)  # by default, what is counted is drawn
     labels_as: Tool | None = None  # pre-labels: coco, yolo, labelme, cvat or label_studio
@@ -74,6 +77,7 @@ def predict(invocation: Invocation) -> PredictResult:
     job, display = parse_settings(PredictJob, invocation.config), invocation.display
     if not (job.checkpoint and job.source):
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
+    pixel_size = None if job.pixel_size is None else PixelSize.parse(job.pixel_size)
     source = Source(*find_images(job.source))
     place = Path(job.source).expanduser()
     check_output_dir(job.output_dir, [str(place)] if place.is_dir() else [])
@@ -82,7 +86,7 @@ def predict(invocation: Invocation) -> PredictResult:
     notes = check_size_keys(data_of(own), invocation.overrides)
     if job.labels_as and not own.detects and job.labels_as not in FOR_CLASSIFIERS:
         raise UserError(f"A classifier's pre-labels need labels_as={' or '.join(FOR_CLASSIFIERS)}.")
-    run = Job(engine, source, job.limits, objects_only=job.score_threshold is not None)
+    run = Job(engine, source, job.limits, job.score_threshold is not None, pixel_size)
 
     with invocation.output_folder() as folder:
         classes = describe_classes(own.classes.names)
@@ -90,6 +94,7 @@ def predict(invocation: Invocation) -> PredictResult:
         display.notes([*invocation.notes, *notes])
         pictures = Pictures(folder / "pictures", run.thresholds, job.picture_threshold)
         writers: list[Writer] = [pictures] if job.pictures else []
+        writers += [Sizes(folder, run.table)]
         if job.labels_as:
             writers += [Prelabels(folder, source.root, job.labels_as, own.classes, run.thresholds)]
         with display.meter("images", len(source.names)) as meter:
