@@ -17,6 +17,7 @@ from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.pictures.overlays import draw_overlay
 from anydet_runtime.pictures.predictions import draw_results, threshold_caption
+from anydet_runtime.skeleton import Skeleton
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -94,9 +95,13 @@ class Pictures(Writer):
     """
 
     def __init__(
-        self, folder: Path, thresholds: Mapping[str, float], threshold: float | None
+        self,
+        folder: Path,
+        thresholds: Mapping[str, float],
+        threshold: float | None,
+        skeleton: Skeleton | None = None,
     ) -> None:
-        self.folder, self.threshold = folder, threshold
+        self.folder, self.threshold, self.skeleton = folder, threshold, skeleton
         self.names = list(thresholds)
         used = list(thresholds.values()) if threshold is None else [threshold]
         self.caption = threshold_caption(used)
@@ -110,10 +115,12 @@ class Pictures(Writer):
         if overlay := predicted.overlay:
             seen = [x for x in overlay.sightings if x.entry["score"] >= (self.threshold or 0)]
             picture = draw_overlay(
-                image, overlay._replace(sightings=seen), predicted.size, self.caption
+                image, overlay._replace(sightings=seen), predicted.size, self.caption, self.skeleton
             )
         else:
-            picture = draw_results(image, shown, predicted.size, self.names, self.caption)
+            picture = draw_results(
+                image, shown, predicted.size, self.names, self.caption, self.skeleton
+            )
         if time is None:
             with _writing(path), replacing(path) as file:
                 picture.save(file, "JPEG", quality=90)

@@ -92,7 +92,9 @@ def predict(invocation: Invocation) -> PredictResult:
         classes = describe_classes(own.classes.names)
         display.fields({"Model": job.checkpoint, "Classes": classes, **run.describe()})
         display.notes([*invocation.notes, *notes])
-        pictures = Pictures(folder / "pictures", run.thresholds, job.picture_threshold)
+        pictures = Pictures(
+            folder / "pictures", run.thresholds, job.picture_threshold, own.classes.skeleton
+        )
         writers: list[Writer] = [pictures] if job.pictures else []
         writers += [Sizes(folder, run.table)]
         if job.labels_as:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from PIL import Image
 
 from ..outputs.coco_results import Result
+from ..skeleton import Skeleton
 from ..structures import Size
 from .drawing import Mark, draw, scored_name
 
@@ -41,10 +42,11 @@ def draw_results(
     size: Size | None,
     names: Sequence[str],
     caption: str,
+    skeleton: Skeleton | None = None,
 ) -> Image.Image:
     """Return a picture of `results`, which refer to an image of `size`. `image` may be smaller."""
     if results and "top" in results[0]:
         lines = [scored_name(**best) for best in results[0]["top"][:3]]
         return draw(image, lines=lines, sides=(_SMALLEST_SIDE, CLASSIFIER_SIDE))
     lines = [f"{len(results)} found, {caption}"]
-    return draw(image, marks_of(results, names), lines, size, SIDES, names=names)
+    return draw(image, marks_of(results, names), lines, size, SIDES, names, skeleton)

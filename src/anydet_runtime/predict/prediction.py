@@ -170,7 +170,8 @@ class Prediction:
         else:
             raise UserError("This prediction has no image. Give it as draw(image).")
         caption = threshold_caption(list(self._thresholds.values()))
-        return draw_results(pixels, self._shown.to_coco(), self.size, self._classes.names, caption)
+        results, classes = self._shown.to_coco(), self._classes
+        return draw_results(pixels, results, self.size, classes.names, caption, classes.skeleton)
 
     def _repr_jpeg_(self) -> bytes | None:
         """What a notebook shows. Without the image, that is the text of `repr`."""

@@ -76,6 +76,7 @@ def _on_shared_classes(dataset: Dataset) -> dict[str, Index]:
     """The splits that have images, all with the classes of all, and the first one's ids."""
     first, *others = (index.classes for index in dataset.splits.values())
     classes = with_ids_of(reduce(LabelMap.extended, others, first), first)
+    classes = replace(classes, skeleton=None)  # what is written has masks, and no points
     return {split: x.relabelled(classes) for split, x in dataset.splits.items() if len(x)}
 
 
