@@ -17,8 +17,8 @@ from .candidates import Candidate, proofs_needed
 from .lines import Line, Point
 
 _WEAK_SHARE = 0.5  # of its threshold, from which a detection may continue a track
-# Two boxes of one object jitter about the IoU at which they count once. To begin a track, a box
-# must stay so far below that.
+# Two boxes of one object jitter about the IoU at which they count once. To count for a track, a
+# box must stay so far below that.
 _IOU_MARGIN = 0.1
 _USUAL_STEP = 1 / 25  # in seconds, until a video has shown its own
 
@@ -95,13 +95,11 @@ class Video:
         labels = np.array([self._labels[each["category_name"]] for each in results], int)
         strong = np.array([id(each) in counted for each in results], bool)
         used = np.flatnonzero(has_area & (strong | self._weak_rule.counted(boxes, scores, labels)))
-        overlaps, may_begin = overlaps_of(boxes[strong]), strong.copy()
+        overlaps = overlaps_of(boxes[strong])
         overlaps = overlaps._replace(ious=(overlaps.ious + _IOU_MARGIN).clip(max=1))
-        may_begin[strong] = ~repeats_among(
-            overlaps, labels[strong], self._weak_rule.same_object_ious
-        )
+        strong[strong] = ~repeats_among(overlaps, labels[strong], self._weak_rule.same_object_ious)
         confirmed = {key for key, each in self._open.items() if each.id}
-        keys = self._matcher.match(boxes[used], may_begin[used], self._clock, confirmed)
+        keys = self._matcher.match(boxes[used], strong[used], self._clock, confirmed)
         return [(results[used[n]], bool(strong[used[n]]), keys[n]) for n in sorted(keys)]
 
     def _take_crossings(self, candidate: Candidate, held: Held) -> None:
