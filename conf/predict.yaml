@@ -15,6 +15,11 @@ score_threshold: null
 source: null                    # an image, a video, a folder or a glob
 precision: null                 # by default as validated for a checkpoint on a GPU, else fp32
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
+classes: null                   # [NAME,...]; by default all
+track: false                    # count each object of a video once
+lines: null                     # [[x1,y1,x2,y2],...]: track, and count the crossings of these
+frame_stride: 1                 # read every Nth frame of a video
+pixel_size: null                # such as 0.2mm; adds sizes in that unit
 pictures: true
 picture_threshold: null         # by default, what is counted is drawn
 labels_as: null                 # pre-labels: coco, yolo, labelme, cvat or label_studio

@@ -1,6 +1,6 @@
 """What a job is to count: which classes, whether by tracks, and across which lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .engines.description import Description
@@ -52,12 +52,8 @@ class Scope:
                 return engine
         return opener(given)
 
-    def wanted(self, model: Description) -> tuple[str, ...]:
-        """The names of the classes to report, in the model's order."""
-        names = model.classes.names
-        if not model.detects and (self.tracks or self.classes):
-            key = "classes" if self.classes else "lines" if self.lines else "track"
-            raise UserError(f"{key} is for a model that finds objects, and this is a classifier.")
+    def check_classes(self, names: Sequence[str]) -> None:
+        """Refuse a class that is not among a model's `names`."""
         for name in self.classes:
             if name not in names:
                 near = suggestion(name, names) or suggestion(name.lower(), names)
@@ -65,4 +61,12 @@ class Scope:
                     f'classes names "{name}", which the model does not know.{near} '
                     f"Its classes are {first_few(names, 100)}."
                 )
+
+    def wanted(self, model: Description) -> tuple[str, ...]:
+        """The names of the classes to report, in the model's order."""
+        names = model.classes.names
+        if not model.detects and (self.tracks or self.classes):
+            key = "classes" if self.classes else "lines" if self.lines else "track"
+            raise UserError(f"{key} is for a model that finds objects, and this is a classifier.")
+        self.check_classes(names)
         return tuple(name for name in names if name in self.classes or not self.classes)

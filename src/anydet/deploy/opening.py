@@ -1,5 +1,6 @@
 """From a file's name to the engine that runs it. An export imports no model."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -43,8 +44,17 @@ def open_export(path: Path, device: str = "auto", precision: str = "auto") -> Ex
     return engine
 
 
-def open_engine(path: Path, device: str, precision: str | None, limits: Limits) -> Engine:
-    """`device` is an accelerator for a checkpoint, a provider for ONNX, or an OpenVINO device."""
+def open_engine(
+    path: Path,
+    device: str,
+    precision: str | None,
+    limits: Limits,
+    check_classes: Callable[[Sequence[str]], None] | None = None,
+) -> Engine:
+    """`device` is an accelerator for a checkpoint, a provider for ONNX, or an OpenVINO device.
+
+    `check_classes` gets a checkpoint's class names before its model is built.
+    """
     if opening.is_export(path):
         engine = open_export(path, device, precision or "fp32")
         engine.tighten(limits)
@@ -54,6 +64,8 @@ def open_engine(path: Path, device: str, precision: str | None, limits: Limits) 
         from anydet.weights.checkpoints import load_checkpoint
 
         checkpoint = load_checkpoint(path).with_limits(limits)
+    if check_classes:
+        check_classes(checkpoint.classes.names)
     return CheckpointEngine(checkpoint, device.lower(), precision)
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from anydet.base.bounds import fraction
+from anydet.base.bounds import at_least, fraction
 from anydet.base.settings import parse_settings
 from anydet.config.data import check_size_keys, with_data_keys
 from anydet.config.keys import StoredModelJob
@@ -30,7 +30,11 @@ from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.pictures.drawing import shrunk
 from anydet_runtime.pictures.predictions import CLASSIFIER_SIDE, PICTURE_SIDE
 from anydet_runtime.predict.sources import Keep, Source
+from anydet_runtime.scope import Scope
 from anydet_runtime.structures import Limits
+from anydet_runtime.tracking.lines import parse_lines
+
+_INSTALL_TRACKER = 'pip install "anydet[track]", or pip install -e ".[track]" in a clone.'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,10 @@ class PredictJob(StoredModelJob):
     accelerator: str = "auto"
     precision: str | None = None  # by default as validated for a checkpoint on a GPU, else fp32
     openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
+    classes: tuple[str | int | float, ...] | str | int | None = None  # [NAME,...]; by default all
+    track: bool = False  # count each object of a video once
+    lines: Any = None  # [[x1,y1,x2,y2],...]: track, and count the crossings of these
+    frame_stride: int = at_least(1, 1)  # read every Nth frame of a video
     pixel_size: str | float | None = None  # such as 0.2mm; adds sizes in that unit
     pictures: bool = True
     picture_threshold: float | None = fraction(None)  # by default, what is counted is drawn
@@ -56,10 +64,16 @@ class PredictJob(StoredModelJob):
         given = self.score_threshold
         return Limits(None if isinstance(given, str) else given, self.max_detections)
 
+    @property
+    def scope(self) -> Scope:
+        given = () if self.classes is None else self.classes
+        names = given if isinstance(given, tuple) else (given,)  # a name may look like a number
+        return Scope(tuple(map(str, names)), self.track, parse_lines(self.lines))
 
-def _open(job: PredictJob, path: Path) -> Engine:
+
+def _open(job: PredictJob, path: Path, limits: Limits) -> Engine:
     device = device_for(path, job.accelerator, job.openvino_device, job.onnx_provider)
-    engine = open_engine(path, device, job.precision, job.limits)
+    engine = open_engine(path, device, job.precision, limits, job.scope.check_classes)
     engine.description = with_data_keys(engine.description, job.data, is_export(path))
     return engine
 
@@ -78,15 +92,16 @@ def predict(invocation: Invocation) -> PredictResult:
     if not (job.checkpoint and job.source):
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
     pixel_size = None if job.pixel_size is None else PixelSize.parse(job.pixel_size)
-    source = Source(*find_images(job.source))
+    scope, source = job.scope, Source(*find_images(job.source), job.frame_stride)
     place = Path(job.source).expanduser()
     check_output_dir(job.output_dir, [str(place)] if place.is_dir() else [])
-    engine = _open(job, model_file(job.checkpoint))
+    scope.check_source(source, _INSTALL_TRACKER)
+    engine = scope.open(partial(_open, job, model_file(job.checkpoint)), job.limits)
     own = engine.description
     notes = check_size_keys(data_of(own), invocation.overrides)
     if job.labels_as and not own.detects and job.labels_as not in FOR_CLASSIFIERS:
         raise UserError(f"A classifier's pre-labels need labels_as={' or '.join(FOR_CLASSIFIERS)}.")
-    run = Job(engine, source, job.limits, job.score_threshold is not None, pixel_size)
+    run = Job(engine, source, job.limits, job.score_threshold is not None, pixel_size, scope)
 
     with invocation.output_folder() as folder:
         classes = describe_classes(own.classes.names)
@@ -111,6 +126,7 @@ def predict(invocation: Invocation) -> PredictResult:
         if job.pictures and report.metrics["predictions"] and not pictures.drawn:
             given = job.picture_threshold
             bar = "its threshold" if given is None else f"picture_threshold={given}"
+            bar += " for long enough to be tracked" * scope.tracks
             display.notes([f"No score reaches {bar}, so none is drawn."])
         labels = {"Pre-labels": f"{folder / 'labels'}; start with label_next.csv"}
         display.fields({**report.lines, **(labels if job.labels_as else {}), "Outputs": folder})
