@@ -11,6 +11,7 @@ import pytest
 from support.cli import FEW_IMAGES, MODELS, REPOSITORY, Run, words
 from support.datasets import write_class_folders, write_coco, write_image, write_json
 from support.detr_family import skip_unless_cached
+from support.kites import write_kites
 from support.label_writers import record
 from support.photos import save_photo
 from support.sam import publish_sam
@@ -84,7 +85,7 @@ def files(cli):
 
 def test_every_guide_has_a_test():
     names = {f"test_{page.stem.replace('-', '_')}" for page in GUIDES.iterdir()}
-    assert len(names) == 8 and names <= set(globals())
+    assert len(names) == 9 and names <= set(globals())
 
 
 def test_readme(files):
@@ -108,6 +109,14 @@ def test_small_objects(files):
         "evaluate",
     ]
     assert (files / "look/sizes.png").is_file() and (files / "found/counts.csv").is_file()
+
+
+def test_keypoints(files):
+    write_kites(files / "poses")
+    assert follow(GUIDES / "keypoints.md") == ["inspect", "train", "predict", "export", "evaluate"]
+    assert "val/keypoints/AP" in Run(files / "posed").metrics
+    for name in ("posed/report/keypoints.csv", "found/pictures/a.jpg", "deployed/model.onnx"):
+        assert (files / name).is_file()
 
 
 def test_second_week(files):

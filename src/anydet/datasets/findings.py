@@ -97,6 +97,11 @@ class Problem(Enum):
         "keypoints without a name, or without one object that they clearly belong to",
         "skipped; name each, and group it with its box",
     )
+    NO_KEYPOINTS = "objects without keypoints", "their boxes train, and keypoint AP ignores them"
+    UNKNOWN_PAIRS = (
+        "keypoints whose left and right are unknown",
+        "no image is mirrored; to allow it, name pairs as left_x and right_x, or give flip_idx",
+    )
     CROWD_AS_OBJECTS = "crowd regions", "taken as objects, as data.crowd_as_objects=true"
     MOSTLY_CROWD = "crowd regions, which are most of the objects", "not trained on"
     TINY_OBJECT = "objects under 8 pixels at the chosen size", "kept, but rarely found"
@@ -159,6 +164,11 @@ class Problem(Enum):
         "images with only boxes, and no masks",
         "train refuses these keys, as its default model needs masks; add experiment=auto or "
         "model=retinanet_small",
+    )
+    ONLY_KEYPOINTS = (
+        "images with keypoints, and no masks",
+        "train refuses these keys, as its default model needs masks; add experiment=auto or "
+        "model=keypointrcnn_small",
     )
     ONLY_CLASSES = (
         "images with only a class, and no objects",

@@ -35,6 +35,7 @@ class Task(LabelNeeds, ABC):
     shapes_vary: ClassVar[bool]  # from one training batch to the next
     result_types: ClassVar[dict[str, Any]]  # of what a result has besides its class and its score
     default_model_problem: ClassVar[Problem | None]  # with labels for this task, as `inspect` says
+    review_notes: ClassVar[tuple[str, ...]] = ()  # on what `find_suspects` passes over
 
     @abstractmethod
     def is_labelled(self, index: Index) -> bool:

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.keypoints import BoxKeypoints
+from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
+from anydet.datasets.keypoints.declared import numbered
 from anydet.evaluation.coco_scores import BBOX, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.keypoint_scores import OKS, KeypointEvaluator
@@ -22,6 +24,8 @@ class Keypoints(Boxes):
     iou_types = (BBOX, OKS)
     evaluator_class = KeypointEvaluator
     result_types = Boxes.result_types | {"keypoints": [float]}
+    default_model_problem = Problem.ONLY_KEYPOINTS
+    review_notes = ("review checks boxes and classes, and not keypoints.",)
 
     def fields(self, index: Index) -> tuple[Field, ...]:
         return (BoxKeypoints(index),) if index.classes.skeleton else ()
@@ -42,12 +46,23 @@ class Keypoints(Boxes):
             )
         labelled = index.classes.point_names
         predicted = classes.point_names or labelled
-        if unknown := [name for name in labelled if name not in predicted]:
+        unknown = [name for name in labelled if name not in predicted]
+        # Some named points may be missing. Numbers mean nothing unless there are as many.
+        if unknown or (labelled == numbered(len(labelled)) and len(labelled) < len(predicted)):
             raise UserError(
-                f"The {split} labels have the keypoints {first_few(unknown)}, which the model "
-                f"lacks. Its {len(predicted)} are {first_few(predicted, 20)}. Give the labels' "
-                "points those names, or train a model on them."
+                f"The {split} labels have {len(labelled)} keypoints, such as "
+                f"{first_few(unknown or labelled)}, which do not match the model's "
+                f"{len(predicted)}: {first_few(predicted, 20)}. Give the labels' points those "
+                "names, or train a model on them."
             )
+
+    def note_gaps(self, index: Index, findings: Findings) -> None:
+        if not (skeleton := index.classes.skeleton):
+            return
+        expected = skeleton.mask_for(index.classes.names).any(1)[index.labels] & ~index.crowd
+        findings.note_where(Problem.NO_KEYPOINTS, expected & ~index.has_keypoints, index.describe)
+        if skeleton.flips is None and findings.split == "train":
+            findings.note(Problem.UNKNOWN_PAIRS, *skeleton.names)
 
     def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
         figures = super().write_report(evaluator, folder)

@@ -16,7 +16,7 @@ from anydet.evaluation.evaluator import Evaluator
 from anydet.reports.files import write_csv
 from anydet.results import CompareResult
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.tasks import Task
+from anydet.tasks import BOXES, Task
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.scoring import load_split, run_engine
 from anydet.workflows.stored_models import SplitJob, StoredModel, engine_for, open_model
@@ -79,7 +79,12 @@ def _unseen(
 
 
 def _scored(
-    model: StoredModel, dataset: Dataset, job: CompareJob, rows: np.ndarray, display: Display
+    model: StoredModel,
+    task: Task,
+    dataset: Dataset,
+    job: CompareJob,
+    rows: np.ndarray,
+    display: Display,
 ) -> Evaluator:
     """Each side has its own preprocessing and its own labels for the classes."""
     shared, split = dataset.settings, job.split
@@ -90,7 +95,7 @@ def _scored(
     own = Dataset(data, model.earlier, dataset.format, dataset.root, {split: index})
     engine, notes = engine_for(model, own, job)
     display.notes(notes)
-    return run_engine(engine, own, split, display).evaluator
+    return run_engine(engine, own, split, display, task).evaluator
 
 
 def _write_changes(folder: Path, task: Task, first: Evaluator, second: Evaluator) -> None:
@@ -139,6 +144,7 @@ def compare(invocation: Invocation) -> CompareResult:
         raise UserError(f"{first.name} and {second.name} are a detector and a classifier.")
     check_output_dir(job.output_dir, second.data.places)
     dataset = load_split(replace(second.data, score_seen=False), task, job.split, second.earlier)
+    task = task if first.task is task else BOXES  # which is what any two detectors share
     rows, notes = _unseen(dataset, job.split, models)
     offered = len(dataset.splits[job.split]) + len(dataset.left_out.get(job.split, ()))
 
@@ -147,8 +153,8 @@ def compare(invocation: Invocation) -> CompareResult:
         images = f"{len(rows):,} {job.split}, of {place}"
         display.fields({"First": first.name, "Second": second.name, "Images": images})
         display.notes([*invocation.notes, *dataset.notes(), *notes])
-        before, after = (_scored(model, dataset, job, rows, display) for model in models)
-        metric = [name for name in after.main_scores if name in before.main_scores][-1]
+        before, after = (_scored(model, task, dataset, job, rows, display) for model in models)
+        metric = after.monitored
         overall, classes = paired_difference(before, after, metric)
         if overall is None:
             raise UserError(f"The {job.split} images have no objects, so there is no score.")

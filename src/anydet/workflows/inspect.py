@@ -23,7 +23,7 @@ from anydet.models.base import DetectorSettings
 from anydet.reports import data_pictures
 from anydet.results import InspectResult
 from anydet.storage.outputs import check_output_dir, write_json
-from anydet.tasks import Task, task_for_labels
+from anydet.tasks import MASKS, Task, task_for_labels
 from anydet.weights.checkpoints import parse_model_settings, task_of
 from anydet.workflows.earlier_runs import run_of_weights, write_split
 from anydet.workflows.invocation import Invocation
@@ -75,12 +75,16 @@ def _write_coco(splits: dict[str, Index], root: str | None, folder: Path) -> Non
 def _describe(dataset: Dataset) -> dict[str, str]:
     classes = describe_classes(dataset.class_names) + code_pages_read(dataset.findings)
     fields = {"Format": dataset.format, "Classes": classes}
+    if points := next(iter(dataset.splits.values())).classes.point_names:
+        fields["Keypoints"] = describe_classes(points)
     for split, index in dataset.splits.items():
         fields[split] = f"{len(index):,} images"
         if index.has_boxes:
             fields[split] += f", {len(index.labels):,} objects"
         if index.has_mask.any():
             fields[split] += f", {index.has_mask.sum():,} with masks"
+        if index.has_keypoints.any():
+            fields[split] += f", {index.has_keypoints.sum():,} with keypoints"
         if dataset.held_out and split == "val":
             fields[split] += " (held out)"
     return fields
@@ -91,7 +95,7 @@ def _compare_with_training(dataset: Dataset, task: Task, chosen: bool) -> None:
     train = dataset.splits["train"]
     if "val" not in dataset.splits and chosen:
         dataset.stops.append("One image cannot be split. Add images, or set data.val.annotations.")
-    elif not chosen and (problem := task.default_model_problem):
+    elif not (chosen or MASKS.is_labelled(train)) and (problem := task.default_model_problem):
         dataset.findings_of("train").note(problem, train.file(0), count=len(train))
 
 

@@ -65,10 +65,15 @@ def validate(
     return module.scores
 
 
-def run_engine(engine: Engine, dataset: Dataset, split: str, display: Display) -> ValidationModule:
-    """Score a checkpoint or an export on one device. The module has the scores and the outputs."""
+def run_engine(
+    engine: Engine, dataset: Dataset, split: str, display: Display, task: Task | None = None
+) -> ValidationModule:
+    """Score a checkpoint or an export on one device. The module has the scores and the outputs.
+
+    It is scored for its own task, or for a `task` that asks less of it.
+    """
     own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
-    task, data = task_named(own.task), data_of(own)
+    task, data = task or task_named(own.task), data_of(own)
     labels = put_on_classes(dataset, task, own.classes, own.max_detections)
     evaluator = task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
     evaluator.new_labels, evaluator.kinship = labels, dataset.kinship(split)

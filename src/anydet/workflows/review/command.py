@@ -136,7 +136,7 @@ def review(invocation: Invocation) -> ReviewResult:
     with _output_folder(job, invocation) as folder:
         images, folds = f"{len(dataset.splits[job.split]):,} {job.split}", None
         display.fields({"Model": model.name, "Device": model.engine.device, "Images": images})
-        display.notes([*invocation.notes, *dataset.notes()])
+        display.notes([*invocation.notes, *dataset.notes(), *model.task.review_notes])
         if recipe and job.folds:
             put_on_classes(dataset, model.task, own.classes, own.max_detections)
             recipe, notes = from_unseen_weights(recipe, model.path, dataset, job.fold_steps)
