@@ -12,7 +12,8 @@ checkpoint: null                # a checkpoint; except for export, also a model.
 onnx_provider: null             # cpu, cuda, tensorrt, migraphx, directml or coreml
 max_detections: null            # these two replace the model's own
 score_threshold: null
-source: null                    # an image, a video, a folder or a glob
+source: null                    # an image, a video, a folder, a glob, 0 or rtsp://...
+watch_seconds: null             # for a camera; by default until Ctrl-C
 precision: null                 # by default as validated for a checkpoint on a GPU, else fp32
 openvino_device: null           # for a model.xml: CPU, GPU or NPU
 classes: null                   # [NAME,...]; by default all

@@ -1,6 +1,7 @@
 """anydet's commands as Python functions."""
 
 from collections.abc import Mapping, Sequence
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from anydet.base.registry import everything_registered
@@ -72,9 +73,13 @@ def export(overrides: Overrides) -> ExportResult:
     return _run("export", overrides)
 
 
-def predict(overrides: Overrides) -> PredictResult:
-    """Run a model on photos, videos or a camera, as `anydet predict` does."""
-    return _run("predict", overrides)
+def predict(overrides: Overrides, *, stop: Event | None = None) -> PredictResult:
+    """Run a model on photos, videos or a camera, as `anydet predict` does.
+
+    Args:
+        stop: ends the watching of a camera once it is set, as Ctrl-C does
+    """
+    return _run("predict", overrides, stop=stop)
 
 
 def inspect(overrides: Overrides) -> InspectResult:

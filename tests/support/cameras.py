@@ -16,11 +16,11 @@ from support.servers import serving
 
 
 class MjpegCamera:
-    """Sends `image` again and again. While `silent`, it keeps its connections and sends nothing."""
+    """Sends `image` again and again, to those who have the `login`."""
 
     def __init__(self, image, login=None, rate=50):
         self.image, self.login, self.rate = image, login, rate
-        self.silent, self.paths, self._era = False, [], 0
+        self.paths, self.sent, self._era, self._silenced = [], 0, 0, 0
         camera = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -48,17 +48,22 @@ class MjpegCamera:
         request.end_headers()
         if request.path == "/page":
             return request.wfile.write(b"<html>\n" * 100)
-        era = self._era
+        era, silenced = self._era, self._silenced
         while era == self._era:
-            if not self.silent:
+            if silenced == self._silenced:
                 self.image.save(jpeg := io.BytesIO(), "JPEG", quality=95)
                 head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}\r\n"
                 request.wfile.write(f"{head}\r\n".encode() + jpeg.getvalue() + b"\r\n")
+                self.sent += 1
             time.sleep(1 / self.rate)
         return None
 
     def hang_up(self):
         self._era += 1
+
+    def silence(self):
+        """Keep the connections that are open, and send them nothing more."""
+        self._silenced += 1
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,5 +1,6 @@
 """Each photo or page with its detections drawn in, and each film as an annotated video."""
 
+import math
 import os
 from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -91,7 +92,8 @@ class _Drawn(NamedTuple):
 class Pictures(Writer):
     """Draws each image's objects, or if there is a `threshold`, the results that reach that.
 
-    Threads draw and compress the pictures, so that the model need not wait for them.
+    Threads draw and compress the pictures, so that the model need not wait for them. A video
+    ends after `most_seconds`.
     """
 
     def __init__(
@@ -100,7 +102,9 @@ class Pictures(Writer):
         thresholds: Mapping[str, float],
         threshold: float | None,
         skeleton: Skeleton | None = None,
+        most_seconds: float = math.inf,
     ) -> None:
+        self._most_seconds = most_seconds
         self.folder, self.threshold, self.skeleton = folder, threshold, skeleton
         self.names = list(thresholds)
         used = list(thresholds.values()) if threshold is None else [threshold]
@@ -157,6 +161,9 @@ class Pictures(Writer):
 
     def add(self, predicted: Predicted) -> None:
         shown, (image, number, time, _) = predicted.objects, predicted.frame
+        if (time or 0) > self._most_seconds:
+            self.close()
+            return
         if self.threshold is not None:
             shown = [x for x in predicted.results if "top" in x or x["score"] >= self.threshold]
         self.drawn += len(shown)

@@ -1,11 +1,13 @@
-"""`anydet predict`: run a checkpoint or an export on images and videos."""
+"""`anydet predict`: run a checkpoint or an export on images, videos and cameras."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Any, Literal
 
-from anydet.base.bounds import at_least, fraction
+from anydet.base.bounds import at_least, fraction, positive
 from anydet.base.settings import parse_settings
 from anydet.config.data import check_size_keys, with_data_keys
 from anydet.config.keys import StoredModelJob
@@ -23,18 +25,19 @@ from anydet.workflows.invocation import Invocation
 from anydet_runtime.engines.engine import Engine
 from anydet_runtime.engines.opening import is_export
 from anydet_runtime.errors import UserError
-from anydet_runtime.inputs.finding import find_images
 from anydet_runtime.job import Job, keep_nothing
 from anydet_runtime.outputs.pixel_size import PixelSize
 from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.pictures.drawing import shrunk
 from anydet_runtime.pictures.predictions import CLASSIFIER_SIDE, PICTURE_SIDE
+from anydet_runtime.predict.live import open_source
 from anydet_runtime.predict.sources import Keep, Source
 from anydet_runtime.scope import Scope
 from anydet_runtime.structures import Limits
 from anydet_runtime.tracking.lines import parse_lines
 
 _INSTALL_TRACKER = 'pip install "anydet[track]", or pip install -e ".[track]" in a clone.'
+_HOUR = 3600  # in seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,8 @@ class PredictJob(StoredModelJob):
     """The keys of `anydet predict`."""
 
     score_threshold: float | Literal["auto"] | None = None  # type: ignore[assignment]
-    source: str | None = None  # an image, a video, a folder or a glob
+    source: str | int | None = None  # an image, a video, a folder, a glob, 0 or rtsp://...
+    watch_seconds: float | None = positive(None)  # for a camera; by default until Ctrl-C
     accelerator: str = "auto"
     precision: str | None = None  # by default as validated for a checkpoint on a GPU, else fp32
     openvino_device: str | None = None  # for a model.xml: CPU, GPU or NPU
@@ -86,39 +90,65 @@ def _what_to_keep(job: PredictJob, detects: bool) -> Keep:
     return partial(shrunk, long_side=side) if job.pictures else keep_nothing
 
 
-def predict(invocation: Invocation) -> PredictResult:
-    """Run a model on the images and the videos that `source` names."""
-    job, display = parse_settings(PredictJob, invocation.config), invocation.display
-    if not (job.checkpoint and job.source):
+def predict(invocation: Invocation, stop: Event | None = None) -> PredictResult:
+    """Run a model on the files or the camera that `source` names. `stop` ends a camera's run."""
+    job = parse_settings(PredictJob, invocation.config)
+    if not job.checkpoint or job.source in (None, ""):
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
+
+    def say(note: str) -> None:
+        invocation.display.notes([note])
+
+    with open_source(str(job.source), job.frame_stride, say, job.watch_seconds, stop) as source:
+        return _predict(job, job.checkpoint, source, invocation)
+
+
+def _predict(
+    job: PredictJob, checkpoint: str, source: Source, invocation: Invocation
+) -> PredictResult:
+    display, is_endless = invocation.display, source.live and not job.watch_seconds
+    if job.labels_as and is_endless:
+        raise UserError(
+            "Pre-labels copy every frame, so with a camera they need watch_seconds=N. "
+            "frame_stride=N takes fewer frames."
+        )
     pixel_size = None if job.pixel_size is None else PixelSize.parse(job.pixel_size)
-    scope, source = job.scope, Source(*find_images(job.source), job.frame_stride)
-    place = Path(job.source).expanduser()
-    check_output_dir(job.output_dir, [str(place)] if place.is_dir() else [])
+    scope, place = job.scope, Path(str(job.source)).expanduser()
+    check_output_dir(job.output_dir, [str(place)] if not source.live and place.is_dir() else [])
     scope.check_source(source, _INSTALL_TRACKER)
-    engine = scope.open(partial(_open, job, model_file(job.checkpoint)), job.limits)
+    engine = scope.open(partial(_open, job, model_file(checkpoint)), job.limits)
     own = engine.description
     notes = check_size_keys(data_of(own), invocation.overrides)
     if job.labels_as and not own.detects and job.labels_as not in FOR_CLASSIFIERS:
         raise UserError(f"A classifier's pre-labels need labels_as={' or '.join(FOR_CLASSIFIERS)}.")
+    if job.pictures and is_endless:  # it would fill the disk
+        notes += ["The drawn video ends after an hour. With watch_seconds=N, it holds all of them."]
     run = Job(engine, source, job.limits, job.score_threshold is not None, pixel_size, scope)
 
     with invocation.output_folder() as folder:
         classes = describe_classes(own.classes.names)
-        display.fields({"Model": job.checkpoint, "Classes": classes, **run.describe()})
+        display.fields({"Model": checkpoint, "Classes": classes, **run.describe()})
         display.notes([*invocation.notes, *notes])
         pictures = Pictures(
-            folder / "pictures", run.thresholds, job.picture_threshold, own.classes.skeleton
+            folder / "pictures",
+            run.thresholds,
+            job.picture_threshold,
+            own.classes.skeleton,
+            _HOUR if is_endless else math.inf,
         )
         writers: list[Writer] = [pictures] if job.pictures else []
         writers += [Sizes(folder, run.table)]
         if job.labels_as:
             writers += [Prelabels(folder, source.root, job.labels_as, own.classes, run.thresholds)]
-        with display.meter("images", len(source.names)) as meter:
+        title, total = ("frame", 0) if source.live else ("images", len(source.names))
+        with display.meter(title, total) as meter:
 
             def show_progress(predicted: Predicted) -> None:
                 number = predicted.frame.number
-                meter.update(source.done, "" if number is None else f"frame {number}")
+                if source.live:
+                    meter.update(number or 0, f"{len(predicted.objects)} in view")
+                else:
+                    meter.update(source.done, "" if number is None else f"frame {number}")
 
             report = run.run(folder, writers, _what_to_keep(job, own.detects), show_progress)
 

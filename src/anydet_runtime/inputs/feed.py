@@ -144,7 +144,7 @@ class Feed:
                         now, last = monotonic(), self._newest
                         time = clock.time(frame.time if self.camera.has_clock else None, now)
                         if now - time > PATIENCE:
-                            raise Unavailable(f"its frames come {now - time:.0f} s late")
+                            raise Unavailable(f"its newest frame is {now - time:.0f} s old")
                         time = max(time, last.time + 0.001) if last else time
                         yield Shot(frame, pixel_aspect, last.number + 1 if last else 0, time)
             except (av.FFmpegError, OSError) as error:
