@@ -48,7 +48,7 @@ def describe_counts(
     if following.flickers:
         left_out += [f"{following.flickers:,} that came and went too fast for an object"]
     if counts.too_weak or counts.passed_over:
-        lines["Left out"] = ", and ".join(left_out)
+        lines["Left out"] = ", and ".join(filter(None, (", ".join(left_out[:-1]), left_out[-1])))
     if following.others:
         lines["Others"] = f"Not among the classes: {_by_class(following.others)}"
     return lines

@@ -61,7 +61,8 @@ def test_each_object_counts_once_in_every_table(predict):
     ]
     results = run.read("predictions.json")
     assert sorted(str(x["track_id"]) for x in results if "track_id" in x) == sorted(ids)
-    assert len(results) == len(ids) + 2  # the speck
+    speck = [x["frame"] for x in results if x["score"] >= 0.8 and "track_id" not in x]
+    assert speck == [10, 11]
     assert (run.metrics["tracks"], run.metrics["crossings"], run.metrics["images"]) == (2, 3, 40)
     assert "1 left (1 green), 2 right" in run.text and "2 that came and went" in run.text
 

@@ -139,7 +139,7 @@ class Video:
             held.seen.append((entry, candidate, tuple(point for _, point in candidate.trail)))
             if candidate.id is None and candidate.is_proven(turn, needed):
                 candidate.id = next(self._ids)
-            if candidate.id and self.tracking.live:
+            if candidate.id and self.tracking.live and candidate.class_name in self._wanted:
                 self._take_crossings(candidate, held)
         for key in [key for key, each in self._open.items() if each.is_over(turn, clock, needed)]:
             self._end(key, held)
