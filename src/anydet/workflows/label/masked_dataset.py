@@ -5,6 +5,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -117,5 +118,6 @@ def write_for_tool(folder: Path, tool: str, store: MaskStore, rows: list[int]) -
             entries.append(drafts.DraftImage(path.name, digest, height, width, objects))
         return Labelled(path.name, width, height, shapes, predicted=False)
 
-    WRITERS[tool](folder, (labelled(row) for row in rows), index.classes)
+    classes = replace(index.classes, skeleton=None)  # only the masks are to be corrected
+    WRITERS[tool](folder, (labelled(row) for row in rows), classes)
     drafts.write_draft(drafts.Draft(str(folder.absolute()), tool, entries, only_masks=True))

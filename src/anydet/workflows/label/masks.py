@@ -76,7 +76,6 @@ def _on_shared_classes(dataset: Dataset) -> dict[str, Index]:
     """The splits that have images, all with the classes of all, and the first one's ids."""
     first, *others = (index.classes for index in dataset.splits.values())
     classes = with_ids_of(reduce(LabelMap.extended, others, first), first)
-    classes = replace(classes, skeleton=None)  # what is written has masks, and no points
     return {split: x.relabelled(classes) for split, x in dataset.splits.items() if len(x)}
 
 
@@ -139,7 +138,7 @@ def _write_for_tool(folder: Path, tool: str, stores: Stores, ranked: list[NewMas
         write_for_tool(folder / split, tool, store, [x for x in rows if x not in store.unreadable])
         (folder / split / "data.yaml").unlink(missing_ok=True)  # one is for all splits
     if tool == "yolo":
-        classes = next(iter(stores.values())).index.classes
+        classes = replace(next(iter(stores.values())).index.classes, skeleton=None)
         write_yolo_project(folder, {split: f"{split}/images" for split in stores}, classes)
 
 
