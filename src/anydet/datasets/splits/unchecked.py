@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from anydet.datasets import drafts
-from anydet.datasets.builder import class_name
 from anydet.datasets.drafts import Draft, DraftImage, DraftObject
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats.parsing.image_finder import folders_of
 from anydet.datasets.formats.parsing.tables import read_table
 from anydet.datasets.index import Index
+from anydet.datasets.names import class_name
 from anydet.datasets.splits.kinship import Kinship, photo_of
 from anydet.datasets.splits.loaded import Dataset
 from anydet_runtime.skeleton import HIDDEN, UNLABELLED

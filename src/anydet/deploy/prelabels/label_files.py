@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 import yaml
 
 from anydet.datasets.drafts import LABELME_STAMP, labelme_stamp
+from anydet.datasets.formats.coco_writing import coco_categories
 from anydet.deploy.prelabels import point_labels
 from anydet.evaluation.outlines import as_one_polygon
 from anydet.storage.atomic import write_text
@@ -50,14 +52,9 @@ def _corners(box: list[float]) -> list[float]:
 
 def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> None:
     """One file, where CVAT looks for it. Tools want ids from 1, so others are replaced."""
-    skeleton = classes.skeleton
-    usable = all(isinstance(each, int) and each > 0 for each in classes.ids)
-    ids = classes.ids if usable else range(1, len(classes) + 1)
-    categories = [
-        {"id": i, "name": name, "supercategory": ""}
-        | (point_labels.coco_category(skeleton, name) if skeleton else {})
-        for i, name in zip(ids, classes.names, strict=True)
-    ]
+    if not all(isinstance(each, int) and each > 0 for each in classes.ids):
+        classes = replace(classes, ids=tuple(range(1, len(classes) + 1)))
+    categories = [each | {"supercategory": ""} for each in coco_categories(classes)]
     listed, annotations = [], list[dict[str, Any]]()
     for number, (name, width, height, shapes, _) in enumerate(images, 1):
         listed.append({"id": number, "file_name": name, "width": width, "height": height})
@@ -66,19 +63,18 @@ def write_coco(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
                 {
                     "id": len(annotations) + 1,
                     "image_id": number,
-                    "category_id": ids[shape.label],
+                    "category_id": classes.ids[shape.label],
                     "bbox": shape.box,
                     "area": shape.area,
                     "iscrowd": 0,
                     "segmentation": [part.round(2).ravel().tolist() for part in shape.parts],
+                    **point_labels.coco_fields(shape.points, categories[shape.label]),
                 }
             )
-            if skeleton:
-                kind = classes.names[shape.label]
-                annotations[-1] |= point_labels.coco_annotation(shape.points, skeleton, kind)
+    kind = "person_keypoints" if classes.skeleton else "instances"
     content = {"images": listed, "annotations": annotations, "categories": categories}
     write_json(
-        folder / f"annotations/{'person_keypoints' if skeleton else 'instances'}_default.json",
+        folder / f"annotations/{kind}_default.json",
         {"info": {}, "licenses": [], **content},
         indent=None,
     )
@@ -151,10 +147,9 @@ def write_cvat(folder: Path, images: Iterable[Labelled], classes: LabelMap) -> N
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
     labels = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
-    for name in classes.names:
-        SubElement(SubElement(labels, "label"), "name").text = name
-        if classes.skeleton:
-            point_labels.add_cvat_labels(labels, classes.skeleton, name)
+    for category in coco_categories(classes):
+        SubElement(SubElement(labels, "label"), "name").text = category["name"]
+        point_labels.add_cvat_labels(labels, category)
     for number, (name, width, height, shapes, _) in enumerate(sorted(images, key=lambda x: x.name)):
         sides = {"width": str(width), "height": str(height)}
         image = SubElement(root, "image", sides, id=str(number), name=name)

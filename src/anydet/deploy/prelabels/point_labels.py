@@ -1,40 +1,24 @@
 """What keypoints add to each tool's files. Every point is written as a visible one."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from anydet_runtime.skeleton import VISIBLE, Skeleton
+from anydet_runtime.skeleton import VISIBLE
 from anydet_runtime.structures import LabelMap
 
 Points = Mapping[str, tuple[float, float]]  # an object's, by their names
 
 
-def _of_class(skeleton: Skeleton, name: str) -> tuple[list[str], list[list[int]], list[int] | None]:
-    """A class's point names, its edges with points from 1, and its flips with points from 0."""
-    own = {point: n for n, point in enumerate(skeleton.points_of(name))}
-    edges = [[own[a] + 1, own[b] + 1] for a, b in skeleton.edges if a in own and b in own]
-    flips = (
-        [own.get(skeleton.flips[point], n) for point, n in own.items()] if skeleton.flips else None
-    )
-    return [skeleton.names[point] for point in own], edges, flips
-
-
-def coco_category(skeleton: Skeleton, name: str) -> dict[str, Any]:
-    """The further keys of a class."""
-    names, edges, flips = _of_class(skeleton, name)
-    return {"keypoints": names, "skeleton": edges} | ({"flip_idx": flips} if flips else {})
-
-
-def coco_annotation(points: Points, skeleton: Skeleton, name: str) -> dict[str, Any]:
-    """The further keys of an object of the class `name`."""
-    names = [skeleton.names[point] for point in skeleton.points_of(name)]
-    values = [
-        x for each in names for x in ((*points[each], VISIBLE) if each in points else (0, 0, 0))
-    ]
-    return {"keypoints": values, "num_keypoints": len(points)}
+def coco_fields(points: Points, category: Mapping[str, Any]) -> dict[str, Any]:
+    """The further keys of an annotation."""
+    if not (names := category.get("keypoints")):
+        return {}
+    flagged = ((*points[name], VISIBLE) if name in points else (0, 0, 0) for name in names)
+    return {"keypoints": list(chain.from_iterable(flagged)), "num_keypoints": len(points)}
 
 
 def yolo_project(classes: LabelMap) -> dict[str, Any]:
@@ -75,15 +59,14 @@ def _cvat_template(names: list[str], edges: list[list[int]]) -> str:
     return "\n".join(tostring(part, "unicode", short_empty_elements=False) for part in parts)
 
 
-def add_cvat_labels(labels: Element, skeleton: Skeleton, name: str) -> None:
-    """Make the last of `labels`, which is the class `name`, a skeleton with a label per point."""
-    names, edges, _ = _of_class(skeleton, name)
-    if names:
+def add_cvat_labels(labels: Element, category: Mapping[str, Any]) -> None:
+    """If a COCO `category` has points, make its label, the last of `labels`, their skeleton."""
+    if names := category.get("keypoints", []):
         SubElement(labels[-1], "type").text = "skeleton"
-        SubElement(labels[-1], "svg").text = _cvat_template(names, edges)
-    for each in names:
+        SubElement(labels[-1], "svg").text = _cvat_template(names, category["skeleton"])
+    for name in names:
         label = SubElement(labels, "label")
-        for tag, text in (("name", each), ("type", "points"), ("parent", name)):
+        for tag, text in (("name", name), ("type", "points"), ("parent", category["name"])):
             SubElement(label, tag).text = text
 
 
