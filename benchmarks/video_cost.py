@@ -1,0 +1,152 @@
+"""What tracking, tables and the drawn video add to a model's time, and their memory. Linux only.
+
+python benchmarks/video_cost.py time [--checkpoint FILE] [--sizes 360 720]
+python benchmarks/video_cost.py memory
+
+`time` runs a 720p video of five moving shapes, on a grainy ground that pans. Without a checkpoint,
+it first trains `fasterrcnn_small` on such shapes. The model's own time is that of its batches
+alone, already fitted to their canvas. The job's is that of `anydet.predict`, less its start.
+
+`memory` gives the peak of a fresh process for 1,000 and for 10,000 frames. To be quick it takes
+the tests' tiny export and small frames, in which a new object comes every two seconds.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageDraw
+
+import anydet
+from anydet.config.data import with_data_keys
+from anydet.deploy.opening import open_engine
+from anydet_runtime.job import keep_nothing
+from anydet_runtime.predict.predictor import batch_size_of
+from anydet_runtime.predict.sources import Source
+from anydet_runtime.structures import Limits
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.moving import drawn
+from support.released import unpacked
+
+RATE, START = 25, 8  # the frames of a second, and those whose time counts as the start
+
+
+def write_video(path: Path, frames: Iterable[Image.Image], size: tuple[int, int]) -> Path:
+    with av.open(str(path), "w") as video:
+        stream = video.add_stream("libx264", RATE, options={"preset": "veryfast"})
+        stream.width, stream.height = size
+        for frame in frames:
+            video.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        video.mux(stream.encode())
+    return path
+
+
+def shapes(count: int) -> Iterator[Image.Image]:
+    rng = np.random.default_rng(0)
+    ground = Image.fromarray(rng.integers(70, 110, (180, 640, 3), np.uint8)).resize((2560, 720))
+    colours = "red", "yellow", "cyan", "white", "lime"
+    for number in range(count):
+        frame = ground.crop((number % 1280, 0, number % 1280 + 1280, 720))
+        pen = ImageDraw.Draw(frame)
+        for n, colour in enumerate(colours):
+            x, y = (250 * n + 6 * number) % 1280, 40 + 125 * n
+            (pen.ellipse if n % 2 else pen.rectangle)((x, y, x + 130, y + 130), colour)
+        yield frame
+
+
+def timed(work: Callable[..., object], *arguments: object) -> np.ndarray:
+    """Seconds by the clock, and of all threads' CPU."""
+    started = time.perf_counter(), time.process_time()
+    work(*arguments)
+    return np.subtract((time.perf_counter(), time.process_time()), started)
+
+
+def model_alone(checkpoint: Path, video: Path, size: int) -> np.ndarray:
+    engine = open_engine(checkpoint, "auto", None, Limits())
+    engine.description = with_data_keys(engine.description, {"min_size": size}, False)
+    source, total = Source(video.parent, [video.name]), np.zeros(2)
+    batches = list(source.read(engine.description, batch_size_of(engine, None), keep_nothing))
+    for n, batch in enumerate([batches[0], *batches]):
+        parts = [fitted.inputs for _, _, fitted in batch]
+        inputs = {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+        total += timed(engine.predict, inputs) * (n > 0)
+    return total
+
+
+def measure_time(folder: Path, checkpoint: Path | None, sizes: list[int], frames: int) -> list[str]:
+    if not checkpoint:
+        keys = {"model": "fasterrcnn_small", "trainer.max_steps": 60, "tracking.enabled": False}
+        checkpoint = anydet.train(keys | {"output_dir": folder / "run"}).best_checkpoint
+    short, long = (
+        write_video(folder / f"{count}.mp4", shapes(count), (1280, 720))
+        for count in (START, START + frames)
+    )
+    results, lines = [], []
+
+    def predict(video: Path, size: int) -> None:
+        keys = {"checkpoint": checkpoint, "source": video, "lines": [[640, 0, 640, 720]]}
+        output = folder / f"out{len(results)}"
+        results.append(anydet.predict(keys | {"data.min_size": size, "output_dir": output}))
+
+    for size in sizes:
+        _, start, whole = (timed(predict, video, size) for video in (short, short, long))
+        job, model = (
+            (whole - start) / frames,
+            model_alone(checkpoint, long, size) / (START + frames),
+        )
+        objects = len(results[-1].objects) / (START + frames)
+        lines.append(
+            f"data.min_size={size}, {objects:.1f} objects a frame: {job[0] / model[0]:.2f} times "
+            f"the model's {model[0] * 1000:.0f} ms; in CPU time {job[1] / model[1]:.2f} times "
+            f"{model[1] * 1000:.0f} ms"
+        )
+    return lines
+
+
+def peak_memory(model: Path, video: Path) -> tuple[int, float]:
+    keys = {"checkpoint": model, "source": video, "lines": [[32, 0, 32, 48]]}
+    result = anydet.predict(keys | {"output_dir": video.with_suffix("")})
+    return result.metrics["tracks"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure_memory(folder: Path, counts: list[int]) -> list[str]:
+    model, lines, peaks = unpacked("export_format_1", folder) / "model.onnx", [], []
+    for count in counts:
+        places = (n % (2 * RATE) * 2 - 18 for n in range(count))
+        frames = (drawn([(x, 12, 18, 20, "white")], (64, 48)) for x in places)
+        video = write_video(folder / f"{count}.mp4", frames, (64, 48))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            tracks, peak = process.submit(peak_memory, model, video).result()
+        peaks.append(peak)
+        lines.append(f"{count:,} frames, {tracks:,} tracks: {peak:.0f} MB, {peak / peaks[0]:.2f}x")
+    return lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("time", "memory"))
+    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[360], help="data.min_size")
+    parser.add_argument("--frames", type=int, default=120, help="for the time")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[1_000, 10_000])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.what == "memory":
+            lines = measure_memory(Path(scratch), options.lengths)
+        else:
+            lines = measure_time(Path(scratch), options.checkpoint, options.sizes, options.frames)
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()
