@@ -49,7 +49,8 @@ def _step_parts(options: argparse.Namespace, cpu: Hardware) -> Iterator[Part]:
         settings.append((best, LARGE))
 
     def measure(model: str, hardware: Hardware, canvas: tuple[int, int]) -> list[Row]:
-        second_peer = options.detectron2 if (hardware, canvas) == (cpu, SMALL) else None
+        is_usual = (hardware, canvas) == (cpu, SMALL) and model != "keypointrcnn"
+        second_peer = options.detectron2 if is_usual else None
         rounds = options.rounds if hardware.device.type == "cpu" else 10 * options.rounds
         weights = trained_weights(model, coco, options.results)
         return step_rows(model, coco, weights, canvas, hardware, rounds, second_peer)

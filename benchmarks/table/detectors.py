@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -21,18 +22,20 @@ from anydet.batches.loading.image_cache import ImageSource
 from anydet.batches.loading.plans import BatchPlan
 from anydet.datasets.dataset import load_dataset
 from anydet.datasets.index import Index
-from anydet.datasets.settings import NO_AUGMENTATION, DataSettings
+from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SplitPaths
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.models.registry import build_model, model_class
+from anydet.peers.pairs import RCNNS
 from anydet.structures import DetectionBatch
-from anydet.tasks import MASKS
+from anydet.tasks import KEYPOINTS, MASKS
 from anydet.training.freezing import frozen_parameters, set_trainable
 from anydet.weights.torchvision_weights import convert_layouts, convert_state, rename
-from anydet.weights.transfer import transfer_weights
+from anydet_runtime.skeleton import COCO_PERSON
+from anydet_runtime.structures import LabelMap
 
 CLASSES = 90
-NAMES = {"maskrcnn": "Mask R-CNN", "retinanet": "RetinaNet"}
+NAMES = {"maskrcnn": "Mask R-CNN", "keypointrcnn": "Keypoint R-CNN", "retinanet": "RetinaNet"}
 SMALL, LARGE = (512, 672), (800, 1344)
 _HEAD_STEPS = 30
 
@@ -42,8 +45,8 @@ def peer_model(architecture: str, **sizes: int) -> torch.nn.Module:
     resnet = torchvision.models.resnet50(norm_layer=torchvision.ops.FrozenBatchNorm2d)
     resnet.load_state_dict(timm.create_model("resnet50.a1_in1k", pretrained=True).state_dict())
     arguments = sizes or {"_skip_resize": True}
-    if architecture == "maskrcnn":
-        model = detection.MaskRCNN(_resnet_fpn_extractor(resnet, 3), CLASSES + 1, **arguments)
+    if rcnn := RCNNS.get(architecture):
+        model = rcnn(_resnet_fpn_extractor(resnet, 3), CLASSES + 1, **arguments)
     else:
         backbone = _resnet_fpn_extractor(resnet, 3, [2, 3, 4], LastLevelP6P7(256, 256))
         model = detection.RetinaNet(backbone, CLASSES + 1, **arguments)
@@ -51,21 +54,29 @@ def peer_model(architecture: str, **sizes: int) -> torch.nn.Module:
 
 
 def own_model(architecture: str, peer: torch.nn.Module) -> Model:
-    model = build_model(model_class(architecture).settings_class(), CLASSES)
-    names = [str(label) for label in range(CLASSES)]
-    assert not transfer_weights(model, names, convert_state(peer.state_dict())[0], names).not_loaded
+    classes = LabelMap(tuple(map(str, range(CLASSES))), tuple(range(CLASSES)), COCO_PERSON)
+    model = build_model(model_class(architecture).settings_class(), classes)
+    model.load_state_dict(convert_state(peer.state_dict())[0])
     set_trainable(model, frozen_parameters(model, 3), False)
     return model
 
 
-def coco_batch(root: Path, canvas: tuple[int, int]) -> tuple[Index, DetectionBatch]:
-    """The two 4:3 images whose object counts are nearest to COCO's mean of 7."""
+def coco_batch(
+    root: Path, canvas: tuple[int, int], architecture: str = "maskrcnn"
+) -> tuple[Index, DetectionBatch]:
+    """The two 4:3 images nearest to COCO's mean of 7 objects, or of 3 people with keypoints."""
     settings = DataSettings(root=str(root), min_size=canvas[0], canvas=canvas)
-    index = load_dataset(settings, MASKS, ("train",)).splits["train"]
+    task, typical = (KEYPOINTS, 3) if architecture == "keypointrcnn" else (MASKS, 7)
+    if task is KEYPOINTS:
+        labels_file = root.with_name("coco_keypoints") / "person_keypoints_train2017.json"
+        settings = replace(settings, train=SplitPaths(str(labels_file), str(root / "train2017")))
+    index = load_dataset(settings, task, ("train",)).splits["train"]
+    if task is KEYPOINTS:  # torchvision would run its head on the others too, to no effect
+        index = index.select_objects(index.has_keypoints)
     rows = [row for row in range(len(index)) if index.size(row) == (480, 640)]
-    rows = sorted(rows, key=lambda row: abs(len(index.objects(row)) - 7))[:2]
+    rows = sorted(rows, key=lambda row: abs(len(index.objects(row)) - typical))[:2]
     batches = DetectionBatches(
-        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, MASKS.fields(index)
+        ImageSource(index), settings.preprocessing, NO_AUGMENTATION, task.fields(index)
     )
     batch = batches[BatchPlan(rows, canvas, seeds=[0, 1])]
     labels = torch.tensor(index.classes.ids)[batch.targets.labels] - 1  # torchvision's numbering
@@ -85,6 +96,9 @@ def peer_inputs(index: Index, batch: DetectionBatch) -> tuple[list, list]:
         boxes, labels = batch.targets.boxes[n, valid], batch.targets.labels[n, valid] + 1
         images.append(batch.images[n] / 255)
         targets.append({"boxes": boxes, "labels": labels, "masks": masks})
+        if batch.targets.keypoints is not None:
+            points = np.stack([index.keypoints(item) for item in index.objects(row)])
+            targets[-1]["keypoints"] = torch.from_numpy(points * (factor, factor, 1)).float()
     return images, targets
 
 
@@ -118,7 +132,9 @@ def trained_weights(architecture: str, root: Path, folder: Path) -> Path:
     if not path.exists():
         torch.manual_seed(0)
         peer = peer_model(architecture)
-        _train_heads(model := own_model(architecture, peer), coco_batch(root, SMALL)[1])
+        _train_heads(
+            model := own_model(architecture, peer), coco_batch(root, SMALL, architecture)[1]
+        )
         _copy_to_peer(model, peer)
         torch.save(peer.state_dict(), path)
     return path

@@ -18,7 +18,7 @@ def _megabytes(side: str, architecture: str, root: Path, weights: Path) -> float
     if side == "anydet":  # as a command does, before its first tensor
         ask_for_huge_pages()
         keep_freed_memory(compact=True)
-    index, batch = detectors.coco_batch(root, detectors.SMALL)
+    index, batch = detectors.coco_batch(root, detectors.SMALL, architecture)
     before = psutil.Process().memory_info().rss
     model, own = detectors.trained_pair(architecture, weights)
     inputs = detectors.peer_inputs(index, batch)

@@ -18,6 +18,8 @@ from table.detectors import NAMES, coco_batch, peer_inputs, seconds_of, stepper,
 from table.detectron2_peer import detectron2_stepper
 from table.rows import Row, take_turns
 
+_BRANCHES = {"maskrcnn": "mask", "keypointrcnn": "keypoint"}
+
 
 def _operations(work: Callable[[], object]) -> float:
     """Those of convolutions and matrix products."""
@@ -66,11 +68,13 @@ def step_rows(
     detectron2_python: Path | None,
 ) -> list[Row]:
     keep_freed_memory(compact=hardware.precision == "fp32")  # as `train` does, for both sides
-    (index, batch), (peer, own) = coco_batch(root, canvas), trained_pair(architecture, weights)
+    index, batch = coco_batch(root, canvas, architecture)
+    peer, own = trained_pair(architecture, weights)
     inputs, rois = peer_inputs(index, batch), {}
     sides = [stepper(peer, inputs, hardware), stepper(own, (batch,), hardware)]
-    if architecture == "maskrcnn":
-        for n, head in enumerate((peer.roi_heads.mask_head, own.mask_head.tower)):
+    if branch := _BRANCHES.get(architecture):
+        heads = getattr(peer.roi_heads, f"{branch}_head"), getattr(own, f"{branch}_head").tower
+        for n, head in enumerate(heads):
             head.register_forward_pre_hook(lambda _, x, n=n: rois.update({n: len(x[0])}))
     operations, peak = [_operations(side) for side in sides], peak_rate(hardware)
     with ExitStack() as stack:
@@ -87,11 +91,11 @@ def step_rows(
     name = f"{NAMES[architecture]} step, {hardware.precision}, {canvas[0]} x {canvas[1]}"
     name += f", {hardware.backend.name}" * (hardware.device.type != "cpu")
 
-    def mask_rois(side: int) -> list[str]:
-        return [f"{rois[side]} and {rois[1]} mask RoIs"] if rois else []
+    def branch_rois(side: int) -> list[str]:
+        return [f"{rois[side]} and {rois[1]} {branch} RoIs"] if rois else []
 
-    rows = [Row(name, theirs, ours, "s", "; ".join([note, *mask_rois(0)]))]
+    rows = [Row(name, theirs, ours, "s", "; ".join([note, *branch_rois(0)]))]
     return rows + [
-        Row("The same, beside detectron2", times, ours, "s", "".join(mask_rois(2)))
+        Row("The same, beside detectron2", times, ours, "s", "".join(branch_rois(2)))
         for times in others
     ]

@@ -62,12 +62,28 @@ def test_each_tile_rounds_as_little_as_is_documented(side, error):
     ("shape", "in_training", "in_prediction"),
     [((2, 128, 168), 5, 6), ((2, 16, 21), 4, 4), ((100, 14, 14), 5, 7), ((2, 14, 14), 4, 4)],
 )
-def test_large_maps_get_large_tiles_and_gradients_never_the_largest(
+def test_large_maps_get_large_tiles_and_narrow_layers_learn_without_the_largest(
     shape, in_training, in_prediction
 ):
     x = torch.empty(shape)[:, None]
     assert winograd_tiles.tiling_for(x, learning=True).side == in_training
     assert winograd_tiles.tiling_for(x, learning=False).side == in_prediction
+
+
+@pytest.mark.parametrize("amx", [False, True])
+def test_without_amx_a_wide_head_leaves_bf16_for_winograd(monkeypatch, amx):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    monkeypatch.setattr(convolution, "_MIN_CELLS_IN_16_BITS", 1)
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(512, 512, 3, padding=1), torch.rand(1, 512, 14, 14)
+    expected = layer(x).detach()
+    install_kernels(layer)
+    with torch.autocast("cpu", torch.bfloat16), FlopCounterMode(display=False) as counter:
+        found = layer(x.bfloat16()).detach()
+    assert found.dtype == torch.bfloat16 and relative_error(found, expected) < 1e-2
+    assert (torch.ops.aten.bmm in counter.get_flop_counts()["Global"]) != amx
+    assert winograd_tiles.tiling_for(x.expand(100, -1, -1, -1), learning=True).side == 7
 
 
 def test_winograd_learns_with_the_tiles_that_a_validation_has_cut():

@@ -22,7 +22,7 @@ from anydet_runtime.structures import LabelMap
 TEST_CANVAS = (128, 160)  # torchvision resizes any other at test time, though not in training
 CLASSES = LabelMap(tuple(f"class {n}" for n in range(80)), tuple(range(80)), COCO_PERSON)
 _TRAINED_STAGES = 3
-_RCNNS = {"maskrcnn": detection.MaskRCNN, "keypointrcnn": detection.KeypointRCNN}
+RCNNS = {"maskrcnn": detection.MaskRCNN, "keypointrcnn": detection.KeypointRCNN}
 
 
 class Pair(NamedTuple):
@@ -74,7 +74,7 @@ def random_inputs(count: int, canvas: tuple[int, int], objects: int, device: Any
 def _torchvision_model(architecture: str, **arguments: Any) -> Any:
     resnet = torchvision.models.resnet50(norm_layer=torchvision.ops.FrozenBatchNorm2d)
     arguments |= {"num_classes": len(CLASSES) + 1, "_skip_resize": True, "min_size": TEST_CANVAS[0]}
-    if rcnn := _RCNNS.get(architecture):
+    if rcnn := RCNNS.get(architecture):
         return rcnn(_resnet_fpn_extractor(resnet, _TRAINED_STAGES), **arguments)
     backbone = _resnet_fpn_extractor(resnet, _TRAINED_STAGES, [2, 3, 4], LastLevelP6P7(256, 256))
     model = detection.RetinaNet(backbone, detections_per_img=100, **arguments)

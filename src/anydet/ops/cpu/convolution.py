@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from anydet.ops.cpu.products import goes_to_onednn
 from anydet.ops.cpu.unfolded_gradient import conv_with_unfolded_gradient, weight_gradient_is_slow
 from anydet.ops.cpu.winograd import winograd_conv
+from anydet.ops.cpu.winograd_tiles import WIDE
 from anydet.ops.layers import conv2d
+from anydet.ops.precision import call_in_float32
 
 # Below these, transforming the maps or the kernels costs more than the products save.
 _MIN_CHANNELS = 128
 _MIN_CELLS = 1500
+_MIN_CELLS_IN_16_BITS = 4500
 
 
 def _is_plain(conv: nn.Conv2d) -> bool:
@@ -47,9 +50,21 @@ def _suits_winograd(conv: nn.Conv2d, x: Tensor, learns: bool) -> bool:
     return is_plain_3x3(conv) and wide and x.numel() >= min_cells * conv.in_channels
 
 
+def _beats_16_bits(conv: nn.Conv2d, x: Tensor) -> bool:
+    """Without AMX, AVX-512 multiplies bf16 only twice as fast, and Winograd's method saves more."""
+    is_large = conv.in_channels >= WIDE and x.numel() >= _MIN_CELLS_IN_16_BITS * conv.in_channels
+    if not (is_large and is_plain_3x3(conv) and conv.out_channels >= WIDE and x.ndim == 4):
+        return False
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and not torch.cpu._is_amx_tile_supported()
+
+
 def fastest_conv(x: Tensor, weight: Tensor, bias: Tensor | None, conv: nn.Conv2d) -> Tensor:
     """`conv2d` by Winograd's method, with an unfolded gradient, or as torch runs it."""
-    is_precise = x.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
+    is_mixed = torch.is_autocast_enabled("cpu")
+    if is_mixed and _beats_16_bits(conv, x):
+        return call_in_float32(winograd_conv, x, weight, bias).to(torch.get_autocast_dtype("cpu"))
+    is_precise = x.dtype.itemsize >= 4 and not is_mixed
     if is_precise and _is_plain(conv) and x.ndim == 4:
         learns = weight.requires_grad and torch.is_grad_enabled()
         if _suits_winograd(conv, x, learns):

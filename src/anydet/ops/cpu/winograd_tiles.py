@@ -26,7 +26,8 @@ _TILES_AT_ONCE = 256
 # `embedding_bag` allocates its result. From 4 MiB on, that can be new pages each time in training.
 _PIECE_BYTES = 4 * 10**6
 _KERNEL_COST = 48  # transforming and reading the kernels takes as long as this many tiles do
-_MASK_ROI = (14, 14)
+_HEAD_ROI = (14, 14)
+WIDE = 512  # channels, with which the products take nearly all of the time
 
 
 class Band(NamedTuple):
@@ -174,13 +175,15 @@ def _from_domain(tiling: Tiling, shape: torch.Size, tiles: int) -> tuple[_Sums, 
 def tiling_for(x: Tensor, learning: bool) -> Tiling:
     """The tiling that needs the least work for maps `x` [N, C, h, w].
 
-    Larger tiles need fewer products and round more, so the largest are kept from the gradients.
+    Larger tiles need fewer products and round more, so only wide layers learn with the largest.
     """
-    batch, _, height, width = x.shape
+    batch, channels, height, width = x.shape
 
     def cost(side: int) -> int:
         tiles = batch * math.ceil(height / side) * math.ceil(width / side)
         return (side + 2) ** 2 * (tiles + _KERNEL_COST)
 
-    largest = 5 if learning else 7 if (height, width) == _MASK_ROI else 6
+    largest = 5 if learning else 6
+    if (height, width) == _HEAD_ROI and (channels >= WIDE or not learning):
+        largest = 7
     return Tiling(min(range(4, largest + 1), key=cost), goes_to_onednn(x), x.dtype)
