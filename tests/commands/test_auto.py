@@ -9,6 +9,7 @@ import pytest
 import torch
 from support.cli import SMALL_HEADS, UNTRAINED, Run, tiny
 from support.datasets import load, write_class_folders, write_coco, write_image, write_json
+from support.kites import write_kites
 
 import anydet
 from anydet.cli.main import run_command
@@ -18,6 +19,7 @@ from anydet.training.callbacks import budget
 from anydet.training.module import TrainingModule
 from anydet.workflows.train.auto import rules
 from anydet.workflows.train.auto.choices import Choices
+from anydet.workflows.train.auto.symmetries import choose_symmetries
 from anydet.workflows.train.budget import Speed, speed_of
 from anydet.workflows.train.trial import Trial
 
@@ -116,6 +118,35 @@ def test_only_a_new_mask_head_in_a_short_run_gets_muon(keys, images, expected):
     rules.choose_quick_masks(choices, images)
     assert choices.get("optimizer.muon_heads", False) is expected
     assert choices.get("model.mask_head.identity_init", False) is expected
+
+
+def upright(content):
+    """Every kite's nose goes above its tail."""
+    for annotation in content["annotations"]:
+        points = annotation["keypoints"]
+        if points[1] > points[10]:
+            annotation["keypoints"] = points[9:] + points[6:9] + points[3:6] + points[:3]
+
+
+@pytest.mark.parametrize(
+    ("edit", "images", "turns"), [(None, 20, 0.5), (upright, 20, 0), (None, 6, 0)]
+)
+def test_objects_are_turned_only_if_many_keypoints_face_every_way(tmp_path, edit, images, turns):
+    write_kites(tmp_path, ("train",), edit, images=images)
+    train = load(tmp_path, splits=("train",), task="keypoints").splits["train"]
+    choose_symmetries(choices := choices_of(["experiment=auto"]), train)
+    assert choices["augment.vflip"] == choices["augment.rot90"] == turns
+
+
+@pytest.mark.slow
+def test_keypoints_get_their_model_even_beside_masks(cli):
+    def with_masks(content):
+        for each in content["annotations"]:
+            each["segmentation"] = [[v for n, v in enumerate(each["keypoints"][:9]) if n % 3 < 2]]
+
+    root = write_kites(cli.folder / "kites", edit=with_masks, images=2)
+    run = cli.run("train", QUICK, SMALL_HEADS, "data.min_size=96", [f"data.root={root}"])
+    assert run.config["model_name"] == "keypointrcnn_small" and "val/keypoints/AP" in run.metrics
 
 
 def test_a_rare_class_is_repeated_and_named(cli):

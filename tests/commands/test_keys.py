@@ -109,6 +109,7 @@ def test_every_key_is_read(cli, keys_read, monkeypatch):
     cli.run("compare", [f"runs=[{run.folder},{run.folder}]"])
     cli.run("review", [f"checkpoint={run.path()}"], "folds=2")
     cli.train("maskrcnn", "data.tile=32 augment.mosaic=1")
+    cli.train("keypointrcnn")
     publish("d_fine", folder := cli.folder / "published")
     cli.run("train", SHORT, FEW_IMAGES, keys_of("d_fine", folder))
     small = "model.pretrained=false +model.config.group_detr=1 trainer.max_steps=1"

@@ -1,7 +1,7 @@
 """For real hardware: `pytest --accelerator=xpu tests/hardware/test_device.py`."""
 
 import pytest
-from support.cli import MODELS, tiny
+from support.cli import ALL_MODELS, tiny
 from support.datasets import write_coco
 from support.released import unpacked
 from torch.testing import assert_close
@@ -18,7 +18,7 @@ def test_the_doctor_finds_no_mismatch(cli, accelerator):
     assert "Every check passed" in cli.run("doctor", accelerator, "timed_steps=0").text
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ALL_MODELS)
 def test_a_model_learns_and_its_checkpoint_scores_alike_on_the_cpu(cli, accelerator, model):
     keys = "precision=auto optimizer.lr=2e-3 trainer.max_steps=30 trainer.check_val_every_n_epoch=9"
     run = cli.train(model, accelerator, keys, "augment.trivial_augment=false")
@@ -42,7 +42,7 @@ def test_a_gpu_takes_every_kernel_and_replays_the_step(cli, gpu):
     assert text.count("3 steps replayed") == 2
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ALL_MODELS)
 def test_a_deterministic_run_has_the_same_bits_with_and_without_graphs(cli, gpu, model):
     keys = gpu, "precision=auto trainer.max_steps=12 +trainer.deterministic=true"
     runs = [cli.process("train", tiny(model, *keys, f"capture={on}")) for on in ("auto", "false")]

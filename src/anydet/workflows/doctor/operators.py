@@ -17,9 +17,11 @@ from anydet.hardware.selection import Hardware
 from anydet.models.backbones.settings import BackboneSettings
 from anydet.models.classifier import ClassifierSettings
 from anydet.models.heads.box_head import BoxHeadSettings
+from anydet.models.heads.keypoint_head import KeypointHeadSettings
 from anydet.models.heads.rpn import RpnSettings
+from anydet.models.keypointrcnn import KeypointRcnnSettings
 from anydet.models.maskrcnn import MaskRcnnSettings
-from anydet.models.registry import build_model
+from anydet.models.registry import build_model, model_class
 from anydet.models.retinanet import RetinaNetSettings
 from anydet.ops.feature_table import feature_table
 from anydet.ops.losses import focal_loss
@@ -27,6 +29,7 @@ from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import nms
 from anydet.ops.point_masks import sample_maps
+from anydet.ops.peaks import peaks
 from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
 from anydet.peers.comparison import Comparison, relative_error
@@ -45,6 +48,13 @@ _MODELS = (
     SMALL_MASK_RCNN,
     RetinaNetSettings(backbone=_BACKBONE, channels=32),
     ClassifierSettings(backbone=_BACKBONE),
+    KeypointRcnnSettings(
+        backbone=_BACKBONE,
+        channels=32,
+        rpn=SMALL_MASK_RCNN.rpn,
+        box_head=SMALL_MASK_RCNN.box_head,
+        keypoint_head=KeypointHeadSettings(convs=1, width=32),
+    ),
 )
 # Relative errors. GPUs may multiply float32 at 10 bits, and TPUs at 7.
 _PRODUCTS, _GEOMETRY, _EXACT = 2e-2, 1e-4, 0.0
@@ -101,6 +111,13 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
     yield "matching", _EXACT, match, (boxes, flags)
     yield "sampling", _EXACT, sample, (flags, torch.tensor([1, 2**32 - 1]))
     yield "mask targets", _PRODUCTS, mask_targets, (torch.randint(256, (96, 16, 16)).byte(), rois)
+    hills = -(torch.arange(56) - rois[:8].view(8, 2, 2, 1) / 3).square()
+    yield (
+        "keypoints",
+        _PRODUCTS,
+        peaks,
+        (hills[:, :, 0, None] + hills[:, :, 1, :, None], rois[:8] * 4),
+    )
 
     if not fixed:  # the DETR family's operators; a device that compiles refuses those models
         points, tokens = torch.rand(2, 96, 2), torch.randn(2, 4, 96, 32)
@@ -115,9 +132,9 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
 
     data = DataSettings(min_size=96, image_size=64, num_workers=0, synthetic=SyntheticSettings(2))
     for settings in _MODELS:
-        model = build_model(settings, 3, image_size=data.image_size, fixed_shapes=fixed)
-        task = task_named(model.task)
-        index = synthetic_index(data, "train", classify=task.reads_image_classes)
+        task = task_named(model_class(settings.architecture).task)
+        index = synthetic_index(data, "train", task.reads_image_classes, task.reads_keypoints)
+        model = build_model(settings, index.classes, image_size=data.image_size, fixed_shapes=fixed)
         (batch,) = Loaders(data, task).training(index, NO_AUGMENTATION, 0, range(1), 1)
         yield settings.architecture, _LOSSES, _model_step, (model, batch)
 
