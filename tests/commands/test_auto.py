@@ -115,7 +115,7 @@ def test_only_a_short_run_gets_a_second_pass(keys, expected):
 def test_only_a_new_mask_head_in_a_short_run_gets_muon(keys, images, expected):
     keys = ["experiment=auto", "data.root=photos", *keys.split()]
     choices = choices_of(keys)
-    rules.choose_quick_masks(choices, images)
+    rules.choose_quick_heads(choices, images)
     assert choices.get("optimizer.muon_heads", False) is expected
     assert choices.get("model.mask_head.identity_init", False) is expected
 
@@ -147,6 +147,7 @@ def test_keypoints_get_their_model_even_beside_masks(cli):
     root = write_kites(cli.folder / "kites", edit=with_masks, images=2)
     run = cli.run("train", QUICK, SMALL_HEADS, "data.min_size=96", [f"data.root={root}"])
     assert run.config["model_name"] == "keypointrcnn_small" and "val/keypoints/AP" in run.metrics
+    assert run.config["optimizer"]["muon_heads"]
 
 
 def test_a_rare_class_is_repeated_and_named(cli):

@@ -28,8 +28,8 @@ from anydet.ops.losses import focal_loss
 from anydet.ops.mask_targets import crop_mask_targets
 from anydet.ops.matching import match_boxes
 from anydet.ops.nms import nms
-from anydet.ops.point_masks import sample_maps
 from anydet.ops.peaks import peaks
+from anydet.ops.point_masks import sample_maps
 from anydet.ops.roi_align import roi_align
 from anydet.ops.sampling import sample_balanced
 from anydet.peers.comparison import Comparison, relative_error

@@ -69,7 +69,7 @@ def choose_settings(
     rules.choose_augmentation(choices, train, images / images_per_epoch(choices.job(), train))
     rules.choose_second_pass(choices, images)
     if situation.on_cpu:  # Muon's many small products have not been timed on an accelerator
-        rules.choose_quick_masks(choices, images)
+        rules.choose_quick_heads(choices, images)
 
     job, speed = choices.job(), None
     # The clock corrects a forecast, unless the schedule is a user's own, which cannot stretch.

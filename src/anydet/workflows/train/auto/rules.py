@@ -170,13 +170,15 @@ def choose_second_pass(choices: Choices, images: float) -> None:
         choices.choose(reason, {"model.box_head.second_pass": True})
 
 
-def choose_quick_masks(choices: Choices, images: float) -> None:
-    """For a new mask head in a short run. Muon without the identity start can lower the AP."""
+def choose_quick_heads(choices: Choices, images: float) -> None:
+    """For a new branch in a short run. Muon without the identity start can lower the mask AP."""
     job = choices.job()
     takes_muon = job.optimizer.is_adamw
-    is_new = choices["model_name"] == "maskrcnn_small" and not job.model.weights
+    is_new = (
+        choices["model_name"] in ("maskrcnn_small", "keypointrcnn_small") and not job.model.weights
+    )
     if images < _SHORT_RUN and is_new and takes_muon and not job.ipex:
         choices.choose(
-            "a new mask head learns in fewer steps with these",
+            "a new head learns in fewer steps with these",
             {"optimizer.muon_heads": True, "model.mask_head.identity_init": True},
         )
