@@ -160,8 +160,8 @@ class _Tags:
         self.pen.bitmap((left + self.margin, top), _lettering(text, self.text_size), "black")
         return True
 
-    def legend(self, row: int, entries: Mapping[int, str]) -> None:
-        """From that row of text on, each class's entry on its colour."""
+    def legend(self, row: int, entries: Mapping[int, str]) -> int:
+        """From that row of text on, each class's entry on its colour. Returns the next row."""
         left, last = 0, row + _LEGEND_ROWS - 1
         for n, (label, text) in enumerate(entries.items()):
             rest = f"and {len(entries) - n} more"
@@ -169,9 +169,10 @@ class _Tags:
                 left, row = 0, row + 1
             if row == last and left + self.width(text) + self.width(rest) > self.size[0]:
                 self.put(left, row * self.height, rest, WHITE)
-                return
+                break
             self.put(left, row * self.height, text, class_colour(label))
             left += self.width(text)
+        return row + 1
 
     def caption(self, corners: Sequence[float], mark: Mark, colour: Colour, crowded: bool) -> None:
         """Put a mark's text, or else its short one, at the first free corner of its box."""
@@ -201,7 +202,7 @@ def draw(
         marks: the first ones get their captions first, where those would overlap
         frame: the size that the marks' coordinates refer to, by default the image's
         names: of all classes, for a legend with the number of marks of each
-        skeleton: what joins the marks' keypoints
+        skeleton: what joins the marks' keypoints. A legend also names a few points
     """
     frame = frame or (image.height, image.width)
     side = min(max(*frame, sides[0]), sides[1])
@@ -229,7 +230,9 @@ def draw(
         tags.put(0, n * tags.height, shortened(text, 80), WHITE)
     if names:
         counts = sorted(Counter(mark.label for mark in marks).items())
-        tags.legend(len(lines), {label: f"{shortened(names[label])}: {n}" for label, n in counts})
+        row = tags.legend(len(lines), {k: f"{shortened(names[k])}: {n}" for k, n in counts})
+        if marks and skeleton and len(skeleton) < len(_CLASS_COLOURS):  # or colours look alike
+            tags.legend(row, {n: f"• {shortened(x)}" for n, x in enumerate(skeleton.names, 1)})
     for stroke, path in zip(strokes, paths, strict=True):
         for share in (0, 1, 0.5, 0.25, 0.75) if stroke.text else ():  # the first free place
             x, y = path[0] + share * (path[-1] - path[0])

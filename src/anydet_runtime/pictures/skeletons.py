@@ -36,4 +36,4 @@ def paint_skeleton(
         if solid[n]:
             pen.ellipse(around, colours[1][n], "black")
         else:
-            pen.ellipse(around, None, colours[1][n], max(1, line // 2))
+            pen.ellipse(around, "black", colours[1][n], line)
