@@ -20,7 +20,9 @@ from anydet.tasks import task_named
 def work(monkeypatch):
     """What had to be done anew: the splits that were read, and the images that were decoded."""
     done, builder, measure = [], split_reading.IndexBuilder, measuring._measure
-    monkeypatch.setattr(split_reading, "IndexBuilder", lambda f: done.append(f.split) or builder(f))
+    monkeypatch.setattr(
+        split_reading, "IndexBuilder", lambda f, k: done.append(f.split) or builder(f, k)
+    )
     monkeypatch.setattr(
         measuring, "_measure", lambda i, n: done.append(Path(i.file(n)).name) or measure(i, n)
     )

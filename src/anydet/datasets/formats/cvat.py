@@ -5,14 +5,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Problem
-from anydet.datasets.formats import LabelFormat, Reading, register_format
+from anydet.datasets.formats import LabelFormat, Reading, cvat_points, register_format
+from anydet.datasets.formats.parsing.loose_points import Area, Mark, Ties
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
     Place,
@@ -28,6 +29,8 @@ from anydet_runtime.structures import Size
 
 _START = re.compile(r"<annotations>.*<(version|meta|image|track)\b", re.DOTALL)
 _SUBSET = re.compile(r'\ssubset="([^"]*)"')
+_POINTS = "points", "skeleton"
+_TRACK_GROUP = "track_group"  # an attribute of our own, which ties points to a box
 _MAX_FRAMES = 2_000_000  # of a video, which is 18 hours at 30 a second
 
 
@@ -90,6 +93,7 @@ def _tracked_frames(root: Element, tracks: list[Element]) -> Iterator[_Frame]:
         for shape in track:
             if shape.get("outside") != "1":
                 shape.set("label", track.attrib["label"])
+                shape.set(_TRACK_GROUP, track.get("group_id", ""))
                 if (group := track.get("group_id")) and group in outlined:
                     shape.set("group_id", group)
                 shapes[subset, int(shape.attrib["frame"])].append(shape)
@@ -144,19 +148,71 @@ def _add_shape(parts: Parts, shape: Element) -> None:
         parts.add_bitmap(np.repeat(is_inside, runs).reshape(height, width), top, left)
 
 
-def _add_objects(builder: IndexBuilder, row: int, frame: _Frame, place: Place) -> None:
-    objects: dict[tuple[str, object], Parts] = {}
-    for number, shape in enumerate(frame.shapes, 1):
-        place.element = shape
-        if shape.tag in ("box", "ellipse", "polygon", "mask"):
-            group = shape.get("group_id", "0")
-            key = shape.attrib["label"], number if group == "0" else f"group {group}"
-            _add_shape(objects.setdefault(key, Parts(frame.size, fills_boxes=False)), shape)
-        elif shape.tag != "tag":
-            builder.findings.note(Problem.NOT_AN_OBJECT, f"{frame.name} ({shape.tag} {number})")
-    place.element = None
-    for (label, object_id), parts in objects.items():
-        builder.add_object(row, builder.add_class(label), object_id, **parts.arguments())
+def _group(shape: Element) -> str | None:
+    group = shape.get(_TRACK_GROUP) or shape.get("group_id", "0")
+    return None if group == "0" else group
+
+
+class _Objects:
+    """Adds the objects of a file's frames."""
+
+    def __init__(self, builder: IndexBuilder, root: Element, frames: list[_Frame]) -> None:
+        self.builder, self.ties = builder, Ties(builder)
+        self.skeletons = cvat_points.skeletons(root) if builder.points.wanted else {}
+        self.usual = cvat_points.usual_counts([s for frame in frames for s in frame.shapes])
+
+    def _declare(self, class_text: str, skeleton: Element) -> int:
+        label = self.builder.add_class(class_text)
+        if declared := self.skeletons.get(skeleton.attrib["label"]):
+            self.builder.points.declared.setdefault(label, declared)
+        return label
+
+    def _marks(self, row: int, frame: _Frame, labels: dict[Any, str], place: Place) -> list[Mark]:
+        """The points for the objects of each group in `labels`, or for any that holds them.
+
+        A skeleton without such a group is added as an object of its own.
+        """
+        marks = []
+        for number, shape in enumerate(frame.shapes, 1):
+            place.element, group = shape, _group(shape)
+            example = f"{frame.name} ({shape.tag} {number})"
+            if shape.tag not in _POINTS or not (points := cvat_points.shape_points(shape)):
+                continue
+            if cvat_points.is_uneven(shape, self.usual):
+                self.builder.findings.note(Problem.UNEVEN_POINTS, example)
+            elif shape.tag == "points":
+                marks.append(Mark(points, group, example))
+            elif group in labels:
+                self._declare(labels[group], shape)
+                marks.append(Mark(points, group, example))
+            else:
+                label = self._declare(shape.attrib["label"], shape)
+                self.builder.add_object(row, label, number, keypoints=points)
+        return marks
+
+    def add(self, row: int, frame: _Frame, place: Place) -> None:
+        """Add the objects of one frame."""
+        builder, groups = self.builder, {}
+        objects: dict[tuple[str, object], Parts] = {}
+        for number, shape in enumerate(frame.shapes, 1):
+            place.element = shape
+            if shape.tag in _POINTS:
+                builder.points.marked.add(row)
+            if shape.tag in ("box", "ellipse", "polygon", "mask"):
+                group = shape.get("group_id", "0")
+                key = shape.attrib["label"], number if group == "0" else f"group {group}"
+                _add_shape(objects.setdefault(key, Parts(frame.size, fills_boxes=False)), shape)
+                groups[key] = _group(shape)
+            elif shape.tag != "tag" and not (shape.tag in _POINTS and builder.points.wanted):
+                builder.findings.note(Problem.NOT_AN_OBJECT, f"{frame.name} ({shape.tag} {number})")
+        labels = {group: label for (label, _), group in groups.items() if group}
+        marks = self._marks(row, frame, labels, place) if builder.points.wanted else []
+        place.element = None
+        areas = [Area(parts.arguments(), groups[key]) for key, parts in objects.items()]
+        tied = self.ties.points_of(row, areas, marks)
+        for (label, object_id), area, points in zip(objects, areas, tied, strict=True):
+            number = builder.add_class(label)
+            builder.add_object(row, number, object_id, keypoints=points, **area.arguments)
 
 
 def read(source: Source, reading: Reading) -> None:
@@ -167,6 +223,7 @@ def read(source: Source, reading: Reading) -> None:
             if label.findtext("type") not in ("tag", "points", "polyline", "skeleton"):
                 builder.add_class(label.findtext("name") or "")
         frames = _frames(root, source.split)
+        objects = _Objects(builder, root, frames)
         paths = [f"{frame.folder}/{frame.name}".removeprefix("/") for frame in frames]
         several_subsets = len({frame.folder for frame in frames}) > 1
         for frame, path, file in zip(frames, paths, reading.images.find(paths), strict=True):
@@ -174,7 +231,8 @@ def read(source: Source, reading: Reading) -> None:
                 continue
             place.now = f"image {frame.name}"
             row = builder.add_image(path if several_subsets else frame.name, file, *frame.size)
-            _add_objects(builder, row, frame, place)
+            objects.add(row, frame, place)
+    objects.ties.add_boxless()
 
 
 register_format(LabelFormat("cvat", discover, read, single_file=True, records_sizes=True))

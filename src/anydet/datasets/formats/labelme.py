@@ -16,22 +16,25 @@ from anydet.datasets.drafts import LABELME_STAMP, labelme_stamp
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats import LabelFormat, Reading, register_format
 from anydet.datasets.formats.parsing.embedded_masks import png_mask
+from anydet.datasets.formats.parsing.loose_points import Area, Mark, Ties, flag_of
 from anydet.datasets.formats.parsing.sniffing import files_per_image
-from anydet.datasets.formats.parsing.text_files import located_errors, read_json
+from anydet.datasets.formats.parsing.text_files import Place, located_errors, read_json
 from anydet.datasets.index import Index, open_file
 from anydet.datasets.names import class_name
 from anydet.datasets.shapes import Parts, ellipse, extent, outline_of, recorded_size
 from anydet.datasets.tree import Source, Tree
 from anydet_runtime.errors import UserError, first_few
 from anydet_runtime.inputs.file_kinds import suffix_of
+from anydet_runtime.skeleton import HIDDEN
 
 # The picture may come first, and fill all of the file's start.
 _KEYS = re.compile(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:')
 _AREAS = ("polygon", "rectangle", "rotation", "oriented_rectangle", "circle", "mask")
+_NOT_OBJECTS = "_background_", "__ignore__"
 
 
 def _ticked_flags(content: dict[str, Any]) -> list[str]:
-    """The flags that are set on a whole image."""
+    """The flags that are set on a whole image, or on a shape."""
     flags = content.get("flags") or {}
     return [n for n, on in flags.items() if str(on).lower() in ("true", "1") and n != "__ignore__"]
 
@@ -75,6 +78,20 @@ def _add_shape(parts: Parts, kind: str, shape: dict[str, Any]) -> None:
         parts.polygons.append(outline)
 
 
+def _mark(shape: dict[str, Any], label: str, example: str) -> Mark:
+    """X-AnyLabeling's `difficult` stands for a hidden point."""
+    if len(shape["points"]) != 1:
+        raise ValueError(f"its point has {len(shape['points'])} positions")
+    x, y = outline_of(shape["points"])
+    hidden = shape.get("difficult") is True
+    flag = HIDDEN if hidden else flag_of([*_ticked_flags(shape), shape.get("description")])
+    return Mark({label: (x, y, flag)}, _group(shape), example)
+
+
+def _group(shape: dict[str, Any]) -> str | None:
+    return None if (group := shape.get("group_id")) in (None, "") else str(group)
+
+
 def _contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str, Any], str]]:
     """Each LabelMe file of a source, with its content and its image's file."""
     for path, twin in zip(source.files, reading.images.twins(source.files), strict=True):
@@ -91,31 +108,48 @@ def _contents(source: Source, reading: Reading) -> Iterator[tuple[Path, dict[str
         yield path, content, file
 
 
+def _move_to(place: Place, object_id: object) -> None:
+    place.now = f"shape {object_id}"
+    place.route = ("shapes", object_id - 1) if isinstance(object_id, int) else ()
+
+
 def read(source: Source, reading: Reading) -> None:
     """Add the image and the shapes of each LabelMe file."""
-    builder = reading.builder
+    builder, ties = reading.builder, Ties(reading.builder)
     for path, content, file in _contents(source, reading):
         with located_errors(path) as place:
             size = recorded_size(content.get("imageHeight"), content.get("imageWidth"))
             row = builder.add_image(source.name_of(path), file, *size)
             objects: dict[tuple[str, object], Parts] = {}
+            marks, groups = [], {}
             for number, shape in enumerate(content["shapes"], 1):
                 place.now, place.route = f"shape {number}", ("shapes", number - 1)
                 label, kind = class_name(shape["label"] or ""), shape.get("shape_type") or "polygon"
-                if kind not in _AREAS or label in ("_background_", "__ignore__"):
-                    builder.findings.note(
-                        Problem.NOT_AN_OBJECT, f"{path} ({kind} {number}, {label})"
-                    )
+                example = f"{path} ({kind} {number}, {label})"
+                if is_point := kind == "point" and label not in ("", *_NOT_OBJECTS):
+                    builder.points.marked.add(row)
+                if is_point and builder.points.wanted:
+                    marks.append(_mark(shape, label, example))
+                elif kind not in _AREAS or label in _NOT_OBJECTS:
+                    builder.findings.note(Problem.NOT_AN_OBJECT, example)
                 elif not label:
                     builder.findings.note(Problem.UNNAMED_OBJECT, f"{path} (shape {number})")
                 else:
-                    group = shape.get("group_id")
-                    key = label, number if group in (None, "") else f"group {group}"
+                    group = _group(shape)
+                    key = label, number if group is None else f"group {group}"
+                    groups[key] = group
                     _add_shape(objects.setdefault(key, Parts(size)), kind, shape)
-            for (label, object_id), parts in objects.items():
-                place.now = f"shape {object_id}"
-                place.route = ("shapes", object_id - 1) if isinstance(object_id, int) else ()
-                builder.add_object(row, builder.add_class(label), object_id, **parts.arguments())
+            areas = []
+            for key, parts in objects.items():
+                _move_to(place, key[1])
+                areas.append(Area(parts.arguments(), groups[key]))
+            place.now, place.route = "its points", ()
+            tied = ties.points_of(row, areas, marks)
+            for (label, object_id), area, points in zip(objects, areas, tied, strict=True):
+                _move_to(place, object_id)
+                number = builder.add_class(label)
+                builder.add_object(row, number, object_id, keypoints=points, **area.arguments)
+    ties.add_boxless()
     reading.images.note_unlabelled(builder)
 
 

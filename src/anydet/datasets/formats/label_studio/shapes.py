@@ -1,4 +1,4 @@
-"""Label Studio's own JSON: boxes, ellipses, polygons and brush masks, in percent of the image."""
+"""Label Studio's own JSON: boxes, ellipses, polygons, masks and points, in percent of the image."""
 
 import base64
 import math
@@ -6,11 +6,20 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
+from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
-from anydet.datasets.formats.label_studio.tasks import SHAPE_KEYS, Result, annotated_tasks, exports
+from anydet.datasets.formats.label_studio.tasks import (
+    SHAPE_KEYS,
+    Result,
+    Task,
+    annotated_tasks,
+    exports,
+)
 from anydet.datasets.formats.parsing.embedded_masks import brush_mask, png_mask
+from anydet.datasets.formats.parsing.loose_points import Area, Mark, Ties, flag_of
 from anydet.datasets.formats.parsing.text_files import located_errors
+from anydet.datasets.names import class_name
 from anydet.datasets.shapes import Parts, ellipse, extent, recorded_size, rectangle_from_corner
 from anydet.datasets.tree import Source
 from anydet_runtime.structures import Size
@@ -87,9 +96,70 @@ def _geometry(region: list[Result], size: Size) -> dict[str, Any] | None:
     return {"box": extent(rectangle_from_corner(*start, *sides, turn))}
 
 
+def _links(results: list[Result]) -> dict[object, list[object]]:
+    """The ids of the regions that each is tied to: its parent, and then its relations."""
+    links = defaultdict(list)
+    for result in results:
+        if parent := result.get("parentID") or result.get("parent_id"):
+            links[result.get("id")].insert(0, parent)
+        if result.get("type") == "relation":
+            links[result.get("from_id")].append(result.get("to_id"))
+            links[result.get("to_id")].append(result.get("from_id"))
+    return links
+
+
+def _owner(start: object, links: dict[object, list[object]], areas: set[object]) -> Any:
+    """The nearest area that a point is tied to, perhaps by way of other points."""
+    queue, seen = [start], {start}
+    for each in queue:
+        if each in areas and each is not None:
+            return each
+        queue += (new := [other for other in links.get(each, ()) if other not in seen])
+        seen.update(new)
+    return None
+
+
+def _point(region: list[Result], size: Size) -> tuple[float, float, int]:
+    value, (height, width) = region[0]["value"], size
+    flag = flag_of(choice for result in region for choice in result["value"].get("choices") or ())
+    return float(value["x"]) * width / 100, float(value["y"]) * height / 100, flag
+
+
+def _add_task(ties: Ties, builder: IndexBuilder, task: Task, row: int, has_classes: bool) -> None:
+    objects, points, size = [], [], builder.size(row)
+    with located_errors(task.path, f"task {task.id}", task.route) as place:
+        for number, region in enumerate(_regions(task.results or []), 1):
+            place.now = f"region {number} of task {task.id}"
+            example, labels = f"{builder.files[row]} (region {number})", _labels(region)
+            if geometry := _geometry(region, size):
+                if has_classes and not labels:
+                    builder.findings.note(Problem.UNNAMED_OBJECT, example)
+                else:
+                    objects.append((number, labels, Area(geometry, region[0].get("id"))))
+                continue
+            if is_point := any(_kind(result) == "keypoint" for result in region):
+                builder.points.marked.add(row)
+            if not (is_point and builder.points.wanted):
+                builder.findings.note(Problem.NOT_AN_OBJECT, example)
+            elif labels:
+                named = {class_name(labels[0]): _point(region, size)}
+                points.append(Mark(named, region[0].get("id"), example))
+            else:
+                builder.findings.note(Problem.STRAY_POINTS, example)
+        place.now, areas = f"task {task.id}", [area for *_, area in objects]
+        if points:
+            links, ids = _links(task.results or []), set[object](area.group for area in areas)
+            points = [mark._replace(group=_owner(mark.group, links, ids)) for mark in points]
+        tied = ties.points_of(row, areas, points)
+        for (number, labels, area), own in zip(objects, tied, strict=True):
+            place.now = f"region {number} of task {task.id}"
+            for label in map(builder.add_class, labels or [ONLY_CLASS]):
+                builder.add_object(row, label, number, keypoints=own, **area.arguments)
+
+
 def read(source: Source, reading: Reading) -> None:
     """Add the image and the regions of each annotated task."""
-    builder, objects = reading.builder, []
+    builder, rows, has_classes = reading.builder, [], False
     for task, file in annotated_tasks(source, reading):
         with located_errors(task.path, f"task {task.id}", task.route):
             regions = _regions(task.results or [])
@@ -100,21 +170,15 @@ def read(source: Source, reading: Reading) -> None:
             )
             # It records 1 x 1 when the image had not loaded yet.
             size = next((size for size in sizes if min(size) > 1), None)
-            row = builder.add_image(task.id, file, *(size or reading.image_size(file)))
-            objects += [(task, row, n, r, _labels(r)) for n, r in enumerate(regions, 1)]
-    has_classes = any(labels and _kind(region[0]) != "keypoint" for *_, region, labels in objects)
-    for task, row, number, region, labels in objects:
-        with located_errors(task.path, f"region {number} of task {task.id}", task.route):
-            example = f"{builder.files[row]} (region {number})"
-            if not min(builder.size(row)):  # the audit reports the image
-                continue
-            if not (geometry := _geometry(region, builder.size(row))):
-                builder.findings.note(Problem.NOT_AN_OBJECT, example)
-            elif has_classes and not labels:
-                builder.findings.note(Problem.UNNAMED_OBJECT, example)
-            else:
-                for label in labels or [ONLY_CLASS]:
-                    builder.add_object(row, builder.add_class(label), number, **geometry)
+            rows.append(
+                (task, builder.add_image(task.id, file, *(size or reading.image_size(file))))
+            )
+            has_classes |= any(_labels(r) and _kind(r[0]) != "keypoint" for r in regions)
+    ties = Ties(builder)
+    for task, row in rows:
+        if min(builder.size(row)):  # or else the audit reports the image
+            _add_task(ties, builder, task, row, has_classes)
+    ties.add_boxless()
 
 
 discover = partial(exports, of_choices=False)

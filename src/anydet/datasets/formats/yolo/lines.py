@@ -4,24 +4,29 @@ After the class come a box or a polygon. Pose labels add keypoints to the box. S
 add a confidence, and then a track id. One line often cannot tell these apart, and a folder can.
 """
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from anydet.datasets.formats.parsing.text_files import numbered_lines
+from anydet.datasets.formats.yolo.poses import PoseShape
 from anydet_runtime.errors import UserError
 
 START = re.compile(r"\A(#.*\s+)*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*){4}")  # of a label file
 
 _SAMPLE = 60  # files of a folder
+_MOST = 0.9  # of lines or points; real labels have a few odd ones
 
 
 class Dialect(NamedTuple):
     """What the lines in one folder have, besides a class and a box or a polygon."""
 
     keypoints: bool = False
+    pose: PoseShape | None = None  # of the keypoints, if it is known
     track_first: bool = False  # before the box, as FairMOT and JDE have it
     track_last: bool = False
     confidence: bool = False  # after a polygon
@@ -40,35 +45,70 @@ def numbers(line: str) -> list[float]:
     return [float(word) for word in words]
 
 
-def _all_surround(lines: list[list[float]], stride: int, end: int) -> bool:
-    """Whether each line's first four values, as a box, hold all the points that follow."""
-    for values in lines:
-        x, y, width, height = values[:4]
-        for px, py in zip(values[4:end:stride], values[5:end:stride], strict=False):
-            is_near = abs(px - x) <= width * 0.6 and abs(py - y) <= height * 0.6
-            if not is_near and (px, py) != (0, 0):
-                return False
-    return True
+def _points(values: list[float], shape: PoseShape) -> list[tuple[float, float]]:
+    """What would be the labelled points of a line, from its box's centre and in shares of it."""
+    (x, y, width, height), end = values[:4], 4 + shape.points * shape.stride
+    pairs = zip(values[4 : end : shape.stride], values[5 : end : shape.stride], strict=True)
+    return [
+        ((px - x) / (width or 1e-9), (py - y) / (height or 1e-9))
+        for px, py in pairs
+        if max(px, py) > 0
+    ]
 
 
-def _have_keypoints(lines: list[list[float]]) -> bool:
-    lengths = set(map(len, lines))
-    if len(lengths) > 1 or (length := lengths.pop()) < 7:
+def _held_share(lines: list[list[float]], shape: PoseShape) -> float:
+    """The share of points that lie in their line's first four values, taken as a box."""
+    held = [max(map(abs, point)) <= 0.6 for values in lines for point in _points(values, shape)]
+    return sum(held) / len(held) if held else 1
+
+
+def _is_oriented_box(values: list[float]) -> bool:
+    """Whether the diagonals of four corners halve each other."""
+    if len(values) not in (8, 9):
         return False
-    # Up to two values may follow the keypoints. Each of these has a visibility of 0, 1 or 2.
-    end = length - (length - 4) % 3
-    flags = {flag for values in lines for flag in values[6:end:3]}
-    are_flags = flags <= {0, 1, 2} and (2 in flags or length > 8)
-    if are_flags and (length > 7 or _all_surround(lines, 3, 7)):
+    gaps = (values[n] + values[n + 4] - values[n + 2] - values[n + 6] for n in (0, 1))
+    return all(abs(gap) < 0.01 for gap in gaps)
+
+
+def _is_unlike_polygon(values: list[float], shape: PoseShape) -> bool:
+    """A polygon's second corner lies near its first, and the others not all around the first."""
+    (x, y, width, height), points = values[:4], _points(values, shape)
+    reach = max((math.hypot(px * width, py * height) for px, py in points), default=0)
+    is_apart = abs(width - x) > width * 0.6 or abs(height - y) > height * 0.6
+    if len(points) < shape.points or (is_apart and math.dist((x, y), (width, height)) > reach):
         return True
-    # Without flags: a polygon's second corner lies near its first, and a width and height need not.
-    apart = sum(abs(w - x) > w * 0.6 or abs(h - y) > h * 0.6 for x, y, w, h, *_ in lines)
-    if length < 10 or len(lines) < 3 or apart * 2 <= len(lines):
-        return False
-    return _all_surround(lines, 2, length) or _all_surround(lines, 3, end)
+    spans = [(min(axis), max(axis)) for axis in zip(*points, strict=True)]
+    is_centred = all(abs(low + high) < 0.2 for low, high in spans)
+    return is_centred and any(high - low > 0.6 for low, high in spans)
 
 
-def dialect_of(files: Sequence[Path]) -> Dialect:
+def _pose_shape(lines: list[list[float]], expected: bool) -> PoseShape | None:
+    """The keypoints that all lines have. If they are `expected`, a single line may show them."""
+    lengths = Counter(len(values) for values in lines if len(values) > 4)
+    length, count = lengths.most_common(1)[0] if lengths else (0, 0)
+    if length < 6 or count < _MOST * lengths.total():  # reading gives the error for the others
+        return None
+    lines = [values for values in lines if len(values) == length]
+    # Up to two values may follow the keypoints. Each of these has a visibility of 0, 1 or 2.
+    triples, pairs = PoseShape((length - 4) // 3, 3), PoseShape((length - 4) // 2, 2)
+    flags = {flag for values in lines for flag in values[6::3]}
+    are_flags = bool(flags) and flags <= {0, 1, 2} and (2 in flags or length > 8 or expected)
+    if are_flags and (length > 7 or _held_share(lines, triples) >= _MOST):
+        return triples
+    is_tracked = length == 6 and all(values[5].is_integer() for values in lines)
+    boxes_fit = sum(w / 2 - 0.02 <= x <= 1.02 - w / 2 for x, _, w, *_ in lines) >= _MOST * count
+    if is_tracked or all(map(_is_oriented_box, lines)) or not (boxes_fit or length >= 10):
+        return None
+    for shape in [triples] if length == 7 else [pairs] if length < 10 else [pairs, triples]:
+        unlike = sum(_is_unlike_polygon(values, shape) for values in lines)
+        # Only small polygons in the middle of their images pass for boxes that fit and hold points.
+        is_shown = (expected or count >= 3) and unlike > count / (8 if boxes_fit else 2)
+        if is_shown and _held_share(lines, shape) >= _MOST:
+            return shape
+    return None
+
+
+def dialect_of(files: Sequence[Path], expects_points: bool) -> Dialect:
     """The dialect of a folder's label files, from a sample of them."""
     lines = []
     for path in files[:: len(files) // _SAMPLE + 1]:
@@ -76,8 +116,8 @@ def dialect_of(files: Sequence[Path]) -> Dialect:
             lines += [numbers(line)[1:] for _, line in label_lines(path)]
     if not lines:
         return Dialect()
-    if _have_keypoints(lines):
-        return Dialect(keypoints=True)
+    if pose := _pose_shape(lines, expects_points):
+        return Dialect(keypoints=True, pose=pose)
     if all(len(v) == 5 and v[0].is_integer() for v in lines) and any(v[4] % 1 for v in lines):
         return Dialect(track_first=True)
     long = [values for values in lines if len(values) > 5]

@@ -28,9 +28,14 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
     return content if isinstance(content := read_yaml(path), dict) else {}
 
 
+def dataset_file(tree: Tree, labels: Path) -> Path | None:
+    """The YAML that describes `labels`, if there is one."""
+    return nearest(dataset_files(tree), labels)
+
+
 def dataset_keys(tree: Tree, labels: Path) -> dict[str, Any]:
-    """The content of the YAML that describes `labels`, if there is one."""
-    return read_dataset_file(path) if (path := nearest(dataset_files(tree), labels)) else {}
+    """The content of that YAML."""
+    return read_dataset_file(path) if (path := dataset_file(tree, labels)) else {}
 
 
 def darknet_lists(tree: Tree, labels: Path) -> dict[str, str]:

@@ -1,8 +1,10 @@
-"""YOLO boxes and polygons: a text file per image, in fractions of its size."""
+"""YOLO boxes, polygons and keypoints: a text file per image, in fractions of its size."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Problem
@@ -22,7 +24,9 @@ from anydet.datasets.formats.yolo.lines import (
     numbers,
 )
 from anydet.datasets.formats.yolo.negatives import negatives
+from anydet.datasets.formats.yolo.poses import class_skeleton, given_shape, line_points
 from anydet.datasets.formats.yolo.project import is_image_list, path_parts
+from anydet.datasets.keypoints.collecting import Points
 from anydet.datasets.tree import (
     Source,
     Tree,
@@ -33,6 +37,7 @@ from anydet.datasets.tree import (
     stem_of,
 )
 from anydet_runtime.errors import UserError
+from anydet_runtime.skeleton import Skeleton
 
 
 def _label_files(tree: Tree) -> list[Path]:
@@ -119,7 +124,7 @@ def _pairs(source: Source, reading: Reading) -> list[tuple[Path | None, str]]:
 
 
 def _add_line(
-    builder: IndexBuilder, row: int, label: int, number: int, values: list[float]
+    builder: IndexBuilder, row: int, label: int, number: int, values: list[float], points: Points
 ) -> None:
     height, width = builder.size(row)
     if min(values) > 1.5 or max(values) > 10:
@@ -128,7 +133,7 @@ def _add_line(
     if len(values) == 4:
         x, y, box_width, box_height = values
         box = x - box_width / 2, y - box_height / 2, box_width, box_height
-        builder.add_object(row, label, f"line {number}", box)
+        builder.add_object(row, label, f"line {number}", box, keypoints=points)
     else:
         builder.add_object(row, label, f"line {number}", polygons=[values])
 
@@ -139,6 +144,25 @@ class _Folder(NamedTuple):
     classes: ClassList
     labels: dict[int, int]  # the builder's, by class number
     dialect: Dialect
+    skeleton: Callable[[int], Skeleton]  # of a class number, if the dialect has a pose
+
+
+def _skeleton(
+    yaml: Path, keys: dict[str, Any], classes: ClassList, pose: Any, number: int
+) -> Skeleton:
+    with located_errors(yaml, "its keypoints"):
+        return class_skeleton(keys, pose.points, number, classes.names.get(number))
+
+
+def _dialect(yaml: Path, keys: dict[str, Any], files: list[Path], builder: IndexBuilder) -> Dialect:
+    wanted = builder.points.wanted
+    if "kpt_shape" in keys:
+        with located_errors(yaml, "its keypoints"):
+            return Dialect(keypoints=True, pose=given_shape(keys["kpt_shape"]) if wanted else None)
+    dialect = dialect_of(files, wanted)
+    if dialect.keypoints and not wanted:
+        builder.findings.note(Problem.KEYPOINTS, str(files[0].parent))
+    return dialect if wanted else dialect._replace(pose=None)
 
 
 def _folders(paths: list[Path], reading: Reading) -> dict[Path, _Folder]:
@@ -155,18 +179,33 @@ def _folders(paths: list[Path], reading: Reading) -> dict[Path, _Folder]:
     else:
         names = {number: name for own in lists.values() for number, name in own.names.items()}
         labels = dict.fromkeys(lists, builder.add_categories(names))
-    has_keypoints = "kpt_shape" in yolo_project.dataset_keys(reading.tree, paths[0].parent)
+    yaml = yolo_project.dataset_file(reading.tree, paths[0].parent)
+    keys = yolo_project.read_dataset_file(yaml) if yaml else {}
     folders = {}
     for folder, own_files in files.items():
-        dialect = Dialect(keypoints=True) if has_keypoints else dialect_of(own_files)
-        if dialect.keypoints and not has_keypoints:
-            builder.findings.note(Problem.KEYPOINTS, str(folder))
-        folders[folder] = _Folder(lists[folder], labels[folder], dialect)
+        dialect = _dialect(yaml or folder, keys, own_files, builder)
+        skeleton = cache(partial(_skeleton, yaml or folder, keys, lists[folder], dialect.pose))
+        folders[folder] = _Folder(lists[folder], labels[folder], dialect, skeleton)
     return folders
 
 
+def _declare_points(builder: IndexBuilder, folders: dict[Path, _Folder]) -> None:
+    """Without a YAML, each folder has shown its own number of points, and they must agree."""
+    posed = [
+        (path, folder, pose) for path, folder in folders.items() if (pose := folder.dialect.pose)
+    ]
+    for path, folder, pose in posed:
+        first, _, usual = posed[0]
+        if pose.points != usual.points:
+            raise UserError(
+                f"The lines in {first} have {usual.points} keypoints, and those in {path} have "
+                f"{pose.points}. Export both with the same points."
+            )
+        builder.points.declared |= {label: folder.skeleton(n) for n, label in folder.labels.items()}
+
+
 def _add_file(builder: IndexBuilder, row: int, path: Path, folder: _Folder) -> None:
-    (names, names_file), labels, dialect = folder
+    (names, names_file), labels, dialect, skeleton_of = folder
     with located_errors(path) as place:
         for number, line in label_lines(path):
             place.now = f"line {number}"
@@ -182,7 +221,13 @@ def _add_file(builder: IndexBuilder, row: int, path: Path, folder: _Folder) -> N
             shape = coordinates(values, dialect)
             if len(shape) < len(values) and not dialect.keypoints:
                 builder.findings.note(Problem.EXTRA_NUMBERS, f"{path} (line {number})")
-            _add_line(builder, row, labels[int(category)], number, shape)
+            points: Points = {}
+            if dialect.pose:
+                skeleton = skeleton_of(int(category))
+                points = line_points(values[4:], dialect.pose, skeleton, builder.size(row))
+            elif dialect.keypoints and any(values[4:]):
+                builder.points.marked.add(row)
+            _add_line(builder, row, labels[int(category)], number, shape, points)
 
 
 def read(source: Source, reading: Reading) -> None:
@@ -200,6 +245,7 @@ def read(source: Source, reading: Reading) -> None:
             builder.findings.note(Problem.NO_LABEL_FILE, image)
         else:
             _add_file(builder, row, path, folders[path.parent])
+    _declare_points(builder, folders)
 
 
 YOLO = register_format(LabelFormat("yolo", discover, read))
