@@ -254,7 +254,7 @@ def frames_of(folder):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs mediamtx")
 def test_predict_goes_on_when_an_rtsp_server_is_killed_and_started_again(
-    cli, scene, tmp_path_factory
+    cli, scene, tmp_path_factory, request
 ):
     own, port = tmp_path_factory.mktemp("server"), free_port()
     address = f"rtsp://admin:{PASSWORD}@127.0.0.1:{port}/door"
@@ -263,19 +263,17 @@ def test_predict_goes_on_when_an_rtsp_server_is_killed_and_started_again(
         wrong = [f"source={address.replace('%', '')}"]
         assert "refuses the user name" in cli.refused("predict", keys, wrong)
         process, run = cli.start("predict", keys, [f"source={address}"])
+        request.addfinalizer(process.kill)
 
         def wait_for_more_than(count):
             wait_until(lambda: process.poll() is not None or len(rows(run.folder)) > count)
 
         wait_for_more_than(5)
-    try:
-        wait_until(lambda: "No frames from" in (run.folder / "predict.log").read_text("utf-8"))
-        with rtsp_camera(own, port, PASSWORD, scene):
-            wait_for_more_than(len(rows(run.folder)) + 5)
-            process.send_signal(signal.SIGINT)
-            text = process.communicate(timeout=120)[0]
-    finally:
-        process.kill()
+    wait_until(lambda: "No frames from" in (run.folder / "predict.log").read_text("utf-8"))
+    with rtsp_camera(own, port, PASSWORD, scene):
+        wait_for_more_than(len(rows(run.folder)) + 5)
+        process.send_signal(signal.SIGINT)
+        text = process.communicate(timeout=120)[0]
     assert process.returncode == 0 and f"Reconnected to rtsp://127.0.0.1:{port}/***" in text, text
     times = [float(row["time"]) for row in rows(run.folder)]
     assert run.metrics["images"] == len(times) and run.metrics["reconnections"] == 1

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 
-from support.servers import serving
+from support.servers import serving, wait_until
 
 
 class MjpegCamera:
@@ -75,7 +75,7 @@ class MjpegCamera:
         self._server.server_close()
 
 
-def _publish(address, image, rate, stop):
+def _publish(address, image, rate, begun, stop):
     options = {"rtsp_transport": "tcp"}
     with contextlib.suppress(av.FFmpegError), av.open(address, "w", "rtsp", options) as output:
         fast = {"preset": "ultrafast", "tune": "zerolatency", "g": str(rate // 2)}
@@ -86,6 +86,7 @@ def _publish(address, image, rate, stop):
         while not stop.wait(max(0, started + number / rate - time.monotonic())):
             frame.pts, number = number, number + 1
             output.mux(stream.encode(frame))
+            begun.set()
 
 
 @contextlib.contextmanager
@@ -105,11 +106,13 @@ def rtsp_camera(folder, port, password, image, rate=50, **settings):
     }
     (file := folder / "mediamtx.yml").write_text(json.dumps(config | settings))
     scheme = "rtsps" if settings.get("rtspEncryption") else "rtsp"
-    address, stop = f"{scheme}://source:source@127.0.0.1:{port}/door", threading.Event()
-    publisher = threading.Thread(target=_publish, args=(address, image, rate, stop), daemon=True)
+    address = f"{scheme}://source:source@127.0.0.1:{port}/door"
+    begun, stop = threading.Event(), threading.Event()
+    publisher = threading.Thread(target=_publish, args=(address, image, rate, begun, stop))
     try:
         with serving(["mediamtx", file], port, cwd=folder):
             publisher.start()
+            wait_until(begun.is_set)
             yield
     finally:
         stop.set()
