@@ -114,6 +114,7 @@ def _predict(options: argparse.Namespace, source: Source, scope: Scope) -> None:
     job = Job(engine, source, given, threshold is not None, pixel_size, scope)
     folder.mkdir(parents=True, exist_ok=True)
     _show(job.describe())
+    source.say = _note
     try:
         report = job.run(folder)
     except UserError:
@@ -135,7 +136,7 @@ def main(arguments: list[str] | None = None) -> int | str:
         options = _parser().parse_args(arguments)
         scope = Scope(tuple(options.classes), options.track, parse_lines(options.lines))
         stride = options.frame_stride
-        with open_source(options.source, stride, _note, options.watch_seconds) as source:
+        with open_source(options.source, stride, options.watch_seconds) as source:
             _predict(options, source, scope)
     except UserError as error:
         return f"Error: {error}"

@@ -71,7 +71,8 @@ def assert_no_password(folder, text):
 def watch(source, model, folder, at_frame, stride=1):
     """Run a job until `at_frame`, which gets the count of frames so far, returns True."""
     notes, stop, seen = [], threading.Event(), itertools.count(1)
-    with open_source(source, stride, notes.append, stop=stop) as opened:
+    with open_source(source, stride, stop=stop) as opened:
+        opened.say = notes.append
         job = Job(open_export(model, "cpu", "fp32", 1), opened, Limits(0.1), False)
         report = job.run(folder, progress=lambda _: at_frame(next(seen), notes) and stop.set())
     return report, notes
@@ -193,6 +194,17 @@ def test_the_video_of_an_endless_run_ends_and_its_tables_go_on(cli, camera, mode
     anydet.predict({"checkpoint": model, "source": camera.address, "output_dir": folder}, stop=stop)
     times = np.array([float(row["time"]) for row in rows(folder)])
     assert (times < 0.099).sum() <= len(frames_of(folder)) <= (times <= 0.1).sum() < len(times)
+
+
+@pytest.mark.slow
+def test_a_sweep_takes_the_password_from_a_variable(cli, camera, model, monkeypatch, capfd):
+    monkeypatch.setenv("PASSWORD", f"{PASSWORD}:qq")
+    source = f"source=http://admin:${{oc.env:PASSWORD}}@{camera.host}/video"
+    keys = "-m watch_seconds=0.1 pictures=false hydra.sweep.subdir=${hydra.job.override_dirname}"
+    run = cli.run("predict", keys, [f"checkpoint={model}", source])
+    assert [each["status"] for each in run.read("sweep.json")["trials"].values()] == ["finished"]
+    assert_no_password(cli.folder, run.text + "".join(capfd.readouterr()))
+    assert not list(cli.folder.rglob("*qq*"))
 
 
 def test_without_pyav_the_runtime_names_the_requirements(model, tmp_path, monkeypatch):

@@ -84,9 +84,12 @@ def _run_sweep(composer: Composer, overrides: list[str], flags: list[str]) -> No
                 withhold(withheld_values(node, config))
                 return run_trial(composer, folder, overrides, config, HydraConfig.get())
 
-        place = f"hydra.sweep.dir={quoted(str(folder / HYDRA_FOLDER))}"
+        places = [f"hydra.sweep.dir={quoted(str(folder / HYDRA_FOLDER))}"]
+        if any(key_of(each) == "source" and "${oc.env:" in each for each in overrides):
+            # A folder that is named after the overrides would show a camera's password.
+            places.append("hydra.job.config.override_dirname.exclude_keys=[source,output_dir]")
         with composer.hydra_state():
-            _hydra_main(composer, [*overrides, place], flags, trial)
+            _hydra_main(composer, [*overrides, *places], flags, trial)
 
 
 def _run_once(composer: Composer, overrides: list[str]) -> None:

@@ -3,6 +3,8 @@
 import html
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self
 
@@ -85,6 +87,15 @@ class Meter:
                 self._show_in_cell(line, f'<progress value="{done}" max="{self.total}"></progress>')
             else:
                 self.console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Clear the bar's line for what is printed within this."""
+        if is_shown := self.bar.live.is_started:
+            self.bar.stop()
+        yield
+        if is_shown:
+            self.bar.start()
 
     def close(self) -> None:
         """Take the bar away."""

@@ -16,6 +16,7 @@ from typing import Any
 
 from filelock import FileLock
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 from anydet.base.redaction import without_credentials, without_secrets
 from anydet.base.settings import parse_settings
@@ -204,6 +205,8 @@ def run_trial(
         folder.resolve()
     )
     shares_devices = "joblib" in hydra.launcher._target_
-    own = list(hydra.overrides.task)
+    # Reading them resolves them, which would put a variable's secret among the stored overrides.
+    written: Any = OmegaConf.to_container(hydra.overrides.task)
+    own = [x if "${oc.env:" in x else hydra.overrides.task[n] for n, x in enumerate(written)]
     trial = composer.command, folder, config, own, varied, shares_devices
     return SweepTrial(*trial, subdir if named else None, composer.arguments()).run()

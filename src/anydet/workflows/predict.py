@@ -95,11 +95,7 @@ def predict(invocation: Invocation, stop: Event | None = None) -> PredictResult:
     job = parse_settings(PredictJob, invocation.config)
     if not job.checkpoint or job.source in (None, ""):
         raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
-
-    def say(note: str) -> None:
-        invocation.display.notes([note])
-
-    with open_source(str(job.source), job.frame_stride, say, job.watch_seconds, stop) as source:
+    with open_source(str(job.source), job.frame_stride, job.watch_seconds, stop) as source:
         return _predict(job, job.checkpoint, source, invocation)
 
 
@@ -143,6 +139,10 @@ def _predict(
         title, total = ("frame", 0) if source.live else ("images", len(source.names))
         with display.meter(title, total) as meter:
 
+            def say(note: str) -> None:
+                with meter.set_aside():
+                    display.notes([note])
+
             def show_progress(predicted: Predicted) -> None:
                 number = predicted.frame.number
                 if source.live:
@@ -150,6 +150,7 @@ def _predict(
                 else:
                     meter.update(source.done, "" if number is None else f"frame {number}")
 
+            source.say = say
             report = run.run(folder, writers, _what_to_keep(job, own.detects), show_progress)
 
         display.notes(report.notes)

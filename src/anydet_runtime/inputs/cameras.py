@@ -1,5 +1,6 @@
 """What a source such as `0` or `rtsp://...` names, and opening it with FFmpeg."""
 
+import errno
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -102,6 +103,8 @@ class Stream(Camera):
             return "it has no stream at that path"
         if isinstance(error, ConnectionRefusedError):
             return "the connection is refused"
+        if error.errno == errno.EIO:  # FFmpeg does not tell these apart
+            return "the connection is lost, or its host is unknown"
         if isinstance(error, av.InvalidDataError):
             if self._demuxer == "rtsp":
                 return "it does not answer in RTSP"

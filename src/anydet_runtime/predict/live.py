@@ -1,7 +1,7 @@
 """A camera as the source of a job: always its newest frame, until someone asks to stop."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -22,8 +22,6 @@ from ..structures import Size
 from .fitting import fit
 from .sources import Input, Keep, Source
 
-Say = Callable[[str], object]
-
 
 def _timestamp(moment: float) -> str:
     """A time by `monotonic` as this machine's clock showed it, with its offset from UTC."""
@@ -35,17 +33,16 @@ class LiveSource(Source):
     """One video without an end. Its frames keep the size of the first.
 
     Args:
-        say: takes each note, such as that of a break, when it happens
         seconds, stop: end the reading, as Ctrl-C, SIGTERM and SIGHUP do
     """
 
     live = True
 
-    def __init__(self, feed: Feed, stride: int, say: Say, seconds: float, stop: Event) -> None:
+    def __init__(self, feed: Feed, stride: int, seconds: float, stop: Event) -> None:
         from av.video.reformatter import VideoReformatter
 
         super().__init__(Path(), [], stride)
-        self.names, self._feed, self._say = [feed.camera.name], feed, say
+        self.names, self._feed = [feed.camera.name], feed
         self._seconds, self._stop, self._signal = seconds, stop, StopRequest()
         self._reformatter = VideoReformatter()
         self._size = self._camera_size = self._displayed(self._newest()).size
@@ -66,7 +63,7 @@ class LiveSource(Source):
             self._camera_size = image.size
             now, first = (f"{width} x {height}" for width, height in (image.size, self._size))
             scaled = "as at first" if now == first else f"and are scaled to {first}"
-            self._say(f"The frames are now {now}, {scaled}.")
+            self.say(f"The frames are now {now}, {scaled}.")
         return image if image.size == self._size else image.resize(self._size)
 
     def describe(self) -> str:
@@ -83,7 +80,7 @@ class LiveSource(Source):
         while not (self._signal or self._stop.is_set() or monotonic() - started >= self._seconds):
             shot = self._feed.newest(last.number + self.stride)
             while self._feed.notes:
-                self._say(self._feed.notes.popleft())
+                self.say(self._feed.notes.popleft())
             if shot:
                 self._dropped += (shot.number - last.number) // self.stride - 1
                 yield (last := shot)
@@ -117,11 +114,10 @@ class LiveSource(Source):
 def open_source(
     source: str,
     stride: int = 1,
-    say: Say = print,
     watch_seconds: float | None = None,
     stop: Event | None = None,
 ) -> Iterator[Source]:
-    """The files or the camera that `source` names. The last three arguments are `LiveSource`'s."""
+    """The files or the camera that `source` names. The last two arguments are `LiveSource`'s."""
     if not is_camera(source):
         if watch_seconds or stop:
             given = "watch_seconds" if watch_seconds else "stop"
@@ -131,4 +127,4 @@ def open_source(
     with ExitStack() as held:
         held.enter_context(handlers_restored())  # a signal's echo must not cut the closing short
         feed = held.enter_context(closing(Feed(camera_of(source))))
-        yield LiveSource(feed, stride, say, watch_seconds or math.inf, stop or Event())
+        yield LiveSource(feed, stride, watch_seconds or math.inf, stop or Event())

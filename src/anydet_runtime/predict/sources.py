@@ -50,6 +50,7 @@ class Source:
         unreadable: the cause for each file that could not be read in full
         stride: of a video, only the frames whose number it divides are read
         live: whether it is a camera, and not files
+        say: takes each note that cannot wait for the end, such as that of a camera's break
     """
 
     live = False
@@ -58,6 +59,7 @@ class Source:
         self.root, self.names = root, [name for name in names if not is_text(name)]
         self._texts = [name for name in names if is_text(name)]
         self.done, self.unreadable, self.stride = 0, dict[str, str](), stride
+        self.say: Callable[[str], object] = print
 
     def describe(self) -> str:
         """The files in a few words."""
