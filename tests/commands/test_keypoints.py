@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from support.cli import timed, tiny
 from support.datasets import write_coco
@@ -16,6 +17,12 @@ def on(root):
 
 def renamed(content):
     content["categories"][0]["keypoints"][0] = "beak"
+
+
+def backwards(content):
+    content["categories"][0]["keypoints"].reverse()
+    for item in content["annotations"]:
+        item["keypoints"] = np.reshape(item["keypoints"], (-1, 3))[::-1].ravel().tolist()
 
 
 def test_a_run_keeps_its_sigmas_and_reports_each_point(cli):
@@ -33,10 +40,15 @@ def test_a_run_keeps_its_sigmas_and_reports_each_point(cli):
     assert again.metrics == run.scores()
     strict = cli.evaluate(run, "data.keypoint_sigmas=0.05")
     assert strict.metrics["val/keypoints/AP"] < run.metrics["val/keypoints/AP"]
+    shutil.rmtree(cli.folder / "kites")
+    write_kites(cli.folder / "kites", edit=backwards)  # points are joined by their names
+    assert cli.evaluate(run).metrics == again.metrics
     results = [f"predictions={again.folder / 'predictions.json'}", *data[:2]]
     scored = cli.run("evaluate", results, "data.keypoint_sigmas=1 max_detections=10 report=false")
     assert scored.metrics == pytest.approx(again.metrics)
 
+    shutil.rmtree(cli.folder / "kites")
+    write_kites(cli.folder / "kites")
     cli.run(
         "train",
         [f"resume={run.folder}", f"output_dir={run.folder}"],

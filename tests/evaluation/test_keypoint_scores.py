@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support.datasets import write_json
+from support.datasets import rectangle, write_json
 from support.kites import NAMES, kite_content
 
 FIGURES = ["AP", "AP50", "AP75", "APm", "APl", "AR", "AR50", "AR75", "ARm", "ARl"]
@@ -113,6 +113,20 @@ def test_more_than_twenty_objects_of_an_image_all_count(cli):
     run = evaluated(cli, content, [item | {"score": 1} for item in content["annotations"]])
     assert run.metrics["val/keypoints/AP"] == pytest.approx(1)
     assert "up to 100 count here" in " ".join(run.text.split())
+
+
+def test_results_are_scored_by_all_that_they_have(cli):
+    content = kite_content(cli.folder / "data")
+    for item in content["annotations"]:
+        item["segmentation"] = [rectangle(*item["bbox"])]
+    results = [item | {"score": 1} for item in content["annotations"]]
+    metrics = evaluated(cli, content, results).metrics
+    assert [metrics[f"val/{x}/AP"] for x in ("bbox", "segm", "keypoints")] == pytest.approx([1] * 3)
+
+    bare = [{k: v for k, v in x.items() if k not in ("bbox", "segmentation")} for x in results]
+    metrics = evaluated(cli, content, bare, "report=true").metrics
+    assert metrics["val/keypoints/pixel_error"] == 0
+    assert "val/bbox/AP" not in metrics
 
 
 def test_results_that_do_not_fit_the_labels(cli):

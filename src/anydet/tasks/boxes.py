@@ -23,7 +23,6 @@ from anydet.reports import detection
 from anydet.reports.data_pictures import detection_pictures
 from anydet.structures import Batch, DetectionBatch
 from anydet.tasks.base import Task
-from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.coco_results import Result
 from anydet_runtime.preprocessing import Preprocessing, canvas_for, round_up
 from anydet_runtime.structures import Size
@@ -77,15 +76,15 @@ class Boxes(Task):
         return all(any(entry.get(kind.key) for entry in entries) for kind in further)
 
     def evaluator_of_file(self, file: ResultsFile, limit: int, scorer: Scorer) -> Evaluator:
-        results = read_results(file, self.iou_types)
-        kinds = [x for x in self.iou_types if x is BBOX or x.having(results)]
-        if not (kinds[-1].finds_objects or any(x.get(BBOX.key) for x in file.images.entries)):
-            kinds.remove(BBOX)  # a box around an object's points is not the object's box
-            if not kinds[-1].is_labelled(file.index):
-                raise UserError(f"{file.path} has only {kinds[-1].key}, and the labels have none.")
+        results = read_results(file, kinds := self.iou_types_of_file(file))
+        kinds = [x for x in kinds if x is BBOX or x.having(results)]
         evaluator = self.evaluator_class(file.index, kinds, limit, scorer, has_images=False)
         evaluator.add_results(results)
         return evaluator
+
+    def iou_types_of_file(self, file: ResultsFile) -> list[IouType]:
+        """What a results file is scored by, as far as it has that."""
+        return list(self.iou_types)
 
     def draw_batch(self, batch: DetectionBatch, index: Index) -> list[Image.Image]:
         return detection_pictures(batch, index.classes, self.fields(index))

@@ -7,9 +7,11 @@ from anydet.batches.transforms.keypoints import BoxKeypoints
 from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.index import Index
 from anydet.datasets.keypoints.declared import numbered
-from anydet.evaluation.coco_scores import BBOX, Scores
+from anydet.evaluation.coco_scores import BBOX, IouType, Scores
 from anydet.evaluation.detection import DetectionEvaluator
 from anydet.evaluation.keypoint_scores import OKS, KeypointEvaluator
+from anydet.evaluation.mask_scores import SEGM
+from anydet.evaluation.results_file import ResultsFile
 from anydet.reports.keypoints import write_point_errors
 from anydet.tasks.boxes import Boxes
 from anydet_runtime.errors import UserError, first_few
@@ -63,6 +65,13 @@ class Keypoints(Boxes):
         findings.note_where(Problem.NO_KEYPOINTS, expected & ~index.has_keypoints, index.describe)
         if skeleton.flips is None and findings.split == "train":
             findings.note(Problem.UNKNOWN_PAIRS, *skeleton.names)
+
+    def iou_types_of_file(self, file: ResultsFile) -> list[IouType]:
+        if any(entry.get(BBOX.key) or entry.get(SEGM.key) for entry in file.images.entries):
+            return [BBOX, SEGM, OKS]
+        if not OKS.is_labelled(file.index):
+            raise UserError(f"{file.path} has only keypoints, and the labels have none.")
+        return [OKS]  # a box around an object's points is not the object's box
 
     def write_report(self, evaluator: DetectionEvaluator, folder: Path) -> Scores:
         figures = super().write_report(evaluator, folder)

@@ -51,6 +51,8 @@ def open_results(job: EvaluateJob, path: Path) -> OpenResults:
         raise UserError(
             f"{path} is from a {task.family}, which data.format={dataset.format} does not suit."
         )
+    if dataset.earlier and dataset.earlier.classes.skeleton:  # its points are in the model's order
+        index = index.with_skeleton(dataset.earlier.classes.skeleton)
     with located_errors(path):
         images = ImageFinder(index, entries, dataset.left_out.get(job.split))
     file = ResultsFile(path, job.split, index, images, classes)
