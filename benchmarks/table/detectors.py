@@ -26,7 +26,7 @@ from anydet.datasets.settings import NO_AUGMENTATION, DataSettings, SplitPaths
 from anydet.hardware.selection import Hardware
 from anydet.models.base import Model
 from anydet.models.registry import build_model, model_class
-from anydet.peers.pairs import RCNNS
+from anydet.peers.pairs import RCNNS, to_channels_last
 from anydet.structures import DetectionBatch
 from anydet.tasks import KEYPOINTS, MASKS
 from anydet.training.freezing import frozen_parameters, set_trainable
@@ -50,7 +50,7 @@ def peer_model(architecture: str, **sizes: int) -> torch.nn.Module:
     else:
         backbone = _resnet_fpn_extractor(resnet, 3, [2, 3, 4], LastLevelP6P7(256, 256))
         model = detection.RetinaNet(backbone, CLASSES + 1, **arguments)
-    return model.to(memory_format=torch.channels_last)
+    return to_channels_last(model)
 
 
 def own_model(architecture: str, peer: torch.nn.Module) -> Model:

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 from torchvision.models import detection
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
+from torchvision.models.detection.keypoint_rcnn import KeypointRCNNPredictor
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from anydet.models.base import Model, ModelSettings
@@ -106,6 +107,14 @@ def _scale_weights(model: nn.Module) -> None:
         hook.remove()
 
 
+def to_channels_last(model: nn.Module) -> nn.Module:
+    """Speed up one of torchvision's detectors. Its keypoint loss takes only contiguous logits."""
+    for module in model.modules():
+        if isinstance(module, KeypointRCNNPredictor):
+            module.register_forward_hook(lambda _, __, logits: logits.contiguous())
+    return model.to(memory_format=torch.channels_last)
+
+
 def make_pair(settings: ModelSettings, device: Any, **torchvision_arguments: Any) -> Pair:
     """Both are channels-last, with frozen norms and three stages that train."""
     with torch.random.fork_rng(devices=[]):
@@ -115,5 +124,4 @@ def make_pair(settings: ModelSettings, device: Any, **torchvision_arguments: Any
         ours = build_model(settings, CLASSES)
     ours.load_state_dict(convert_state(theirs.state_dict())[0])
     set_trainable(ours, frozen_parameters(ours, _TRAINED_STAGES), False)
-    theirs.to(memory_format=torch.channels_last)
-    return Pair(theirs.to(device).train(), ours.to(device).train())
+    return Pair(to_channels_last(theirs).to(device).train(), ours.to(device).train())
