@@ -177,6 +177,8 @@ def test_the_requirements_are_among_anydets_own(tmp_path, name):
     lines = (tmp_path / "requirements.txt").read_text("utf-8").split()
     assert set(lines) < {*project["dependencies"], *extras["export"], *extras["export-tools"]}
     assert lines[-1].startswith("imagecodecs")
+    more = set((tmp_path / "requirements-video.txt").read_text("utf-8").split()) ^ set(lines)
+    assert len(more) == 2 and more < {*project["dependencies"], *extras["track"]}
 
 
 def test_the_package_imports_itself_relatively():

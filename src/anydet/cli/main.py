@@ -11,7 +11,7 @@ from anydet_runtime.errors import suggestion
 _COMMANDS = {
     "train": "train a detector or a classifier",
     "evaluate": "score a checkpoint, an export or a COCO results file",
-    "predict": "run a checkpoint or an export on images and videos",
+    "predict": "run a checkpoint or an export on images, videos and cameras",
     "compare": "tell whether one model is better than another",
     "review": "rank the labels that are most likely wrong",
     "export": "convert a checkpoint to ONNX or OpenVINO, and check the result",

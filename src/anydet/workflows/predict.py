@@ -94,7 +94,7 @@ def predict(invocation: Invocation, stop: Event | None = None) -> PredictResult:
     """Run a model on the files or the camera that `source` names. `stop` ends a camera's run."""
     job = parse_settings(PredictJob, invocation.config)
     if not job.checkpoint or job.source in (None, ""):
-        raise UserError("predict needs checkpoint=FILE, and source=IMAGE, VIDEO, FOLDER or GLOB.")
+        raise UserError("predict needs checkpoint=FILE, and source=FILE, FOLDER, GLOB or CAMERA.")
     with open_source(str(job.source), job.frame_stride, job.watch_seconds, stop) as source:
         return _predict(job, job.checkpoint, source, invocation)
 

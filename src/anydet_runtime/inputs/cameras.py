@@ -116,9 +116,13 @@ def _attached(driver: str) -> list[str]:
     """The names of a Mac's or a Windows PC's cameras. A Mac lists its screens among them."""
     import av
 
+    try:
+        devices = av.enumerate_input_devices(driver)
+    except av.FFmpegError:  # a driver may answer so if it has none
+        return []
     return [
         device.name
-        for device in av.enumerate_input_devices(driver)
+        for device in devices
         if "video" in device.media_types and not device.description.startswith("Capture screen")
     ]
 
