@@ -23,7 +23,7 @@ from anydet.datasets.formats.yolo.lines import dialect_of
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.shapes import rectangle
 from anydet_runtime.errors import UserError
-from anydet_runtime.skeleton import COCO_PERSON
+from anydet_runtime.skeleton import COCO_PERSON, Skeleton
 
 
 def posed(root, **keys):
@@ -54,7 +54,11 @@ def test_every_format_gives_the_same_poses(tmp_path, write, seed):
     surveyed = survey_dataset(DataSettings(root=str(tmp_path), score_seen=True), None)
     index = posed(tmp_path)
     assert surveyed.splits["train"].classes == index.classes
-    assert (index.classes.skeleton.names, index.classes.skeleton.flips) == ((*NAMES,), (0, 2, 1, 3))
+    names, flips = index.classes.skeleton.names, index.classes.skeleton.flips
+    assert list(names) in (NAMES, sorted(NAMES))  # as they are listed, if they are
+    mirrored = {name: names[n] for name, n in zip(names, flips, strict=True)}
+    assert [mirrored[name] for name in NAMES] == ["nose", "right_eye", "left_eye", "tail"]
+    index = index.with_skeleton(Skeleton(tuple(NAMES)))
     assert objects(index) == [("cat", *pose.box) for own in poses.values() for pose in own]
     np.testing.assert_allclose(all_points(index), true_points(poses), atol=1e-3)
     assert not found(tmp_path)
@@ -69,6 +73,7 @@ def test_every_format_gives_the_same_poses(tmp_path, write, seed):
         (as_yolo, "data.yaml", "2, 1, 3", "2, 2, 3", "flip_idx must list each"),
         (as_yolo, "data.yaml", "[4, 3]", "4", "kpt_shape is 4"),
         (as_labelme, "0.json", '"tail"', '"nose"', r"point 4, nose\) gives its object a second"),
+        (as_labelme, "1.json", '"nose"', '"Nose"', "its point Nose is spelt nose elsewhere"),
         (as_cvat, "annotations.xml", 'points="', 'points="x', r"image 0\.png: .*\(line 4\)"),
         (as_label_studio, "export.json", '"y"', '"y"', None),
     ],
@@ -124,6 +129,13 @@ def test_the_audit_of_points(tmp_path):
         "point_outside_image": 1,
         "point_count": 1,
     }
+
+
+def test_ids_may_be_written_with_a_point(tmp_path):
+    content = pose_content(random_poses(tmp_path, 0, 1))
+    content["categories"][0]["id"] = 1.0
+    write_json(tmp_path / "labels.json", content)
+    assert train(tmp_path).classes.ids == posed(tmp_path).classes.ids == (1,)
 
 
 def test_points_in_fractions_are_scaled_with_their_boxes(tmp_path):

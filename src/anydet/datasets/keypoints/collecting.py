@@ -1,6 +1,7 @@
 """The points that a reader finds, until its classes and their skeleton are known."""
 
 import math
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -45,10 +46,10 @@ def named_points(names: Sequence[str], values: Sequence[Any], stride: int) -> Po
 
 
 def _usual_order(names: list[str]) -> list[str]:
-    """Points that were clicked one by one come in any order."""
+    """Points that were clicked one by one come in any order, which must not be the model's."""
     if set(names) == set(COCO_PERSON.names):
         return list(COCO_PERSON.names)
-    return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(9), name), name))
 
 
 class PointCollector:
@@ -70,10 +71,18 @@ class PointCollector:
                 continue
             if not (abs(x) < MAX_COORDINATE and abs(y) < MAX_COORDINATE):
                 raise ValueError(f"its point {name} is at ({x:g}, {y:g})")
-            self.values.extend((self.names.setdefault(name, len(self.names)), x, y, flag))
+            if name not in self.names:
+                self._add_name(name, label)
+            self.values.extend((self.names[name], x, y, flag))
             self.used[label][name] = None
-        if self.names:
-            check_count(len(self.names))
+
+    def _add_name(self, name: str, label: int) -> None:
+        """A name that was typed in another way would become one more point."""
+        for other in self.used[label] if len(name) > 1 else ():
+            if other.casefold() == name.casefold():
+                raise ValueError(f"its point {name} is spelt {other} elsewhere")
+        check_count(len(self.names) + 1)
+        self.names[name] = len(self.names)
 
     def skeleton(self, class_names: Sequence[str]) -> Skeleton | None:
         """The points of all classes: those that are declared, and any others that objects have."""

@@ -17,6 +17,7 @@ from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, map_array
 from anydet.storage.cache import CacheUnusable, cache_entry, short_hash
 from anydet_runtime import inputs
+from anydet_runtime.skeleton import Skeleton
 from anydet_runtime.structures import LabelMap
 
 Audited = tuple[Index, Findings]
@@ -55,7 +56,8 @@ def _load(folder: Path) -> Audited:
             values[field.name] = Ragged(*(array(f"{field.name}.{part}") for part in Ragged._fields))
         elif field.type is np.ndarray:
             values[field.name] = array(field.name)
-    classes = msgspec.convert(about["classes"], LabelMap)
+    names, ids, skeleton = about["classes"].values()
+    classes = LabelMap(tuple(names), tuple(ids), msgspec.convert(skeleton, Skeleton | None))
     return Index(classes, **values), msgspec.convert(about["findings"], Findings)
 
 

@@ -70,12 +70,22 @@ def _is_oriented_box(values: list[float]) -> bool:
     return all(abs(gap) < 0.01 for gap in gaps)
 
 
+def _is_twisted(values: list[float]) -> bool:
+    """Whether the first four corners make a bow tie, whose corners turn twice to each side."""
+    corners = list(zip(values[0:8:2], values[1:8:2], strict=True))
+    threes = zip(corners, corners[1:] + corners[:1], corners[2:] + corners[:2], strict=True)
+    turns = [(b[0] - a[0]) * (c[1] - b[1]) - (b[1] - a[1]) * (c[0] - b[0]) for a, b, c in threes]
+    return sum(turn > 0 for turn in turns) == sum(turn < 0 for turn in turns) == 2
+
+
 def _is_unlike_polygon(values: list[float], shape: PoseShape) -> bool:
     """A polygon's second corner lies near its first, and the others not all around the first."""
     (x, y, width, height), points = values[:4], _points(values, shape)
     reach = max((math.hypot(px * width, py * height) for px, py in points), default=0)
     is_apart = abs(width - x) > width * 0.6 or abs(height - y) > height * 0.6
     if len(points) < shape.points or (is_apart and math.dist((x, y), (width, height)) > reach):
+        return True
+    if shape.points == 2 and len(values) <= 10 and _is_twisted(values):
         return True
     spans = [(min(axis), max(axis)) for axis in zip(*points, strict=True)]
     is_centred = all(abs(low + high) < 0.2 for low, high in spans)
