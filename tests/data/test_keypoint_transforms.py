@@ -59,6 +59,9 @@ CASES = {
     "affine": [step("RandomAffine", degrees=40, translate=[0.2, 0.2], shear=10)],
     "perspective": [step("RandomPerspective", distortion_scale=0.3)],
     "crop and pad": [step("RandomCrop", size=60), step("Pad", padding=18)],
+    "crop and pad in one step": [
+        step("Compose", transforms=[step("RandomCrop", size=60), step("Pad", padding=18)])
+    ],
     "sanitised": [step("RandomCrop", size=70), step("SanitizeBoundingBoxes", min_size=20)],
     "zoom": [step("RandomZoomOut", side_range=[1, 1.3])],
     "a flip by hand": [own(flip_by_hand)],

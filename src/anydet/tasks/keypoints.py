@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from anydet.batches.transforms.fields import Field
 from anydet.batches.transforms.keypoints import BoxKeypoints
 from anydet.datasets.findings import Findings, Problem
@@ -61,7 +63,8 @@ class Keypoints(Boxes):
     def note_gaps(self, index: Index, findings: Findings) -> None:
         if not (skeleton := index.classes.skeleton):
             return
-        expected = skeleton.mask_for(index.classes.names).any(1)[index.labels] & ~index.crowd
+        have_points = np.array([bool(skeleton.points_of(name)) for name in index.classes.names])
+        expected = have_points[index.labels] & ~index.crowd
         findings.note_where(Problem.NO_KEYPOINTS, expected & ~index.has_keypoints, index.describe)
         if skeleton.flips is None and findings.split == "train":
             findings.note(Problem.UNKNOWN_PAIRS, *skeleton.names)

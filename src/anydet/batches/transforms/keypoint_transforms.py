@@ -24,6 +24,13 @@ def _hulls(corners: np.ndarray) -> np.ndarray:
     return np.concatenate((corners.min(1), corners.max(1)), 1)
 
 
+def _within(places: np.ndarray, boxes: np.ndarray, margin: float) -> np.ndarray:
+    """[N, J] bool: whether `places` [N, J, 2] lie in their `boxes` [N, 4]."""
+    return ((places >= boxes[:, None, :2] - margin) & (places <= boxes[:, None, 2:] + margin)).all(
+        2
+    )
+
+
 def _is_mirrored(corners: np.ndarray) -> np.ndarray:
     """[N] bool: the corners [N, 4, 2] now run anticlockwise."""
     one, other = corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]
@@ -71,23 +78,25 @@ class WithKeypoints:
         after, new_boxes = new["keypoints"].numpy(), new["boxes"].numpy().reshape(-1, 4)
         self._check(before, after, boxes, new_boxes, lambda: torch.equal(image, new_image))
 
-        size, flags = np.array(new_image.shape[:-3:-1]), points[..., 2]
         if len(after) > len(new_boxes):  # SanitizeBoundingBoxes removes no points
-            hulls = _hulls(after[:, -4:]).clip(0, np.tile(size, 2))
+            hulls = _hulls(after[:, -4:]).clip(0, new_image.shape[:-3:-1] * 2)
             rows = abs(new_boxes[:, None] - hulls).sum(2).argmin(1)
-            before, after, flags = before[rows], after[rows], flags[rows]
-        places = after[:, :-4]
-        if not np.array_equal(before, after):
-            places = places + _slip(_hulls(after[:, -4:]), new_boxes)
+            before, after, points, boxes = before[rows], after[rows], points[rows], boxes[rows]
+        if np.array_equal(before, after):
+            return new_image, {**new, "keypoints": torch.from_numpy(points)}
+
+        places = after[:, :-4] + _slip(_hulls(after[:, -4:]), new_boxes)
         if (mirrored := _is_mirrored(after[:, -4:])).any():
             if self.skeleton.flips is None:
                 return image, target
             flips = list(self.skeleton.flips)
-            flags = np.where(mirrored[:, None], flags[:, flips], flags)
+            points = np.where(mirrored[:, None, None], points[:, flips], points)
             if not _has_swapped(before[mirrored], after[mirrored], flips):
                 places = np.where(mirrored[:, None, None], places[:, flips], places)
-        seen = ((places > -_PRECISION) & (places < size + _PRECISION)).all(2)
-        moved = np.dstack((places, flags * seen)).astype(np.float32)
+        seen = _within(places, np.array([[0, 0, *new_image.shape[:-3:-1]]]), _PRECISION)
+        # After a crop and a padding in one step, only the cut box shows what has gone.
+        seen &= _within(places, new_boxes, _PRECISION) | ~_within(points[..., :2], boxes, 0)
+        moved = np.dstack((places, points[..., 2] * seen)).astype(np.float32)
         return new_image, {**new, "keypoints": torch.from_numpy(moved)}
 
     def _check(
