@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 UNLABELLED, HIDDEN, VISIBLE = 0, 1, 2  # COCO's flags of a point
 SURE_SCORE = 0.5  # a predicted point with a lower score is doubtful
 
@@ -38,12 +36,10 @@ class Skeleton:
             return tuple(range(len(self)))
         return dict(self.class_points).get(class_name, ())
 
-    def mask_for(self, class_names: Sequence[str]) -> np.ndarray:
+    def mask_for(self, class_names: Sequence[str]) -> list[list[bool]]:
         """[C, J] bool: this class has this point."""
-        mask = np.zeros((len(class_names), len(self)), bool)
-        for row, name in zip(mask, class_names, strict=True):
-            row[list(self.points_of(name))] = True
-        return mask
+        owned = (set(self.points_of(name)) for name in class_names)
+        return [[point in own for point in range(len(self))] for own in owned]
 
 
 def are_pairs(flips: Sequence[int], count: int) -> bool:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from anydet.datasets.discovery.places import local_tree
 from anydet.datasets.formats import FORMATS, LabelFormat, all_formats, tfrecord
-from anydet.datasets.formats.coco import COCO, discover_keypoints, keypoints_beside
+from anydet.datasets.formats.coco import COCO
+from anydet.datasets.formats.coco_files import discover_keypoints, keypoints_beside
 from anydet.datasets.formats.csv_boxes import CSV_BOXES
 from anydet.datasets.formats.folders import FOLDERS
 from anydet.datasets.formats.masks.files import refuse_unpaired_masks

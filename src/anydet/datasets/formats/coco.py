@@ -14,80 +14,22 @@ import numpy as np
 from anydet.datasets.builder import IndexBuilder, id_order
 from anydet.datasets.findings import Problem
 from anydet.datasets.formats import ONLY_CLASS, LabelFormat, Reading, register_format
+from anydet.datasets.formats.coco_files import discover
 from anydet.datasets.formats.coco_keypoints import declare_points, has_points, read_points
 from anydet.datasets.formats.coco_writing import ALL_ALIKE, DIFFICULT, MODEL_MASK
-from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import (
     MALFORMED,
     Place,
     located_errors,
     read_json_with_long_list,
-    read_start,
 )
 from anydet.datasets.formats.parsing.upright_labels import labelled_upright
 from anydet.datasets.shapes import recorded_size, turned_box
-from anydet.datasets.tree import Source, Tree
+from anydet.datasets.tree import Source
 from anydet_runtime.errors import UserError
 from anydet_runtime.outputs.run_lengths import parse_counts
 
 _CHUNK = 2000
-_KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
-_USUAL_NAMES = re.compile("instances|annotations|coco", re.IGNORECASE)
-_OTHER_FORMATS = re.compile(r'"(shapes|regions|imageData|_via_settings|classTitle|from_name)"\s*:')
-_OTHER_TASKS = re.compile(
-    "(?<![a-z])((person_)?keypoints|captions|panoptic|stuff|image_info)", re.IGNORECASE
-)
-
-
-def _is_coco(path: Path) -> bool:
-    start = read_start(path).lstrip()
-    if start.startswith("[") or _OTHER_FORMATS.search(start) or "createml" in path.name:
-        return False
-    keys = set(_KEYS.findall(start))
-    if keys == {"categories"} and path.stat().st_size < 2**15:  # as beside Label Studio's YOLO
-        keys.clear()
-    # A file so named is taken even when it is broken, so that the error can name it.
-    return bool(keys or _USUAL_NAMES.search(path.name))
-
-
-def _files(tree: Tree) -> list[Source]:
-    # A folder of thousands of JSON files has one per image, and is not worth reading through.
-    paths = [
-        folder / name
-        for folder, names in tree.by_folder(".json").items()
-        for name in names
-        if (len(names) < 200 or _USUAL_NAMES.search(name)) and _is_coco(folder / name)
-    ]
-    return [tree.source(path) for path in paths]
-
-
-def discover(tree: Tree) -> list[Source]:
-    """The COCO files of a dataset."""
-    sources = _files(tree)
-    plain = [source for source in sources if not _OTHER_TASKS.search(source.path.name)]
-    splits = {source.split for source in plain}
-    # COCO's own files start with their task. A user's may have the word anywhere, and be all
-    # that its split has. Keypoint files have boxes too, so they serve when there are no others.
-    chosen = [
-        source
-        for source in sources
-        if source in plain or not (source.split in splits or _OTHER_TASKS.match(source.path.name))
-    ]
-    chosen = chosen or [source for source in sources if "keypoints" in source.path.name] or sources
-    return with_damaged(tree, chosen, ".json")
-
-
-def discover_keypoints(tree: Tree) -> list[Source]:
-    """As `discover`, but a file that is named for keypoints comes before others of its split."""
-    named = [source for source in _files(tree) if "keypoint" in source.path.name.lower()]
-    splits = {source.split for source in named}
-    return named + [source for source in discover(tree) if source.split not in splits]
-
-
-def keypoints_beside(path: Path) -> Path | None:
-    """COCO's own keypoint file for a file of its instances."""
-    twin = path.parent / path.name.replace("instances_", "person_keypoints_")
-    return twin if path.name.startswith("instances_") and twin.is_file() else None
 
 
 def id_key(value: object) -> int | str:

@@ -192,7 +192,8 @@ class _Objects:
 
     def add(self, row: int, frame: _Frame, place: Place) -> None:
         """Add the objects of one frame."""
-        builder, groups = self.builder, {}
+        builder = self.builder
+        groups: dict[tuple[str, object], str | None] = {}
         objects: dict[tuple[str, object], Parts] = {}
         for number, shape in enumerate(frame.shapes, 1):
             place.element = shape

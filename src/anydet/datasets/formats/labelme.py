@@ -121,7 +121,8 @@ def read(source: Source, reading: Reading) -> None:
             size = recorded_size(content.get("imageHeight"), content.get("imageWidth"))
             row = builder.add_image(source.name_of(path), file, *size)
             objects: dict[tuple[str, object], Parts] = {}
-            marks, groups = [], {}
+            groups: dict[tuple[str, object], str | None] = {}
+            marks = []
             for number, shape in enumerate(content["shapes"], 1):
                 place.now, place.route = f"shape {number}", ("shapes", number - 1)
                 label, kind = class_name(shape["label"] or ""), shape.get("shape_type") or "polygon"
@@ -140,9 +141,9 @@ def read(source: Source, reading: Reading) -> None:
                     groups[key] = group
                     _add_shape(objects.setdefault(key, Parts(size)), kind, shape)
             areas = []
-            for key, parts in objects.items():
-                _move_to(place, key[1])
-                areas.append(Area(parts.arguments(), groups[key]))
+            for (label, object_id), parts in objects.items():
+                _move_to(place, object_id)
+                areas.append(Area(parts.arguments(), groups[label, object_id]))
             place.now, place.route = "its points", ()
             tied = ties.points_of(row, areas, marks)
             for (label, object_id), area, points in zip(objects, areas, tied, strict=True):

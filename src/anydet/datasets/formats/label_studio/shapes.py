@@ -98,7 +98,7 @@ def _geometry(region: list[Result], size: Size) -> dict[str, Any] | None:
 
 def _links(results: list[Result]) -> dict[object, list[object]]:
     """The ids of the regions that each is tied to: its parent, and then its relations."""
-    links = defaultdict(list)
+    links: dict[object, list[object]] = defaultdict(list)
     for result in results:
         if parent := result.get("parentID") or result.get("parent_id"):
             links[result.get("id")].insert(0, parent)
