@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 from support import rocal_stand_in
 from support.datasets import kinds, load
 from support.kites import COLOURS, NAMES, is_left_on_the_left, write_kites
@@ -122,6 +123,18 @@ def test_tiles_and_cached_images_keep_points_on_their_pixels(kites, keys):
     whole = check_on_their_discs(objects_of(kites, EVERYTHING, batches=30, **keys))
     assert whole
     assert all(map(is_left_on_the_left, whole))
+
+
+def test_points_stay_on_photos_that_were_enlarged_and_are_stored_sideways(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for path in (write_kites(tmp_path, ("train",)) / "train").iterdir():
+        with Image.open(path) as image:
+            stored = image.resize((256, 192)).transpose(Image.Transpose.ROTATE_90)
+        stored.save(path, exif=exif)
+    dataset = load(tmp_path, ("train",), "keypoints", min_size=96)
+    assert kinds(dataset) == {"resized_image": 6}
+    assert check_on_their_discs(objects_of(dataset, {}))
 
 
 def test_rocal_keeps_points_on_their_pixels(kites, monkeypatch):
