@@ -1,9 +1,13 @@
 """Lengths, widths and angles of masks, their units, and sizes.png."""
 
+import csv
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
 from pycocotools import mask as mask_codec
+from support.datasets import write_image
 
 from anydet.deploy import sizes
 from anydet_runtime.errors import UserError
@@ -155,13 +159,15 @@ def test_units_are_read_as_people_write_them():
 def plotted(tmp_path, monkeypatch):
     """Writes sizes.png for some entries, and gives the rows that it has drawn."""
 
-    def plot(table, entries):
+    def plot(table, entries, tracks=()):
         rows, draw = [], sizes.draw_histograms
         monkeypatch.setattr(
             sizes, "draw_histograms", lambda x, text: draw(rows.extend(x) or x, text)
         )
         writer = sizes.Sizes(tmp_path, table)
         writer.add(Predicted("a.png", Frame(None), entries, entries))
+        for best in tracks:
+            writer.add_track(SimpleNamespace(best=best))
         writer.close()
         assert writer.file.exists() == bool(rows)
         return rows
@@ -184,6 +190,12 @@ def test_the_plot_has_each_class_in_the_unit_and_without_empty_masks(plotted, tm
     assert {a.colour, b.colour} <= colours
 
 
+def test_the_plot_has_a_tracked_object_once(plotted):
+    frames = [entry(box=(0, 0, width, 10)) | {"track_id": 1} for width in (20, 30, 40)]
+    (row,) = plotted(table_of(), frames, tracks=[frames[1]])
+    assert row.counts == {"width": {30: 1}, "height": {10: 1}}
+
+
 def test_the_plot_holds_few_values_of_any_number_of_boxes(plotted):
     sides = np.random.default_rng(4).uniform(10, 99, (5000, 2)).tolist()
     (row,) = plotted(table_of(), [entry(box=(0, 0, *each)) for each in sides])
@@ -196,3 +208,14 @@ def test_the_plot_draws_sizes_of_any_spread(plotted):
     for spread in (0, 1e-3, 0.1, 1, 4):
         sides = 10 ** rng.uniform(-3, 4) * np.exp(spread * rng.normal(size=(30, 2)))
         assert plotted(table_of(), [entry(box=(0, 0, *each)) for each in sides.tolist()])
+
+
+def test_predict_measures_in_the_unit_and_refuses_a_bad_one_first(cli, trained):
+    photo = write_image(cli.folder / "photo.png", boxes=[(6, 8, 18, 20), (36, 14, 20, 22)])
+    run = cli.predict(trained.path("best"), photo, ["pixel_size=0.5 \u00b5m"], "pictures=false")
+    with (run.folder / "objects.csv").open(encoding="utf-8", newline="") as file:
+        lengths = sorted(float(row["mask_length_um"]) for row in csv.DictReader(file))
+    assert lengths == pytest.approx([10, 11], abs=1) and (run.folder / "sizes.png").is_file()
+    for bad in ("0.2", "0,2mm"):
+        keys = ["checkpoint=absent.ckpt", f"source={photo}", f"pixel_size={bad}"]
+        assert f"pixel size {bad} must be" in cli.refused("predict", keys)

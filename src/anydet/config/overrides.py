@@ -17,7 +17,7 @@ from anydet_runtime.inputs.addresses import Address
 # Hydra's grammar refuses brackets, accents and "=", and reads 2024 as a number.
 _TEXT_KEYS = re.compile(
     r"\+*(data\.(root|class_attribute|download_from|encoding|group_by)|data\.(train|val|test)\.(annotations|images)|model(\.backbone)?\.weights"
-    r"|output_dir|checkpoint|predictions|source|resume|tracking\.(uri|experiment|run_name))"
+    r"|output_dir|checkpoint|predictions|source|pixel_size|resume|tracking\.(uri|experiment|run_name))"
 )
 # Sections that take any name, which then needs no "+".
 _OPEN_KEYS = re.compile(
