@@ -1,12 +1,14 @@
 """Pre-labels in the tools' own parsers, which `.ci/vendor-checks label_tools` installs."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.datasets import write_image
 
 from anydet.deploy.prelabels.label_files import WRITERS, Labelled, Shape
+from anydet_runtime.skeleton import Skeleton
 from anydet_runtime.structures import LabelMap
 
 pytestmark = pytest.mark.label_tools
@@ -85,3 +87,45 @@ def test_supervision_imports_the_yolo_files(written):
     (found,) = dataset.annotations.values()
     names = [dataset.classes[label] for label in found.class_id]
     assert list(zip(names, map(extent, found.xyxy.astype(float)), strict=True)) == EXPECTED
+
+
+POINTS = {"nose": (12.5, 9.0), "t<ail>": (28.0, 20.25)}
+
+
+@pytest.fixture
+def posed(tmp_path):
+    def write(tool):
+        write_image(tmp_path / "images/a b.png")
+        classes = replace(CLASSES, skeleton=Skeleton(tuple(POINTS), edges=((0, 1),)))
+        shape = SHAPES["boxes"][0]._replace(points=POINTS)
+        WRITERS[tool](tmp_path, [Labelled("a b.png", 64, 48, [shape])], classes)
+        return tmp_path
+
+    return write
+
+
+def test_label_studio_accepts_points(posed):
+    from label_studio_sdk.label_interface import LabelInterface
+
+    folder = posed("label_studio")
+    interface = LabelInterface((folder / "interface.html").read_text("utf-8"))
+    interface.validate()
+    (prediction,) = json.loads((folder / "tasks.json").read_bytes())[0]["predictions"]
+    assert len(prediction["result"]) == 3 and interface.validate_prediction(prediction)
+
+
+def test_labelme_loads_points(posed):
+    from labelme import LabelFile
+
+    box, *points = LabelFile(str(posed("labelme") / "images/a b.json")).shapes
+    assert {each["label"]: tuple(each["points"][0]) for each in points} == POINTS
+    assert {each["group_id"] for each in points} == {box["group_id"]} == {1}
+
+
+def test_datumaro_imports_cocos_points(posed):
+    import datumaro
+
+    file = posed("coco") / "annotations/person_keypoints_default.json"
+    (item,) = datumaro.Dataset.import_from(str(file), "coco_person_keypoints")
+    found = {each.type.name: list(each.points) for each in item.annotations}
+    assert found == {"points": [12.5, 9, 28, 20.25], "bbox": EXPECTED[0][1]}

@@ -188,6 +188,8 @@ def make(job: LabelJob, invocation: Invocation) -> LabelResult:
         names = describe_classes(dataset.class_names)
         display.fields({"Model": job.weights, "Device": device, "Classes": names, **sizes})
         display.notes([*invocation.notes, *hardware.notices, *dataset.notes()])
+        if job.labels_as and any(index.classes.skeleton for index in splits.values()):
+            display.notes([f"The keypoints stay in labels/, and {job.labels_as}/ will have none."])
         _draw(stores, job.weights, hardware, display)
 
         ranked = ranked_masks(stores)
