@@ -8,18 +8,19 @@ it first trains `fasterrcnn_small` on such shapes. The model's own time is that 
 alone, already fitted to their canvas. The job's is that of `anydet.predict`, less its start.
 
 `memory` gives the peak of a fresh process for 1,000 and for 10,000 frames. To be quick it takes
-the tests' tiny export and small frames, in which a new object comes every two seconds.
+small frames, in which a new object comes every second, and the tests' model that finds colours.
 """
 
 import argparse
 import multiprocessing
-import resource
+import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -35,8 +36,7 @@ from anydet_runtime.structures import Limits
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.moving import drawn
-from support.released import unpacked
+from support.moving import RED, SIZE, ColourEngine, drawn
 
 RATE, START = 25, 8  # the frames of a second, and those whose time counts as the start
 
@@ -113,20 +113,28 @@ def measure_time(folder: Path, checkpoint: Path | None, sizes: list[int], frames
     return lines
 
 
-def peak_memory(model: Path, video: Path) -> tuple[int, float]:
-    keys = {"checkpoint": model, "source": video, "lines": [[32, 0, 32, 48]]}
-    result = anydet.predict(keys | {"output_dir": video.with_suffix("")})
-    return result.metrics["tracks"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def peak_memory(video: Path) -> tuple[int, float]:
+    (model := video.with_suffix(".ckpt")).touch()
+    keys = {"checkpoint": model, "source": video, "lines": [[80, 0, 80, 96]]}
+    with patch("anydet.workflows.predict.open_engine", lambda *_: ColourEngine()):
+        result = anydet.predict(keys | {"output_dir": video.with_suffix("")})
+    # `ru_maxrss` would start from the parent's size.
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("ascii"))[0]
+    return result.metrics["tracks"], int(peak) / 1024
+
+
+def lanes(number: int) -> Image.Image:
+    return drawn(
+        [((number + n * RATE) % (2 * RATE) * 4 - 20, 10 + 50 * n, 16, 16, RED) for n in (0, 1)]
+    )
 
 
 def measure_memory(folder: Path, counts: list[int]) -> list[str]:
-    model, lines, peaks = unpacked("export_format_1", folder) / "model.onnx", [], []
+    lines, peaks = [], []
     for count in counts:
-        places = (n % (2 * RATE) * 2 - 18 for n in range(count))
-        frames = (drawn([(x, 12, 18, 20, "white")], (64, 48)) for x in places)
-        video = write_video(folder / f"{count}.mp4", frames, (64, 48))
+        video = write_video(folder / f"{count}.mp4", map(lanes, range(count)), SIZE)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            tracks, peak = process.submit(peak_memory, model, video).result()
+            tracks, peak = process.submit(peak_memory, video).result()
         peaks.append(peak)
         lines.append(f"{count:,} frames, {tracks:,} tracks: {peak:.0f} MB, {peak / peaks[0]:.2f}x")
     return lines

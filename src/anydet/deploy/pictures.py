@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
 _DRAWING_PIXELS = 7_000_000
-# x264's next preset takes three times as long, which a small model's run would feel.
-_ENCODER = {"preset": "ultrafast", "crf": "25", "x264-params": "deblock=1:cabac=1"}
+# The next preset, or a rate that adapts, takes several times as long, which a small model feels.
+_ENCODER = {"preset": "ultrafast", "qp": "26"}
 # In fragments of 2 s, which a player opens after a kill too. Closing makes it an ordinary file.
 _MUXER = {"movflags": "hybrid_fragmented", "frag_duration": "2000000", "flush_packets": "1"}
 _TICKS = 1000  # of a video's clock, in a second
@@ -135,9 +135,9 @@ class Pictures(Writer):
             raise UserError(f"{path} needs `pip install av`, or set pictures=false.") from error
 
         width, height = (side + side % 2 for side in picture.size)
-        return _Drawn(
-            path, av.VideoFrame.from_image(picture).reformat(width, height, "yuv420p"), time
-        )
+        frame = av.VideoFrame.from_image(picture)
+        frame = frame.reformat(width, height, "yuv420p", interpolation="POINT", threads=1)
+        return _Drawn(path, frame, time)
 
     def _finish(self, drawn: _Drawn) -> None:
         path, frame, time = drawn
