@@ -14,9 +14,10 @@ import time
 from pathlib import Path
 
 COLUMNS = ("score", ".3f"), ("last", ".3f"), ("steps", ",.0f"), ("minutes", ".1f")
+SCORES = "keypoints/AP", "segm/AP", "bbox/AP", "top1"
 FIXED = {
     "raccoons": "data.min_size=320 model=fasterrcnn_small",
-    "glue_tubes": "data.min_size=320 model=fasterrcnn_small",
+    "glue_tubes": "data.min_size=320 model=keypointrcnn_small",
     "potholes": "data.min_size=320",
     "fruits": "data.min_size=320",
     "bccd": "data.min_size=320 model=retinanet_small",
@@ -35,7 +36,7 @@ def run(data: Path, folder: Path, keys: str, minutes: float) -> dict[str, float]
         subprocess.run([*command, f"tracking.uri={folder.parent / 'mlflow.db'}"], check=True)
         took = (time.monotonic() - started) / 60
         metrics = json.loads((folder / "metrics.json").read_text())
-        name = next(k for k in ("segm/AP", "bbox/AP", "top1") if f"best/{k}" in metrics)
+        name = next(k for k in SCORES if f"best/{k}" in metrics)
         scores = {"score": metrics[f"best/{name}"], "last": metrics[f"val/{name}"]}
         record.write_text(json.dumps(scores | {"steps": metrics["train/steps"], "minutes": took}))
     return json.loads(record.read_text())
