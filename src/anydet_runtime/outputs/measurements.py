@@ -106,6 +106,6 @@ def measure(masks: Sequence[np.ndarray], heights: Sequence[int]) -> Measurements
     areas = np.array([runs[1::2].sum() for runs in masks], int)
     sizes = np.zeros((3, len(masks)))
     if len(filled := np.flatnonzero(areas)):
-        strips = _strips([masks[n] for n in filled], np.array(heights)[filled])
+        strips = _strips([masks[n] for n in filled.tolist()], np.array(heights)[filled])
         sizes[:, filled] = _measured(strips, areas[filled])
     return Measurements(areas, *sizes)
