@@ -120,3 +120,12 @@ def test_so_is_any_other_change_of_a_point(tmp_path, change):
     kite["keypoints"] = change(kite["keypoints"])
     write_json(path, content)
     assert names_in(training_set(labels)) == {content["images"][0]["file_name"]}
+
+
+@pytest.mark.parametrize("mark", [{"flags": {"occluded": True}}, {"description": "hidden"}])
+def test_so_is_hiding_a_point_in_labelme(tmp_path, mark):
+    labels = draft(tmp_path, "labelme")
+    content = json.loads((path := labels / "images/p0.json").read_bytes())
+    content["shapes"][1] |= mark
+    write_json(path, content)
+    assert names_in(training_set(labels)) == {"p0.png"}

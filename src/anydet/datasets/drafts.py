@@ -68,14 +68,27 @@ def outlined_object(name: str, parts: Sequence[np.ndarray]) -> DraftObject:
     return DraftObject(name, tuple(corners), round(outline_area(parts), 3))
 
 
+def _ticked(content: Mapping[str, Any]) -> list[str]:
+    return sorted(name for name, is_set in (content.get("flags") or {}).items() if is_set)
+
+
+def _point_marks(shape: Mapping[str, Any]) -> list[Any]:
+    """The places in which a person may call a point hidden."""
+    marks = *_ticked(shape), shape.get("description"), shape.get("difficult")
+    return list(filter(None, marks)) if shape.get("shape_type") == "point" else []
+
+
 def labelme_stamp(content: Mapping[str, Any]) -> str:
     """A hash of the labels in a LabelMe file, which saving them unchanged keeps."""
-    ticked = [name for name, is_set in (content.get("flags") or {}).items() if is_set]
     shapes = [
-        (shape["label"], np.round(np.array(shape["points"], float), 2).tolist())
+        (
+            shape["label"],
+            np.round(np.array(shape["points"], float), 2).tolist(),
+            *_point_marks(shape),
+        )
         for shape in content.get("shapes") or ()
     ]
-    labels = json.dumps([sorted(ticked), sorted(map(json.dumps, shapes))])
+    labels = json.dumps([_ticked(content), sorted(map(json.dumps, shapes))])
     return hashlib.blake2b(labels.encode(), digest_size=8).hexdigest()
 
 
