@@ -240,8 +240,8 @@ def test_the_copies_of_a_stopped_run_within_its_dataset_are_not_read(cli, sam, m
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(masks, "write_table", Mock(side_effect=KeyboardInterrupt))
         anydet.label(keys)
-    folder = anydet.label(keys).output_dir
-    assert sorted(x.name for x in folder.glob("labels/*/*.png")) == [f"{n}.png" for n in range(5)]
+    folder = anydet.label(keys).dataset
+    assert sorted(x.name for x in folder.glob("*/*.png")) == [f"{n}.png" for n in range(5)]
 
 
 def test_photos_of_one_scene_still_have_a_validation_split(label, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support.batches import MODEL_NAMES, narrow_model
+from support.batches import MODEL_NAMES, SKELETON, narrow_model
 from support.cli import Run
 from support.datasets import write_image
 from support.half_precision import assert_half_precision_holds, write_rounding
@@ -212,7 +212,7 @@ def fresh_checkpoint(folder, name, *overrides, classes=None):
     model = narrow_model(name, *overrides, **({"classes": classes} if classes else {}))
     names = tuple(f"class {n}" for n in range(classes or 4))
     data = DataSettings(min_size=96, max_size=128, image_size=64, root=str(folder / "gone"))
-    labels = LabelMap(names, tuple(range(len(names))))
+    labels = LabelMap(names, tuple(range(len(names))), SKELETON if "keypoint" in name else None)
     save_checkpoint(Checkpoint(model.settings, labels, data, model.state_dict()), folder / "a.ckpt")
     return [f"checkpoint={folder / 'a.ckpt'}"]
 
@@ -258,8 +258,9 @@ def test_every_model_exports_to_both_formats(cli, monkeypatch, name, backbone, c
     monkeypatch.setattr(tracing, "trace", lambda *_: onnx.load(first.model))  # the slow part
     for run in (first, cli.run("export", checkpoint, "score_threshold=0 format=openvino")):
         assert run.read("export.json")["verdict"] == "passed"
-    photo = write_image(cli.folder / "photo.png", boxes=[(6, 8, 18, 20)])
-    assert_half_precision_holds(cli.run("export", checkpoint, "score_threshold=0 fp16=true"), photo)
+    if name.endswith("_small") or name in ("classifier", "retinanet_v2"):  # all kinds of layers
+        half = cli.run("export", checkpoint, "score_threshold=0 fp16=true tracking.enabled=false")
+        assert_half_precision_holds(half, write_image(cli.folder / "a.png", boxes=[(6, 8, 18, 20)]))
 
 
 @pytest.mark.slow

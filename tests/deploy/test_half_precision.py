@@ -70,6 +70,7 @@ def test_layers_are_rounded_and_coordinates_are_not(tmp_path, inputs):
     assert (cells == cells.astype(np.float16)).all() and (cells != expected[1]).any()
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 @pytest.mark.parametrize("gain", [1e4, 1e6])
 def test_what_would_overflow_stays_in_float32(tmp_path, inputs, gain):
     """The first gain is too large for the results, and the second for the weights too."""

@@ -25,6 +25,8 @@ def listed(folder):
 def select(source, count, output, **keys):
     keys |= {"make": "selection", "source": source, "count": count, "output_dir": output}
     result = anydet.label(keys | {"accelerator": "cpu"})
+    copies = [result.output_dir / "images" / row["file_name"] for row in listed(output)]
+    assert result.chosen == copies and all(path.is_file() for path in copies)
     return listed(output), result.metrics
 
 

@@ -1,4 +1,4 @@
-"""anydet.train, evaluate and export."""
+"""anydet's functions: their arguments, their results, and the process around them."""
 
 import json
 import subprocess
@@ -13,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nbclient import NotebookClient
 from support.cli import Run, tiny
+from support.datasets import write_image
+from support.photos import write_photo_classes
 from torch.testing import assert_close
 
 import anydet
@@ -108,6 +110,14 @@ for _ in range(2):
     states.append(state())
 anydet.evaluate({"checkpoint": trained.best_checkpoint, "report": False})
 states.append(state())
+for command, keys in {
+    anydet.predict: {"checkpoint": trained.output_dir, "source": "photo.png"},
+    anydet.inspect: {"data.root": "signs", "samples": 2},
+    anydet.compare: {"runs": [trained.output_dir] * 2},
+    anydet.review: {"checkpoint": trained.output_dir, "max_pictures": 1},
+}.items():
+    command(keys)
+    states.append(state())
 anydet.export({"checkpoint": trained.best_checkpoint})
 with open("states.json", "w") as file:
     json.dump([*states, state()], file)
@@ -116,9 +126,11 @@ with open("states.json", "w") as file:
 
 @pytest.mark.slow
 def test_calls_leave_the_process_as_it_was(cli):
+    write_image(cli.folder / "photo.png")
+    write_photo_classes(cli.folder / "signs", range(12))
     subprocess.run([sys.executable, "-c", STATE_AROUND_CALLS, *tiny("classifier")], check=True)
     before, *after = json.loads((cli.folder / "states.json").read_bytes())
-    assert after == [before] * 4
+    assert after == [before] * 8
 
 
 OWN_MODEL = """
@@ -152,6 +164,7 @@ for devices in (1, 2):
 @pytest.mark.slow
 def test_a_notebook_trains_again_and_again_with_a_bar(cli, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(cli.folder / ".ipython"))
+    write_image(cli.folder / "photo.png")
     cells = [
         f"import anydet\nkeys = {tiny('classifier', 'data.num_workers=1')}",
         "first = anydet.train(keys)",
@@ -159,6 +172,10 @@ def test_a_notebook_trains_again_and_again_with_a_bar(cli, monkeypatch):
         "second = anydet.train(keys)\nassert first.run_id != second.run_id",
         "assert second.metrics['train/loss'] == first.metrics['train/loss']",
         "anydet.export({'checkpoint': second.best_checkpoint}).model.name",
+        "anydet.Predictor(second.output_dir).predict('photo.png')",
+        "anydet.predict({'checkpoint': second.output_dir, 'source': 'photo.png'}).counts",
+        "anydet.review({'checkpoint': second.output_dir, 'max_pictures': 0}).suspects",
+        "anydet.compare({'runs': [first.output_dir, second.output_dir]}).verdict",
         OWN_MODEL,
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
@@ -170,3 +187,6 @@ def test_a_notebook_trains_again_and_again_with_a_bar(cli, monkeypatch):
         assert [output for output in trained if output.get("name") == "stderr"] == []
     assert "Did you mean seed" in outputs[2][0].text
     assert outputs[5][-1].data["text/plain"] == "'model.onnx'"
+    assert set(outputs[6][-1].data) == {"image/jpeg", "text/plain"}
+    assert "photo.png" in outputs[7][-1].data["text/html"]
+    assert outputs[9][-1].data["text/plain"] == "'undecided'"

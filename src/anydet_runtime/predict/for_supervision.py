@@ -1,6 +1,7 @@
 """A prediction in the types of the `supervision` package, which only this module needs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import supervision
@@ -16,10 +17,10 @@ def as_supervision(
     labels, scores = found.labels.copy(), found.scores.copy()
     if "boxes" not in found:
         return supervision.Classifications(labels, scores)
-    data = {"class_name": np.array(classes.names)[labels]}
+    data: dict[str, Any] = {"class_name": np.array(classes.names)[labels]}
     if classes.skeleton and "keypoints" in found:
         data |= _keypoint_data(found, classes.skeleton.names)
-    return supervision.Detections(found.boxes.copy(), masks, scores, labels, data={**data})
+    return supervision.Detections(found.boxes.copy(), masks, scores, labels, data=data)
 
 
 def _keypoint_data(found: Found, names: Sequence[str]) -> dict[str, np.ndarray]:
