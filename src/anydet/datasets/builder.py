@@ -12,7 +12,7 @@ import numpy as np
 from pycocotools import mask as mask_codec
 
 from anydet.datasets.findings import Findings, Problem
-from anydet.datasets.index import Index
+from anydet.datasets.index import OPTIONAL_FIELDS, Fields, Index
 from anydet.datasets.keypoints.collecting import PointCollector, Points
 from anydet.datasets.limits import MAX_OBJECTS, MAX_VERTICES
 from anydet.datasets.names import class_name
@@ -41,9 +41,9 @@ def id_order(key: int | str) -> tuple[bool, int | str]:
 class IndexBuilder:
     """Raises ValueError or TypeError for a bad value; the reader adds where it stood."""
 
-    def __init__(self, findings: Findings, keypoints: bool = True) -> None:
+    def __init__(self, findings: Findings, fields: Fields = OPTIONAL_FIELDS) -> None:
         self.findings = findings
-        self.points = PointCollector(wanted=keypoints)
+        self.points = PointCollector(wanted="keypoints" in fields)
         self.has_boxes = True
         self.plain_boxes = False  # boxes are added as written, so `data.box_format` applies
         self._classes: dict[str, int | str | None] = {}
@@ -63,6 +63,10 @@ class IndexBuilder:
             "runs": self._runs,
             "points": self.points.values,
         }
+
+    def images_with(self) -> dict[str, int]:
+        """How many images have each optional field, whether or not that is being read."""
+        return {"keypoints": len(self.points.marked)}
 
     def add_class(self, name: str, category_id: int | str | None = None) -> int:
         """Return the label of `name`. Classes without ids are sorted and numbered from 1."""

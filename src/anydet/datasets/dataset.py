@@ -17,7 +17,7 @@ from anydet.datasets.class_mapping import (
     with_ids_of,
 )
 from anydet.datasets.findings import Problem
-from anydet.datasets.index import Index
+from anydet.datasets.index import OPTIONAL_FIELDS, Index
 from anydet.datasets.keypoints.merging import shared_skeleton
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.label_sets import read_files
@@ -116,8 +116,6 @@ def _settle_pixel_range(dataset: Dataset) -> None:
                 lambda row: f"{index.file(row)}; data.pixel_range=[{low:g},{high:g}]",
             )
     dataset.settings = replace(dataset.settings, pixel_range=chosen)
-    own = {"pixel_range": chosen, "bands": dataset.settings.bands}
-    dataset.splits = {s: replace(x, **own) for s, x in dataset.splits.items()}
 
 
 def _read_source(
@@ -129,7 +127,8 @@ def _read_source(
 ) -> None:
     settings, classify = dataset.settings, bool(task and task.reads_image_classes)
     drawn, dataset.format = settings.format == "synthetic", settings.format
-    keypoints = task.reads_keypoints if task else not drawn
+    without_task = () if drawn else OPTIONAL_FIELDS  # drawn shapes get them only on request
+    fields = task.optional_fields if task else without_task
     names_labels = any(settings.paths(split).annotations for split in ("train", *needed))
     if drawn and (settings.root or names_labels):
         raise UserError("data=synthetic reads no files. Add data=custom, or data=coco.")
@@ -138,7 +137,7 @@ def _read_source(
         check_given(key, value)
 
     def read(split: str) -> None:
-        if (index := source(settings, split, classify, keypoints)) is not None:
+        if (index := source(settings, split, classify, fields)) is not None:
             audited = index if drawn else audit_objects(index, settings, dataset.findings_of(split))
             dataset.splits[split] = audited
 
@@ -243,8 +242,7 @@ def load_dataset(
         _settle_unusable(dataset, splits)
     compare_classes(dataset.splits, dataset.findings_of)
     _settle_pixel_range(dataset)
-    sigmas = settings.keypoint_sigmas
-    dataset.splits = {s: replace(x, keypoint_sigmas=sigmas) for s, x in dataset.splits.items()}
+    dataset.splits = {s: x.with_keys_of(dataset.settings) for s, x in dataset.splits.items()}
     return dataset
 
 

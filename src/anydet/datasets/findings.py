@@ -211,7 +211,7 @@ class Findings:
     dropped_files: list[str] = field(default_factory=list)  # every image that a finding leaves out
     model_labelled: list[str] = field(default_factory=list)  # images whose label files say so
     lost: list[list[str]] = field(default_factory=list)  # each dropped image or object, and why
-    images_with_points: int = 0  # counted even where the points are not read
+    images_with: dict[str, int] = field(default_factory=dict)  # each optional field, read or not
 
     def note(self, problem: Problem, *examples: str, count: int | None = None) -> None:
         """Record one case per example, or `count` cases of which these are the first."""
@@ -242,7 +242,8 @@ class Findings:
         """Take in the findings of another label set."""
         self.model_labelled += other.model_labelled
         self.lost += other.lost
-        self.images_with_points += other.images_with_points
+        for name, count in other.images_with.items():
+            self.images_with[name] = self.images_with.get(name, 0) + count
         for kind, theirs in other.found.items():
             own = self.found.setdefault(kind, replace(theirs, count=0, examples=[]))
             own.count += theirs.count

@@ -15,10 +15,15 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from anydet.datasets.ragged import Ragged, for_pickling, offsets_of, spans
+from anydet.datasets.settings import DataSettings
 from anydet_runtime.skeleton import Skeleton
 from anydet_runtime.structures import LabelMap
 
 SHAPE_TOLERANCE = 0.02  # of the logarithm of width over height
+
+Fields = tuple[str, ...]  # names of what objects have besides their box, as in `Index.presence`
+# These are read only for a task that learns them, so that their faults stop no other.
+OPTIONAL_FIELDS: Fields = ("keypoints",)
 
 
 def digest_of(data: bytes) -> int:
@@ -87,9 +92,10 @@ class Index:
     points: Ragged  # of each labelled keypoint: its number in the skeleton, x, y and its flag
     has_boxes: bool = True
     has_own_ids: bool = True  # the category ids are the files', and not our numbering
-    pixel_range: tuple[float, float] | None = None  # the one scale of those images
-    bands: tuple[int, ...] | None = None  # data.bands
-    keypoint_sigmas: float | tuple[float, ...] | None = None  # data.keypoint_sigmas
+    # The keys of `data` that say how its images are read and its labels scored.
+    pixel_range: tuple[float, float] | None = None
+    bands: tuple[int, ...] | None = None
+    keypoint_sigmas: float | tuple[float, ...] | None = None
     open_image: Callable[["Index", int], Image.Image] = field(default=open_file)
 
     def __len__(self) -> int:
@@ -132,7 +138,7 @@ class Index:
     def keypoints(self, item: int) -> np.ndarray:
         """An object's points [J, 3]: x, y and COCO's flag. An unlabelled point is all zeros."""
         labelled = self.points.row(self.shape_rows[item]).reshape(-1, 4)
-        points = np.zeros((len(self.classes.skeleton or ()), 3))
+        points = np.zeros((len(self.classes.point_names), 3))
         points[labelled[:, 0].astype(np.int64)] = labelled[:, 1:]
         return points
 
@@ -162,6 +168,16 @@ class Index:
         return self.points.lengths[self.shape_rows] > 0
 
     @property
+    def presence(self) -> dict[str, np.ndarray]:
+        """Which objects [O] have each field. A later field says more about its object."""
+        return {"masks": self.has_mask, "keypoints": self.has_keypoints}
+
+    @property
+    def optional_fields(self) -> Fields:
+        """Those that have been read, and that some class has."""
+        return ("keypoints",) if self.classes.skeleton else ()
+
+    @property
     def used_classes(self) -> set[str]:
         """The names of the classes that have objects."""
         counts = np.bincount(self.labels, minlength=len(self.classes))
@@ -178,6 +194,12 @@ class Index:
             for values in self.labelled_points():
                 digest.update(values.tobytes())
         return digest.hexdigest()[:16]
+
+    def with_keys_of(self, data: DataSettings) -> "Index":
+        """The index with the keys that it carries. A `pixel_range` of auto must be settled."""
+        assert not isinstance(data.pixel_range, str)
+        sigmas = data.keypoint_sigmas
+        return replace(self, pixel_range=data.pixel_range, bands=data.bands, keypoint_sigmas=sigmas)
 
     def with_objects(self, items: np.ndarray, offsets: np.ndarray) -> "Index":
         """The index of these objects alone, which `offsets` divides among the images."""
@@ -210,12 +232,12 @@ class Index:
 
     def with_skeleton(self, skeleton: Skeleton | None) -> "Index":
         """Match points by name. Those that `skeleton` lacks are left out."""
-        index, own = replace(self, classes=replace(self.classes, skeleton=skeleton)), self.classes
-        names = skeleton.names if skeleton else ()
-        if not own.skeleton or own.skeleton.names == names:
+        index = replace(self, classes=replace(self.classes, skeleton=skeleton))
+        before, after = self.classes.point_names, index.classes.point_names
+        if not before or before == after:
             return index
-        new = {name: number for number, name in enumerate(names)}
-        table = np.array([new.get(name, -1) for name in own.skeleton.names])
+        new = {name: number for number, name in enumerate(after)}
+        table = np.array([new.get(name, -1) for name in before])
         points = self.points.values.reshape(-1, 4).copy()
         points[:, 0] = table[points[:, 0].astype(np.int64)]
         return index.with_points(points, points[:, 0] >= 0)

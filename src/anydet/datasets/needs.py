@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from anydet.datasets.findings import Findings
-from anydet.datasets.index import Index
+from anydet.datasets.index import Fields, Index
 from anydet_runtime.structures import LabelMap
 
 
@@ -11,7 +11,7 @@ class LabelNeeds:
     """The part of a task that reading and auditing a dataset consult."""
 
     reads_image_classes: ClassVar[bool] = False  # the formats that give each image one class
-    reads_keypoints: ClassVar[bool] = False  # otherwise points are passed over, faults and all
+    optional_fields: ClassVar[Fields] = ()  # the others are passed over, faults and all
 
     def suits(self, index: Index) -> bool:
         """Whether these labels are of the kind that the task reads."""

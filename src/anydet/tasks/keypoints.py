@@ -24,7 +24,7 @@ class Keypoints(Boxes):
     """Detection, with the same named points for each object of a class."""
 
     name = "keypoints"
-    reads_keypoints = True
+    optional_fields = ("keypoints",)
     iou_types = (BBOX, OKS)
     evaluator_class = KeypointEvaluator
     result_types = Boxes.result_types | {"keypoints": [float]}

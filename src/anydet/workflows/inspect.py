@@ -81,10 +81,9 @@ def _describe(dataset: Dataset) -> dict[str, str]:
         fields[split] = f"{len(index):,} images"
         if index.has_boxes:
             fields[split] += f", {len(index.labels):,} objects"
-        if index.has_mask.any():
-            fields[split] += f", {index.has_mask.sum():,} with masks"
-        if index.has_keypoints.any():
-            fields[split] += f", {index.has_keypoints.sum():,} with keypoints"
+        for name, has in index.presence.items():
+            if has.any():
+                fields[split] += f", {has.sum():,} with {name}"
         if dataset.held_out and split == "val":
             fields[split] += " (held out)"
     return fields

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anydet.datasets.discovery.places import local_tree
-from anydet.datasets.formats import FORMATS, LabelFormat, all_formats, tfrecord
+from anydet.datasets.formats import FORMATS, LabelFormat, all_formats, coco_files, tfrecord
 from anydet.datasets.formats.coco import COCO
-from anydet.datasets.formats.coco_files import discover_keypoints, keypoints_beside
 from anydet.datasets.formats.csv_boxes import CSV_BOXES
 from anydet.datasets.formats.folders import FOLDERS
 from anydet.datasets.formats.masks.files import refuse_unpaired_masks
@@ -20,6 +19,7 @@ from anydet.datasets.formats.tfrecord import TFRECORD
 from anydet.datasets.formats.unread import unread_format
 from anydet.datasets.formats.yolo import reader as yolo
 from anydet.datasets.formats.yolo.reader import YOLO
+from anydet.datasets.index import Fields
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES
@@ -74,17 +74,14 @@ def _nothing_found(tree: Tree, readers: list[LabelFormat]) -> UserError:
     return UserError(f"No {sought}labels were found in {tree.root}. {cure}.")
 
 
-def _discover(tree: Tree, readers: list[LabelFormat], for_points: bool = False) -> list[Found]:
+def _discover(tree: Tree, readers: list[LabelFormat], fields: Fields = ()) -> list[Found]:
     """The formats that a tree holds. The first is the one to read."""
-    found = [
-        (reader, listed_sources(tree, sources))
-        for reader in readers
-        if (
-            sources := (discover_keypoints if for_points and reader is COCO else reader.discover)(
-                tree
-            )
-        )
-    ]
+    found = []
+    for reader in readers:
+        # COCO alone has a file for each task.
+        sources = coco_files.discover(tree, fields) if reader is COCO else reader.discover(tree)
+        if sources:
+            found.append((reader, listed_sources(tree, sources)))
     if not tree.images:  # then only records can hold the pictures
         found.sort(key=lambda pair: pair[0] is not TFRECORD)
     # Any two folders of images look like classes.
@@ -133,8 +130,7 @@ class Layout:
 
     def __init__(self, settings: DataSettings, task: LabelNeeds | None) -> None:
         self.settings = settings
-        self.keypoints = task.reads_keypoints if task else None  # None until labels decide it
-        self._for_points = bool(self.keypoints)
+        self._fields = task.optional_fields if task else ()
         classify = task.reads_image_classes if task else None
         self.readers = _candidate_readers(settings.format, classify)
         tree_of = partial(local_tree, encoding=settings.encoding)
@@ -155,10 +151,8 @@ class Layout:
             raise UserError("The data has no place. Set data.root=FOLDER.")
         # The image and mask folders of a detection dataset would pass for classes.
         guessing = classify and settings.format == "auto" and not named
-        if self.tree and (
-            found := _training_first(_discover(self.tree, self.readers, self._for_points))
-        ):
-            (self._reader, sources), *self._others = found
+        if self.tree and (found := _discover(self.tree, self.readers, self._fields)):
+            (self._reader, sources), *self._others = _training_first(found)
             if guessing and self._reader is FOLDERS:
                 # A table of boxes is often a mere extra beside class folders.
                 detectors = [r for r in all_formats() if r.has_boxes and r is not CSV_BOXES]
@@ -217,7 +211,7 @@ class Layout:
         return self.tree if self.tree and self.tree.holds(path) else Tree(_dataset_around(path))
 
     def _explicit(self, place: Tree, split: str) -> Found:
-        if self._for_points and (beside := keypoints_beside(place.root)):
+        if beside := coco_files.file_beside(place.root, self._fields):
             return COCO, [Source(None, beside)]
         path, readers = place.root, self.readers + [COCO] * (self.readers == [TFRECORD])
         if path.suffix.lower() in (".yaml", ".yml", ".txt") and YOLO in readers:
@@ -227,7 +221,7 @@ class Layout:
                 return YOLO, [_only(_for_split(sources, split), split)]
             if sources and yolo.is_image_list(path):
                 return YOLO, [Source(split, path, tuple({f: 0 for s in sources for f in s.files}))]
-        if found := _discover(place, readers, self._for_points):
+        if found := _discover(place, readers, self._fields):
             (reader, sources), *others = found
             self._others += others
             if place.pattern and sources[0].files:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from anydet.datasets.formats.parsing.sniffing import with_damaged
 from anydet.datasets.formats.parsing.text_files import read_start
+from anydet.datasets.index import Fields
 from anydet.datasets.tree import Source, Tree
 
 _KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
@@ -37,9 +38,7 @@ def _files(tree: Tree) -> list[Source]:
     return [tree.source(path) for path in paths]
 
 
-def discover(tree: Tree) -> list[Source]:
-    """The COCO files of a dataset."""
-    sources = _files(tree)
+def _for_instances(sources: list[Source]) -> list[Source]:
     plain = [source for source in sources if not _OTHER_TASKS.search(source.path.name)]
     splits = {source.split for source in plain}
     # COCO's own files start with their task. A user's may have the word anywhere, and be all
@@ -49,18 +48,23 @@ def discover(tree: Tree) -> list[Source]:
         for source in sources
         if source in plain or not (source.split in splits or _OTHER_TASKS.match(source.path.name))
     ]
-    chosen = chosen or [source for source in sources if "keypoints" in source.path.name] or sources
-    return with_damaged(tree, chosen, ".json")
+    return chosen or [source for source in sources if "keypoints" in source.path.name] or sources
 
 
-def discover_keypoints(tree: Tree) -> list[Source]:
-    """As `discover`, but a file that is named for keypoints comes before others of its split."""
-    named = [source for source in _files(tree) if "keypoint" in source.path.name.lower()]
+def discover(tree: Tree, fields: Fields = ()) -> list[Source]:
+    """The COCO files of a dataset. For keypoints, a file so named replaces others of its split."""
+    sources = _files(tree)
+    usual = with_damaged(tree, _for_instances(sources), ".json")
+    if "keypoints" not in fields:
+        return usual
+    named = [source for source in sources if "keypoint" in source.path.name.lower()]
     splits = {source.split for source in named}
-    return named + [source for source in discover(tree) if source.split not in splits]
+    return named + [source for source in usual if source.split not in splits]
 
 
-def keypoints_beside(path: Path) -> Path | None:
-    """COCO's own keypoint file for a file of its instances."""
+def file_beside(path: Path, fields: Fields) -> Path | None:
+    """For a file of COCO's own instances, the one that has the `fields`, if that is another."""
+    if "keypoints" not in fields or not path.name.startswith("instances_"):
+        return None
     twin = path.parent / path.name.replace("instances_", "person_keypoints_")
-    return twin if path.name.startswith("instances_") and twin.is_file() else None
+    return twin if twin.is_file() else None

@@ -105,7 +105,8 @@ def _one_row_per_file(
 ) -> Index:
     """Give an image that several sets label all of their objects. `places` is per row."""
     firsts, keep = _first_mentions(index), np.ones(len(index.labels), bool)
-    detail = index.has_mask + 2 * index.has_keypoints  # points beat a mask, which beats a box
+    # Of two labels of one object, that with the later field wins. Any field beats a bare box.
+    detail = np.sum([2**n * has for n, has in enumerate(index.presence.values())], 0)
     gathered: dict[int, np.ndarray] = {}
     repeats, mapped = firsts != np.arange(len(index)), with_classes_mapped(index, class_map)
     for row in np.flatnonzero(repeats).tolist():

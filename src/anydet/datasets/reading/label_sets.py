@@ -3,13 +3,16 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from anydet.datasets.audit.accounting import Accounts, Read, note_passed_over
 from anydet.datasets.audit.splits import reasons_to_stop
 from anydet.datasets.discovery.layout import Layout
 from anydet.datasets.findings import Findings, Problem
-from anydet.datasets.index import Index
+from anydet.datasets.index import Fields, Index
 from anydet.datasets.needs import LabelNeeds
 from anydet.datasets.reading.joining import join_indexes
 from anydet.datasets.reading.spellings import join_spellings
@@ -21,7 +24,7 @@ from anydet.datasets.tree import Tree
 from anydet.storage.downloads import download_coco
 from anydet_runtime.errors import UserError, first_few, first_line
 
-_KEYPOINT_SHARE = 0.25  # of the images with objects; in fewer, points are an extra
+_FIELD_SHARE = 0.25  # of the images with objects; in fewer, an optional field is a mere extra
 
 
 @dataclass(frozen=True)
@@ -46,24 +49,11 @@ def _provide_coco(settings: DataSettings, splits: tuple[str, ...]) -> None:
         )
 
 
-def _read(layout: Layout, split: str, with_images: bool) -> _Split:
-    """Without a task, the first split that is read decides whether the data is for keypoints."""
-    read = _read_sets(layout, split, with_images, bool(layout.keypoints))
-    if layout.keypoints is None:
-        layout.keypoints = False
-        needed = _KEYPOINT_SHARE * len(set(read.index.image_of_object.tolist()))
-        if read.findings.images_with_points > needed:
-            posed = _read_sets(layout, split, with_images, keypoints=True)
-            if len(set(posed.index.image_of_object[posed.index.has_keypoints].tolist())) > needed:
-                layout.keypoints, read = True, posed
-    return read
-
-
-def _read_sets(layout: Layout, split: str, with_images: bool, keypoints: bool) -> _Split:
+def _read_sets(layout: Layout, split: str, with_images: bool, fields: Fields) -> _Split:
     settings, findings = layout.settings, Findings(split)
     parts, sets, stops = [], [], []
     for located in layout.locate(split):
-        index, own = read_split(located, split, settings, with_images, keypoints)
+        index, own = read_split(located, split, settings, with_images, fields)
         stops += reasons_to_stop(index, own, settings)  # per set, or a large one would hide it
         findings.add(own)
         parts.append(index)
@@ -81,13 +71,40 @@ def _read_sets(layout: Layout, split: str, with_images: bool, keypoints: bool) -
     return _Split(index, findings, sets, stops)
 
 
-def _read_to_hold_out(dataset: Dataset, layout: Layout) -> _Split:
+def _images_with(index: Index, field: str) -> int:
+    return len(np.unique(index.image_of_object[index.presence[field]]))
+
+
+@dataclass
+class _SplitReader:
+    """Reads all splits with the same optional `fields`. If they are None, the first one decides."""
+
+    layout: Layout
+    fields: Fields | None
+
+    def read(self, split: str, with_images: bool) -> _Split:
+        read_with = partial(_read_sets, self.layout, split, with_images)
+        if self.fields is not None:
+            return read_with(self.fields)
+        plain, self.fields = read_with(()), ()
+        needed = _FIELD_SHARE * np.count_nonzero(np.diff(plain.index.object_offsets))
+        common = tuple(name for name, n in plain.findings.images_with.items() if n > needed)
+        if not common:
+            return plain
+        whole = read_with(common)
+        if not any(_images_with(whole.index, name) > needed for name in common):
+            return plain  # as where most points belong to no object
+        self.fields = common
+        return whole
+
+
+def _read_to_hold_out(dataset: Dataset, reader: _SplitReader) -> _Split:
     """Scoring a results file needs no images, but they decide which of them are held out."""
     if not dataset.earlier or dataset.earlier.record:
         with suppress(UserError):
-            if not (read := _read(layout, "train", with_images=True)).stops:
+            if not (read := reader.read("train", with_images=True)).stops:
                 return read
-    return _read(layout, "train", with_images=False)
+    return reader.read("train", with_images=False)
 
 
 def _trees_to_account_for(layout: Layout, sets: list[Read]) -> list[Tree]:
@@ -146,6 +163,7 @@ def read_files(
     settings, sets = dataset.settings, list[Read]()
     _provide_coco(settings, (needed or extra) if with_images else ())
     layout = Layout(settings, task)
+    reader = _SplitReader(layout, task.optional_fields if task else None)
     wanted = needed + tuple(split for split in extra if layout.has(split))
     holds_out = "val" in needed + extra and not layout.has("val") and layout.has("train")
     wanted = tuple(dict.fromkeys("train" if s == "val" and holds_out else s for s in wanted))
@@ -153,9 +171,9 @@ def read_files(
     for split in wanted:
         try:
             if holds_out and not with_images:
-                read = _read_to_hold_out(dataset, layout)
+                read = _read_to_hold_out(dataset, reader)
             else:
-                read = _read(layout, split, with_images)
+                read = reader.read(split, with_images)
         except UserError as error:
             if split not in extra or not needed:
                 raise

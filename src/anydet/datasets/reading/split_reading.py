@@ -12,7 +12,7 @@ from anydet.datasets.discovery.layout import Located
 from anydet.datasets.findings import Findings, Problem
 from anydet.datasets.formats import Reading, tfrecord
 from anydet.datasets.formats.parsing.image_finder import ImageFinder
-from anydet.datasets.index import Index
+from anydet.datasets.index import Fields, Index
 from anydet.datasets.reading.index_cache import Audited, cached_index
 from anydet.datasets.settings import DataSettings
 from anydet.storage.archives import code_page_of_names
@@ -50,7 +50,7 @@ def _stamps_of_own_format(located: Located, settings: DataSettings) -> list[obje
 
 
 def read_split(
-    located: Located, split: str, settings: DataSettings, with_images: bool, keypoints: bool
+    located: Located, split: str, settings: DataSettings, with_images: bool, fields: Fields
 ) -> Audited:
     """Without images nothing is decoded, and formats that record sizes need no image files."""
     reader, source, shards = located.reader, located.source, located.shards
@@ -60,11 +60,11 @@ def read_split(
         findings = Findings(split)
         images = ImageFinder(located.images if looks_for_images else None, source.path, split)
         with collector_paused(), guessed_code_pages() as guessed:
-            builder = IndexBuilder(findings, keypoints)
+            builder = IndexBuilder(findings, fields)
             builder.has_boxes = reader.has_boxes
             reader.read(source, Reading(builder, images, located.labels, settings))
             index = _with_opener(builder.build(), located, settings)
-        findings.images_with_points = len(builder.points.marked)
+        findings.images_with = builder.images_with()
         if not len(index) and not findings.found:
             raise UserError(f"{source.path} lists no images. Check the export.")
         if of_names := code_page_of_names(located.images.root):
@@ -84,7 +84,7 @@ def read_split(
     trees = [located.labels]
     if (looks_for_images or shards) and not located.labels.holds(located.images.root):
         trees.append(located.images)
-    place = reader.name, split, source.path, located.images, with_images, keypoints
+    place = reader.name, split, source.path, located.images, with_images, fields
     state = (
         source,
         shards,

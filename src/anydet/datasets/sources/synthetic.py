@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Findings
-from anydet.datasets.index import Index
+from anydet.datasets.index import Fields, Index
 from anydet.datasets.ragged import Ragged
 from anydet.datasets.settings import SPLITS, DataSettings
 from anydet.datasets.sources import SOURCES
@@ -42,7 +42,7 @@ def _draw(index: Index, row: int) -> Image.Image:
 
 
 def synthetic_index(
-    settings: DataSettings, split: str, classify: bool, keypoints: bool = False
+    settings: DataSettings, split: str, classify: bool, fields: Fields = ()
 ) -> Index:
     """Lay out a split. Images are drawn when they are read, and no two splits share one."""
     number = SPLITS.index(split)
@@ -68,10 +68,10 @@ def synthetic_index(
             outline = _outline(rng, list(_CORNERS.values())[label], cell)
             builder.add_object(row, label, slot, polygons=[outline.ravel().tolist()])
     index = replace(builder.build(), open_image=_draw)
-    return with_keypoints(index) if keypoints else index
+    return _with_keypoints(index) if "keypoints" in fields else index
 
 
-def with_keypoints(index: Index) -> Index:
+def _with_keypoints(index: Index) -> Index:
     """Give each drawn shape points: its centre, and its highest, leftmost and rightmost corner."""
     points = np.zeros((len(index.labels), len(_SKELETON), 4))
     points[..., 0], points[..., 3] = np.arange(len(_SKELETON)), VISIBLE

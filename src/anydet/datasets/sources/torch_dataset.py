@@ -14,7 +14,7 @@ from anydet.console.meter import Meter, side_console
 from anydet.datasets.builder import IndexBuilder
 from anydet.datasets.findings import Findings
 from anydet.datasets.formats.parsing.text_files import located_errors
-from anydet.datasets.index import Index, digest_of
+from anydet.datasets.index import Fields, Index, digest_of
 from anydet.datasets.keypoints.collecting import Points, named_points
 from anydet.datasets.keypoints.declared import declared_skeleton, numbered
 from anydet.datasets.settings import DataSettings
@@ -110,7 +110,7 @@ def _read(
     settings: DataSettings,
     split: str,
     classify: bool,
-    keypoints: bool,
+    fields: Fields,
 ) -> Index | None:
     key = f"data.format={name}"
     dataset = call(open_split, key, settings.root, split, **settings.options)
@@ -118,7 +118,7 @@ def _read(
         return None
     if not (getattr(dataset, "classes", None) and hasattr(dataset, "__len__") and len(dataset)):
         raise UserError(f"{key}: the {split} dataset needs items, a length and a list `classes`.")
-    builder, digests, thumbnails = IndexBuilder(Findings(split), keypoints), [], bytearray()
+    builder, digests, thumbnails = IndexBuilder(Findings(split), fields), [], bytearray()
     count = len(builder.add_categories(dict(enumerate(dataset.classes))))
     with (
         Meter(side_console(), f"reading {name}", len(dataset)) as meter,

@@ -133,7 +133,7 @@ def _cases(fixed: bool) -> Iterator[tuple[str, float, Callable[..., Any], tuple[
     data = DataSettings(min_size=96, image_size=64, num_workers=0, synthetic=SyntheticSettings(2))
     for settings in _MODELS:
         task = task_named(model_class(settings.architecture).task)
-        index = synthetic_index(data, "train", task.reads_image_classes, task.reads_keypoints)
+        index = synthetic_index(data, "train", task.reads_image_classes, task.optional_fields)
         model = build_model(settings, index.classes, image_size=data.image_size, fixed_shapes=fixed)
         (batch,) = Loaders(data, task).training(index, NO_AUGMENTATION, 0, range(1), 1)
         yield settings.architecture, _LOSSES, _model_step, (model, batch)

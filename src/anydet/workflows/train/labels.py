@@ -34,8 +34,8 @@ class Labels:
         if job.data.format == "synthetic":
             return job.data == self.data
         splits = self.dataset.splits.values()
-        same_points = all(bool(x.classes.skeleton) == job.task.reads_keypoints for x in splits)
-        return bool(self.task) or (same_points and all(map(job.task.suits, splits)))
+        same_fields = all(index.optional_fields == job.task.optional_fields for index in splits)
+        return bool(self.task) or (same_fields and all(map(job.task.suits, splits)))
 
     def for_job(self, job: RecipeJob) -> Dataset:
         """A dataset of the job's own: at its sizes, and with the findings about its model."""
