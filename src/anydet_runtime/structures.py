@@ -8,6 +8,13 @@ from .skeleton import Skeleton
 Size = tuple[int, int]  # height, width
 
 
+def as_tuples(value: Any) -> Any:
+    """JSON's lists as tuples, at any depth."""
+    if isinstance(value, dict):
+        return {key: as_tuples(each) for key, each in value.items()}
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
+
+
 @dataclass(frozen=True)
 class LabelMap:
     """The name and the dataset's own category id of each label."""
@@ -27,6 +34,14 @@ class LabelMap:
     def as_dict(self) -> dict[str, Any]:
         """The plain values that files store."""
         return {key: value for key, value in asdict(self).items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "LabelMap":
+        """The inverse of `as_dict`, after JSON too."""
+        values = as_tuples(values)
+        if values.get("skeleton"):
+            values["skeleton"] = Skeleton(**values["skeleton"])
+        return cls(**values)
 
     def extended(self, other: "LabelMap") -> "LabelMap":
         """Keep these labels, append the classes that only `other` has, and take `other`'s ids."""

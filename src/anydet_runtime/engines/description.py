@@ -11,8 +11,7 @@ from ..errors import UserError
 from ..inputs.bands import Bands
 from ..inputs.deep_pixels import PixelRange
 from ..preprocessing import Preprocessing, canvas_for, preprocessing_of
-from ..skeleton import Skeleton
-from ..structures import LabelMap, Size
+from ..structures import LabelMap, Size, as_tuples
 
 FORMAT_VERSION = 1
 METADATA_KEY = "anydet"
@@ -94,18 +93,9 @@ class Description:
         return json.dumps(versions | values)
 
 
-def _tuples(value: Any) -> Any:
-    """JSON's lists as tuples, at any depth."""
-    if isinstance(value, dict):
-        return {key: _tuples(each) for key, each in value.items()}
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
 def _from_values(values: dict[str, Any]) -> Description:
-    values = _tuples(values) | {"data": values["data"]}
-    if skeleton := values["classes"].get("skeleton"):
-        values["classes"]["skeleton"] = Skeleton(**skeleton)
-    values["classes"] = classes = LabelMap(**values["classes"])
+    values = as_tuples(values) | {"data": values["data"]}
+    values["classes"] = classes = LabelMap.from_dict(values["classes"])
     if values.get("counting"):
         values["counting"] = CountRecord(**values["counting"])
     own = Description(**values)

@@ -17,7 +17,6 @@ from anydet.datasets.index import Index
 from anydet.datasets.ragged import Ragged, map_array
 from anydet.storage.cache import CacheUnusable, cache_entry, short_hash
 from anydet_runtime import inputs
-from anydet_runtime.skeleton import Skeleton
 from anydet_runtime.structures import LabelMap
 
 Audited = tuple[Index, Findings]
@@ -41,7 +40,7 @@ def _save(folder: Path, index: Index, findings: Findings) -> None:
             np.save(folder / f"{name}.npy", value)
         elif isinstance(value, bool):
             plain[name] = value
-    about = {"plain": plain, "classes": asdict(index.classes), "findings": asdict(findings)}
+    about = {"plain": plain, "classes": index.classes.as_dict(), "findings": asdict(findings)}
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")  # last: it says "whole"
 
 
@@ -56,8 +55,7 @@ def _load(folder: Path) -> Audited:
             values[field.name] = Ragged(*(array(f"{field.name}.{part}") for part in Ragged._fields))
         elif field.type is np.ndarray:
             values[field.name] = array(field.name)
-    names, ids, skeleton = about["classes"].values()
-    classes = LabelMap(tuple(names), tuple(ids), msgspec.convert(skeleton, Skeleton | None))
+    classes = LabelMap.from_dict(about["classes"])
     return Index(classes, **values), msgspec.convert(about["findings"], Findings)
 
 
