@@ -46,12 +46,12 @@ from anydet.workflows.earlier_runs import (
 from anydet.workflows.invocation import Invocation
 from anydet.workflows.results_files import open_results
 from anydet.workflows.scoring import (
+    evaluator_for,
     load_split,
     log_class_scores,
     log_splits,
     model_figures,
     overall_scores,
-    put_on_classes,
     run_tags,
     show_scores,
     validate,
@@ -104,7 +104,6 @@ def _evaluate_on(
     else:
         subject = _open_results(job, path) if job.predictions else _open_export(job, path)
     dataset, evaluator = subject.dataset, subject.evaluator
-    evaluator.kinship = dataset.kinship(job.split)
     data = data_on_device(dataset, hardware)
     size_notes = check_size_keys(data, invocation.overrides)
     config = invocation.config | {"data": asdict(data)}
@@ -220,12 +219,10 @@ def _open_model(job: EvaluateJob, path: Path, hardware: Hardware, given: Given) 
     model, classes, dataset, run_id, notes = opened
     task, limit = task_of(model.settings), model.settings.limits.max_detections
     hardware.check_model(model.needs_host, model.settings.architecture)
-    labels = put_on_classes(dataset, task, classes, limit)
+    evaluator = evaluator_for(dataset, job.split, task, classes, limit, job.scorer)
     hardware.backend.seed(job.seed)  # for the few networks that draw at test time
     if job.ipex:
         ipex.optimize(hardware, model.to(hardware.device))
-    evaluator = task.evaluator(dataset.splits[job.split], limit, job.scorer)
-    evaluator.new_labels = labels
     return _Subject(task, dataset, evaluator, model, run_id, notes=notes)
 
 
@@ -239,9 +236,7 @@ def _open_export(job: EvaluateJob, path: Path) -> _Subject:
     if isinstance(engine, ExportEngine) and may_raise_limits(job, dataset, own.counting):
         make_room_in_export(dataset, engine)
         own = engine.description
-    labels = put_on_classes(dataset, task, own.classes, own.max_detections)
-    evaluator = task.evaluator(dataset.splits[job.split], own.max_detections, job.scorer)
-    evaluator.new_labels = labels
+    evaluator = evaluator_for(dataset, job.split, task, own.classes, own.max_detections, job.scorer)
     return _Subject(task, dataset, evaluator, OnBatches(engine), own.run_id, engine.device)
 
 

@@ -59,6 +59,7 @@ def open_results(job: EvaluateJob, path: Path) -> OpenResults:
     limit = job.max_detections or limits_for(dataset, _COCO_LIMIT).max_detections or _COCO_LIMIT
     evaluator = task.evaluator_of_file(file, limit, job.scorer)
     index = dataset.splits[job.split] = evaluator.index
+    evaluator.kinship = dataset.kinship(job.split)
     named, notes = {index.classes.names[label] for label in evaluator.named_labels()}, []
     if classes.unknown and (absent := sorted(index.used_classes - named)):
         raise UserError(

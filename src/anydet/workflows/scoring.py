@@ -15,7 +15,7 @@ from anydet.datasets.matching import match_to_model
 from anydet.datasets.settings import DataSettings
 from anydet.datasets.splits.record import EarlierRun
 from anydet.datasets.stored_settings import data_of
-from anydet.evaluation.coco_scores import Scores
+from anydet.evaluation.coco_scores import Scorer, Scores
 from anydet.evaluation.evaluator import Evaluator
 from anydet.evaluation.names import metric_safe
 from anydet.hardware.distributed.ranks import Ranks
@@ -49,6 +49,16 @@ def put_on_classes(
     return torch.from_numpy(labels) if len(mapped) < len(classes) else None
 
 
+def evaluator_for(
+    dataset: Dataset, split: str, task: Task, classes: LabelMap, limit: int | None, scorer: Scorer
+) -> Evaluator:
+    """Put the data on a model's `classes`, and return what scores that model on one split."""
+    new_labels = put_on_classes(dataset, task, classes, limit)
+    evaluator = task.evaluator(dataset.splits[split], limit, scorer)
+    evaluator.new_labels, evaluator.kinship = new_labels, dataset.kinship(split)
+    return evaluator
+
+
 def validate(
     module: ValidationModule,
     loaders: Loaders,
@@ -74,9 +84,7 @@ def run_engine(
     """
     own, cpu = engine.description, select_hardware(HardwareRequest("cpu", "fp32"))
     task, data = task or task_named(own.task), data_of(own)
-    labels = put_on_classes(dataset, task, own.classes, own.max_detections)
-    evaluator = task.evaluator(dataset.splits[split], own.max_detections, "hotcoco")
-    evaluator.new_labels, evaluator.kinship = labels, dataset.kinship(split)
+    evaluator = evaluator_for(dataset, split, task, own.classes, own.max_detections, "hotcoco")
     module = ValidationModule(OnBatches(engine), evaluator, Ranks(), data, split)
     validate(module, Loaders(data, task, engine.full_batches), cpu, TrainerSettings(), display)
     return module
