@@ -101,8 +101,11 @@ def build_network(class_name: str, values: Config, classes: int) -> Any:
         ) from error
 
 
-def is_published(weights: str) -> bool:
-    """Whether `model.weights` names a model in transformers' layout."""
+def should_read(weights: str) -> bool:
+    """Whether `model.weights` is for transformers to read: an address on the Hub, or a folder.
+
+    A run's folder has become its checkpoint by now. Of any other, reading says what it lacks.
+    """
     return weights.startswith(HUB) or Path(weights).is_dir()
 
 

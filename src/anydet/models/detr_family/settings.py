@@ -118,7 +118,7 @@ class DetrFamilySettings(DetectorSettings):
             raise UserError(f"model.network is damaged: {first_line(error)}.") from error
 
     def _starting_spec(self, trained_as: Callable[[], ModelSettings | None]) -> NetworkSpec:
-        if self.weights and library.is_published(self.weights):
+        if self.weights and library.should_read(self.weights):
             spec = self.default_spec(library.read_config(self.weights))
             processor = library.read_image_processor(self.weights)
             return spec.with_processor(processor) if processor else spec
@@ -175,7 +175,7 @@ class DetrFamilySettings(DetectorSettings):
         return replace(self, network=json.dumps(asdict(spec), sort_keys=True))
 
     def published_weights(self) -> PublishedWeights | None:
-        if not (self.weights and library.is_published(self.weights)):
+        if not (self.weights and library.should_read(self.weights)):
             return None
         spec = self.spec
         tensors, names = library.read_weights(self.weights, self.class_name(spec.config))
