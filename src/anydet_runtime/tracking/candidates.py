@@ -58,7 +58,7 @@ class Candidate:
         self._note([sides.move(box, moment) for sides in self._sides])
         if counts:
             self._proofs.append(turn)
-            self._votes[name] += entry["score"]  # type: ignore[assignment]
+            self._votes[name] += entry["score"]
             rank = self._is_whole(box), entry["score"]
             if name not in self._best or rank > self._best[name][0]:
                 self._best[name] = rank, moment, entry

@@ -36,6 +36,7 @@ class KeypointHead(nn.Module):
         self.tower = ConvTower(width, convs, norm, inputs=channels)
         self.points = nn.ConvTranspose2d(width, points, 4, stride=2, padding=1)
         nn.init.kaiming_normal_(self.points.weight, mode="fan_out", nonlinearity="relu")
+        assert self.points.bias is not None
         nn.init.zeros_(self.points.bias)
 
     def forward(self, regions: Regions) -> Tensor:
