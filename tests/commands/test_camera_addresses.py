@@ -1,6 +1,8 @@
 """A camera's address reaches FFmpeg as it was meant, and nothing shows or stores its password."""
 
 import random
+import subprocess
+import sys
 import traceback
 from urllib.parse import unquote, urlsplit
 
@@ -125,3 +127,34 @@ def test_nor_does_a_traceback_or_the_printed_config(capsys):
     assert "qq" not in "".join(traceback.format_exception(caught.value))
     run_command("predict", [*keys, "--cfg", "all"])
     assert "source: rtsp://127.0.0.1/***" in (text := capsys.readouterr().out) and "qq" not in text
+
+
+@pytest.fixture
+def own_config(tmp_path):
+    folder = tmp_path / "own"
+    folder.mkdir()
+    text = "defaults: [predict, _self_]\ncheckpoint: absent.ckpt\nsource: rtsp://a:qq@127.0.0.1/b\n"
+    (folder / "door.yaml").write_text(text, "utf-8")
+    return ["--config-dir", str(folder), "--config-name", "door"]
+
+
+@pytest.mark.parametrize("flags", ["--cfg job", "--cfg all --resolve", "--info config", "--help"])
+def test_an_address_in_a_config_file_is_printed_without_its_password(own_config, flags):
+    # In a process of its own, since Hydra prints these by setting up logging for good.
+    line = [sys.executable, "-m", "anydet", "predict", *own_config, *flags.split()]
+    text = subprocess.check_output(line, encoding="utf-8", stderr=subprocess.STDOUT)
+    assert "rtsp://127.0.0.1/***" in text and ":qq" not in text
+
+
+@pytest.mark.parametrize("source", ["${oc.env:CAMERA}", "rtsp://a:${oc.env:PASSWORD}@127.0.0.1/b"])
+def test_resolving_a_variable_prints_no_password(capsys, monkeypatch, source):
+    monkeypatch.setenv("CAMERA", "rtsp://a:qq@127.0.0.1/b")
+    monkeypatch.setenv("PASSWORD", "qq")
+    run_command("predict", [f"source={source}", "--cfg", "all", "--resolve"])
+    assert "rtsp://127.0.0.1/***" in (text := capsys.readouterr().out) and ":qq" not in text
+
+
+def test_a_sweep_refuses_a_password_in_a_config_file_before_it_writes(cli, own_config):
+    error = cli.refused("predict", own_config, ["-m", "frame_stride=1,2"])
+    assert "in a variable" in error and "qq" not in error
+    assert {path.name for path in cli.folder.iterdir()} <= {"own"}

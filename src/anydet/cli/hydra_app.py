@@ -15,12 +15,18 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from anydet.base.process_state import variable_set
-from anydet.base.redaction import withhold, without_credentials
+from anydet.base.redaction import storable_source, withhold, without_credentials
 from anydet.cli.mistakes import mistakes_reported
 from anydet.config.compose import Composer, resolved
 from anydet.config.hydra_errors import CONF
 from anydet.config.interpolations import withheld_values
-from anydet.config.overrides import key_of, prepare_override, quoted, storable_override
+from anydet.config.overrides import (
+    check_swept_source,
+    key_of,
+    prepare_override,
+    quoted,
+    storable_override,
+)
 from anydet.runlog.provenance import COMMAND_LINE
 from anydet_runtime.errors import UserError
 
@@ -76,6 +82,7 @@ def _run_sweep(composer: Composer, overrides: list[str], flags: list[str]) -> No
             if key == "tracking.uri" and without_credentials(value) != value:
                 held.enter_context(variable_set("MLFLOW_TRACKING_URI", value.strip("'\"")))
                 overrides[n] = f"{key}={without_credentials(value)}"
+        check_swept_source(composer.source(overrides))
         folder = held.enter_context(sweep_folder(command, *composer.sweep_places(overrides)))
 
         def trial(node: DictConfig) -> float:
@@ -98,6 +105,14 @@ def _run_once(composer: Composer, overrides: list[str]) -> None:
 
     call = Invocation(composer.command, config, overrides, owns_process=True, notes=notes)
     run_workflow(call, composer)
+
+
+def _print(composer: Composer, overrides: list[str], flags: list[str], resolve: bool) -> None:
+    """Let Hydra print help or a config, in which a camera's address shows no password."""
+    if "://" in (source := composer.source(overrides, resolve)):
+        overrides = [each for each in overrides if key_of(each) != "source"]
+        overrides.append(f"source={quoted(storable_source(source))}")
+    composer.attempt(overrides, lambda: _hydra_main(composer, overrides, flags, print))
 
 
 def _check_actions(options: argparse.Namespace) -> None:
@@ -128,13 +143,13 @@ def run_arguments(command: str, arguments: Sequence[str]) -> None:
     multirun = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
     overrides = [prepare_override(each, multirun) for each in options.overrides]
     flags = [each for each in arguments if each not in options.overrides]
-    asks = options.help, options.hydra_help, options.cfg, options.info, options.shell_completion
     shown = (without_credentials(storable_override(each)) for each in arguments)
     line = shlex.join(["anydet", command, *shown])
     with variable_set(COMMAND_LINE, line):
-        if any(asks):
-            overrides = list(map(storable_override, overrides))  # Hydra prints the config
+        if options.hydra_help or options.shell_completion:
             composer.attempt(overrides, lambda: _hydra_main(composer, overrides, flags, print))
+        elif options.help or options.cfg or options.info:
+            _print(composer, overrides, flags, options.resolve)
         elif multirun:
             _run_sweep(composer, overrides, flags)
         else:

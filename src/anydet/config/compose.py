@@ -163,6 +163,16 @@ class Composer:
             notes.append("hydra.job.chdir, hydra.job.env_set and hydra.callbacks need a sweep.")
         return config, notes
 
+    def source(self, overrides: list[str], resolve: bool = False) -> str:
+        """The `source` that these overrides and the config files give, or nothing."""
+
+        def read() -> str:
+            node = self._load(overrides, RunMode.MULTIRUN)[0]
+            written: Any = node if resolve else OmegaConf.to_container(node)
+            return str(written.get("source") or "")
+
+        return self.attempt(overrides, read)
+
     def sweep_places(self, overrides: list[str]) -> tuple[str | None, str | None]:
         """The folder that a sweep's config names, if any, and its `data.root`."""
 

@@ -62,14 +62,19 @@ def storable_override(override: str) -> str:
     return key + equals + storable_source(value) if key_of(key) == "source" else override
 
 
-def _address(value: str, multirun: bool) -> str:
-    """A camera's address, quoted. Of all that a password may hold, only a variable is resolved."""
-    is_several = value.count("://") > 1
-    if multirun and (is_several or storable_source(value) != value):
+def check_swept_source(source: str) -> None:
+    """Refuse an address that Hydra and its launchers would write to disk with a secret in it."""
+    if source.count("://") > 1 or storable_source(source) != source:
         raise UserError(
-            "A sweep stores its arguments, and an address may hold a password. Put each address "
+            "A sweep stores its config, and an address may hold a password. Put each address "
             "in a variable, and give 'source=${oc.env:FIRST},${oc.env:SECOND}'."
         )
+
+
+def _address(value: str, multirun: bool) -> str:
+    """A camera's address, quoted. Of all that a password may hold, only a variable is resolved."""
+    if multirun:
+        check_swept_source(value)
     if "${oc.env:" not in value:
         Address.parse(value.strip("'\""))  # the shell may have cut it at a space
     return "${oc.env:".join(map(escaped, _as_text(value).split("${oc.env:")))
