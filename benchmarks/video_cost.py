@@ -1,11 +1,12 @@
 """What tracking, tables and the drawn video add to a model's time, and their memory. Linux only.
 
-python benchmarks/video_cost.py time [--checkpoint FILE] [--sizes 360 720]
+python benchmarks/video_cost.py time [--checkpoint FILE] [--sizes 256 360]
 python benchmarks/video_cost.py memory
 
 `time` runs a 720p video of five moving shapes, on a grainy ground that pans. Without a checkpoint,
 it first trains `fasterrcnn_small` on such shapes. The model's own time is that of its batches
 alone, already fitted to their canvas. The job's is that of `anydet.predict`, less its start.
+The two take turns, and the ratio is the median over the rounds.
 
 `memory` gives the peak of a fresh process for 1,000 and for 10,000 frames. To be quick it takes
 small frames, in which a new object comes every second, and the tests' model that finds colours.
@@ -27,6 +28,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import anydet
+from anydet.base.process_state import ask_for_huge_pages
 from anydet.config.data import with_data_keys
 from anydet.deploy.opening import open_engine
 from anydet_runtime.job import keep_nothing
@@ -39,6 +41,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.moving import RED, SIZE, ColourEngine, drawn
 
 RATE, START = 25, 8  # the frames of a second, and those whose time counts as the start
+ROUNDS = 5
 
 
 def write_video(path: Path, frames: Iterable[Image.Image], size: tuple[int, int]) -> Path:
@@ -64,17 +67,16 @@ def shapes(count: int) -> Iterator[Image.Image]:
         yield frame
 
 
-def timed(work: Callable[..., object], *arguments: object) -> np.ndarray:
-    """Seconds by the clock, and of all threads' CPU."""
-    started = time.perf_counter(), time.process_time()
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
     work(*arguments)
-    return np.subtract((time.perf_counter(), time.process_time()), started)
+    return time.perf_counter() - started
 
 
-def model_alone(checkpoint: Path, video: Path, size: int) -> np.ndarray:
+def model_alone(checkpoint: Path, video: Path, size: int) -> float:
     engine = open_engine(checkpoint, "auto", None, Limits())
     engine.description = with_data_keys(engine.description, {"min_size": size}, False)
-    source, total = Source(video.parent, [video.name]), np.zeros(2)
+    source, total = Source(video.parent, [video.name]), 0.0
     batches = list(source.read(engine.description, batch_size_of(engine, None), keep_nothing))
     for n, batch in enumerate([batches[0], *batches]):
         parts = [fitted.inputs for _, _, fitted in batch]
@@ -99,16 +101,16 @@ def measure_time(folder: Path, checkpoint: Path | None, sizes: list[int], frames
         results.append(anydet.predict(keys | {"data.min_size": size, "output_dir": output}))
 
     for size in sizes:
-        _, start, whole = (timed(predict, video, size) for video in (short, short, long))
-        job, model = (
-            (whole - start) / frames,
-            model_alone(checkpoint, long, size) / (START + frames),
-        )
+        predict(short, size)
+        ratios, seconds = [], []
+        for _ in range(ROUNDS):
+            start, whole = (timed(predict, video, size) for video in (short, long))
+            seconds.append(model_alone(checkpoint, long, size) / (START + frames))
+            ratios.append((whole - start) / frames / seconds[-1])
         objects = len(results[-1].objects) / (START + frames)
         lines.append(
-            f"data.min_size={size}, {objects:.1f} objects a frame: {job[0] / model[0]:.2f} times "
-            f"the model's {model[0] * 1000:.0f} ms; in CPU time {job[1] / model[1]:.2f} times "
-            f"{model[1] * 1000:.0f} ms"
+            f"data.min_size={size}, {objects:.1f} objects a frame: {np.median(ratios):.2f} times "
+            f"({min(ratios):.2f} to {max(ratios):.2f}) the model's {np.median(seconds):.3f} s"
         )
     return lines
 
@@ -144,10 +146,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("time", "memory"))
     parser.add_argument("--checkpoint", type=Path)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[360], help="data.min_size")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[256, 360], help="data.min_size")
     parser.add_argument("--frames", type=int, default=120, help="for the time")
     parser.add_argument("--lengths", type=int, nargs="+", default=[1_000, 10_000])
     options = parser.parse_args()
+    ask_for_huge_pages()  # as the command does
     with tempfile.TemporaryDirectory() as scratch:
         if options.what == "memory":
             lines = measure_memory(Path(scratch), options.lengths)

@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from anydet.storage.atomic import replacing
 from anydet.storage.cache import short_hash
@@ -19,9 +21,6 @@ from anydet_runtime.outputs.predicted import Predicted, Writer
 from anydet_runtime.pictures.overlays import draw_overlay
 from anydet_runtime.pictures.predictions import draw_results, threshold_caption
 from anydet_runtime.skeleton import Skeleton
-
-if TYPE_CHECKING:
-    from av import VideoFrame
 
 _LONGEST_NAME = 220  # in bytes; a disk allows 255, and suffixes are still to come
 _DRAWING_PIXELS = 7_000_000
@@ -49,18 +48,32 @@ def free_path(path: Path, suffixes: tuple[str, ...], pending: Container[str] = (
 class _Video:
     """An H.264 file whose frames keep their times."""
 
-    def __init__(self, path: Path, size: tuple[int, int]) -> None:
-        import av
+    def __init__(self, path: Path, height: int, width: int) -> None:
+        try:
+            import av
+        except ImportError as error:
+            raise UserError(f"{path} needs `pip install av`, or set pictures=false.") from error
 
+        self._reformatter = av.video.reformatter.VideoReformatter()
         self.path, self._open, self._tick = path, ExitStack(), -1
         file = self._open.enter_context(path.open("wb", buffering=0))
         self._container = self._open.enter_context(av.open(file, "w", "mp4", _MUXER))
         self._stream: Any = self._container.add_stream("libx264", options=_ENCODER)
-        self._stream.width, self._stream.height = size
+        self._stream.width, self._stream.height = width + width % 2, height + height % 2
         self._stream.pix_fmt, self._stream.codec_context.time_base = "yuv420p", Fraction(1, _TICKS)
         self._stream.thread_type = "FRAME"  # x264 then takes a frame without waiting for the last
 
-    def add(self, frame: "VideoFrame", time: float) -> None:
+    def add(self, pixels: np.ndarray, time: float) -> None:
+        from av import VideoFrame
+
+        frame = self._reformatter.reformat(
+            VideoFrame.from_numpy_buffer(pixels, "rgb24"),
+            self._stream.width,
+            self._stream.height,
+            "yuv420p",
+            interpolation="POINT",
+            threads=1,
+        )
         frame.pts = self._tick = max(round(time * _TICKS), self._tick + 1)
         frame.time_base = Fraction(1, _TICKS)
         self._container.mux(self._stream.encode(frame))
@@ -82,10 +95,10 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 class _Drawn(NamedTuple):
-    """A picture that has been saved, or a video's `frame`, which is encoded in its turn."""
+    """A picture that has been saved, or a video's RGB `pixels`, which are encoded in their turn."""
 
     path: Path
-    frame: "VideoFrame | None" = None
+    pixels: np.ndarray | None = None
     time: float = 0.0
 
 
@@ -129,28 +142,21 @@ class Pictures(Writer):
             with _writing(path), replacing(path) as file:
                 picture.save(file, "JPEG", quality=90)
             return _Drawn(path)
-        try:
-            import av
-        except ImportError as error:
-            raise UserError(f"{path} needs `pip install av`, or set pictures=false.") from error
-
-        width, height = (side + side % 2 for side in picture.size)
-        frame = av.VideoFrame.from_image(picture)
-        frame = frame.reformat(width, height, "yuv420p", interpolation="POINT", threads=1)
-        return _Drawn(path, frame, time)
+        return _Drawn(path, np.asarray(picture), time)
 
     def _finish(self, drawn: _Drawn) -> None:
-        path, frame, time = drawn
+        path, pixels, time = drawn
         with _writing(path):
             if self._video and self._video.path != path:
                 self._close_video()
-            if frame:
-                self._video = self._video or _Video(path, (frame.width, frame.height))
-                self._video.add(frame, time)
+            if pixels is not None:
+                self._video = self._video or _Video(path, *pixels.shape[:2])
+                self._video.add(pixels, time)
         self._pending.discard(str(path).casefold())
 
     def _reserve(self, predicted: Predicted) -> Path:
-        (_, number, time, _), path = predicted.frame, self.folder / predicted.name
+        number, time = predicted.frame.number, predicted.frame.time
+        path = self.folder / predicted.name
         if time is None and number is not None:
             path = path.with_name(f"{path.name}_{number:06d}")
         with _writing(path):
@@ -160,7 +166,7 @@ class Pictures(Writer):
         return path
 
     def add(self, predicted: Predicted) -> None:
-        shown, (image, number, time, _) = predicted.objects, predicted.frame
+        shown, (image, number, time, *_) = predicted.objects, predicted.frame
         if (time or 0) > self._most_seconds:
             self.close()
             return
