@@ -10,6 +10,7 @@ import pytest
 from support.datasets import write_image
 from support.moving import GREEN, PILLAR, RED, SIZE, ColourEngine, drawn, write_scene
 
+from anydet.console.meter import Meter
 from anydet.deploy import checkpoint_engine
 from anydet.workflows import predict as workflow
 from anydet_runtime import __main__ as runtime
@@ -186,3 +187,12 @@ def test_a_tracker_that_cannot_be_imported(tmp_path, monkeypatch, failure, words
         monkeypatch.delitem(sys.modules, name, raising=False)
     clip = write_scene(tmp_path / "a.mp4", street, 0.2)
     assert words in runtime.main(["a.onnx", str(clip), f"--output={tmp_path / 'out'}", "--track"])
+
+
+def test_the_progress_within_a_video_gives_the_time_that_is_left(predict, cli, monkeypatch):
+    write_scene(cli.folder / "clips/yard.mp4", street, 4)
+    shown = []
+    monkeypatch.setattr(Meter, "update", lambda _, done, note: shown.append((done, note)))
+    predict("frame_stride=10")
+    assert [done for done, _ in shown] == pytest.approx(np.arange(8) / 4, abs=0.02)
+    assert shown[-1][1] == "frame 30"

@@ -71,13 +71,13 @@ class Meter:
             display = sys.modules["IPython"].display.display
             self.cell_output = display(content, raw=True, display_id=True)
 
-    def update(self, done: int, note: str = "", always: bool = False) -> None:
+    def update(self, done: float, note: str = "", always: bool = False) -> None:
         """Show that `done` parts are finished. Without `always`, lines come at intervals."""
         now = time.monotonic()
-        if self.total:
-            left = (now - self.started) * (self.total - done) / max(1, done - self.first)
+        if self.total and done > self.first:
+            left = (now - self.started) * (self.total - done) / (done - self.first)
             note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
-        line = f"{self.title} {done}{f'/{self.total}' if self.total else ''}  {note}"
+        line = f"{self.title} {int(done)}{f'/{self.total}' if self.total else ''}  {note}"
         pause = _SECONDS_BETWEEN_FRAMES if self.in_notebook else _SECONDS_BETWEEN_LINES
         if self.bar.live.is_started:
             self.bar.update(self.task, total=self.total or None, completed=done, note=note)

@@ -136,7 +136,7 @@ def _predict(
         writers += [Sizes(folder, run.table)]
         if job.labels_as:
             writers += [Prelabels(folder, source.root, job.labels_as, own.classes, run.thresholds)]
-        title, total = ("frame", 0) if source.live else ("images", len(source.names))
+        title, total = ("frame", 0) if source.live else ("files", len(source.names))
         with display.meter(title, total) as meter:
 
             def say(note: str) -> None:
@@ -144,11 +144,10 @@ def _predict(
                     display.notes([note])
 
             def show_progress(predicted: Predicted) -> None:
-                number = predicted.frame.number
                 if source.live:
-                    meter.update(number or 0, f"{len(predicted.objects)} in view")
+                    meter.update(predicted.frame.number or 0, f"{len(predicted.objects)} in view")
                 else:
-                    meter.update(source.done, "" if number is None else f"frame {number}")
+                    meter.update(*source.progress(predicted.name, predicted.frame))
 
             source.say = say
             report = run.run(folder, writers, _what_to_keep(job, own.detects), show_progress)

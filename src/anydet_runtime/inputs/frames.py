@@ -29,6 +29,7 @@ class Frame(NamedTuple):
     number: int | None = None  # from 0
     time: float | None = None  # in seconds from the first frame
     timestamp: str | None = None  # when a camera took it, in ISO 8601
+    share: float = 0.0  # of its video that comes before it, where the length is known
 
 
 class Contents(NamedTuple):
@@ -81,7 +82,8 @@ def read_film(path: Path, stride: int = 1) -> Iterator[Frame]:
     """Yield each `stride`th frame of a video or an animation. Then raise UserError for any loss."""
     if contents_of(path).kind == "animation":
         return _animation_frames(path, stride)
-    return (Frame(*each) for each in video_frames(path, stride))
+    frames = video_frames(path, stride)
+    return (Frame(image, number, time, share=share) for image, number, time, share in frames)
 
 
 def read_pages(path: Path, pixel_range: PixelRange | None, bands: Bands | None) -> Iterator[Frame]:

@@ -79,9 +79,10 @@ def _opened(path: Path, held: ExitStack, losses: list[str]) -> "InputContainer":
     return held.enter_context(video)
 
 
-def video_frames(path: Path, stride: int = 1) -> Iterator[tuple[Image.Image, int, float]]:
+def video_frames(path: Path, stride: int = 1) -> Iterator[tuple[Image.Image, int, float, float]]:
     """Yield each `stride`th frame that can be decoded, with its number and its time in seconds.
 
+    The last value is that time's share of the video, or 0 if the file does not give its length.
     Then raise UserError if anything of the video was left out.
     """
     try:
@@ -105,9 +106,11 @@ def video_frames(path: Path, stride: int = 1) -> Iterator[tuple[Image.Image, int
             if stream.codec_context is None:
                 raise UserError(f"{path} cannot be read: FFmpeg has no decoder for its video.")
             decoder = CheckedDecoder(video, stream, losses)
+            seconds = video.duration / av.time_base if video.duration else math.inf
             for frame, number, time in decoder:
                 if number % stride == 0:
-                    yield as_displayed(frame, stream.sample_aspect_ratio, reformatter), number, time
+                    image = as_displayed(frame, stream.sample_aspect_ratio, reformatter)
+                    yield image, number, time, min(time / seconds, 1.0)
             faults = decoder.faults()
     except (av.FFmpegError, OSError) as error:
         raise UserError(f"{path} cannot be read: {error.strerror or first_line(error)}.") from error

@@ -57,7 +57,7 @@ class CocoResults(Writer):
         self.count = 0
 
     def add(self, predicted: Predicted) -> None:
-        name, (_, number, time, timestamp) = predicted.name, predicted.frame
+        name, (_, number, time, timestamp, _) = predicted.name, predicted.frame
         place: dict[str, object] = {"image_id": name, "file_name": name}
         if number is not None:
             place |= {"image_id": f"{name}#{number}", "frame": number, "time": time}

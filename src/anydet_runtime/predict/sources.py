@@ -42,11 +42,10 @@ def _batch(inputs: Iterator[Input], size: int, most_pixels: int) -> list[Input]:
 
 
 class Source:
-    """The files to predict on, and how far their reading has come.
+    """The files to predict on.
 
     Attributes:
         names: all but the text files. Each gives all its images, or is in `unreadable`
-        done: the number of files that have been started and left behind
         unreadable: the cause for each file that could not be read in full
         stride: of a video, only the frames whose number it divides are read
         live: whether it is a camera, and not files
@@ -58,7 +57,8 @@ class Source:
     def __init__(self, root: Path, names: list[str], stride: int = 1) -> None:
         self.root, self.names = root, [name for name in names if not is_text(name)]
         self._texts = [name for name in names if is_text(name)]
-        self.done, self.unreadable, self.stride = 0, dict[str, str](), stride
+        self._numbers = {name: number for number, name in enumerate(self.names)}
+        self.unreadable, self.stride = dict[str, str](), stride
         self.say: Callable[[str], object] = print
 
     def describe(self) -> str:
@@ -77,6 +77,11 @@ class Source:
     def lines(self) -> dict[str, str]:
         """What it adds to the closing lines, by their titles."""
         return {}
+
+    def progress(self, name: str, frame: Frame) -> tuple[float, str]:
+        """How many files come before a frame, with its share of its own, and a note on it."""
+        note = "" if frame.number is None else f"frame {frame.number}"
+        return self._numbers[name] + frame.share, note
 
     def video_sizes(self) -> Iterator[Size]:
         """The size of each video's or animation's first frame, where that can be read."""
@@ -101,7 +106,6 @@ class Source:
                         yield name, frame, frame.image.width * frame.image.height
             except UserError as error:
                 self.unreadable[name] = str(error)
-            self.done += 1
 
     def images(
         self,

@@ -111,14 +111,14 @@ class Survey:
     ) -> None:
         """Take in the candidates. With an `engine`, its model looks at each."""
 
-        def prepare(name: str, frame: Frame) -> _Reduced:
+        def prepare(name: str, frame: Frame) -> tuple[_Reduced, tuple[float, str]]:
             fitted = fit(frame.image, engine.description) if engine else None
-            return _reduced(Candidate(name, frame.number), frame.image, fitted)
+            reduced = _reduced(Candidate(name, frame.number), frame.image, fitted)
+            return reduced, source.progress(name, frame)
 
         def read() -> Iterator[_Reduced]:
-            for each in source.images(prepare, values, None if engine else SIZE):
-                number = each.candidate.number
-                meter.update(source.done, "" if number is None else f"frame {number}")
+            for each, progress in source.images(prepare, values, None if engine else SIZE):
+                meter.update(*progress)
                 yield each
 
         images = self._worth_a_look(read())
