@@ -80,3 +80,16 @@ def test_a_photos_labels_are_read_whatever_its_name(tmp_path, kind, labels):
     write_text(tmp_path / labels / "license_plate_1.txt", "0 0.5")
     with pytest.raises(UserError, match=r"license_plate_1\.txt, line 1"):
         train(tmp_path)
+
+
+def test_yolo_splits_that_were_exported_one_by_one(tmp_path):
+    for subset, stems in (("Train", "123"), ("Validation", "45")):
+        export = tmp_path / subset.lower()
+        for stem in stems:
+            write_labelled(export, "yolo", stem, f"images/{subset}", f"labels/{subset}")
+        listed = "".join(f"data/images/{subset}/{stem}.jpg\n" for stem in stems)
+        write_text(export / f"{subset}.txt", listed)
+        write_text(export / "data.yaml", f"{subset}: {subset}.txt\nnames:\n  0: bolt\npath: .\n")
+    dataset = load(tmp_path, ("train", "val"), score_seen=True)
+    assert {split: len(x.labels) for split, x in dataset.splits.items()} == {"train": 3, "val": 2}
+    assert not dataset.held_out

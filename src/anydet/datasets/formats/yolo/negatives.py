@@ -37,7 +37,7 @@ def negatives(source: Source, reading: Reading, labelled: Iterable[str]) -> list
     used = folders_of(labelled)
     if not (others := [f for f in tree.images if f not in used and tree.holds(f)]):
         return []
-    places = yolo_project.split_places(reading.tree, source.files[0].parent)
+    places = yolo_project.split_places(reading.tree, [source.files[0].parent])
     homes = {s: [f for p in some for f in _folders_at(p, tree)] for s, some in places.items()}
     own = source.split or "train"
     if reading.settings.paths(split).annotations:  # the key may have picked a part of the split

@@ -1,6 +1,7 @@
 """What surrounds YOLO label files: the dataset's YAML, darknet's obj.data, and image lists."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,6 @@ def dataset_file(tree: Tree, labels: Path) -> Path | None:
     return nearest(dataset_files(tree), labels)
 
 
-def dataset_keys(tree: Tree, labels: Path) -> dict[str, Any]:
-    """The content of that YAML."""
-    return read_dataset_file(path) if (path := dataset_file(tree, labels)) else {}
-
-
 def darknet_lists(tree: Tree, labels: Path) -> dict[str, str]:
     """The list of images that darknet's obj.data gives each split, as it is written."""
     key = re.compile(r"(?m)(?:^|\r)[ \t]*(train|valid|test)[ \t]*=[ \t]*([^\r\n#]*[^\s#])")
@@ -65,11 +61,16 @@ def is_image_list(path: Path) -> bool:
     return bool(lines) and is_image_name(lines[0].strip())
 
 
-def split_places(tree: Tree, labels: Path) -> dict[str, list[str]]:
-    """The folders or lists that the YAML gives each split, as they are written."""
-    places = {}
-    for key, value in dataset_keys(tree, labels).items():
-        if key.isalpha() and (split := split_named(key)):
-            listed = value if isinstance(value, list) else [value]
-            places[split] = [place for place in listed if isinstance(place, str)]
+def split_places(tree: Tree, folders: Sequence[Path]) -> dict[str, list[str]]:
+    """The folders or lists that the YAML gives each split, as they are written.
+
+    Splits that were exported one by one have a YAML each. That of the first of the label `folders`
+    decides where several name a split.
+    """
+    files, places = dataset_files(tree), {}
+    for path in reversed(dict.fromkeys(nearest(files, folder) for folder in folders)):
+        for key, value in read_dataset_file(path).items() if path else ():
+            if key.isalpha() and (split := split_named(key)):
+                listed = value if isinstance(value, list) else [value]
+                places[split] = [place for place in listed if isinstance(place, str)]
     return places

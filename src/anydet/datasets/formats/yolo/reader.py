@@ -89,7 +89,9 @@ def discover(tree: Tree) -> list[Source]:
         return []
     folders, sources, by_folder = {file.parent for file in files}, [], tree.sources(files)
     lists = {path for path in set(tree.files(".txt")) - set(files) if is_image_list(path)}
-    for split, places in yolo_project.split_places(tree, files[0].parent).items():
+    for split, places in yolo_project.split_places(
+        tree, [files[0].parent, *sorted(folders)]
+    ).items():
         fitting = set().union(*(_best_fits(place, folders | lists, tree.root) for place in places))
         sources += [Source(split, path, tuple(files)) for path in sorted(fitting & lists)]
         # A split that the folders' own names contradict has a stale path that fits by chance.
