@@ -213,7 +213,7 @@ def labelme(root, *shapes, name="a"):
     write_image(root / f"{name}.png")
     listed = [
         {"label": label, "points": points, "group_id": group}
-        | {"shape_type": "point" if len(points) == 1 else "rectangle"}
+        | {"shape_type": {1: "point", 2: "rectangle"}.get(len(points), "polygon")}
         for label, points, group in shapes
     ]
     write_json(root / f"{name}.json", {"shapes": listed, "imagePath": f"{name}.png"})
@@ -225,6 +225,21 @@ def test_points_in_overlapping_boxes(tmp_path):
     labelme(tmp_path, *boxes, *points, ("tail", [[60, 45]], None))
     assert all_points(posed(tmp_path)).tolist() == [[[5, 5, 2]], [[25, 5, 2]]]
     assert found(tmp_path) == {"stray_points": 2}
+
+
+def test_an_object_with_a_rectangle_and_an_outline_has_its_points_on_the_rectangle(tmp_path):
+    outline = "ruler_outline", [[1, 1], [29, 1], [1, 29]], None
+    labelme(tmp_path, outline, ("ruler", [[0, 0], [30, 30]], None), ("tip", [[2, 2]], None))
+    index = posed(tmp_path)
+    assert [index.classes.names[n] for n in index.labels[index.has_keypoints]] == ["ruler"]
+    assert "stray_points" not in found(tmp_path)
+
+
+def test_an_outline_in_the_rectangle_of_another_object_leaves_its_points_in_doubt(tmp_path):
+    bird, cage = ("bird", [[1, 1], [9, 1], [1, 9]], None), ("cage", [[0, 0], [30, 30]], None)
+    labelme(tmp_path, bird, cage, ("beak", [[2, 2]], None), ("door", [[20, 20]], None))
+    assert posed(tmp_path).classes.point_names == ("door",)
+    assert found(tmp_path)["stray_points"] == 1
 
 
 def test_points_without_any_box_are_objects(tmp_path):

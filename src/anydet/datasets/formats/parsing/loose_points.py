@@ -19,6 +19,7 @@ from anydet_runtime.skeleton import HIDDEN, VISIBLE
 
 _HIDDEN = re.compile(r"occluded|hidden|invisible|not.visible", re.IGNORECASE)
 _SLACK = 0.1  # of a box's side, for a point that no box holds
+_SAME_OBJECT_IOU = 0.7
 
 
 class Mark(NamedTuple):
@@ -62,6 +63,18 @@ def _holders(mark: Mark, boxes: np.ndarray) -> list[int]:
     return []
 
 
+def _without_outlines(areas: Sequence[Area], boxes: np.ndarray) -> np.ndarray:
+    """The areas' `boxes` [B, 4], with NaN for the outline of an object that has a rectangle."""
+    outlined = np.array(
+        [bool(x.arguments.get("polygons") or x.arguments.get("runs")) for x in areas]
+    )
+    if outlined.all() or not outlined.any():
+        return boxes
+    rectangles = boxes[~outlined]
+    ious = mask_codec.iou(boxes, rectangles, [False] * len(rectangles))
+    return np.where((outlined & (ious.max(1) >= _SAME_OBJECT_IOU))[:, None], np.nan, boxes)
+
+
 def _repeated(marks: Iterable[Mark]) -> set[str]:
     counts = Counter(name for mark in marks for name in mark.points)
     return {name for name, count in counts.items() if count > 1}
@@ -91,7 +104,7 @@ class Ties:
         by_size = np.argsort(boxes[:, 2:].prod(1), kind="stable").tolist()
         owners = {areas[n].group: n for n in by_size if areas[n].group is not None}
         owned: list[list[Mark]] = [[] for _ in areas]
-        loose, outside = [], defaultdict(list)
+        boxes, loose, outside = _without_outlines(areas, boxes), [], defaultdict(list)
         for mark in marks:
             if mark.group in owners:
                 owned[owners[mark.group]].append(mark)
