@@ -30,7 +30,7 @@ def read(place):
     """The middle pixel of each image, by file and number; and the files that are listed."""
     source, found = Source(*find_images(str(place))), {}
     for batch in source.read(CLASSIFIER, 4, Image.Image.copy):
-        for name, (image, number, _), _ in batch:
+        for name, (image, number, *_), _ in batch:
             found[name, number] = image.getpixel((image.width // 2, image.height // 2))[0]
     return found, source.unreadable
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from anydet.reports.files import figure
-from anydet_runtime.pictures import fonts
+from anydet_runtime.pictures import drawing, fonts
 from anydet_runtime.pictures.drawing import draw
 
 
@@ -13,6 +13,7 @@ def install(monkeypatch):
     def forget():
         fonts._font_with.cache_clear()
         fonts._advise_once.cache_clear()
+        drawing._lettering.cache_clear()
 
     def install(*names):
         forget()
@@ -24,8 +25,8 @@ def install(monkeypatch):
 
 
 def pictures(name, path):
-    with figure(path, (2, 1)) as drawing:
-        drawing.subplots().set_yticks([0], [name])
+    with figure(path, (2, 1)) as chart:
+        chart.subplots().set_yticks([0], [name])
     return draw(Image.new("RGB", (64, 48)), lines=[name]).tobytes(), Image.open(path).tobytes()
 
 
