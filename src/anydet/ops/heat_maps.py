@@ -15,7 +15,7 @@ def doubled(maps: Tensor) -> Tensor:
     Unlike that of `interpolate`, the gradient of a product is repeatable and stays on any device.
     """
     cells = torch.arange(maps.shape[-1], device=maps.device)
-    places = torch.arange(2 * len(cells), device=maps.device) / 2 - 0.25
+    places = torch.arange(2 * len(cells), device=maps.device).float() / 2 - 0.25
     weights = (1 - (places.clamp(0, len(cells) - 1) - cells[:, None]).abs()).clamp(min=0)
     with without_autocast(maps.device):
         return weights.T @ (maps.float().contiguous() @ weights)
