@@ -300,11 +300,18 @@ def test_predict_goes_on_when_an_rtsp_server_is_killed_and_started_again(
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_ends_the_runtime_even_while_the_camera_is_silent(camera, model, tmp_path, name):
     line = [sys.executable, "-m", "anydet_runtime", model, camera.address, "--output", tmp_path]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, encoding="utf-8") as process:
+    number = getattr(signal, name)
+
+    def heed():  # the tests may run under nohup
+        signal.signal(number, signal.SIG_DFL)
+
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, encoding="utf-8", preexec_fn=heed
+    ) as process:
         try:
             wait_until(lambda: process.poll() is not None or rows(tmp_path))
             camera.silence()
-            process.send_signal(getattr(signal, name))
+            process.send_signal(number)
             text = process.communicate(timeout=120)[0]
         finally:
             process.kill()
