@@ -7,7 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from support.browser import mlflow_page
+from support.browser import look_at_mlflow
 from support.cli import Run, tiny
 from support.servers import free_port, wait_until
 from support.sweeps import assert_a_trial_stops_with_its_sweep
@@ -76,7 +76,7 @@ def test_a_bad_trial_is_recorded_a_repeat_skips_the_rest_and_a_browser_shows_all
 
 
 def look_with_a_browser(cli, parent, children):
-    with mlflow_page(cli.tracking_uri) as (page, url):
+    def look(page, url):
         base = f"{url}/#/experiments/{parent.info.experiment_id}/runs"
         page.goto(f"{base}/{parent.info.run_id}")
         for name in children:
@@ -87,6 +87,8 @@ def look_with_a_browser(cli, parent, children):
         page.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
         page.goto(f"{child}/artifacts/progress/step_000020.jpg")
         page.wait_for_function("[...document.images].some(image => image.naturalWidth > 1000)")
+
+    look_at_mlflow(cli.tracking_uri, look)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import requests
-from support.browser import mlflow_page
+from support.browser import look_at_mlflow
 from support.datasets import write_coco, write_image
 from support.servers import free_port, serving
 
@@ -73,7 +73,8 @@ def test_a_browser_shows_the_dataset_the_slider_and_the_models(cli):
         scores_of(models["OpenVINO"])["best/bbox/AP"]
         == export.read("export.json")["fp32"]["val/bbox/AP"]
     )
-    with mlflow_page(cli.tracking_uri) as (page, url):
+
+    def look(page, url):
         base = f"{url}/#/experiments/{info.experiment_id}"
         page.goto(f"{base}/runs/{info.run_id}")
         page.get_by_text("photos-").first.wait_for()
@@ -86,6 +87,8 @@ def test_a_browser_shows_the_dataset_the_slider_and_the_models(cli):
         page.goto(f"{base}/models/{models['OpenVINO'].model_id}")
         page.get_by_text("milliseconds_per_image").first.wait_for()
         page.get_by_text("bbox/AP").first.wait_for()
+
+    look_at_mlflow(cli.tracking_uri, look)
 
 
 @pytest.mark.slow
