@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import tempfile
 from dataclasses import replace
+from multiprocessing.util import get_temp_dir
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,7 @@ def test_workers_keep_the_order_from_one_pipeline_to_the_next(each_rocal, tmp_pa
 
 def test_workers_make_the_batches_and_end_with_the_stream(rocal, tmp_path, monkeypatch):
     dataset, others = mixed_dataset(tmp_path, num_workers=2), multiprocessing.active_children()
+    get_temp_dir()  # settles the folder of the workers' sockets, for which tmp_path may be too long
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     loaders, state = RocalLoaders(dataset.settings, MASKS), torch.get_rng_state()
     stream = iter(loaders.training(dataset.splits["train"], FLIPS, 0, range(99), 4))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from multiprocessing.connection import Listener
+from tempfile import gettempdir
 from typing import Any, Protocol
 
 import torch
@@ -43,6 +45,17 @@ def _retrying(batches: Iterator[Any]) -> Iterator[Any]:
         except StopIteration:
             return
         yield batch
+
+
+def _require_socket() -> None:
+    """Workers hand over batches through a socket. Without one, torch would wait for ever."""
+    try:
+        Listener().close()
+    except OSError as error:
+        raise UserError(
+            f"The data workers cannot open a socket in {gettempdir()}: {error}. "
+            "Set TMPDIR to a local folder with a short path, or use data.num_workers=0."
+        ) from error
 
 
 class PatientLoader(DataLoader):
@@ -91,6 +104,8 @@ class Loaders:
 
     def data_loader(self, batches: Dataset, workers: int, **options: Any) -> PatientLoader:
         """torch's loader of whole `batches`, with further `options` of its own."""
+        if workers:
+            _require_socket()
         return PatientLoader(
             batches,
             batch_size=None,
